@@ -1,0 +1,58 @@
+/* AVX2 with FMA. portable.h documents each operation. */
+#include <immintrin.h>
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#define END_OF_TARGET _Pragma("clang attribute pop")
+#else
+#pragma GCC target("avx2,fma")
+#define END_OF_TARGET
+#endif
+
+#define VECTOR_BYTES 32
+#include "vector.h"
+
+/* 12 accumulators, two vectors of the right operand and a broadcast fill 15 of 16 registers. */
+#define TILE_ROWS 6
+#define TILE_VECTORS 2
+
+INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE vf32 sqrt_f32(vf32 x) { return _mm256_sqrt_ps(x); }
+INLINE vf64 sqrt_f64(vf64 x) { return _mm256_sqrt_pd(x); }
+INLINE vf32 round_f32(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+INLINE vf64 round_f64(vf64 x) { return _mm256_round_pd(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+INLINE vf32 larger_f32(vf32 a, vf32 b) { return _mm256_max_ps(a, b); }
+INLINE vf64 larger_f64(vf64 a, vf64 b) { return _mm256_max_pd(a, b); }
+INLINE vf32 smaller_f32(vf32 a, vf32 b) { return _mm256_min_ps(a, b); }
+INLINE vf64 smaller_f64(vf64 a, vf64 b) { return _mm256_min_pd(a, b); }
+INLINE int any_lane(vi32 mask) { return _mm256_movemask_ps((__m256)mask) != 0; }
+
+INLINE vf64 load_widened(const float *from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
+INLINE vf32 narrow(vf64 low, vf64 high) { return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low)); }
+
+INLINE vi32 load_first(const void *from, int words) {
+    vi32 mask = (vi32){0, 1, 2, 3, 4, 5, 6, 7} < words;
+    return (vi32)_mm256_maskload_ps(from, (__m256i)mask);
+}
+
+/* Masked stores take dozens of cycles on AMD cores; three plain ones are cheaper. */
+INLINE void store_first(void *to, vi32 v, int words) {
+    float *at = to;
+    __m128 part = _mm256_castps256_ps128((__m256)v);
+    if (words & 4) { _mm_storeu_ps(at, part); part = _mm256_extractf128_ps((__m256)v, 1); at += 4; }
+    if (words & 2) { _mm_storel_pi((__m64 *)at, part); part = _mm_movehl_ps(part, part); at += 2; }
+    if (words & 1) _mm_store_ss(at, part);
+}
+
+INLINE vi32 load_flags(const uint8_t *from) {
+    return (vi32)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)) != 0;
+}
+
+INLINE void store_flags(uint8_t *to, vi32 mask) {
+    __m256i ones = (__m256i)(mask & 1);
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(ones), _mm256_extracti128_si256(ones, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(shorts, shorts));
+}
+
+#include "avx_transpose.h"

@@ -1,0 +1,52 @@
+/* What differs between processors outside the kernels: features, the floating-point mode, spinning. */
+#ifndef OXFUSE_PLATFORM_H
+#define OXFUSE_PLATFORM_H
+
+#include <stdint.h>
+
+#if defined(__x86_64__)
+
+static inline int cpu_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+static inline int cpu_has_avx512(void) {
+    return cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+}
+
+/* Round to nearest, keep subnormals, trap nothing. */
+#define IEEE_MODE 0x1F80
+
+static inline uint64_t get_float_mode(void) {
+    uint32_t mode;
+    __asm__ volatile("stmxcsr %0" : "=m"(mode) : : "memory");
+    return mode;
+}
+
+static inline void set_float_mode(uint64_t mode) {
+    uint32_t word = (uint32_t)mode;
+    __asm__ volatile("ldmxcsr %0" : : "m"(word) : "memory");
+}
+
+static inline void spin_pause(void) { __asm__ volatile("pause"); }
+
+#elif defined(__aarch64__)
+
+static inline int cpu_has_avx2(void) { return 0; }
+static inline int cpu_has_avx512(void) { return 0; }
+
+#define IEEE_MODE 0
+
+static inline uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode) : : "memory");
+    return mode;
+}
+
+static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+static inline void spin_pause(void) { __asm__ volatile("isb"); }
+
+#else
+#error "oxfuse builds on x86-64 and AArch64"
+#endif
+
+#endif

@@ -1,0 +1,70 @@
+/* Any CPU, with or without a fused multiply-add. Every other header offers these same operations. */
+#define END_OF_TARGET
+
+#define VECTOR_BYTES 16
+#include "vector.h"
+
+#define TILE_ROWS 4
+#define TILE_VECTORS 2
+
+#define EACH_LANE(type, lanes, expression) \
+    type result;                           \
+    UNROLL for (int i = 0; i < lanes; i++) result[i] = expression; \
+    return result
+
+/* LANES_F64 floats as doubles, and two vectors of doubles rounded into one of floats. */
+INLINE vf64 load_widened(const float *from) { return (vf64){from[0], from[1]}; }
+INLINE vf32 narrow(vf64 low, vf64 high) { return (vf32){low[0], low[1], high[0], high[1]}; }
+
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { EACH_LANE(vf32, 4, __builtin_fmaf(a[i], b[i], c[i])); }
+#else
+/* The sum rounded to odd: its last bit remembers an inexact result, so that rounding it again to
+ * float32 gives what rounding once would. */
+INLINE vf64 add_to_odd(vf64 a, vf64 b) {
+    typedef uint64_t vu64 __attribute__((vector_size(VECTOR_BYTES)));
+    vf64 sum = a + b, b_part = sum - a;
+    vf64 error = (a - (sum - b_part)) + (b - b_part);
+    vu64 inexact = (vu64)((vf64)((vi64)error & INT64_MAX) > 0) >> 63;
+    vu64 overshot = ((vu64)error ^ (vu64)sum) >> 63;
+    return (vf64)(((vu64)sum - (inexact & overshot)) | inexact);
+}
+
+/* The product of two floats is exact in float64. */
+INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) {
+    return narrow(add_to_odd((vf64){a[0], a[1]} * (vf64){b[0], b[1]}, (vf64){c[0], c[1]}),
+                  add_to_odd((vf64){a[2], a[3]} * (vf64){b[2], b[3]}, (vf64){c[2], c[3]}));
+}
+#endif
+
+/* C defines fma, sqrt and rint exactly, so no library can differ on them. */
+INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { EACH_LANE(vf64, 2, __builtin_fma(a[i], b[i], c[i])); }
+INLINE vf32 sqrt_f32(vf32 x) { EACH_LANE(vf32, 4, __builtin_sqrtf(x[i])); }
+INLINE vf64 sqrt_f64(vf64 x) { EACH_LANE(vf64, 2, __builtin_sqrt(x[i])); }
+INLINE vf32 round_f32(vf32 x) { EACH_LANE(vf32, 4, __builtin_rintf(x[i])); }
+INLINE vf64 round_f64(vf64 x) { EACH_LANE(vf64, 2, __builtin_rint(x[i])); }
+
+/* These give b where the two compare equal or either is NaN. */
+INLINE vf32 larger_f32(vf32 a, vf32 b) { return select_f32(a > b, a, b); }
+INLINE vf64 larger_f64(vf64 a, vf64 b) { return select_f64((vi64)(a > b), a, b); }
+INLINE vf32 smaller_f32(vf32 a, vf32 b) { return select_f32(a < b, a, b); }
+INLINE vf64 smaller_f64(vf64 a, vf64 b) { return select_f64((vi64)(a < b), a, b); }
+
+/* Whether a comparison held anywhere. */
+INLINE int any_lane(vi32 mask) { return (((vi64)mask)[0] | ((vi64)mask)[1]) != 0; }
+
+/* Fewer than LANES_F32 32-bit words, touching no memory beyond them. Other lanes load as zero. */
+INLINE vi32 load_first(const void *from, int words) { vi32 v = {0}; memcpy(&v, from, 4 * words); return v; }
+INLINE void store_first(void *to, vi32 v, int words) { memcpy(to, &v, 4 * words); }
+
+/* LANES_F32 booleans of a byte each, to and from a comparison's mask. */
+INLINE vi32 load_flags(const uint8_t *from) { return (vi32){from[0], from[1], from[2], from[3]} != 0; }
+INLINE void store_flags(uint8_t *to, vi32 mask) { UNROLL for (int i = 0; i < 4; i++) to[i] = mask[i] & 1; }
+
+enum { SQUARE = 4 };
+
+/* SQUARE x SQUARE 32-bit words, moved bit for bit. */
+INLINE void transpose_square(float *to, ptrdiff_t to_row, const float *from, ptrdiff_t from_row) {
+    UNROLL for (int i = 0; i < SQUARE; i++)
+        UNROLL for (int j = 0; j < SQUARE; j++) memcpy(to + i * to_row + j, from + j * from_row + i, 4);
+}

@@ -1,0 +1,43 @@
+"""Builds each module of oxfuse/_kernels. OXFUSE_CHECKED=1 turns bounds checks on."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("oxfuse/_kernels")
+SIMD = KERNELS / "simd"
+CHECKED = os.environ.get("OXFUSE_CHECKED") == "1"
+
+# These come after the user's CFLAGS, so nothing there can contract or reassociate.
+FLAGS = ["-O3", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"]
+
+
+def extension(source: Path) -> Extension:
+    """A Cython module, linked with the C files in the folder of simd/ that has its name."""
+    return Extension(
+        f"oxfuse._kernels.{source.stem}",
+        [str(path) for path in [source, *sorted((SIMD / source.stem).glob("*.c"))]],
+        include_dirs=[str(SIMD)],
+        depends=[str(path) for path in [*SIMD.glob("*.h"), *(SIMD / source.stem).glob("*.h")]],
+        extra_compile_args=[*FLAGS, "-g" if CHECKED else "-g0", "-pthread"],
+        extra_link_args=["-pthread"],
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(KERNELS.glob("*.pyx"))],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECKED,
+            "initializedcheck": CHECKED,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
