@@ -24,9 +24,9 @@ def is_integer(dtype: np.dtype[Any]) -> bool:
 def bit_width(dtype: np.dtype[Any]) -> int:
     """The bits that hold a value. Types narrower than a byte use its low bits."""
     if is_float(dtype):
-        return int(ml_dtypes.finfo(dtype.type).bits)
+        return int(ml_dtypes.finfo(dtype.type).bits)  # type: ignore[no-untyped-call]
     if is_integer(dtype):
-        return int(ml_dtypes.iinfo(dtype.type).bits)
+        return int(ml_dtypes.iinfo(dtype.type).bits)  # type: ignore[no-untyped-call]
     return 8 * dtype.itemsize
 
 

@@ -111,4 +111,4 @@ def shift_right(a: Array, b: Array) -> Array:
 
 
 def _is_valid_count(count: Array) -> Array:
-    return (count >= 0) & (count < 8 * count.dtype.itemsize)
+    return np.asarray((count >= 0) & (count < 8 * count.dtype.itemsize))

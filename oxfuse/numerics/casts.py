@@ -77,7 +77,7 @@ def _to_float(x: Array, target: np.dtype[Any]) -> Array:
 
 def _truncate(x: Array, target: np.dtype[Any]) -> Array:
     """Floats as 64-bit integers in the range of `target`."""
-    limits = ml_dtypes.iinfo(target)
+    limits = ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
     wide = np.int64 if limits.min < 0 else np.uint64
     # The largest integer may be no float, but the power of two after it is.
     above, below = x >= float(limits.max + 1), x <= float(limits.min)

@@ -18,11 +18,13 @@ from oxfuse.numerics.reductions import RUN
 
 _BLOCK = 16384  # Outputs that advance together: their temporaries fit a 512 KiB cache.
 _WIDTH = 2048  # The most columns in a block that has rows to spare.
-_DEPTH = 128  # Steps of k whose operands are widened at once.
+_BUFFER = 128  # Elements in NumPy's ufunc buffer.
+_DEPTH = 64  # Steps of k whose operands are widened at once.
 
 # A float64 has 29 bits below a normal float32's last. With just the first set, it is a tie in float32.
-_LOW_BITS = np.array((1 << 29) - 1, np.int64)
-_TIE = np.array(1 << 28, np.int64)
+_LOW_BITS = np.array((1 << 29) - 1, np.uint32)
+_TIE = np.array(1 << 28, np.uint32)
+_INFINITY_BITS = 0x7FF << 52
 
 # Ties between subnormals lie at other bits. But a product this large is a multiple of 2**-178, and so
 # any subnormal sum that it enters is exact in float64.
@@ -41,6 +43,8 @@ def matmul(a: Array, b: Array) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     result = np.zeros((*batch, a.shape[-2], b.shape[-1]), a.dtype.type)
     if result.size and a.shape[-1]:
+        # With its usual buffer NumPy copies broadcast rows, which doubles the time of an outer product.
+        np.setbufsize(_BUFFER)  # Undone with the rest of `ieee_mode`'s `errstate`.
         for chain in _runs(a, b):
             result += chain  # Starting from +0 also makes every zero result +0.
     return result
@@ -110,25 +114,27 @@ def _advance_float32(sums: Array, left: Array, right: Array) -> None:
     Products are exact. Rounding a sum to float64 and then to float32 goes wrong only if the first
     rounding lands on a tie of the second, so only those lanes are added again, rounding to odd.
     """
-    products, totals = np.empty_like(sums), np.empty_like(sums)
-    bits, low_bits = totals.view(np.int64), np.empty(sums.shape, np.int64)
-    ties, rounded = np.empty(sums.shape, bool), np.empty(sums.shape, np.float32)
+    totals, rounded, ties = (np.empty(sums.shape, dtype) for dtype in (np.float64, np.float32, bool))
+    bits, low_bits = totals.view(np.uint64), rounded.view(np.uint32)  # Shared, to spare the cache.
     plain = _smallest(left) * _smallest(right) >= _SMALLEST_PLAIN_PRODUCT
     for a, b, is_plain in zip(left, right, plain.tolist()):
-        np.multiply(a, b, products)
-        np.add(products, sums, totals)
-        np.bitwise_and(bits, _LOW_BITS, low_bits)
+        np.multiply(a, b, totals)
+        totals += sums
+        low_bits[...] = bits
+        low_bits &= _LOW_BITS
         np.equal(low_bits, _TIE, ties)
         if not is_plain:
             ties |= np.abs(totals) < 2.0**-126
         if np.count_nonzero(ties):
             lanes = np.flatnonzero(ties)
-            totals.put(lanes, sum_to_odd(products.take(lanes), sums.take(lanes)))
+            totals.put(lanes, sum_to_odd((a * b).take(lanes), sums.take(lanes)))
         rounded[...] = totals
         sums[...] = rounded
 
 
 def _smallest(operands: Array) -> Array:
     """The smallest magnitude other than zero and NaN at each step."""
-    magnitudes = np.abs(operands).reshape(len(operands), -1)
-    return np.asarray(np.where(magnitudes > 0, magnitudes, np.inf).min(axis=1))
+    # Magnitudes sort as their bits do, with NaN above infinity. Subtracting 1 wraps zero to the top.
+    bits = np.abs(operands).reshape(len(operands), -1).view(np.uint64)
+    bits -= 1
+    return np.asarray(bits.min(axis=1, initial=_INFINITY_BITS - 1) + 1).view(np.float64)
