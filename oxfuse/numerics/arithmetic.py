@@ -107,7 +107,8 @@ def shift_left(a: Array, b: Array) -> Array:
 def shift_right(a: Array, b: Array) -> Array:
     """`a >> b`, keeping the sign. A count outside [0, bits) gives 0, or -1 where `a` is negative."""
     inside = _is_valid_count(b)
-    return np.where(inside, np.right_shift(a, b * inside), np.negative((a < 0).astype(a.dtype)))
+    sign = np.negative((a < 0).astype(a.dtype))
+    return np.asarray(np.where(inside, np.right_shift(a, b * inside), sign))
 
 
 def _is_valid_count(count: Array) -> Array:

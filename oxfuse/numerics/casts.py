@@ -18,7 +18,7 @@ def cast(x: Array, dtype: DTypeLike) -> Array:
 
     Floats become integers by truncating and saturating, with NaN as 0. Integers wrap. Anything but
     zero is `True`. A float too large for a narrow float becomes infinite, or NaN if the type has no
-    infinity, or the largest value if it has neither.
+    infinity, or the largest value if it has neither. float8_e8m0fnu has no even digit, so its ties go up.
     """
     x, target = native(x), np.dtype(dtype)
     if x.dtype == target:

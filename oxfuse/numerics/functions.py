@@ -17,7 +17,7 @@ from oxfuse.numerics._types import Array
 from oxfuse.numerics.mode import ieee_mode
 
 # Relative. An estimate may be 256 ulp out, where math libraries are within about 4, and still only
-# two or so inputs in a million are left undecided. An exact result, such as log2(8), or a nearly
+# about one input in a million is left undecided. An exact result, such as log2(8), or a nearly
 # exact one, such as sin(x) for tiny x, is as far from a tie as can be.
 _ERROR_BOUND = 2.0**-44
 _PRECISION = 256  # Bits for mpmath. The hardest float32 inputs need fewer than 80.
