@@ -18,6 +18,7 @@
 
 INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE vf64 multiply_add(vf64 a, vf64 b, vf64 c) { return fma_f64(a, b, c); }
 INLINE vf32 sqrt_f32(vf32 x) { return _mm256_sqrt_ps(x); }
 INLINE vf64 sqrt_f64(vf64 x) { return _mm256_sqrt_pd(x); }
 INLINE vf32 round_f32(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
@@ -53,6 +54,20 @@ INLINE void store_flags(uint8_t *to, vi32 mask) {
     __m256i ones = (__m256i)(mask & 1);
     __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(ones), _mm256_extracti128_si256(ones, 1));
     _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(shorts, shorts));
+}
+
+INLINE vi32 low_words(vi64 a, vi64 b) { return (vi32)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88); }
+
+/* Plain loads and shuffles: a gather instruction is several times slower on many cores. */
+INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
+    const double *rows[LANES_F64];
+    find_rows(rows, table, numbers);
+    UNROLL for (int j = 0; j < 4; j += 2) {
+        __m256d even = _mm256_set_m128d(_mm_loadu_pd(rows[2] + j), _mm_loadu_pd(rows[0] + j));
+        __m256d odd = _mm256_set_m128d(_mm_loadu_pd(rows[3] + j), _mm_loadu_pd(rows[1] + j));
+        columns[j] = _mm256_unpacklo_pd(even, odd);
+        columns[j + 1] = _mm256_unpackhi_pd(even, odd);
+    }
 }
 
 #include "avx_transpose.h"

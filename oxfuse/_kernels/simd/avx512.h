@@ -19,6 +19,7 @@
 
 INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { return _mm512_fmadd_pd(a, b, c); }
+INLINE vf64 multiply_add(vf64 a, vf64 b, vf64 c) { return fma_f64(a, b, c); }
 INLINE vf32 sqrt_f32(vf32 x) { return _mm512_sqrt_ps(x); }
 INLINE vf64 sqrt_f64(vf64 x) { return _mm512_sqrt_pd(x); }
 INLINE vf32 round_f32(vf32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
@@ -49,6 +50,26 @@ INLINE vi32 load_flags(const uint8_t *from) {
 
 INLINE void store_flags(uint8_t *to, vi32 mask) {
     _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)(mask & 1)));
+}
+
+INLINE vi32 low_words(vi64 a, vi64 b) { return (vi32)_mm512_shuffle_ps((__m512)a, (__m512)b, 0x88); }
+
+INLINE __m512d load_two_rows(const double *low, const double *high) {
+    return _mm512_insertf64x4(_mm512_castpd256_pd512(_mm256_loadu_pd(low)), _mm256_loadu_pd(high), 1);
+}
+
+INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
+    const double *rows[LANES_F64];
+    find_rows(rows, table, numbers);
+    __m512d a = load_two_rows(rows[0], rows[2]), b = load_two_rows(rows[1], rows[3]);
+    __m512d c = load_two_rows(rows[4], rows[6]), d = load_two_rows(rows[5], rows[7]);
+    /* The 128-bit quarters of each of these alternate between columns j and j + 2. */
+    __m512d front[2] = {_mm512_unpacklo_pd(a, b), _mm512_unpackhi_pd(a, b)};
+    __m512d back[2] = {_mm512_unpacklo_pd(c, d), _mm512_unpackhi_pd(c, d)};
+    UNROLL for (int j = 0; j < 2; j++) {
+        columns[j] = _mm512_shuffle_f64x2(front[j], back[j], 0x88);
+        columns[j + 2] = _mm512_shuffle_f64x2(front[j], back[j], 0xDD);
+    }
 }
 
 #include "avx_transpose.h"

@@ -22,7 +22,6 @@ INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { EACH_LANE(vf32, 4, __builtin_fmaf(
 /* The sum rounded to odd: its last bit remembers an inexact result, so that rounding it again to
  * float32 gives what rounding once would. */
 INLINE vf64 add_to_odd(vf64 a, vf64 b) {
-    typedef uint64_t vu64 __attribute__((vector_size(VECTOR_BYTES)));
     vf64 sum = a + b, b_part = sum - a;
     vf64 error = (a - (sum - b_part)) + (b - b_part);
     vu64 inexact = (vu64)((vf64)((vi64)error & INT64_MAX) > 0) >> 63;
@@ -44,6 +43,13 @@ INLINE vf64 sqrt_f64(vf64 x) { EACH_LANE(vf64, 2, __builtin_sqrt(x[i])); }
 INLINE vf32 round_f32(vf32 x) { EACH_LANE(vf32, 4, __builtin_rintf(x[i])); }
 INLINE vf64 round_f64(vf64 x) { EACH_LANE(vf64, 2, __builtin_rint(x[i])); }
 
+/* a * b + c, fused only where that is fast: for estimates whose error bound holds either way. */
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+INLINE vf64 multiply_add(vf64 a, vf64 b, vf64 c) { return fma_f64(a, b, c); }
+#else
+INLINE vf64 multiply_add(vf64 a, vf64 b, vf64 c) { return a * b + c; }
+#endif
+
 /* These give b where the two compare equal or either is NaN. */
 INLINE vf32 larger_f32(vf32 a, vf32 b) { return select_f32(a > b, a, b); }
 INLINE vf64 larger_f64(vf64 a, vf64 b) { return select_f64((vi64)(a > b), a, b); }
@@ -60,6 +66,16 @@ INLINE void store_first(void *to, vi32 v, int words) { memcpy(to, &v, 4 * words)
 /* LANES_F32 booleans of a byte each, to and from a comparison's mask. */
 INLINE vi32 load_flags(const uint8_t *from) { return (vi32){from[0], from[1], from[2], from[3]} != 0; }
 INLINE void store_flags(uint8_t *to, vi32 mask) { UNROLL for (int i = 0; i < 4; i++) to[i] = mask[i] & 1; }
+
+/* The low 32 bits of every lane of a and b, in no particular order. */
+INLINE vi32 low_words(vi64 a, vi64 b) { return (vi32){((vi32)a)[0], ((vi32)a)[2], ((vi32)b)[0], ((vi32)b)[2]}; }
+
+/* Lane i of columns[j] becomes entry j of the row that lane i of numbers picks, as in find_rows. */
+INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
+    const double *rows[LANES_F64];
+    find_rows(rows, table, numbers);
+    UNROLL for (int j = 0; j < 4; j++) columns[j] = (vf64){rows[0][j], rows[1][j]};
+}
 
 enum { SQUARE = 4 };
 

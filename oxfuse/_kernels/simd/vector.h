@@ -18,6 +18,7 @@ typedef float vf32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vf64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vi64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t vu64 __attribute__((vector_size(VECTOR_BYTES)));
 
 enum { LANES_F32 = VECTOR_BYTES / 4, LANES_F64 = VECTOR_BYTES / 8 };
 
@@ -32,5 +33,13 @@ INLINE vf64 splat_f64(double x) { return x - (vf64){0}; }
 
 INLINE vf32 select_f32(vi32 mask, vf32 yes, vf32 no) { return (vf32)((mask & (vi32)yes) | (~mask & (vi32)no)); }
 INLINE vf64 select_f64(vi64 mask, vf64 yes, vf64 no) { return (vf64)((mask & (vi64)yes) | (~mask & (vi64)no)); }
+
+/* Where each lane's row of four doubles starts. The low 11 bits of a lane number its row. Going
+ * through memory leaves the vector units free, which extracting the lanes would not. */
+INLINE void find_rows(const double *rows[LANES_F64], const double (*table)[4], vi64 numbers) {
+    union { vi64 vector; uint16_t offsets[LANES_F64][4]; } lanes = {numbers << 5};
+    __asm__("" : "+m"(lanes));
+    UNROLL for (int i = 0; i < LANES_F64; i++) rows[i] = (const double *)((const char *)table + lanes.offsets[i][0]);
+}
 
 #endif

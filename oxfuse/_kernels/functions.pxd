@@ -1,0 +1,4 @@
+# y[i] = f(x[i]) for i below count. x may equal y. The thread must be in the IEEE mode.
+ctypedef void (*Function)(const float* x, float* y, Py_ssize_t count) noexcept nogil
+
+cdef Function find_function(str isa, str name) except NULL

@@ -1,0 +1,12 @@
+#include "functions.h"
+
+#ifdef __x86_64__
+#include "avx512.h"
+
+#define ROUTINES avx512_routines
+#include "routines.h"
+
+END_OF_TARGET
+#else
+const Routine avx512_routines[] = {{NULL, NULL}};
+#endif

@@ -1,0 +1,56 @@
+/* The loop that rounds estimates. Include it after an instruction set's header, with ROUTINES defined. */
+#include "estimates.h"
+#include "functions.h"
+
+/* Several independent vectors a step hide the latency of a polynomial. */
+enum { WAYS = 4, BLOCK = WAYS * LANES_F64 };
+
+typedef vf64 Estimate(vf64 x);
+
+/* Rounding to float32 drops 29 bits, and a midpoint is where they read 100...0. The test moves
+ * them to the top of a word, so that the doubtful ones become the most negative integers.
+ *
+ * A subnormal result drops more bits, which this ignores. Such results are x itself, far from any
+ * midpoint, except in exp and erf, where they are few enough that a test checks every one. */
+INLINE vi32 near_midpoint(vf64 a, vf64 b) {
+    const int32_t margin = 8 << (53 - ESTIMATE_BITS);
+    return (low_words((vi64)a, (vi64)b) << 3) + margin <= INT32_MIN + 2 * margin;
+}
+
+INLINE void round_block(const float *x, float *y, Estimate *estimate, Side *side) {
+    vf64 values[WAYS];
+    vi32 doubt = {0};
+    UNROLL for (int i = 0; i < WAYS; i++) values[i] = estimate(load_widened(x + i * LANES_F64));
+    UNROLL for (int i = 0; i < WAYS; i += 2) doubt |= near_midpoint(values[i], values[i + 1]);
+    if (UNLIKELY(any_lane(doubt))) {
+        double estimates[BLOCK];
+        UNROLL for (int i = 0; i < WAYS; i++) store_f64(estimates + i * LANES_F64, values[i]);
+        settle(x, estimates, y, BLOCK, side);
+        return;
+    }
+    UNROLL for (int i = 0; i < WAYS; i += 2) store_f32(y + i * LANES_F64, narrow(values[i], values[i + 1]));
+}
+
+/* Fewer than BLOCK elements, by way of a whole block. */
+static void round_rest(const float *x, float *y, int count, void (*apply)(const float *, float *, ptrdiff_t)) {
+    float block[BLOCK] = {0};
+    int whole = count - count % LANES_F32;
+    UNROLL for (int i = 0; i + LANES_F32 < BLOCK; i += LANES_F32)
+        if (i < whole) store_f32(block + i, load_f32(x + i));
+    store_f32(block + whole, (vf32)load_first(x + whole, count - whole));
+    apply(block, block, BLOCK);
+    UNROLL for (int i = 0; i + LANES_F32 < BLOCK; i += LANES_F32)
+        if (i < whole) store_f32(y + i, load_f32(block + i));
+    store_first(y + whole, (vi32)load_f32(block + whole), count - whole);
+}
+
+#define DEFINE_ROUTINE(name)                                        \
+    static void apply_##name(const float *x, float *y, ptrdiff_t count) { \
+        for (; count >= BLOCK; count -= BLOCK, x += BLOCK, y += BLOCK) \
+            round_block(x, y, estimate_##name, side_of_##name);     \
+        if (count > 0) round_rest(x, y, (int)count, apply_##name);  \
+    }
+EACH_FUNCTION(DEFINE_ROUTINE)
+
+#define LIST_ROUTINE(name) {#name, apply_##name},
+const Routine ROUTINES[] = {EACH_FUNCTION(LIST_ROUTINE){NULL, NULL}};

@@ -1,0 +1,147 @@
+"""Writes the constants, polynomials and tables of the float32 functions (rule 6) as a C header."""
+
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from mpmath import mp
+
+HEADER = Path(__file__).parent.parent / "oxfuse/_kernels/simd/functions/coefficients.h"
+
+Real: TypeAlias = Any  # mpmath has no annotations
+Curve: TypeAlias = Callable[[Real], Real]
+
+# The estimates promise 38 bits. A polynomial leaves room for the formula around it; erf has none.
+POLYNOMIAL_BITS = 39.5
+ERF_BITS = 38.2
+ERF_LIMIT = 4
+ERF_STEPS = 128
+
+PREAMBLE = """\
+/* Written by scripts/make_coefficients.py. Polynomials start at the constant term, and an error is
+ * the largest relative one. A pair is a float64 and the rest of the true value. */
+#ifndef OXFUSE_COEFFICIENTS_H
+#define OXFUSE_COEFFICIENTS_H
+
+/* A device compiler defines this to put the constants in its own memory. */
+#ifndef COEFFICIENT
+#define COEFFICIENT static const double
+#endif"""
+
+
+def chebyshev_nodes(low: Real, high: Real, count: int) -> list[Real]:
+    """The points at which interpolation comes close to the best polynomial."""
+    return [(low + high + (high - low) * mp.cospi(mp.mpf(2 * i + 1) / (2 * count))) / 2 for i in range(count)]
+
+
+def interpolate(curve: Curve, nodes: Sequence[Real]) -> list[float]:
+    powers = mp.matrix([[node**i for i in range(len(nodes))] for node in nodes])
+    return [float(term) for term in mp.lu_solve(powers, [curve(node) for node in nodes])]
+
+
+def accurate_bits(curve: Curve, terms: Sequence[float], low: Real, high: Real) -> float:
+    """The accuracy at the worst of many points, which include those where the error should peak."""
+    steps = 16 * len(terms)
+    points = [(low + high + (high - low) * mp.cospi(mp.mpf(i) / steps)) / 2 for i in range(steps + 1)]
+    worst = max(abs(sum(term * x**i for i, term in enumerate(terms)) / curve(x) - 1) for x in points)
+    return float(-mp.log(worst, 2))
+
+
+def over_x(function: Curve) -> Curve:
+    """function(x) / x, continued to zero."""
+    tiny = mp.mpf(2) ** -200
+    return lambda x: function(x or tiny) / (x or tiny)
+
+
+def of_square(function: Curve) -> Curve:
+    """An odd function(x) / x, as a curve in x * x."""
+    return lambda square: over_x(function)(mp.sqrt(square))
+
+
+def literals(values: Iterable[Real]) -> str:
+    return ", ".join(float(value).hex() for value in values)
+
+
+def pair(value: Real) -> list[float]:
+    return [float(value), float(value - float(value))]
+
+
+def table(name: str, comment: str, rows: Sequence[Sequence[Real]]) -> str:
+    lines = "".join(f"    {{{literals(row)}}},\n" for row in rows)
+    shape = f"[{len(rows)}][{len(rows[0])}]"
+    return f"/* {comment} */\nCOEFFICIENT {name}{shape} __attribute__((aligned(32))) = {{\n{lines}}};"
+
+
+def polynomial(name: str, comment: str, curve: Curve, low: Real, high: Real) -> str:
+    """The shortest polynomial that is accurate enough."""
+    for count in range(2, 20):
+        terms = interpolate(curve, chebyshev_nodes(low, high, count))
+        bits = accurate_bits(curve, terms, low, high)
+        if bits >= POLYNOMIAL_BITS:
+            lines = textwrap.indent(textwrap.fill(literals(terms), 100), "    ")
+            return f"/* {comment}. Error 2^-{bits:.1f}. */\nCOEFFICIENT {name}[] = {{\n{lines},\n}};"
+    raise ArithmeticError(f"no short polynomial fits {name}")
+
+
+def erf_cubics() -> str:
+    curve, half = over_x(mp.erf), mp.mpf(1) / (2 * ERF_STEPS)
+    rows, worst = [], float("inf")
+    for i in range(ERF_LIMIT * ERF_STEPS + 1):
+        low, high = max(2 * i - 1, 0) * half, (2 * i + 1) * half
+        # The first row is exact at zero, for the sake of subnormal results.
+        nodes = chebyshev_nodes(low, high, 4) if i else [low, high / 4, high * 3 / 4, high]
+        rows.append(interpolate(curve, nodes))
+        worst = min(worst, accurate_bits(curve, rows[-1], low, high))
+    if worst < ERF_BITS:
+        raise ArithmeticError(f"the cubics of erf reach only {worst:.1f} bits")
+    return table("ERF_CUBICS", f"Row i: erf(x) / x around i / ERF_STEPS. Error 2^-{worst:.1f}.", rows)
+
+
+def inverse_pi_pieces(row: int) -> list[Real]:
+    """1 / pi, less the bits whose product with a float32 of exponent 8 * row - 7 or more is even."""
+    weight = mp.mpf(2) ** min(-1, 1 + 23 - (8 * row - 7))
+    rest, pieces = mp.fmod(1 / mp.pi, weight), []
+    for _ in range(3):
+        weight /= 2**29  # with the 24 bits of a float32, that fills a float64
+        pieces.append(mp.floor(rest / weight) * weight)
+        rest -= pieces[-1]
+    return [*pieces, rest]
+
+
+def sections() -> list[str]:
+    half, tan_pi_8 = mp.mpf(0.5), mp.tan(mp.pi / 8)
+    scalars = {"LOG2_E": 1 / mp.ln2, "SQRT_HALF": mp.sqrt(half), "TAN_PI_8": tan_pi_8}
+    pairs = {"LN_2": +mp.ln2, "PI": +mp.pi}
+    erf_terms = [2 / mp.sqrt(mp.pi) * (-1) ** n / (mp.factorial(n) * (2 * n + 1)) for n in range(89)]
+    return [
+        PREAMBLE,
+        "\n".join(f"#define {name} {literals([value])}" for name, value in scalars.items()),
+        f"#define ERF_LIMIT {ERF_LIMIT}\n#define ERF_STEPS {ERF_STEPS}",
+        "\n".join(f"COEFFICIENT {name}[2] = {{{literals(pair(value))}}};" for name, value in pairs.items()),
+        polynomial("EXP2", "2^r for |r| <= 1/2", lambda r: 2**r, -half, half),
+        polynomial("EXP2M1", "(2^r - 1) / r for |r| <= 1/2", over_x(lambda r: 2**r - 1), -half, half),
+        polynomial(
+            "LOG2",
+            "2 atanh(s) / (s ln 2) in s^2, for |s| <= 3 - 2 sqrt(2)",
+            of_square(lambda s: 2 * mp.atanh(s) / mp.ln2),
+            0,
+            (3 - 2 * mp.sqrt(2)) ** 2,
+        ),
+        polynomial("SIN_PI", "sin(pi r) / r in r^2, for |r| <= 0.501", of_square(mp.sinpi), 0, 0.501**2),
+        polynomial("ATAN", "atan(t) / t in t^2, for |t| <= tan(pi / 8)", of_square(mp.atan), 0, tan_pi_8**2),
+        table(
+            "INVERSE_PI",
+            "Row i: the bits of 1 / pi that matter to exponents 8i - 7 to 8i, as 29 + 29 + 29 + 53.",
+            [inverse_pi_pieces(row) for row in range(17)],
+        ),
+        table("INVERSE_FACTORIALS", "1 / n! as pairs.", [pair(1 / mp.factorial(n)) for n in range(34)]),
+        table("ERF_SERIES", "The Taylor series of erf(x) / x in x^2, as pairs.", list(map(pair, erf_terms))),
+        erf_cubics(),
+        "#endif\n",
+    ]
+
+
+if __name__ == "__main__":
+    mp.prec = 400
+    HEADER.write_text("\n\n".join(sections()))
