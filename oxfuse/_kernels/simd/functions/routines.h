@@ -5,6 +5,13 @@
 /* Several independent vectors a step hide the latency of a polynomial. */
 enum { WAYS = 4, BLOCK = WAYS * LANES_F64 };
 
+/* On x86, GCC emits one vector's chain after another unless it schedules before allocating registers. */
+#ifdef __clang__
+#define INTERLEAVED
+#else
+#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure", "no-tree-ter")))
+#endif
+
 typedef vf64 Estimate(vf64 x);
 
 /* Rounding to float32 drops 29 bits, and a midpoint is where they read 100...0. The test moves
@@ -13,8 +20,9 @@ typedef vf64 Estimate(vf64 x);
  * A subnormal result drops more bits, which this ignores. Such results are x itself, far from any
  * midpoint, except in exp and erf, where they are few enough that a test checks every one. */
 INLINE vi32 near_midpoint(vf64 a, vf64 b) {
+    typedef uint32_t vu32 __attribute__((vector_size(VECTOR_BYTES)));
     const int32_t margin = 8 << (53 - ESTIMATE_BITS);
-    return (low_words((vi64)a, (vi64)b) << 3) + margin <= INT32_MIN + 2 * margin;
+    return (vi32)(((vu32)low_words((vi64)a, (vi64)b) << 3) + (uint32_t)margin) <= INT32_MIN + 2 * margin;
 }
 
 INLINE void round_block(const float *x, float *y, Estimate *estimate, Side *side) {
@@ -44,11 +52,11 @@ static void round_rest(const float *x, float *y, int count, void (*apply)(const 
     store_first(y + whole, (vi32)load_f32(block + whole), count - whole);
 }
 
-#define DEFINE_ROUTINE(name)                                        \
-    static void apply_##name(const float *x, float *y, ptrdiff_t count) { \
-        for (; count >= BLOCK; count -= BLOCK, x += BLOCK, y += BLOCK) \
-            round_block(x, y, estimate_##name, side_of_##name);     \
-        if (count > 0) round_rest(x, y, (int)count, apply_##name);  \
+#define DEFINE_ROUTINE(name)                                                          \
+    INTERLEAVED static void apply_##name(const float *x, float *y, ptrdiff_t count) { \
+        for (; count >= BLOCK; count -= BLOCK, x += BLOCK, y += BLOCK)                \
+            round_block(x, y, estimate_##name, side_of_##name);                       \
+        if (count > 0) round_rest(x, y, (int)count, apply_##name);                    \
     }
 EACH_FUNCTION(DEFINE_ROUTINE)
 
