@@ -1,0 +1,36 @@
+"""oxfuse: a tensor-graph compiler and ONNX runtime that returns the same bits everywhere."""
+
+from oxfuse import errors
+from oxfuse.backends.discovery import available_backends, installed_backends
+from oxfuse.backends.executable import Outputs
+from oxfuse.backends.protocol import Backend, hookimpl
+from oxfuse.errors import OxfuseError
+from oxfuse.frontend.builder import GraphBuilder
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Graph, Node
+from oxfuse.graph.spec import Spec
+from oxfuse.numerics.digests import digest
+from oxfuse.runtime.api import compile, load, optimize
+from oxfuse.runtime.model import Model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Backend",
+    "Graph",
+    "GraphBuilder",
+    "Limits",
+    "Model",
+    "Node",
+    "Outputs",
+    "OxfuseError",
+    "Spec",
+    "available_backends",
+    "compile",
+    "digest",
+    "errors",
+    "hookimpl",
+    "installed_backends",
+    "load",
+    "optimize",
+]

@@ -1,0 +1,1 @@
+"""The backend protocol, its discovery, and the built-in backends."""

@@ -1,0 +1,81 @@
+"""What every compiled graph shares: checking feeds, and naming results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import overload
+
+from oxfuse.errors import UnknownOutput
+from oxfuse.graph.dtypes import Data
+from oxfuse.graph.feeds import Feeds, Signature
+from oxfuse.graph.model import Graph
+from oxfuse.graph.sizes import Sizes
+
+# How many distinct sets of input shapes keep their binding.
+BINDINGS_KEPT = 128
+
+
+class Outputs(Sequence[Data]):
+    """The arrays of one run, in declared order. They can be looked up by position or by name."""
+
+    __slots__ = ("_arrays", "names")
+
+    def __init__(self, arrays: list[Data], names: tuple[str, ...]) -> None:
+        self._arrays = arrays
+        self.names = names
+
+    @overload
+    def __getitem__(self, key: int | str) -> Data: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[Data]: ...
+    def __getitem__(self, key: int | str | slice) -> Data | list[Data]:
+        if not isinstance(key, str):
+            return self._arrays[key]
+        if key not in self.names:
+            raise UnknownOutput(f"there is no output `{key}`; the outputs are {list(self.names)}", name=key)
+        return self._arrays[self.names.index(key)]
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __iter__(self) -> Iterator[Data]:
+        return iter(self._arrays)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.names
+
+    def __repr__(self) -> str:
+        return f"Outputs({', '.join(f'{name}={array!r}' for name, array in zip(self.names, self._arrays))})"
+
+
+class Executable(ABC):
+    """A compiled graph. It can be run any number of times, from any number of threads."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.inputs = graph.inputs
+        self.outputs = graph.outputs
+        self._names = tuple(spec.name for spec in graph.outputs)
+        self._signature = Signature(graph)
+        self._bind = lru_cache(BINDINGS_KEPT)(self._signature.bind)
+
+    def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:
+        """Compute the outputs: new arrays that the caller owns.
+
+        `feeds` is a mapping by name, or a sequence of either every input or exactly those
+        without defaults. `seed` keys the random operators that have no seed of their own.
+        """
+        arrays = self._signature.collect(feeds)
+        sizes = self._bind(tuple([array.shape for array in arrays]))
+        return Outputs(self._execute(arrays, sizes, seed), self._names)
+
+    def run_many(self, feeds: Iterable[Feeds], seed: int = 0) -> list[Outputs]:
+        """`run` on each set of feeds, in order."""
+        return [self.run(one, seed) for one in feeds]
+
+    @abstractmethod
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+        """Results that share memory with nothing, from inputs that fit `sizes`."""
+
+    def _describe(self) -> list[str]:
+        """A line for each step."""
+        return []

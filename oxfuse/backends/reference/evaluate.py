@@ -1,0 +1,64 @@
+"""Runs a graph node by node."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oxfuse.backends.executable import Executable
+from oxfuse.backends.reference.rules import RULES
+from oxfuse.errors import OutOfMemory, OxfuseError
+from oxfuse.graph.dims import Expr
+from oxfuse.graph.dtypes import Data
+from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.sizes import Sizes
+from oxfuse.numerics.mode import ieee_mode
+
+_STATIC = Sizes({})
+
+
+def _filled_in(attribute: Any, sizes: Sizes) -> Any:
+    if isinstance(attribute, tuple):
+        return tuple(_filled_in(item, sizes) for item in attribute)
+    return sizes[attribute] if isinstance(attribute, Expr) else attribute
+
+
+def evaluate(node: Node, operands: Sequence[Data], sizes: Sizes = _STATIC) -> list[Data]:
+    """The results of one node. They may be views of its operands."""
+    attributes = {key: _filled_in(value, sizes) for key, value in node.attributes.items()}
+    try:
+        with ieee_mode():
+            results = RULES[node.op](*operands, **attributes)
+    except OxfuseError as error:
+        raise node.origin.blame(error) from None
+    except MemoryError as error:
+        raise node.origin.blame(OutOfMemory(str(error))) from None
+    return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
+
+
+class Interpreter(Executable):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._graph = graph
+        self._last_reader: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
+        self._last_reader |= dict.fromkeys(graph.results)
+
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+        graph = self._graph
+        contents = {value: value.data for value in graph.constants if value.data is not None}
+        contents.update(zip(graph.arguments, arrays))
+        for node in graph.nodes:
+            results = evaluate(node, [contents[value] for value in node.inputs], sizes)
+            if node.new_symbols:
+                sizes = self._signature.extend(sizes, [value.shape for value in node.outputs], results)
+            contents.update(zip(node.outputs, results))
+            for value in (*node.inputs, *node.outputs):
+                if self._last_reader.get(value, node) is node:
+                    contents.pop(value, None)
+        try:
+            return [np.array(contents[value], order="C") for value in graph.results]
+        except MemoryError as error:
+            raise OutOfMemory(str(error)) from None
+
+    def _describe(self) -> list[str]:
+        return [f"{node.op} -> {', '.join(map(str, node.outputs))}" for node in self._graph.nodes]

@@ -1,0 +1,88 @@
+"""What each primitive computes, in NumPy. Operands come first, then attributes with sizes filled in."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oxfuse.errors import ShapeRule, index_out_of_range
+from oxfuse.graph.dims import LARGEST_SIZE
+from oxfuse.graph.dtypes import Data
+from oxfuse.numerics import arithmetic, casts, functions, products, reductions
+
+
+def _slice(x: Data, *, axis: int, start: int, step: int, size: int) -> Data:
+    first = (slice(None),) * axis
+    if size == 0:
+        return x[(*first, slice(0))]
+    if step == 0:
+        return np.repeat(x[(*first, slice(start, start + 1))], size, axis)
+    return x[(*first, slice(start, None, step))][(*first, slice(size))]
+
+
+def check_indices(indices: Data, size: int) -> None:
+    outside = (indices < -size) | (indices >= size)
+    if outside.any():
+        raise index_out_of_range(int(indices[outside].flat[0]), size)
+
+
+def _take(x: Data, indices: Data, *, axis: int) -> Data:
+    check_indices(indices, x.shape[axis])
+    return x[(slice(None),) * axis + (indices, ...)]
+
+
+def _measure(x: Data, *, symbols: tuple[str]) -> Data:
+    if not 0 <= x <= LARGEST_SIZE:
+        raise ShapeRule(f"{x} cannot be a size")
+    return np.empty((int(x), 0), bool)
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    # IEEE 754 and wrapping define these exactly, so NumPy's are the contract's.
+    "negative": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "equal": np.equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+    "where": np.where,
+    "divide": arithmetic.divide,
+    "remainder": arithmetic.remainder,
+    "fma": arithmetic.fma,
+    "maximum": arithmetic.maximum,
+    "minimum": arithmetic.minimum,
+    "shift_left": arithmetic.shift_left,
+    "shift_right": arithmetic.shift_right,
+    "cast": casts.cast,
+    "bitcast": casts.bitcast,
+    **{name: partial(functions.evaluate, name) for name in functions.FUNCTIONS},
+    "sum": reductions.reduce_sum,
+    "mean": reductions.reduce_mean,
+    "prod": reductions.reduce_prod,
+    "max": reductions.reduce_max,
+    "min": reductions.reduce_min,
+    "argmax": reductions.argmax,
+    "argmin": reductions.argmin,
+    "cumulative_sum": reductions.cumulative_sum,
+    "cumulative_prod": reductions.cumulative_prod,
+    "matmul": products.matmul,
+    "reshape": lambda x, shape: x.reshape(shape),
+    "transpose": lambda x, perm: x.transpose(perm),
+    "broadcast": lambda x, shape: np.broadcast_to(x, shape),
+    "slice": _slice,
+    "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
+    "take": _take,
+    "iota": lambda size: np.arange(size, dtype=np.int64),
+    "sizes": lambda values: np.array(values, np.int64),
+    "measure": _measure,
+}

@@ -1,0 +1,244 @@
+"""Every error that oxfuse raises. A class's code never changes; its facts are attributes."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+
+class OxfuseError(Exception):
+    """The base of every error.
+
+    `node` is the name of the node (or the Python line) at fault and `operator` is its
+    operator; both are None where no node is involved.
+    """
+
+    code: ClassVar[str] = "E000"
+    node: str | None = None
+    operator: str | None = None
+
+    def __init__(self, message: str, **facts: Any) -> None:
+        super().__init__(message)
+        self.message = message
+        vars(self).update(facts)
+
+    def __str__(self) -> str:
+        parts = (None if self.node is None else f"node `{self.node}`", self.operator, self.message)
+        return ": ".join(part for part in parts if part)
+
+
+class DuplicateName(OxfuseError):
+    """Two values were given one `name`."""
+
+    code = "E002"
+    name: str
+
+
+class UnknownReference(OxfuseError):
+    """A node reads a `name` that nothing defines."""
+
+    code = "E003"
+    name: str
+
+
+class UnknownOutput(OxfuseError, KeyError):
+    """An output was asked for by a `name` that nothing defines."""
+
+    code = "E004"
+    name: str
+
+
+class Cycle(OxfuseError):
+    """A node depends on its own result."""
+
+    code = "E005"
+
+
+class WrongArity(OxfuseError):
+    """A node has too many or too few inputs or outputs."""
+
+    code = "E006"
+    expected: str
+    found: int
+
+
+class UnsupportedOperator(OxfuseError):
+    """`operators` lists everything in the graph that oxfuse cannot run."""
+
+    code = "E007"
+    operators: tuple[str, ...]
+
+
+class DataLength(OxfuseError):
+    """A constant's data does not fill its shape."""
+
+    code = "E008"
+
+
+class InvalidShape(OxfuseError):
+    """A shape holds something other than sizes and symbols."""
+
+    code = "E009"
+
+
+class LimitExceeded(OxfuseError):
+    """The field `limit` of `Limits` allows `allowed`, and the graph needs `found`."""
+
+    limit: str
+    allowed: int
+    found: int
+
+
+class GraphLimit(LimitExceeded):
+    """The graph has too many values."""
+
+    code = "E010"
+
+
+class TensorLimit(LimitExceeded):
+    """One tensor has too many axes, elements or bytes."""
+
+    code = "E016"
+
+
+class WorkLimit(LimitExceeded):
+    """One run needs too many multiply-adds."""
+
+    code = "E109"
+
+
+class NoOutputs(OxfuseError):
+    """A graph returns nothing."""
+
+    code = "E011"
+
+
+class InputCount(OxfuseError):
+    """A run was fed `found` inputs and needs `expected`."""
+
+    code = "E013"
+    expected: int
+    found: int
+
+
+class MissingInput(InputCount):
+    """The feeds lack the input `name`, which has no default."""
+
+    code = "E104"
+    name: str
+
+
+class ExtraInput(InputCount):
+    """The feeds hold a `name` that is not an input."""
+
+    code = "E105"
+    name: str
+
+
+class InputShape(OxfuseError):
+    """The input `name` has the shape `found` and needs `expected`."""
+
+    code = "E014"
+    name: str
+    expected: Sequence[object]
+    found: Sequence[int]
+
+
+class VerifierFailure(OxfuseError):
+    """A graph is inconsistent. After a pass, this is a fault in oxfuse."""
+
+    code = "E015"
+
+
+class ShapeRule(OxfuseError, ValueError):
+    """An operator cannot take operands of these shapes."""
+
+    code = "E017"
+
+
+class MissingAttribute(OxfuseError):
+    """An operator needs the `attribute`."""
+
+    code = "E018"
+    attribute: str
+
+
+class UnexpectedAttribute(OxfuseError):
+    """An operator has no such `attribute`."""
+
+    code = "E019"
+    attribute: str
+
+
+class InvalidAttribute(OxfuseError, ValueError):
+    """An attribute or argument has a value that its operator cannot take."""
+
+    code = "E020"
+
+
+class BackendError(OxfuseError):
+    """A backend is unknown, unavailable, given a bad option, or failed."""
+
+    code = "E021"
+
+
+class FileError(OxfuseError):
+    """The file at `path` cannot be read."""
+
+    code = "E101"
+    path: str
+
+
+class UnknownPass(OxfuseError):
+    """No pass has this `name`."""
+
+    code = "E106"
+    name: str
+
+
+class ForeignValue(OxfuseError):
+    """A value was used outside the builder or trace that made it."""
+
+    code = "E201"
+
+
+class TypeRule(OxfuseError, TypeError):
+    """An operator cannot take operands of these types."""
+
+    code = "E202"
+
+
+class InputType(OxfuseError):
+    """The input `name` has the type `found` and needs `expected`."""
+
+    code = "E203"
+    name: str
+    expected: str
+    found: str
+
+
+class IndexOutOfRange(OxfuseError, IndexError):
+    """An `index` lies outside an axis of this `size`."""
+
+    code = "E204"
+    index: int
+    size: int
+
+
+class OutOfMemory(OxfuseError, MemoryError):
+    """The memory for a run could not be allocated."""
+
+    code = "E205"
+
+
+class InvalidModel(OxfuseError):
+    """A file is not a well-formed ONNX model."""
+
+    code = "E300"
+
+
+class PluginWarning(UserWarning):
+    """A plugin failed to load. The other backends still work."""
+
+
+def index_out_of_range(index: int, size: int) -> IndexOutOfRange:
+    """The error that every backend gives for a bad index."""
+    return IndexOutOfRange(f"index {index} is out of range for an axis of size {size}", index=index, size=size)

@@ -1,0 +1,1 @@
+"""Ways to write a graph in Python."""

@@ -1,0 +1,116 @@
+"""A graph under construction. Every front end and every pass builds through `Draft.emit`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oxfuse.errors import ForeignValue, ShapeRule
+from oxfuse.graph import limits as limit
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import Data, as_dtype, frozen
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Complaint, FrozenDict, Graph, Node, Origin, Value
+from oxfuse.graph.primitives import infer, multiply_adds
+from oxfuse.graph.sizes import Guard, Relation
+from oxfuse.graph.spec import Spec, as_shape
+
+
+class Draft:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.origin = Origin()
+        """Recorded on every node and guard."""
+        self.inputs: dict[Value, Spec] = {}
+        self.constants: list[Value] = []
+        self.nodes: list[Node] = []
+        self.guards: dict[Guard, Complaint] = {}
+        self.producers: dict[Value, Node | None] = {}
+        """Every value so far, with the node that computes it."""
+        self._macs = 0
+
+    @classmethod
+    def reopen(cls, graph: Graph) -> Draft:
+        """A draft with the graph's inputs, constants and guards, and no nodes yet."""
+        draft = cls(graph.limits)
+        draft.inputs = dict(zip(graph.arguments, graph.inputs))
+        draft.constants = list(graph.constants)
+        draft.guards = dict(graph.guards)
+        draft.producers = dict.fromkeys((*graph.arguments, *graph.constants))
+        return draft
+
+    def input(self, spec: Spec) -> Value:
+        value = self._admit(Value(spec.dtype, as_shape(spec.shape)))
+        self.inputs[value] = spec
+        self.producers[value] = None
+        return value
+
+    def constant(self, data: Data) -> Value:
+        """The data is not copied: the caller gives it up."""
+        dtype = as_dtype(data.dtype)
+        value = self._admit(Value(dtype, data.shape, frozen(data.astype(dtype, copy=False))))
+        self.constants.append(value)
+        self.producers[value] = None
+        return value
+
+    def emit(self, op: str, *inputs: Value, **attributes: Any) -> Node:
+        """Check a primitive against its type rule and the limits, and add it."""
+        self.check_owned(inputs)
+        types = infer(op, inputs, attributes, self.require)
+        outputs = tuple(self._admit(Value(dtype, shape)) for dtype, shape in types)
+        node = Node(op, inputs, outputs, FrozenDict(attributes), self.origin)
+        self.append(node)
+        return node
+
+    def append(self, node: Node) -> None:
+        """Add a node that has been checked already."""
+        if isinstance(macs := multiply_adds(node), int) and macs:
+            limit.check_macs(self.limits, self._macs + macs)
+            self._macs += macs
+        self.nodes.append(node)
+        for value in node.outputs:
+            self.producers[value] = node
+
+    def require(self, left: Dim, relation: Relation, right: Dim, problem: Callable[[], str]) -> None:
+        guard = Guard(left, relation, right)
+        if guard in self.guards or (verdict := guard.decide()):
+            return
+        if verdict is False:
+            raise ShapeRule(problem())
+        self.guards[guard] = Complaint(problem(), self.origin)
+
+    def check_owned(self, values: Sequence[Value]) -> None:
+        for value in values:
+            if value not in self.producers:
+                raise ForeignValue("a value from another builder or trace cannot be used in this one")
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that removes whatever is added from now on."""
+        tables: list[Any] = [self.inputs, self.constants, self.nodes, self.guards, self.producers]
+        lengths, macs = [len(table) for table in tables], self._macs
+
+        def roll_back() -> None:
+            self._macs = macs
+            for table, length in zip(tables, lengths):
+                while len(table) > length:
+                    table.pop() if isinstance(table, list) else table.popitem()
+
+        return roll_back
+
+    def finish(self, results: Sequence[Value], names: Sequence[str]) -> Graph:
+        self.check_owned(results)
+        return Graph(
+            inputs=tuple(self.inputs.values()),
+            outputs=tuple(Spec(value.shape, value.dtype, name) for value, name in zip(results, names)),
+            arguments=tuple(self.inputs),
+            results=tuple(results),
+            constants=tuple(self.constants),
+            nodes=tuple(self.nodes),
+            guards=FrozenDict(self.guards),
+            limits=self.limits,
+        )
+
+    def _admit(self, value: Value) -> Value:
+        limit.check_values(self.limits, len(self.producers) + 1)
+        limit.check_tensor(self.limits, value.shape, value.dtype.itemsize)
+        return value

@@ -1,0 +1,69 @@
+"""Element types. They are NumPy dtypes; ml_dtypes supplies those that NumPy lacks."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from oxfuse.errors import TypeRule
+
+DType: TypeAlias = np.dtype[Any]
+Data: TypeAlias = NDArray[Any]
+
+
+def _narrow(*names: str) -> frozenset[DType]:
+    return frozenset(np.dtype(getattr(ml_dtypes, name)) for name in names)
+
+
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+# Strings are Python objects, and stay on the host.
+OBJECT: DType = np.dtype(object)
+
+SIGNED = frozenset(np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
+UNSIGNED = frozenset(np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
+INTEGERS = SIGNED | UNSIGNED
+# Arithmetic happens in these two. Narrow types are only moved and cast (rule 10).
+WIDE_FLOATS = frozenset({FLOAT32, FLOAT64})
+NARROW_FLOATS = {FLOAT16} | _narrow(
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
+    "float4_e2m1fn",
+)
+NARROW_INTEGERS = _narrow("int4", "uint4", "int2", "uint2")
+FLOATS = WIDE_FLOATS | NARROW_FLOATS
+NUMBERS = INTEGERS | WIDE_FLOATS
+CASTABLE = NUMBERS | NARROW_FLOATS | NARROW_INTEGERS | {BOOL}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """The element type that a name, NumPy type or dtype stands for."""
+    try:
+        found = np.dtype(dtype)
+    except TypeError:
+        raise TypeRule(f"{dtype!r} is not an element type") from None
+    if found.kind in "OUST":
+        return OBJECT
+    found = found if found.isnative else found.newbyteorder()
+    if found not in CASTABLE:
+        raise TypeRule(f"elements of type {found} are not supported")
+    return found
+
+
+def frozen(array: Data) -> Data:
+    """A read-only view, so that nothing reached through a graph can change it."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,134 @@
+"""From a caller's feeds to checked arrays and the sizes of the symbols."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from oxfuse.errors import ExtraInput, InputCount, InputType, MissingInput, OxfuseError, ShapeRule
+from oxfuse.graph import dims, limits
+from oxfuse.graph.dims import Dim, Expr, Shape
+from oxfuse.graph.dtypes import Data
+from oxfuse.graph.model import Graph, Origin
+from oxfuse.graph.primitives import multiply_adds
+from oxfuse.graph.sizes import Sizes
+
+Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
+
+
+class Signature:
+    """All that checking a run needs from a graph. It keeps none of the weights alive."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.inputs = graph.inputs
+        self._required = [spec for spec in graph.inputs if spec.default is None]
+        self._shapes = [value.shape for value in graph.arguments]
+        self._guards = [(guard, dims.symbols(guard), complaint) for guard, complaint in graph.guards.items()]
+        self._limits = graph.limits
+        self._tensors: dict[tuple[Shape, int], Origin] = {}
+        self._macs: Dim = sum(map(multiply_adds, graph.nodes))
+        for values, origin in [(graph.arguments, Origin()), *((n.outputs, n.origin) for n in graph.nodes)]:
+            for value in values:
+                if not dims.is_static(value.shape):
+                    self._tensors.setdefault((value.shape, value.dtype.itemsize), origin)
+
+    def collect(self, feeds: Feeds) -> list[Data]:
+        """An array of the declared type for every input, in order."""
+        given = self._by_name(feeds) if isinstance(feeds, dict | Mapping) else self._by_position(feeds)
+        return [
+            feed if type(feed) is np.ndarray and feed.dtype is spec.dtype else spec.convert(feed)
+            for spec, feed in zip(self.inputs, given)
+        ]
+
+    def _by_position(self, feeds: Sequence[Any]) -> Sequence[Any]:
+        if not isinstance(feeds, list | tuple | Sequence) or isinstance(feeds, str | bytes):
+            found = type(feeds).__name__
+            raise InputType(
+                f"feeds are a mapping by name or a list in order, not a bare {found}",
+                name="",
+                expected="mapping or sequence",
+                found=found,
+            )
+        if len(feeds) == len(self.inputs):
+            return feeds
+        if len(feeds) != len(self._required):
+            fewer = f" (or the {len(self._required)} without defaults)" * (len(self._required) < len(self.inputs))
+            raise InputCount(
+                f"expected {len(self.inputs)} inputs{fewer}, found {len(feeds)}",
+                expected=len(self.inputs),
+                found=len(feeds),
+            )
+        rest = iter(feeds)
+        return [next(rest) if spec.default is None else spec.default for spec in self.inputs]
+
+    def _by_name(self, feeds: Mapping[str, Any]) -> Sequence[Any]:
+        if len(feeds) == len(self.inputs):
+            given = [feeds[spec.name] for spec in self.inputs if spec.name in feeds]
+            if len(given) == len(feeds):
+                return given
+        names = [spec.name for spec in self.inputs]
+        counts = {"expected": len(names), "found": len(feeds)}
+        for name in feeds:
+            if name not in names:
+                raise ExtraInput(f"there is no input `{name}`; the inputs are {names}", name=name, **counts)
+        for spec in self._required:
+            if spec.name not in feeds:
+                raise MissingInput(f"input `{spec.name}` is not fed", name=spec.name, **counts)
+        return [feeds.get(spec.name, spec.default) for spec in self.inputs]
+
+    def bind(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
+        """The symbols' values for inputs of these shapes, checked against the guards and limits."""
+        for spec, declared, shape in zip(self.inputs, self._shapes, shapes):
+            if len(declared) != len(shape):
+                raise spec.wrong_shape(shape)
+        sizes = Sizes(_solve(zip(self._shapes, shapes), {}))
+        for spec, declared, shape in zip(self.inputs, self._shapes, shapes):
+            used = sorted(dims.symbols(declared))
+            if not sizes.symbols.keys() >= set(used):
+                raise spec.wrong_shape(shape, " for some sizes of its symbols")
+            if sizes.shape(declared) != shape:
+                raise spec.wrong_shape(shape, f" where {_values(used, sizes)}" if used else "")
+        return self._checked(sizes)
+
+    def extend(self, sizes: Sizes, declared: Sequence[Shape], arrays: Sequence[Data]) -> Sizes:
+        """Add the symbols that data has just decided, and check what depends on them."""
+        return self._checked(Sizes(_solve(zip(declared, (array.shape for array in arrays)), sizes.symbols)))
+
+    def _checked(self, sizes: Sizes) -> Sizes:
+        bound = sizes.symbols.keys()
+        for guard, used, (problem, origin) in self._guards:
+            if bound >= used and not guard.holds(sizes):
+                raise origin.blame(ShapeRule(f"{problem}, where {_values(sorted(used), sizes)}"))
+        for (shape, itemsize), origin in self._tensors.items():
+            if bound >= dims.symbols(shape):
+                try:
+                    limits.check_tensor(self._limits, sizes.shape(shape), itemsize)
+                except OxfuseError as error:
+                    raise origin.blame(error) from None
+        if bound >= dims.symbols([self._macs]):
+            limits.check_macs(self._limits, sizes[self._macs])
+        return sizes
+
+
+def _values(names: Iterable[str], sizes: Sizes) -> str:
+    return ", ".join(f"{name} = {sizes.symbols[name]}" for name in names)
+
+
+def _solve(shapes: Iterable[tuple[Shape, tuple[int, ...]]], known: Mapping[str, int]) -> dict[str, int]:
+    """Symbol values from the dimensions that are linear in one unknown. Bare symbols go first."""
+    found = dict(known)
+    pending = [(dim, size) for pair in shapes for dim, size in zip(*pair) if isinstance(dim, Expr)]
+    for dim, size in pending:
+        if name := dims.symbol_name(dim):
+            found.setdefault(name, size)
+    while pending := [(dim, size) for dim, size in pending if not found.keys() >= dim.symbols]:
+        count = len(found)
+        for dim, size in pending:
+            if len(unknown := dim.symbols - found.keys()) == 1:
+                (name,) = unknown
+                at_zero, at_one = (Sizes(found | {name: trial})[dim] for trial in (0, 1))
+                if at_one != at_zero and (solution := (size - at_zero) // (at_one - at_zero)) >= 0:
+                    found[name] = solution
+        if len(found) == count:
+            break
+    return found

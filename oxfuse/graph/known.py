@@ -1,0 +1,123 @@
+"""What can be known of small tensors while a graph is built.
+
+Exporters compute shapes with ordinary nodes (Shape, Gather, Concat). Following their values,
+as numbers or as symbolic dimensions, lets a Reshape at the end see a shape and not a tensor.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from oxfuse.errors import OxfuseError
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import BOOL, INT32, INT64, OBJECT, Data
+from oxfuse.graph.model import Node, Value
+from oxfuse.graph.primitives import Kind, kind_of
+
+# Runs one node whose attributes hold no symbols. The reference backend supplies it.
+Evaluator: TypeAlias = Callable[[Node, Sequence[Data]], Sequence[Data]]
+
+_LARGEST = 1024
+_SIZE_TYPES = {INT32, INT64, BOOL}
+
+
+def _truncating_divide(a: Dim, b: Dim) -> Dim:
+    sign = (1 - 2 * dims.less(a, 0)) * (1 - 2 * dims.less(b, 0))
+    return 0 if b == 0 else dims.maximum(a, -a) // dims.maximum(b, -b) * sign
+
+
+# Booleans are the dimensions 0 and 1.
+_ARITHMETIC: dict[str, Callable[..., Dim]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": _truncating_divide,
+    "remainder": lambda a, b: (a - _truncating_divide(a, b) * b) * dims.differs(b, 0),
+    "negative": operator.neg,
+    "abs": lambda a: dims.maximum(a, -a),
+    "maximum": dims.maximum,
+    "minimum": dims.minimum,
+    "equal": lambda a, b: 1 - dims.differs(a, b),
+    "less": dims.less,
+    "less_equal": lambda a, b: 1 - dims.less(b, a),
+    "where": lambda condition, a, b: condition * a + (1 - condition) * b,
+    "cast": lambda a: a,
+}
+_LOGIC: dict[str, Callable[..., Dim]] = {
+    "bitwise_and": dims.minimum,
+    "bitwise_or": dims.maximum,
+    "bitwise_xor": lambda a, b: a + b - 2 * a * b,
+    "cast": lambda a: dims.differs(a, 0),
+}
+_REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+class Known:
+    """Contents by value. An integer or boolean tensor that depends on symbols is an array of Dims."""
+
+    def __init__(self, evaluate: Evaluator) -> None:
+        self._evaluate = evaluate
+        self._contents: dict[Value, Data] = {}
+
+    def contents(self, value: Value) -> Data | None:
+        return self._contents.get(value, value.data)
+
+    def numbers(self, value: Value) -> Data | None:
+        """The contents, if they depend on no symbol."""
+        contents = self.contents(value)
+        return contents if contents is not None and contents.dtype == value.dtype else None
+
+    def learn(self, node: Node) -> None:
+        """Follow one node, whose inputs have been seen."""
+        operands = [contents for x in node.inputs if (contents := self.contents(x)) is not None]
+        if len(operands) < len(node.inputs) or len(node.outputs) != 1:
+            return
+        result = node.output
+        if not dims.is_static(result.shape) or not dims.at_most(dims.product(result.shape), _LARGEST):
+            return
+        moves = kind_of(node) is Kind.VIEW or node.op in ("concatenate", "take")
+        if node.op == "sizes":
+            contents: Data | None = np.array(node.attributes["values"], OBJECT)
+        elif node.needed_symbols() or not (moves or all(x.size <= _LARGEST for x in operands)):
+            return
+        elif all(x.dtype == value.dtype for x, value in zip(operands, node.inputs)):
+            contents = self._run(node, operands)
+        elif moves:
+            symbolic_indices = node.op == "take" and operands[1].dtype == OBJECT
+            contents = None if symbolic_indices else self._run(node, operands)
+        else:
+            contents = _symbolic(node, operands)
+        if contents is not None:
+            if contents.dtype != result.dtype and not dims.symbols(contents.flat):
+                contents = _wrapped(contents).astype(result.dtype)
+            self._contents[result] = contents
+
+    def _run(self, node: Node, operands: Sequence[Data]) -> Data | None:
+        try:
+            return self._evaluate(node, operands)[0]
+        except OxfuseError:
+            return None  # The node fails if it runs, which it may never do.
+
+
+def _wrapped(contents: Data) -> Data:
+    return np.array([int(x) % 2**64 for x in contents.flat], np.uint64).reshape(contents.shape)
+
+
+def _symbolic(node: Node, operands: Sequence[Data]) -> Data | None:
+    if not {value.dtype for value in (*node.inputs, node.output)} <= _SIZE_TYPES:
+        return None
+    rules = _ARITHMETIC | _LOGIC if node.output.dtype == BOOL else _ARITHMETIC
+    operands = [x if x.dtype == OBJECT else x.astype(INT64).astype(OBJECT) for x in operands]
+    result = np.empty(node.output.shape, OBJECT)  # type: ignore[arg-type]
+    if node.op in _REDUCTIONS and result.size == 1:
+        result[...] = functools.reduce(rules[_REDUCTIONS[node.op]], operands[0].flat)
+    elif node.op in rules:
+        for index, elements in zip(np.ndindex(result.shape), np.broadcast(*operands, result)):
+            result[index] = rules[node.op](*elements[:-1])
+    else:
+        return None
+    return result

@@ -1,0 +1,60 @@
+"""Bounds on what a graph may ask for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oxfuse.errors import GraphLimit, InvalidAttribute, LimitExceeded, TensorLimit, WorkLimit
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The largest graph to accept. The defaults lie above any model that fits in memory.
+
+    Static sizes are checked as the graph is built, and symbolic ones before each run.
+    """
+
+    max_values: int = 20_000_000
+    """Values in the graph, after composites have expanded."""
+    max_rank: int = 32
+    """Axes of one tensor."""
+    max_elements: int = 2**38
+    """Elements of one tensor."""
+    max_bytes: int = 2**40
+    """Bytes of one tensor."""
+    max_macs: int = 2**56
+    """Multiply-adds in the products of one run."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int) or value < 0:
+                raise InvalidAttribute(f"the limit {name} must be a whole number, not {value!r}")
+
+
+def _check(limits: Limits, limit: str, found: int, what: str, error: type[LimitExceeded]) -> None:
+    allowed = getattr(limits, limit)
+    if found > allowed:
+        raise error(f"{what.format(found)} is over {limit} = {allowed}", limit=limit, allowed=allowed, found=found)
+
+
+def check_values(limits: Limits, count: int) -> None:
+    _check(limits, "max_values", count, "a graph of {} values", GraphLimit)
+
+
+def check_macs(limits: Limits, count: int) -> None:
+    _check(limits, "max_macs", count, "a run of {} multiply-adds", WorkLimit)
+
+
+def check_tensor(limits: Limits, shape: Sequence[object], itemsize: int) -> None:
+    """A symbolic tensor is checked for rank only."""
+    _check(limits, "max_rank", len(shape), "a tensor of {} axes", TensorLimit)
+    sizes = [size for size in shape if isinstance(size, int)]
+    if len(sizes) == len(shape):
+        _check(limits, "max_elements", math.prod(sizes), "a tensor of {} elements", TensorLimit)
+        _check(limits, "max_bytes", math.prod(sizes) * itemsize, "a tensor of {} bytes", TensorLimit)
+    # Strides are products of sizes, and must fit in 64 bits even where the tensor is empty.
+    span = math.prod(size for size in sizes if size) * itemsize
+    if span >= 2**62:
+        raise TensorLimit(
+            f"a tensor of shape {list(shape)} cannot be addressed", limit="max_bytes", allowed=2**62, found=span
+        )

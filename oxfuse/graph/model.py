@@ -1,0 +1,125 @@
+"""Values, nodes and the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from oxfuse.errors import OxfuseError
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Shape
+from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.sizes import Guard
+from oxfuse.graph.spec import Spec
+
+Error = TypeVar("Error", bound=OxfuseError)
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Value:
+    """A tensor of a graph, compared by identity. A constant has read-only `data`."""
+
+    dtype: DType
+    shape: Shape
+    data: Data | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{dims.show(self.shape)}"
+
+
+class Origin(NamedTuple):
+    """Where a primitive came from: a node's name or a Python line, and the operator there."""
+
+    name: str | None = None
+    operator: str | None = None
+
+    def blame(self, error: Error) -> Error:
+        if error.node is None:
+            error.node, error.operator = self
+        return error
+
+
+class FrozenDict(dict[Key, Item]):
+    """A dict that cannot be changed, and so can be hashed."""
+
+    def _refuse(self, *_: object, **__: object) -> Any:
+        raise TypeError("a graph cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """One primitive, named by `op`, applied to values."""
+
+    op: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    attributes: Mapping[str, Any]
+    origin: Origin
+
+    @property
+    def output(self) -> Value:
+        """The result of a primitive that has only one."""
+        (value,) = self.outputs
+        return value
+
+    @property
+    def new_symbols(self) -> tuple[str, ...]:
+        """The sizes that this node takes from data. They are read off the shapes of its results."""
+        symbols: tuple[str, ...] = self.attributes.get("symbols", ())
+        return symbols
+
+    def needed_symbols(self) -> frozenset[str]:
+        found = [dim for value in (*self.inputs, *self.outputs) for dim in value.shape]
+        for attribute in self.attributes.values():
+            found.extend(attribute if isinstance(attribute, tuple) else [attribute])
+        return dims.symbols(found).difference(self.new_symbols)
+
+
+class Complaint(NamedTuple):
+    """What to say when a guard fails."""
+
+    problem: str
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """An immutable program: nodes in an order that can be run.
+
+    `inputs` and `outputs` describe the interface; `arguments` and `results` are the values
+    that stand for them, in the same order. A result may be any value, any number of times.
+    """
+
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    arguments: tuple[Value, ...]
+    results: tuple[Value, ...]
+    constants: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    guards: Mapping[Guard, Complaint] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        """Every value: arguments, constants, then what the nodes compute."""
+        return (*self.arguments, *self.constants, *(value for node in self.nodes for value in node.outputs))
+
+    def __repr__(self) -> str:
+        return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
+
+    def __str__(self) -> str:
+        from oxfuse.graph.text import graph_text
+
+        return graph_text(self)

@@ -1,0 +1,52 @@
+"""Making one graph from another, a node at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from oxfuse.graph import dims
+from oxfuse.graph.draft import Draft
+from oxfuse.graph.model import Graph, Node, Value
+
+# Returns values of the draft that take the place of the node's results, or None to keep the node.
+Rule: TypeAlias = Callable[[Draft, Node], Sequence[Value] | None]
+
+
+def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = None) -> tuple[Graph, int]:
+    """The graph after `rule` has seen each node in order, and the number of replacements.
+
+    The rule sees a node with its operands already replaced. What it leaves unused stays.
+    """
+    draft = Draft.reopen(graph)
+    replaced = dict(replacements or {})
+    for node in graph.nodes:
+        if not replaced.keys().isdisjoint(node.inputs):
+            node = replace(node, inputs=tuple(replaced.get(value, value) for value in node.inputs))
+        draft.origin = node.origin
+        values = rule(draft, node)
+        if values is None:
+            draft.append(node)
+        else:
+            replaced.update(zip(node.outputs, values))
+    if not replaced:
+        return graph, 0
+    results = [replaced.get(value, value) for value in graph.results]
+    return draft.finish(results, [spec.name for spec in graph.outputs]), len(replaced)
+
+
+def prune(graph: Graph) -> Graph:
+    """The graph without the nodes and constants that no output or guard depends on."""
+    sized_by_data = any(node.new_symbols for node in graph.nodes)
+    live = set(graph.results)
+    symbols = set(dims.symbols(dim for guard in graph.guards for dim in guard))
+    kept = []
+    for node in reversed(graph.nodes):
+        if not (live.isdisjoint(node.outputs) and symbols.isdisjoint(node.new_symbols)):
+            kept.append(node)
+            live.update(node.inputs)
+            if sized_by_data:
+                symbols.update(node.needed_symbols())
+    constants = tuple(value for value in graph.constants if value in live)
+    if len(kept) == len(graph.nodes) and len(constants) == len(graph.constants):
+        return graph
+    return replace(graph, nodes=tuple(reversed(kept)), constants=constants)

@@ -1,0 +1,42 @@
+"""The text form of a graph. Equal graphs give equal text, in any process."""
+
+import json
+
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import OBJECT, Data
+from oxfuse.graph.model import Graph
+from oxfuse.numerics.digests import digest
+
+_SHOWN_ELEMENTS = 8
+
+
+def graph_text(graph: Graph) -> str:
+    names = {value: f"%{number}" for number, value in enumerate(graph.values)}
+    lines = []
+    for spec, value in zip(graph.inputs, graph.arguments):
+        default = "" if spec.default is None else f" default {_contents(spec.default)}"
+        lines.append(f"{names[value]}: {value} = input {json.dumps(spec.name)}{default}")
+    lines += [f"{names[v]}: {v} = constant {_contents(v.data)}" for v in graph.constants if v.data is not None]
+    lines += [f"require {guard}" for guard in graph.guards]
+    for node in graph.nodes:
+        results = ", ".join(f"{names[value]}: {value}" for value in node.outputs)
+        operands = [names[value] for value in node.inputs]
+        operands += [f"{key}={_attribute(value)}" for key, value in sorted(node.attributes.items())]
+        origin = "" if node.origin.name is None else f"  # {json.dumps(node.origin.name)}"
+        lines.append(f"{results} = {node.op}({', '.join(operands)}){origin}")
+    lines += [f"output {json.dumps(spec.name)} = {names[v]}" for spec, v in zip(graph.outputs, graph.results)]
+    return "\n".join(lines)
+
+
+def _attribute(value: object) -> str:
+    if isinstance(value, Graph):
+        return "{\n" + "".join(f"  {line}\n" for line in graph_text(value).split("\n")) + "}"
+    if isinstance(value, tuple):
+        return dims.show(map(_attribute, value))
+    return json.dumps(value) if isinstance(value, str) else str(value)
+
+
+def _contents(data: Data) -> str:
+    if data.size > _SHOWN_ELEMENTS or data.dtype == OBJECT:
+        return f"sha256:{digest(data)[:16]}"
+    return dims.show(data.flat)

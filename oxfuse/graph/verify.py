@@ -1,0 +1,56 @@
+"""The verifier: a graph must be what its type rules would build again."""
+
+from collections.abc import Callable
+
+from oxfuse.errors import OxfuseError, ShapeRule, VerifierFailure
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.primitives import PRIMITIVES, infer
+from oxfuse.graph.sizes import Guard, Relation
+from oxfuse.graph.spec import as_shape
+
+
+def verify(graph: Graph) -> None:
+    """Raise VerifierFailure unless the graph is consistent."""
+    for specs, values in ((graph.inputs, graph.arguments), (graph.outputs, graph.results)):
+        if [(s.dtype, as_shape(s.shape)) for s in specs] != [(v.dtype, v.shape) for v in values]:
+            raise VerifierFailure("the declared inputs or outputs do not match their values")
+    for value in graph.constants:
+        if value.data is None or (value.data.dtype, value.data.shape) != (value.dtype, value.shape):
+            raise VerifierFailure(f"a constant of type {value} lacks data of that type")
+    if len(set(graph.values)) != len(graph.values):
+        raise VerifierFailure("a value is defined twice")
+
+    defined = {*graph.arguments, *graph.constants}
+    bound = set(dims.symbols(dim for value in graph.arguments for dim in value.shape))
+    for node in graph.nodes:
+        if problem := _problem(node, defined, bound):
+            raise node.origin.blame(VerifierFailure(f"{node.op}: {problem}"))
+        defined.update(node.outputs)
+        bound.update(node.new_symbols)
+    if not defined.issuperset(graph.results):
+        raise VerifierFailure("an output is never computed")
+    if not all(dims.symbols(guard) <= bound for guard in graph.guards):
+        raise VerifierFailure("a guard uses a symbol that nothing gives a size")
+
+
+def _problem(node: Node, defined: set[Value], bound: set[str]) -> str | None:
+    if node.op not in PRIMITIVES:
+        return "no such primitive"
+    if not defined.issuperset(node.inputs):
+        return "an operand is used before it is computed"
+    if unbound := node.needed_symbols() - bound:
+        return f"nothing gives a size to {sorted(unbound)}"
+    try:
+        types = infer(node.op, node.inputs, node.attributes, _refuse_the_impossible)
+    except (OxfuseError, TypeError) as error:
+        return str(error)
+    if list(types) != [(value.dtype, value.shape) for value in node.outputs]:
+        return f"the results are typed {list(node.outputs)}, against the type rule"
+    return None
+
+
+def _refuse_the_impossible(left: Dim, relation: Relation, right: Dim, problem: Callable[[], str]) -> None:
+    if Guard(left, relation, right).decide() is False:
+        raise ShapeRule(problem())

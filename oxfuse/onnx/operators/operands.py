@@ -1,0 +1,48 @@
+"""Reading operands that hold sizes, axes and other settings."""
+
+from oxfuse import ops
+from oxfuse.errors import TypeRule, UnsupportedOperator
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import INT64, INTEGERS, Data
+from oxfuse.graph.primitives import shared_dtype
+from oxfuse.ops.array import Array
+
+
+def same_type(*operands: Array | None) -> None:
+    """ONNX never promotes."""
+    shared_dtype([x.value for x in operands if x is not None])
+
+
+def fixed(x: Array, what: str) -> Data:
+    """The contents of an operand that decides the structure of the graph, such as a rank."""
+    numbers = ops.known_numbers(x)
+    if numbers is None:
+        raise UnsupportedOperator(f"{what} must be known when the model is loaded", operators=())
+    return numbers
+
+
+def fixed_ints(x: Array, what: str) -> list[int]:
+    _check_integers(x, what)
+    return [] if x.size == 0 else [int(number) for number in fixed(x, what).flat]
+
+
+def sizes(x: Array, what: str, signed: bool = False) -> list[Dim]:
+    """The elements of an integer operand as dimensions. Those that depend on data become new symbols."""
+    _check_integers(x, what)
+    if (known := ops.known_dims(x)) is not None:
+        return known
+    flat = ops.reshape(ops.astype(x, INT64), x.size)
+    (count,) = fixed_ints(ops.asarray([x.size]), f"the length of {what}")
+    elements = [ops.reshape(ops.window(flat, 0, i, 1), ()) for i in range(count)]
+    if not signed:
+        return [ops.measure(element) for element in elements]
+    # A symbol is never negative, so a signed number is the difference of two.
+    clipped = [ops.clip(element, -dims.LARGEST_SIZE, dims.LARGEST_SIZE) for element in elements]
+    halves = [(ops.maximum(element, 0), ops.maximum(-element, 0)) for element in clipped]
+    return [ops.measure(above) - ops.measure(below) for above, below in halves]
+
+
+def _check_integers(x: Array, what: str) -> None:
+    if x.dtype not in INTEGERS:
+        raise TypeRule(f"{what} must be integers, not {x.dtype}")

@@ -1,0 +1,76 @@
+"""Reductions and running sums."""
+
+from collections.abc import Callable
+
+from oxfuse import ops
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import FLOATS
+from oxfuse.onnx.operators.operands import fixed_ints
+from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axes, normal_axis
+
+Reduce = Callable[[Array, tuple[int, ...]], Array]
+
+
+def _reduction(name: str) -> Callable[[Reduce], Reduce]:
+    """Registers a function that reduces the given axes and keeps them."""
+
+    def register(function: Reduce) -> Reduce:
+        @operator(name)
+        def reduce(data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+            listed = [] if axes is None else fixed_ints(axes, "axes")
+            chosen = normal_axes(listed if listed or noop_with_empty_axes else None, data.ndim)
+            result = ops.widened(function)(data, chosen)
+            return result if keepdims else ops.squeeze(result, chosen)
+
+        return function
+
+    return register
+
+
+@_reduction("ReduceSum")
+def _sum(x: Array, axes: tuple[int, ...]) -> Array:
+    return ops.sum(x, axes, dtype=x.dtype, keepdims=True) if axes else x
+
+
+@_reduction("ReduceMean")
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    if x.dtype in FLOATS:
+        return ops.mean(x, axes, keepdims=True) if axes else x
+    return ops.truncating_divide(_sum(x, axes), dims.product(x.shape[axis] for axis in axes))
+
+
+_reduction("ReduceProd")(lambda x, axes: ops.prod(x, axes, dtype=x.dtype, keepdims=True))
+_reduction("ReduceMax")(lambda x, axes: ops.max(x, axes, keepdims=True))
+_reduction("ReduceMin")(lambda x, axes: ops.min(x, axes, keepdims=True))
+_reduction("ReduceL1")(lambda x, axes: _sum(abs(x), axes))
+_reduction("ReduceSumSquare")(lambda x, axes: _sum(x * x, axes))
+_reduction("ReduceL2")(lambda x, axes: ops.astype(ops.sqrt(_sum(x * x, axes)), x.dtype))
+
+
+def _arg_extreme(name: str, function: Callable[..., Array]) -> None:
+    @operator(name)
+    def arg_extreme(data: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+        if not select_last_index:
+            return function(data, axis, keepdims=bool(keepdims))
+        from_the_end = function(ops.flip(data, axis=axis), axis, keepdims=bool(keepdims))
+        return (data.shape[axis] - 1) - from_the_end
+
+
+_arg_extreme("ArgMax", ops.argmax)
+_arg_extreme("ArgMin", ops.argmin)
+
+
+def _running(name: str, function: Callable[..., Array], since: int) -> None:
+    @operator(name, since)
+    def running(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
+        along = normal_axis(fixed_ints(axis, "the axis")[0], x.ndim)
+        ordered = ops.flip(x, axis=along) if reverse else x
+        result = function(ordered, along, dtype=x.dtype, include_initial=bool(exclusive))
+        result = ops.window(result, along, 0, x.shape[along])
+        return ops.flip(result, axis=along) if reverse else result
+
+
+_running("CumSum", ops.cumulative_sum, since=11)
+_running("CumProd", ops.cumulative_prod, since=26)

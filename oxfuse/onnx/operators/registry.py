@@ -1,0 +1,138 @@
+"""An ONNX operator is one function over the vocabulary: inputs positional, attributes as keywords.
+
+Parameters carry ONNX's names, with inputs in lower case. One that is an attribute in some
+opsets and an input in others is written as an input, and always arrives as an Array. A
+function that needs them also gets the keywords `opset` and `outputs` (how many are wanted).
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from oxfuse import ops
+from oxfuse.errors import (
+    InvalidAttribute,
+    MissingAttribute,
+    OxfuseError,
+    UnexpectedAttribute,
+    UnsupportedOperator,
+    WrongArity,
+)
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import FLOATS, INT64
+from oxfuse.ops.array import Array
+
+Function = TypeVar("Function", bound=Callable[..., Array | Sequence[Array]])
+
+# The functions of each operator, by the first opset that they serve.
+OPERATORS: dict[str, dict[int, "Definition"]] = {}
+_SUPPLIED = ("opset", "outputs")
+
+
+@dataclass(frozen=True)
+class Definition:
+    function: Callable[..., Array | Sequence[Array]]
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [name for name, p in self.parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+    @cached_property
+    def variadic(self) -> bool:
+        return any(p.kind is p.VAR_POSITIONAL for p in self.parameters.values())
+
+    @cached_property
+    def required(self) -> list[str]:
+        return [
+            name
+            for name, p in self.parameters.items()
+            if p.default is p.empty and p.kind is not p.VAR_POSITIONAL and name not in _SUPPLIED
+        ]
+
+
+@dataclass(frozen=True)
+class Operator:
+    definition: Definition
+    opset: int
+
+    def apply(self, inputs: Sequence[Array | None], attributes: Mapping[str, Any], outputs: int) -> list[Array]:
+        definition = self.definition
+        given = self._bind(inputs, attributes)
+        positional = [given.pop(name, definition.parameters[name].default) for name in definition.inputs]
+        given |= {k: v for k, v in zip(_SUPPLIED, (self.opset, outputs)) if k in definition.parameters}
+        try:
+            result = definition.function(*positional, *inputs[len(positional) :], **given)
+        except OxfuseError:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            # Attributes come from a file, and may have any type or length.
+            raise InvalidAttribute(f"cannot take these inputs and attributes: {error}") from error
+        results = [result] if isinstance(result, Array) else list(result)
+        if outputs > len(results):
+            expected = f"at most {len(results)}"
+            raise WrongArity(f"gives {expected} outputs, not {outputs}", expected=expected, found=outputs)
+        return results[:outputs]
+
+    def _bind(self, inputs: Sequence[Array | None], attributes: Mapping[str, Any]) -> dict[str, Any]:
+        definition = self.definition
+        given: dict[str, Any] = {name: x for name, x in zip(definition.inputs, inputs) if x is not None}
+        for key, value in attributes.items():
+            name = key.lower() if key.lower() in definition.inputs else key
+            if name not in definition.parameters or name in _SUPPLIED or name in given:
+                problem = "is given twice" if name in given else "is not one of its attributes"
+                raise UnexpectedAttribute(f"`{key}` {problem}", attribute=key)
+            if value is not None:
+                given[name] = _operand(value, inputs) if name in definition.inputs else value
+
+        missing = [name for name in definition.required if name not in given]
+        needed = [name for name in definition.required if name in definition.inputs]
+        too_many = len(inputs) > len(definition.inputs) and not definition.variadic
+        if too_many or (missing and missing[0] in needed and missing[0] not in _ALSO_ATTRIBUTES):
+            most = len(definition.inputs)
+            expected = f"{len(needed)}" + (" or more" if definition.variadic else f" to {most}" * (most > len(needed)))
+            raise WrongArity(f"takes {expected} inputs, not {len(inputs)}", expected=expected, found=len(inputs))
+        if missing:
+            raise MissingAttribute(f"needs `{missing[0]}`", attribute=missing[0])
+        return given
+
+
+# Operands that people write as keywords, so that leaving one out reads as a missing attribute.
+_ALSO_ATTRIBUTES = {"shape", "axes", "axis", "starts", "ends", "pads", "repeats", "k"}
+
+
+def _operand(value: Any, inputs: Sequence[Array | None]) -> Array:
+    """A keyword that stands for an input. A lone Python float takes the first input's float type."""
+    if isinstance(value, list | tuple):
+        items = [dims.symbol(item) if isinstance(item, str) else item for item in value]
+        return ops.asarray(items, None if items else INT64)
+    first = inputs[0] if inputs else None
+    like_first = type(value) is float and first is not None and first.dtype in FLOATS
+    return ops.asarray(value, first.dtype if like_first and first is not None else None)
+
+
+def operator(name: str, since: int = 1) -> Callable[[Function], Function]:
+    """Register a function for an operator, from opset `since` until a later registration.
+
+    An operator outside the default domain is named with it: `com.microsoft.Gelu`.
+    """
+
+    def register(function: Function) -> Function:
+        OPERATORS.setdefault(name, {})[since] = Definition(function)
+        return function
+
+    return register
+
+
+def find_operator(name: str, opset: int) -> Operator:
+    versions = OPERATORS.get(name, {})
+    since = max((version for version in versions if version <= opset), default=None)
+    if since is None:
+        problem = f"is not in opset {opset}; it needs {min(versions)}" if versions else "is not supported"
+        raise UnsupportedOperator(f"the operator `{name}` {problem}", operators=(name,))
+    return Operator(versions[since], opset)

@@ -1,0 +1,16 @@
+"""The array vocabulary, spelled as the array API standard spells it.
+
+Each function adds primitives to the draft that is recording, and computes nothing.
+"""
+
+# ruff: noqa: F403
+from oxfuse.ops import nn as nn
+from oxfuse.ops.array import Array as Array
+from oxfuse.ops.creation import *
+from oxfuse.ops.elementwise import *
+from oxfuse.ops.functions import *
+from oxfuse.ops.linalg import *
+from oxfuse.ops.promotion import *
+from oxfuse.ops.recording import *
+from oxfuse.ops.reductions import *
+from oxfuse.ops.shapes import *

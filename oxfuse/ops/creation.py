@@ -1,0 +1,68 @@
+"""Arrays made from nothing."""
+
+import math
+from collections.abc import Iterable
+
+from numpy.typing import DTypeLike
+
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim, Expr
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64
+from oxfuse.ops.array import Array
+from oxfuse.ops.promotion import Operand, asarray, astype, result_type
+from oxfuse.ops.recording import emit
+from oxfuse.ops.shapes import broadcast_to, to_dim
+
+
+def full(shape: Dim | Iterable[Dim], fill_value: Operand, *, dtype: DTypeLike | None = None) -> Array:
+    return broadcast_to(asarray(fill_value, dtype), shape)
+
+
+def zeros(shape: Dim | Iterable[Dim], *, dtype: DTypeLike | None = None) -> Array:
+    return full(shape, 0, dtype=FLOAT32 if dtype is None else dtype)
+
+
+def ones(shape: Dim | Iterable[Dim], *, dtype: DTypeLike | None = None) -> Array:
+    return full(shape, 1, dtype=FLOAT32 if dtype is None else dtype)
+
+
+def full_like(x: Operand, /, fill_value: Operand, *, dtype: DTypeLike | None = None) -> Array:
+    x = asarray(x)
+    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
+
+
+def zeros_like(x: Operand, /, *, dtype: DTypeLike | None = None) -> Array:
+    return full_like(x, 0, dtype=dtype)
+
+
+def ones_like(x: Operand, /, *, dtype: DTypeLike | None = None) -> Array:
+    return full_like(x, 1, dtype=dtype)
+
+
+def iota(size: Dim) -> Array:
+    """0, 1, ... as int64."""
+    return emit("iota", size=to_dim(size))
+
+
+def count_steps(start: Dim, stop: Dim, step: int) -> Dim:
+    return dims.maximum(-((start - stop) // step), 0)
+
+
+def arange(
+    start: Dim | float, /, stop: Dim | float | None = None, step: float = 1, *, dtype: DTypeLike | None = None
+) -> Array:
+    """`start + i * step`, computed in int64, or in float64 and rounded once."""
+    if stop is None:
+        start, stop = 0, start
+    if step == 0:
+        raise InvalidAttribute("a range's step cannot be zero")
+    natural = result_type(start, stop, step)
+    if natural.kind != "f":
+        values = iota(count_steps(to_dim(start), to_dim(stop), int(step)))
+    elif isinstance(start, Expr) or isinstance(stop, Expr) or not math.isfinite((stop - start) / step):
+        raise InvalidAttribute("a range of floats needs finite numbers as its ends")
+    else:
+        values = astype(iota(max(math.ceil((stop - start) / step), 0)), FLOAT64)
+    values = values if step == 1 else values * step
+    return astype(values if start == 0 else values + start, natural if dtype is None else dtype)

@@ -1,0 +1,260 @@
+"""Arithmetic, comparison and logic, element by element, with broadcasting."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from oxfuse.graph.dtypes import BOOL, FLOATS, INT64, INTEGERS, UNSIGNED, as_dtype
+from oxfuse.ops.array import Array
+from oxfuse.ops.promotion import Operand, asarray, astype, promote, promote_to_float, result_type, widened
+from oxfuse.ops.recording import emit
+
+
+@widened
+def _compute(op: str, *operands: Array) -> Array:
+    return emit(op, *operands)
+
+
+def _apply(op: str, *operands: Operand) -> Array:
+    return _compute(op, *promote(*operands))
+
+
+def add(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("bitwise_or" if result_type(x1, x2) == BOOL else "add", x1, x2)
+
+
+def subtract(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("subtract", x1, x2)
+
+
+def multiply(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("bitwise_and" if result_type(x1, x2) == BOOL else "multiply", x1, x2)
+
+
+def divide(x1: Operand, x2: Operand, /) -> Array:
+    """True division: integers become floats."""
+    return _compute("divide", *promote_to_float(x1, x2))
+
+
+def truncating_divide(x1: Operand, x2: Operand, /) -> Array:
+    """ONNX's Div: integers stay integers, round towards zero, and give 0 when divided by 0."""
+    return _apply("divide", x1, x2)
+
+
+def fmod(x1: Operand, x2: Operand, /) -> Array:
+    """The remainder with the sign of the dividend."""
+    return _apply("remainder", x1, x2)
+
+
+def _crosses_zero(rest: Array, divisor: Array) -> Array:
+    return not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0))
+
+
+@widened
+def remainder(x1: Operand, x2: Operand, /) -> Array:
+    """The remainder with the sign of the divisor, as Python's `%`."""
+    a, b = promote(x1, x2)
+    rest = fmod(a, b)
+    rest = where(_crosses_zero(rest, b), rest + b, rest)
+    return copysign(rest, b) if rest.dtype in FLOATS else rest
+
+
+@widened
+def floor_divide(x1: Operand, x2: Operand, /) -> Array:
+    a, b = promote(x1, x2)
+    rest = fmod(a, b)
+    step = astype(_crosses_zero(rest, b), a.dtype)
+    if a.dtype not in FLOATS:
+        return truncating_divide(a, b) - step
+    # Taking the remainder off first keeps a quotient just below an integer from rounding up to it.
+    quotient = (a - rest) / b - step
+    whole = floor(quotient)
+    whole = where(quotient - whole > 0.5, whole + 1, whole)
+    return where(equal(b, 0), a / b, where(equal(quotient, 0), copysign(0.0, a / b), whole))
+
+
+def fma(x1: Operand, x2: Operand, x3: Operand, /) -> Array:
+    """x1 * x2 + x3, rounded once."""
+    return _compute("fma", *promote_to_float(x1, x2, x3))
+
+
+def positive(x: Operand, /) -> Array:
+    return asarray(x)
+
+
+def negative(x: Operand, /) -> Array:
+    return _apply("negative", x)
+
+
+def abs(x: Operand, /) -> Array:
+    return asarray(x) if result_type(x) == BOOL else _apply("abs", x)
+
+
+def square(x: Operand, /) -> Array:
+    return multiply(x, x)
+
+
+def reciprocal(x: Operand, /) -> Array:
+    return divide(1, x)
+
+
+def sqrt(x: Operand, /) -> Array:
+    return _compute("sqrt", *promote_to_float(x))
+
+
+def _to_whole(op: str, x: Operand) -> Array:
+    return _apply(op, x) if result_type(x) in FLOATS else asarray(x)
+
+
+def floor(x: Operand, /) -> Array:
+    return _to_whole("floor", x)
+
+
+def ceil(x: Operand, /) -> Array:
+    return _to_whole("ceil", x)
+
+
+def round(x: Operand, /) -> Array:
+    """To the nearest whole number, ties to even."""
+    return _to_whole("round", x)
+
+
+def trunc(x: Operand, /) -> Array:
+    return where(less(x, 0), ceil(x), floor(x))
+
+
+@widened
+def sign(x: Operand, /) -> Array:
+    x = asarray(x)
+    unit = astype(x > 0, x.dtype) - astype(x < 0, x.dtype)
+    return where(isnan(x), x, unit) if x.dtype in FLOATS else unit
+
+
+def bitcast(x: Operand, dtype: DTypeLike, /) -> Array:
+    """The same bits as another type of the same size. Every NaN reads as the positive quiet one."""
+    return emit("bitcast", asarray(x), dtype=as_dtype(dtype))
+
+
+@widened
+def signbit(x: Operand, /) -> Array:
+    """False for every NaN, whose sign never shows."""
+    (x,) = promote_to_float(x)
+    return bitcast(x, f"int{8 * x.dtype.itemsize}") < 0
+
+
+def copysign(x1: Operand, x2: Operand, /) -> Array:
+    a, b = promote_to_float(x1, x2)
+    magnitude = abs(a)
+    return where(signbit(b), -magnitude, magnitude)
+
+
+def maximum(x1: Operand, x2: Operand, /) -> Array:
+    """NaN if either is, and +0 over -0."""
+    return _apply("maximum", x1, x2)
+
+
+def minimum(x1: Operand, x2: Operand, /) -> Array:
+    """NaN if either is, and -0 over +0."""
+    return _apply("minimum", x1, x2)
+
+
+def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Array:
+    raised = asarray(x) if min is None else maximum(x, min)
+    return raised if max is None else minimum(raised, max)
+
+
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> Array:
+    return emit("where", astype(condition, BOOL), *promote(x1, x2))
+
+
+def _compare(op: str, x1: Operand, x2: Operand) -> Array:
+    dtype = result_type(x1, x2)
+    if dtype in INTEGERS - {INT64} and any(type(x) is int and not _fits(x, dtype) for x in (x1, x2)):
+        # An integer beyond the type's range still compares by value.
+        x1, x2 = (x if type(x) is int else astype(x, "float64") for x in (x1, x2))
+    return _apply(op, x1, x2)
+
+
+def _fits(number: int, dtype: DTypeLike) -> bool:
+    limits = np.iinfo(as_dtype(dtype))
+    return limits.min <= number <= limits.max
+
+
+def equal(x1: Operand, x2: Operand, /) -> Array:
+    return _compare("equal", x1, x2)
+
+
+def not_equal(x1: Operand, x2: Operand, /) -> Array:
+    return logical_not(equal(x1, x2))
+
+
+def less(x1: Operand, x2: Operand, /) -> Array:
+    return _compare("less", x1, x2)
+
+
+def less_equal(x1: Operand, x2: Operand, /) -> Array:
+    return _compare("less_equal", x1, x2)
+
+
+def greater(x1: Operand, x2: Operand, /) -> Array:
+    return less(x2, x1)
+
+
+def greater_equal(x1: Operand, x2: Operand, /) -> Array:
+    return less_equal(x2, x1)
+
+
+def isnan(x: Operand, /) -> Array:
+    return not_equal(x, x)
+
+
+@widened
+def isinf(x: Operand, /) -> Array:
+    return equal(abs(x), math.inf)
+
+
+@widened
+def isfinite(x: Operand, /) -> Array:
+    return less(abs(x), math.inf)
+
+
+def logical_and(x1: Operand, x2: Operand, /) -> Array:
+    return bitwise_and(astype(x1, BOOL), astype(x2, BOOL))
+
+
+def logical_or(x1: Operand, x2: Operand, /) -> Array:
+    return bitwise_or(astype(x1, BOOL), astype(x2, BOOL))
+
+
+def logical_xor(x1: Operand, x2: Operand, /) -> Array:
+    return bitwise_xor(astype(x1, BOOL), astype(x2, BOOL))
+
+
+def logical_not(x: Operand, /) -> Array:
+    return logical_xor(x, True)
+
+
+def bitwise_and(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("bitwise_and", x1, x2)
+
+
+def bitwise_or(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("bitwise_or", x1, x2)
+
+
+def bitwise_xor(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("bitwise_xor", x1, x2)
+
+
+def bitwise_invert(x: Operand, /) -> Array:
+    dtype = result_type(x)
+    return bitwise_xor(x, True if dtype == BOOL else int(np.iinfo(dtype).max) if dtype in UNSIGNED else -1)
+
+
+def bitwise_left_shift(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("shift_left", x1, x2)
+
+
+def bitwise_right_shift(x1: Operand, x2: Operand, /) -> Array:
+    return _apply("shift_right", x1, x2)

@@ -1,0 +1,76 @@
+"""Powers, and the functions of rules 6 and 7: primitives in float32, composites in float64."""
+
+from collections.abc import Callable
+
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, UNSIGNED
+from oxfuse.ops import float64
+from oxfuse.ops.array import Array
+from oxfuse.ops.elementwise import equal, not_equal, where
+from oxfuse.ops.promotion import Operand, asarray, astype, promote, promote_to_float, widened
+from oxfuse.ops.recording import emit, known_numbers
+from oxfuse.ops.shapes import broadcast_arrays
+
+
+def _function(name: str) -> Callable[[Operand], Array]:
+    def function(x: Operand, /) -> Array:
+        (x,) = promote_to_float(x)
+        return float64.FUNCTIONS[name](x) if x.dtype == FLOAT64 else emit(name, x)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{name} of each element: correctly rounded in float32, within 2 ulp in float64."
+    return widened(function)
+
+
+exp, expm1, erf = map(_function, ("exp", "expm1", "erf"))
+log, log1p, log2 = map(_function, ("log", "log1p", "log2"))
+sin, cos, tan = map(_function, ("sin", "cos", "tan"))
+asin, acos, atan = map(_function, ("asin", "acos", "atan"))
+sinh, cosh, tanh = map(_function, ("sinh", "cosh", "tanh"))
+asinh, acosh, atanh = map(_function, ("asinh", "acosh", "atanh"))
+
+
+@widened
+def pow(x1: Operand, x2: Operand, /) -> Array:
+    """Rule 8 for floats. Integers wrap, and a negative exponent truncates the reciprocal."""
+    base, exponent = promote(x1, x2)
+    return float_power(base, exponent) if base.dtype in FLOATS else _integer_power(base, exponent)
+
+
+def float_power(base: Array, exponent: Array) -> Array:
+    """Rule 8, rounded to the base's type. The exponent may have any type."""
+    fixed = known_numbers(exponent) if exponent.size == 1 else None
+    times = None if fixed is None else fixed.item()
+    if times in (2, 3, 4) and exponent.ndim > base.ndim:
+        base = broadcast_arrays(base, exponent)[0]
+    if times == 2 and base.dtype == FLOAT32:
+        return base * base  # The float64 square is exact, so it rounds to this.
+    x = astype(base, FLOAT64)
+    if times in (2, 3, 4):
+        return astype(_products(x, int(times))[-1], base.dtype)
+    y = astype(exponent, FLOAT64)
+    result = float64.power(x, y)
+    if times is None:
+        for count, product in enumerate(_products(x, 4), start=2):
+            result = where(equal(y, count), product, result)
+    return astype(result, base.dtype)
+
+
+def _products(x: Array, longest: int) -> list[Array]:
+    products = [x * x]
+    for _ in range(longest - 2):
+        products.append(products[-1] * x)
+    return products
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    fixed = known_numbers(exponent)
+    never_negative = exponent.dtype in UNSIGNED or (fixed is not None and bool((fixed >= 0).all()))
+    bits = 8 * exponent.dtype.itemsize
+    if fixed is not None and never_negative:
+        bits = max(int(fixed.max(initial=0)).bit_length(), 1)
+    result, square = asarray(1, base.dtype), base
+    for bit in range(bits):
+        square = square * square if bit else square
+        result = where(not_equal((exponent >> bit) & 1, 0), result * square, result)
+    # For 1 and -1 the loop is right whatever the exponent's sign.
+    return result if never_negative else where((exponent < 0) & not_equal(abs(base), 1), 0, result)

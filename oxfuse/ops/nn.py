@@ -1,0 +1,150 @@
+"""The contract's composites. Each expands into primitives in exactly the order of its definition."""
+
+import math
+
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph.dtypes import BOOL
+from oxfuse.ops import reductions
+from oxfuse.ops.array import Array
+from oxfuse.ops.axes import Axes, normal_axis
+from oxfuse.ops.creation import iota
+from oxfuse.ops.elementwise import equal, maximum, sqrt, where
+from oxfuse.ops.functions import erf, exp, log1p, tanh
+from oxfuse.ops.promotion import Operand, asarray, promote_to_float, widened
+from oxfuse.ops.shapes import expand_dims, reshape, take
+
+
+def _floats(x: Operand) -> Array:
+    return promote_to_float(x)[0]
+
+
+def relu(x: Operand, /) -> Array:
+    """`maximum(x, +0)`"""
+    return maximum(x, 0)
+
+
+@widened
+def sigmoid(x: Operand, /) -> Array:
+    """`1 / (1 + exp(-x))`"""
+    return 1 / (1 + exp(-_floats(x)))
+
+
+@widened
+def softplus(x: Operand, /) -> Array:
+    """`maximum(x, 0) + log1p(exp(-abs(x)))`"""
+    x = _floats(x)
+    return maximum(x, 0) + log1p(exp(-abs(x)))
+
+
+@widened
+def gelu(x: Operand, /, approximate: str = "none") -> Array:
+    """`x * (erf(x / √2) + 1) * 0.5`, or with `approximate="tanh"` the tanh form."""
+    x = _floats(x)
+    if approximate == "none":
+        return x * (erf(x / math.sqrt(2)) + 1) * 0.5
+    if approximate == "tanh":
+        return x * (tanh((x + x**3 * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+    raise InvalidAttribute(f"approximate is 'none' or 'tanh', not {approximate!r}")
+
+
+@widened
+def softmax(x: Operand, /, axis: Axes = -1) -> Array:
+    """`e = exp(x - max(x))`; `e / sum(e)`"""
+    x = _floats(x)
+    e = exp(x - reductions.max(x, axis, keepdims=True))
+    return e / reductions.sum(e, axis, keepdims=True)
+
+
+@widened
+def log_softmax(x: Operand, /, axis: int = -1) -> Array:
+    """`d = x - max(x)`; `d - log1p(sum(e))`, where `e` is `exp(d)` with 0 at the arg-max."""
+    x = _floats(x)
+    axis = normal_axis(axis, x.ndim)
+    if x.size == 0:
+        return x
+    d = x - reductions.max(x, axis, keepdims=True)
+    positions = reshape(iota(x.shape[axis]), (x.shape[axis],) + (1,) * (x.ndim - axis - 1))
+    e = where(equal(positions, reductions.argmax(x, axis, keepdims=True)), 0, exp(d))
+    return d - log1p(reductions.sum(e, axis, keepdims=True))
+
+
+def _affine(x: Array, scale: Operand | None, bias: Operand | None) -> Array:
+    x = x if scale is None else x * scale
+    return x if bias is None else x + bias
+
+
+@widened
+def layer_norm(
+    x: Operand, /, scale: Operand | None = None, bias: Operand | None = None, *, axis: Axes = -1, eps: float = 1e-5
+) -> Array:
+    """`d = x - mean(x)`; `d / sqrt(mean(d * d) + eps) * scale + bias`"""
+    x = _floats(x)
+    d = x - reductions.mean(x, axis, keepdims=True)
+    return _affine(rms_norm(d, axis=axis, eps=eps), scale, bias)
+
+
+@widened
+def rms_norm(x: Operand, /, scale: Operand | None = None, *, axis: Axes = -1, eps: float = 1e-5) -> Array:
+    """`x / sqrt(mean(x * x) + eps) * scale`"""
+    x = _floats(x)
+    return _affine(x / sqrt(reductions.mean(x * x, axis, keepdims=True) + eps), scale, None)
+
+
+@widened
+def batch_norm(
+    x: Operand,
+    /,
+    mean: Operand,
+    var: Operand,
+    scale: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Array:
+    """`(x - mean) / sqrt(var + eps) * scale + bias`, with ordinary broadcasting."""
+    return _affine((_floats(x) - mean) / sqrt(_floats(var) + eps), scale, bias)
+
+
+def embedding(indices: Operand, table: Operand, /) -> Array:
+    """The rows of `table` that `indices` name."""
+    return take(table, indices, axis=0)
+
+
+def masked_softmax(scores: Array) -> Array:
+    """Softmax over the last axis, in which a row of only -inf gives +0."""
+    top = reductions.max(scores, -1, keepdims=True)
+    e = exp(scores - top)
+    return where(equal(top, -math.inf), 0, e / reductions.sum(e, -1, keepdims=True))
+
+
+def additive_mask(mask: Array, like: Array) -> Array:
+    """A boolean mask, true where attention is allowed, as 0 and -inf."""
+    return where(mask, asarray(0, like.dtype), -math.inf) if mask.dtype == BOOL else mask
+
+
+@widened
+def attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    /,
+    mask: Operand | None = None,
+    *,
+    scale: Operand | None = None,
+    causal: bool = False,
+) -> Array:
+    """`softmax((Q * s) @ (K * s)ᵀ + mask) @ V` with `s = sqrt(scale)`; a fully masked row gives +0.
+
+    The last two axes are positions and features. `scale` defaults to 1/√features. A boolean
+    mask is true where attention is allowed. With `causal`, the last query sees every key and
+    each earlier one sees one fewer, so a cache of earlier keys needs no mask of its own.
+    """
+    q, k, v = promote_to_float(query, key, value)
+    s = sqrt(1 / sqrt(asarray(q.shape[-1], q.dtype)) if scale is None else asarray(scale, q.dtype))
+    scores = (q * s) @ (k * s).mT
+    if mask is not None:
+        scores = scores + additive_mask(asarray(mask), scores)
+    if causal:
+        queries, keys = q.shape[-2], k.shape[-2]
+        scores = scores + additive_mask(iota(keys) <= expand_dims(iota(queries) + (keys - queries), 1), scores)
+    return masked_softmax(scores) @ v

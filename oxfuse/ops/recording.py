@@ -1,0 +1,105 @@
+"""The one call through which every operation enters a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from oxfuse.errors import ForeignValue, OxfuseError
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.draft import Draft
+from oxfuse.graph.dtypes import Data
+from oxfuse.graph.known import Evaluator, Known
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Origin, Value
+from oxfuse.graph.sizes import Relation
+from oxfuse.numerics.mode import ieee_mode
+from oxfuse.ops.array import Array
+
+_active: ContextVar[Recorder] = ContextVar("recorder")
+
+
+class Recorder:
+    """A draft, and what is known of its values."""
+
+    def __init__(self, limits: Limits, evaluate: Evaluator) -> None:
+        self.draft = Draft(limits)
+        self.known = Known(evaluate)
+
+    @contextmanager
+    def recording(self, origin: Origin) -> Iterator[None]:
+        """Send operations to this draft. An error is blamed on `origin` and leaves the draft as it was."""
+        outer, self.draft.origin = self.draft.origin, origin
+        roll_back = self.draft.checkpoint()
+        token = _active.set(self)
+        try:
+            with ieee_mode():
+                yield
+        except BaseException as error:
+            roll_back()
+            if isinstance(error, OxfuseError):
+                origin.blame(error)
+            raise
+        finally:
+            _active.reset(token)
+            self.draft.origin = outer
+
+
+def recorder() -> Recorder:
+    try:
+        return _active.get()
+    except LookupError:
+        raise ForeignValue("a value cannot be used outside the builder or trace that made it") from None
+
+
+def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:
+    active = recorder()
+    node = active.draft.emit(op, *(operand.value for operand in operands), **attributes)
+    active.known.learn(node)
+    return [Array(value) for value in node.outputs]
+
+
+def emit(op: str, *operands: Array, **attributes: Any) -> Array:
+    """Apply a primitive."""
+    return emit_all(op, *operands, **attributes)[0]
+
+
+def constant(data: Data) -> Array:
+    """A constant that takes over `data`, which must never change."""
+    return Array(recorder().draft.constant(data))
+
+
+def require(left: Dim, relation: Relation, right: Dim, problem: Callable[[], str]) -> None:
+    """Raise ShapeRule if the sizes break the relation: now if that is certain, or else before a run."""
+    recorder().draft.require(left, relation, right, problem)
+
+
+def _owned(x: Array) -> Value:
+    recorder().draft.check_owned([x.value])
+    return x.value
+
+
+def known_numbers(x: Array) -> Data | None:
+    """The contents of x, if no input or symbol affects them."""
+    return recorder().known.numbers(_owned(x))
+
+
+def known_dims(x: Array) -> list[Dim] | None:
+    """The elements of an integer tensor as dimensions, if only symbols affect them."""
+    contents = recorder().known.contents(_owned(x))
+    return None if contents is None else [e if isinstance(e, dims.Expr) else int(e) for e in contents.flat]
+
+
+def fresh_symbol() -> str:
+    """A name for a size that the next node takes from data."""
+    return f"#{len(recorder().draft.nodes)}"
+
+
+def measure(size: Array) -> Dim:
+    """An int64 scalar, which must not be negative, as a dimension."""
+    if (known := known_dims(size)) is not None:
+        return known[0]
+    return emit("measure", size, symbols=(fresh_symbol(),)).shape[0]

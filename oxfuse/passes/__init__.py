@@ -1,0 +1,1 @@
+"""Rewrites that shrink a graph and change no bit."""

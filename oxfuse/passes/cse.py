@@ -1,0 +1,30 @@
+"""Common subexpressions: compute each thing once."""
+
+from collections.abc import Hashable
+
+from oxfuse.graph.draft import Draft
+from oxfuse.graph.dtypes import OBJECT
+from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.rewrite import rewrite
+
+# Larger constants are weights: they rarely repeat, and reading them all would slow every load.
+_LARGEST_COMPARED = 1024
+
+
+def merge_duplicates(graph: Graph) -> tuple[Graph, int]:
+    first_constant: dict[Hashable, Value] = {}
+    repeats = {}
+    for value in graph.constants:
+        if value.data is not None and value.data.size <= _LARGEST_COMPARED and value.dtype != OBJECT:
+            # By bytes, since 0.0 == -0.0.
+            first = first_constant.setdefault((value.dtype, value.shape, value.data.tobytes()), value)
+            if first is not value:
+                repeats[value] = first
+
+    first_node: dict[Hashable, Node] = {}
+
+    def merge(draft: Draft, node: Node) -> tuple[Value, ...] | None:
+        first = first_node.setdefault((node.op, node.inputs, node.attributes), node)
+        return None if first is node else first.outputs
+
+    return rewrite(graph, merge, repeats)

@@ -1,0 +1,1 @@
+"""Loading, optimizing and compiling, and the compiled model."""

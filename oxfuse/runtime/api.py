@@ -1,0 +1,77 @@
+"""`load`, `optimize` and `compile`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from oxfuse.backends.discovery import find_backend
+from oxfuse.backends.protocol import Backend
+from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.errors import BackendError
+from oxfuse.graph import limits as limit
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Graph
+from oxfuse.graph.verify import verify
+from oxfuse.numerics.mode import ieee_mode
+from oxfuse.passes.manager import Optimized, pipeline, run_passes
+from oxfuse.runtime.model import Model
+
+if TYPE_CHECKING:
+    import onnx
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
+
+
+def load(source: Source, *, limits: Limits | None = None) -> Graph:
+    """The graph of an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`."""
+    if isinstance(source, Graph):
+        return source if limits is None else _limited(source, limits)
+    from oxfuse.onnx.importer import import_model  # The onnx package takes a while to import.
+
+    return import_model(source, limits or Limits(), evaluate)
+
+
+def _limited(graph: Graph, limits: Limits) -> Graph:
+    limit.check_values(limits, len(graph.values))
+    for value in graph.values:
+        limit.check_tensor(limits, value.shape, value.dtype.itemsize)
+    return replace(graph, limits=limits)
+
+
+def optimize(source: Source, /, skip: Iterable[str] = ()) -> Optimized:
+    """Run the passes (fold, layout, cse, dce) except those named in `skip`. None changes a bit."""
+    graph = load(source)
+    verify(graph)
+    return run_passes(graph, pipeline(evaluate), skip)
+
+
+def compile(
+    source: Source,
+    backend: str | Backend = "cpu",
+    *,
+    threads: int | None = None,
+    optimize: bool = True,
+    limits: Limits | None = None,
+    strict: bool = False,
+    **options: Any,
+) -> Model:
+    """Compile a model once, for every size of its symbolic dimensions.
+
+    A node that the backend does not support runs on the reference backend, with the same bits;
+    `strict=True` makes that an error. `threads` defaults to the cores that this process may use.
+    Other options go to the backend: `cpu` has `isa`.
+    """
+    chosen = find_backend(backend)
+    if threads is not None:
+        if isinstance(threads, bool) or not isinstance(threads, int) or threads < 1:
+            raise BackendError(f"threads must be a whole number from 1, not {threads!r}")
+        options["threads"] = threads
+    with ieee_mode():
+        graph = load(source, limits=limits)
+        verify(graph)
+        if optimize:
+            graph = run_passes(graph, pipeline(evaluate)).graph
+        return Model(graph, chosen, strict, options)

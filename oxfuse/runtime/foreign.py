@@ -1,0 +1,54 @@
+"""Holds a plugin's compiled graph to what the core promises its callers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oxfuse.backends.executable import Executable
+from oxfuse.backends.protocol import Runnable
+from oxfuse.errors import BackendError, OxfuseError
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import Data, frozen
+from oxfuse.graph.model import Graph
+from oxfuse.graph.sizes import Sizes
+from oxfuse.numerics.mode import ieee_mode
+
+
+class Foreign(Executable):
+    def __init__(self, graph: Graph, backend: str, runnable: Runnable) -> None:
+        super().__init__(graph)
+        self._backend, self._runnable = backend, runnable
+        self._types = [(value.dtype, value.shape) for value in graph.results]
+        self._steps = [f"{node.op} -> {', '.join(map(str, node.outputs))}" for node in graph.nodes]
+
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+        try:
+            with ieee_mode():
+                results = [np.asarray(result) for result in self._runnable.run([frozen(x) for x in arrays])]
+        except OxfuseError:
+            raise
+        except Exception as error:
+            raise BackendError(f"the backend `{self._backend}` failed: {error!r}") from error
+        self._check(results, sizes)
+
+        # A view, or an array met before, may share memory with an input, a constant or a result.
+        seen = {id(array) for array in arrays}
+        for i, result in enumerate(results):
+            if id(result) in seen or not (result.flags.owndata and result.flags.carray):
+                results[i] = result.copy()
+            seen.add(id(result))
+        return results
+
+    def _check(self, results: Sequence[Data], sizes: Sizes) -> None:
+        if len(results) != len(self._types):
+            raise BackendError(f"the backend `{self._backend}` gave {len(results)} of {len(self._types)} results")
+        for result, (dtype, shape) in zip(results, self._types):
+            sized = dims.symbols(shape) <= sizes.symbols.keys()
+            if result.dtype != dtype or (sized and result.shape != sizes.shape(shape)):
+                raise BackendError(
+                    f"the backend `{self._backend}` gave {result.dtype}{dims.show(result.shape)} "
+                    f"for {dtype}{dims.show(shape)}"
+                )
+
+    def _describe(self) -> list[str]:
+        return self._steps
