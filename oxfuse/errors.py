@@ -241,4 +241,6 @@ class PluginWarning(UserWarning):
 
 def index_out_of_range(index: int, size: int) -> IndexOutOfRange:
     """The error that every backend gives for a bad index."""
-    return IndexOutOfRange(f"index {index} is out of range for an axis of size {size}", index=index, size=size)
+    return IndexOutOfRange(
+        f"index {index} is out of range for an axis of size {size}", index=index, size=size
+    )

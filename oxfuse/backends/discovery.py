@@ -71,7 +71,9 @@ def _check_shape(backend: object) -> None:
 def _discover(search_path: tuple[str, ...]) -> dict[str, Backend]:
     found: dict[str, Backend] = {}
     # The built-in backends go first, so that no plugin can take their names.
-    for entry in sorted(entry_points(group="oxfuse"), key=lambda e: (not e.value.startswith("oxfuse."), e.name)):
+    for entry in sorted(
+        entry_points(group="oxfuse"), key=lambda e: (not e.value.startswith("oxfuse."), e.name)
+    ):
         try:
             backends = {backend.name: backend for backend in _load(entry)}
             if taken := sorted(backends.keys() & found.keys()):

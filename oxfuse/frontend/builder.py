@@ -30,9 +30,13 @@ class GraphBuilder:
         self._names: dict[int, str] = {}
 
     def input(
-        self, name: str, shape: Iterable[Dim | str], dtype: DTypeLike = "float32", default: ArrayLike | None = None
+        self,
+        name: str,
+        shape: Iterable[Dim | str],
+        dtype: DTypeLike = "float32",
+        default: ArrayLike | None = None,
     ) -> Array:
-        """An input. A string in `shape` is a symbol; `default` is copied, and used when the input is not fed."""
+        """An input. A string in `shape` is a symbol; `default` is copied, and used when nothing is fed."""
         self._check_new([name])
         with self._recorder.recording(Origin(name)):
             value = self._recorder.draft.input(Spec(shape, dtype, name, default))
@@ -68,7 +72,7 @@ class GraphBuilder:
         return named[0] if isinstance(name, str) else named
 
     def finish(self, outputs: Sequence[Array]) -> Graph:
-        """The graph so far, returning `outputs` under their names. Any value may appear, and more than once."""
+        """The graph so far, returning `outputs` under their names. Any value may appear, even twice."""
         if not outputs:
             raise NoOutputs("a graph needs at least one output")
         names = [self._name_of(output) for output in outputs]
@@ -92,4 +96,6 @@ class GraphBuilder:
             return self._names[id(value)]
         if isinstance(value, Array):
             raise ForeignValue("a value from another builder cannot be used in this one")
-        raise ForeignValue(f"a {type(value).__name__} is not a value of this builder; wrap data with `constant`")
+        raise ForeignValue(
+            f"a {type(value).__name__} is not a value of this builder; wrap data with `constant`"
+        )

@@ -52,7 +52,9 @@ class Signature:
         if len(feeds) == len(self.inputs):
             return feeds
         if len(feeds) != len(self._required):
-            fewer = f" (or the {len(self._required)} without defaults)" * (len(self._required) < len(self.inputs))
+            fewer = f" (or the {len(self._required)} without defaults)" * (
+                len(self._required) < len(self.inputs)
+            )
             raise InputCount(
                 f"expected {len(self.inputs)} inputs{fewer}, found {len(feeds)}",
                 expected=len(self.inputs),

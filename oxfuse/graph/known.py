@@ -73,7 +73,7 @@ class Known:
 
     def learn(self, node: Node) -> None:
         """Follow one node, whose inputs have been seen."""
-        operands = [contents for x in node.inputs if (contents := self.contents(x)) is not None]
+        operands = [known for x in node.inputs if (known := self.contents(x)) is not None]
         if len(operands) < len(node.inputs) or len(node.outputs) != 1:
             return
         result = node.output
@@ -112,7 +112,7 @@ def _symbolic(node: Node, operands: Sequence[Data]) -> Data | None:
         return None
     rules = _ARITHMETIC | _LOGIC if node.output.dtype == BOOL else _ARITHMETIC
     operands = [x if x.dtype == OBJECT else x.astype(INT64).astype(OBJECT) for x in operands]
-    result = np.empty(node.output.shape, OBJECT)  # type: ignore[arg-type]
+    result = np.empty(node.output.shape, OBJECT)
     if node.op in _REDUCTIONS and result.size == 1:
         result[...] = functools.reduce(rules[_REDUCTIONS[node.op]], operands[0].flat)
     elif node.op in rules:

@@ -34,7 +34,9 @@ class Limits:
 def _check(limits: Limits, limit: str, found: int, what: str, error: type[LimitExceeded]) -> None:
     allowed = getattr(limits, limit)
     if found > allowed:
-        raise error(f"{what.format(found)} is over {limit} = {allowed}", limit=limit, allowed=allowed, found=found)
+        raise error(
+            f"{what.format(found)} is over {limit} = {allowed}", limit=limit, allowed=allowed, found=found
+        )
 
 
 def check_values(limits: Limits, count: int) -> None:
@@ -56,5 +58,8 @@ def check_tensor(limits: Limits, shape: Sequence[object], itemsize: int) -> None
     span = math.prod(size for size in sizes if size) * itemsize
     if span >= 2**62:
         raise TensorLimit(
-            f"a tensor of shape {list(shape)} cannot be addressed", limit="max_bytes", allowed=2**62, found=span
+            f"a tensor of shape {list(shape)} cannot be addressed",
+            limit="max_bytes",
+            allowed=2**62,
+            found=span,
         )

@@ -79,7 +79,9 @@ def broadcast_shapes(require: Require, *shapes: Shape) -> Shape:
         for other in sizes:
             size = dims.broadcast(size, other)
         for other in sizes:
-            require(other, "stretches to", size, lambda: f"cannot broadcast {' with '.join(map(show, shapes))}")
+            require(
+                other, "stretches to", size, lambda: f"cannot broadcast {' with '.join(map(show, shapes))}"
+            )
         result.append(size)
     return tuple(result)
 
@@ -100,7 +102,9 @@ def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _elementwise(names: Sequence[str], arity: int, allowed: Collection[DType] | None, gives: DType | None) -> None:
+def _elementwise(
+    names: Sequence[str], arity: int, allowed: Collection[DType] | None, gives: DType | None
+) -> None:
     @primitive(Kind.ELEMENTWISE, *names)
     def rule(require: Require, *operands: Value) -> list[Type]:
         if len(operands) != arity:
@@ -145,7 +149,9 @@ def _reduction(names: Sequence[str], allowed: Collection[DType]) -> None:
     @primitive(Kind.REDUCTION, *names)
     def rule(require: Require, x: Value, *, axes: tuple[int, ...]) -> list[Type]:
         check_axes(x, axes)
-        return [(shared_dtype([x], allowed), tuple(1 if i in axes else size for i, size in enumerate(x.shape)))]
+        return [
+            (shared_dtype([x], allowed), tuple(1 if i in axes else size for i, size in enumerate(x.shape)))
+        ]
 
 
 _reduction(["sum", "prod"], NUMBERS)
@@ -172,14 +178,24 @@ def _matmul(require: Require, a: Value, b: Value) -> list[Type]:
     dtype = shared_dtype([a, b], NUMBERS)
     if min(len(a.shape), len(b.shape)) < 2:
         raise ShapeRule(f"operands need at least two axes: {show(a.shape)} x {show(b.shape)}")
-    require(a.shape[-1], "equals", b.shape[-2], lambda: f"inner dimensions differ: {show(a.shape)} x {show(b.shape)}")
+    require(
+        a.shape[-1],
+        "equals",
+        b.shape[-2],
+        lambda: f"inner dimensions differ: {show(a.shape)} x {show(b.shape)}",
+    )
     return [(dtype, (*broadcast_shapes(require, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))]
 
 
 @primitive(Kind.VIEW, "reshape")
 def _reshape(require: Require, x: Value, *, shape: Shape) -> list[Type]:
     check_sizes(require, shape)
-    require(dims.product(x.shape), "equals", dims.product(shape), lambda: f"cannot reshape {show(x.shape)} to {show(shape)}")
+    require(
+        dims.product(x.shape),
+        "equals",
+        dims.product(shape),
+        lambda: f"cannot reshape {show(x.shape)} to {show(shape)}",
+    )
     return [(x.dtype, shape)]
 
 
@@ -209,7 +225,12 @@ def _slice(require: Require, x: Value, *, axis: int, start: Dim, step: Dim, size
     for position in (start, start + (size - 1) * step):
         for slack in (position, x.shape[axis] - 1 - position):
             if not dims.at_most(0, slack):
-                require(0, "is at most", slack * nonempty, lambda: f"a slice leaves axis {axis} of {show(x.shape)}")
+                require(
+                    0,
+                    "is at most",
+                    slack * nonempty,
+                    lambda: f"a slice leaves axis {axis} of {show(x.shape)}",
+                )
     return [(x.dtype, with_size(x.shape, axis, size))]
 
 
@@ -260,5 +281,7 @@ def carrier(symbol: str) -> Type:
     return BOOL, (dims.symbol(symbol), 0)
 
 
-def infer(op: str, inputs: Sequence[Value], attributes: Mapping[str, Any], require: Require) -> Sequence[Type]:
+def infer(
+    op: str, inputs: Sequence[Value], attributes: Mapping[str, Any], require: Require
+) -> Sequence[Type]:
     return PRIMITIVES[op].rule(require, *inputs, **attributes)

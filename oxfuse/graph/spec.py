@@ -78,7 +78,9 @@ class Spec:
             raise self._wrong_type(type(feed).__name__, f": {problem}") from None
         if found == self.dtype:
             return array.astype(found, copy=False)
-        if type(feed) not in (list, tuple, int, float, bool) or (array.size and OBJECT in (found, self.dtype)):
+        if type(feed) not in (list, tuple, int, float, bool) or (
+            array.size and OBJECT in (found, self.dtype)
+        ):
             raise self._wrong_type(str(found))
         with ieee_mode():
             converted = cast(array, self.dtype) if array.size else np.empty(array.shape, self.dtype)

@@ -16,7 +16,9 @@ def graph_text(graph: Graph) -> str:
     for spec, value in zip(graph.inputs, graph.arguments):
         default = "" if spec.default is None else f" default {_contents(spec.default)}"
         lines.append(f"{names[value]}: {value} = input {json.dumps(spec.name)}{default}")
-    lines += [f"{names[v]}: {v} = constant {_contents(v.data)}" for v in graph.constants if v.data is not None]
+    lines += [
+        f"{names[v]}: {v} = constant {_contents(v.data)}" for v in graph.constants if v.data is not None
+    ]
     lines += [f"require {guard}" for guard in graph.guards]
     for node in graph.nodes:
         results = ", ".join(f"{names[value]}: {value}" for value in node.outputs)

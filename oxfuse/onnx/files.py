@@ -30,7 +30,9 @@ class ModelFile:
         if isinstance(source, bytes | bytearray | memoryview):
             source = _parse(bytes(source))
         if not isinstance(source, onnx.ModelProto):
-            raise InvalidModel(f"a model is a path, bytes, a ModelProto or a Graph, not {type(source).__name__}")
+            raise InvalidModel(
+                f"a model is a path, bytes, a ModelProto or a Graph, not {type(source).__name__}"
+            )
         if not source.HasField("graph"):
             raise InvalidModel("this is not an ONNX model: it holds no graph")
         self.model = source

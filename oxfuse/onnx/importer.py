@@ -59,11 +59,15 @@ def _find_operators(model: onnx.ModelProto) -> dict[tuple[str, str], Operator]:
     for domain, op_type in dict.fromkeys((node.domain, node.op_type) for node in model.graph.node):
         name = op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
         try:
-            found[domain, op_type] = find_operator(name, opsets.get(domain.removeprefix("ai.onnx").lstrip("."), 1))
+            found[domain, op_type] = find_operator(
+                name, opsets.get(domain.removeprefix("ai.onnx").lstrip("."), 1)
+            )
         except UnsupportedOperator:
             missing.append(name)
     if missing:
-        raise UnsupportedOperator(f"unsupported operators: {', '.join(sorted(missing))}", operators=tuple(sorted(missing)))
+        raise UnsupportedOperator(
+            f"unsupported operators: {', '.join(sorted(missing))}", operators=tuple(sorted(missing))
+        )
     return found
 
 
@@ -77,5 +81,7 @@ def _spec(info: onnx.ValueInfoProto, default: object) -> Spec:
             shape.append(dim.dim_value)
         else:
             # Two unknown sizes need not be equal, so each gets a symbol of its own.
-            shape.append(dim.dim_param if dim.dim_param.strip() not in ("", "?", "-1") else f"{info.name}[{axis}]")
+            shape.append(
+                dim.dim_param if dim.dim_param.strip() not in ("", "?", "-1") else f"{info.name}[{axis}]"
+            )
     return Spec(shape, element_type(tensor.elem_type), info.name, default)  # type: ignore[arg-type]

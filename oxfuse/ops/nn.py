@@ -75,7 +75,13 @@ def _affine(x: Array, scale: Operand | None, bias: Operand | None) -> Array:
 
 @widened
 def layer_norm(
-    x: Operand, /, scale: Operand | None = None, bias: Operand | None = None, *, axis: Axes = -1, eps: float = 1e-5
+    x: Operand,
+    /,
+    scale: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    axis: Axes = -1,
+    eps: float = 1e-5,
 ) -> Array:
     """`d = x - mean(x)`; `d / sqrt(mean(d * d) + eps) * scale + bias`"""
     x = _floats(x)
@@ -146,5 +152,7 @@ def attention(
         scores = scores + additive_mask(asarray(mask), scores)
     if causal:
         queries, keys = q.shape[-2], k.shape[-2]
-        scores = scores + additive_mask(iota(keys) <= expand_dims(iota(queries) + (keys - queries), 1), scores)
+        scores = scores + additive_mask(
+            iota(keys) <= expand_dims(iota(queries) + (keys - queries), 1), scores
+        )
     return masked_softmax(scores) @ v

@@ -42,7 +42,8 @@ def host_data(x: Any, dtype: DTypeLike | None = None) -> Data:
         raise TypeRule(f"cannot make an array: {problem}") from None
     typed = isinstance(x, np.ndarray | np.generic)
     if data.dtype == OBJECT and not all(isinstance(element, str | bytes) for element in data.flat):
-        if not all(isinstance(element, int | float) for element in data.flat) or as_dtype(dtype) not in FLOATS:
+        numbers = all(isinstance(element, int | float) for element in data.flat)
+        if not numbers or dtype is None or as_dtype(dtype) not in FLOATS:
             raise TypeRule(f"cannot make an array of numbers from this {type(x).__name__}")
         data = data.astype(FLOAT64)  # Integers beyond 64 bits.
     data = data.astype(as_dtype(data.dtype), copy=False)
@@ -77,7 +78,11 @@ def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
     else:
         return constant(host_data(x, dtype))
     array: Array = x
-    return array if dtype is None or as_dtype(dtype) == array.dtype else emit("cast", array, dtype=as_dtype(dtype))
+    return (
+        array
+        if dtype is None or as_dtype(dtype) == array.dtype
+        else emit("cast", array, dtype=as_dtype(dtype))
+    )
 
 
 def astype(x: Operand, dtype: DTypeLike, /) -> Array:

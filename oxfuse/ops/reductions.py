@@ -30,7 +30,9 @@ def sum(x: Operand, /, axis: Axes = None, *, dtype: DTypeLike | None = None, kee
     return _reduce("sum", _accumulated(x, dtype), axis, keepdims)
 
 
-def prod(x: Operand, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
+def prod(
+    x: Operand, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Array:
     return _reduce("prod", _accumulated(x, dtype), axis, keepdims)
 
 

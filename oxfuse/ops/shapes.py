@@ -157,7 +157,9 @@ def tile(x: Operand, repetitions: Dim | Iterable[Dim], /) -> Array:
     pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - x.ndim) + x.shape))
     # Only a repeated axis needs a second one beside it.
     spaced = reshape(x, [n for count, size in pairs for n in ((size,) if count == 1 else (1, size))])
-    repeated = broadcast_to(spaced, [n for count, size in pairs for n in ((size,) if count == 1 else (count, size))])
+    repeated = broadcast_to(
+        spaced, [n for count, size in pairs for n in ((size,) if count == 1 else (count, size))]
+    )
     return reshape(repeated, [count * size for count, size in pairs])
 
 

@@ -41,7 +41,9 @@ class Foreign(Executable):
 
     def _check(self, results: Sequence[Data], sizes: Sizes) -> None:
         if len(results) != len(self._types):
-            raise BackendError(f"the backend `{self._backend}` gave {len(results)} of {len(self._types)} results")
+            raise BackendError(
+                f"the backend `{self._backend}` gave {len(results)} of {len(self._types)} results"
+            )
         for result, (dtype, shape) in zip(results, self._types):
             sized = dims.symbols(shape) <= sizes.symbols.keys()
             if result.dtype != dtype or (sized and result.shape != sizes.shape(shape)):

@@ -36,7 +36,10 @@ class Plan(tuple[Part, ...]):
         return "\n".join(
             line
             for part in self
-            for line in (f"{part.backend}: {len(part.primitives)} nodes", *(f"  {step}" for step in part.steps))
+            for line in (
+                f"{part.backend}: {len(part.primitives)} nodes",
+                *(f"  {step}" for step in part.steps),
+            )
         )
 
 
@@ -88,13 +91,17 @@ class Model(Executable):
                     sized_shapes=tuple(value.shape for value in part.results) if sized else (),
                 )
             )
-            parts.append(Part(chosen.name, tuple(node.op for node in part.nodes), tuple(executable._describe())))
+            parts.append(
+                Part(chosen.name, tuple(node.op for node in part.nodes), tuple(executable._describe()))
+            )
         self.plan = Plan(parts)
 
         # A result is copied unless a segment made it and no earlier output has taken it.
         fresh: set[Value] = set(numbers) - set(graph.arguments)
         self._constants = {
-            numbers.setdefault(value, len(numbers)): value.data for value in returned if value.data is not None
+            numbers.setdefault(value, len(numbers)): value.data
+            for value in returned
+            if value.data is not None
         }
         self._results = []
         for value in graph.results:
@@ -134,5 +141,7 @@ def _refuse_fallback(segments: Sequence[Segment], backend: Backend) -> None:
     nodes = [node for segment in segments if not segment.native for node in segment.graph.nodes]
     if nodes:
         missing = ", ".join(sorted({f"{node.op} ({node.outputs[0].dtype})" for node in nodes}))
-        problem = f"the backend `{backend.name}` lacks {missing}, and strict=True forbids the reference backend"
+        problem = (
+            f"the backend `{backend.name}` lacks {missing}, and strict=True forbids the reference backend"
+        )
         raise nodes[0].origin.blame(BackendError(problem))

@@ -23,7 +23,9 @@ def _check(allowed: frozenset[DType] | set[DType] | None, *operands: Array) -> N
         raise TypeRule(f"operands of type {operands[0].dtype} are not allowed")
 
 
-def _unary(name: str, function: Callable[[Array], Array], allowed: set[DType] | frozenset[DType], since: int = 1) -> None:
+def _unary(
+    name: str, function: Callable[[Array], Array], allowed: set[DType] | frozenset[DType], since: int = 1
+) -> None:
     @operator(name, since)
     def unary(x: Array) -> Array:
         _check(allowed, x)
@@ -31,7 +33,10 @@ def _unary(name: str, function: Callable[[Array], Array], allowed: set[DType] | 
 
 
 def _binary(
-    name: str, function: Callable[[Array, Array], Array], allowed: set[DType] | frozenset[DType] | None, since: int = 1
+    name: str,
+    function: Callable[[Array, Array], Array],
+    allowed: set[DType] | frozenset[DType] | None,
+    since: int = 1,
 ) -> None:
     @operator(name, since)
     def binary(a: Array, b: Array) -> Array:
@@ -106,7 +111,9 @@ def pow(x: Array, y: Array) -> Array:
         return ops.widened(lambda base: ops.float_power(base, y))(x)
     if y.dtype in FLOATS:
         return ops.astype(ops.float_power(ops.astype(x, FLOAT64), y), x.dtype)
-    return ops.astype(ops.pow(*(ops.astype(each, "int64") if x.dtype != y.dtype else each for each in (x, y))), x.dtype)
+    return ops.astype(
+        ops.pow(*(ops.astype(each, "int64") if x.dtype != y.dtype else each for each in (x, y))), x.dtype
+    )
 
 
 @operator("IsInf", since=10)

@@ -68,5 +68,7 @@ def layer_normalization(
 
 
 @operator("RMSNormalization", since=23)
-def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Array:
+def rms_normalization(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Array:
     return ops.astype(nn.rms_norm(x, scale, axis=_trailing(x, axis), eps=epsilon), scale.dtype)

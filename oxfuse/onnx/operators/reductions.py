@@ -18,7 +18,9 @@ def _reduction(name: str) -> Callable[[Reduce], Reduce]:
 
     def register(function: Reduce) -> Reduce:
         @operator(name)
-        def reduce(data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+        def reduce(
+            data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        ) -> Array:
             listed = [] if axes is None else fixed_ints(axes, "axes")
             chosen = normal_axes(listed if listed or noop_with_empty_axes else None, data.ndim)
             result = ops.widened(function)(data, chosen)

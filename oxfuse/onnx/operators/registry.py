@@ -41,7 +41,11 @@ class Definition:
 
     @cached_property
     def inputs(self) -> list[str]:
-        return [name for name, p in self.parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return [
+            name
+            for name, p in self.parameters.items()
+            if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
 
     @cached_property
     def variadic(self) -> bool:
@@ -61,7 +65,9 @@ class Operator:
     definition: Definition
     opset: int
 
-    def apply(self, inputs: Sequence[Array | None], attributes: Mapping[str, Any], outputs: int) -> list[Array]:
+    def apply(
+        self, inputs: Sequence[Array | None], attributes: Mapping[str, Any], outputs: int
+    ) -> list[Array]:
         definition = self.definition
         given = self._bind(inputs, attributes)
         positional = [given.pop(name, definition.parameters[name].default) for name in definition.inputs]
@@ -95,8 +101,12 @@ class Operator:
         too_many = len(inputs) > len(definition.inputs) and not definition.variadic
         if too_many or (missing and missing[0] in needed and missing[0] not in _ALSO_ATTRIBUTES):
             most = len(definition.inputs)
-            expected = f"{len(needed)}" + (" or more" if definition.variadic else f" to {most}" * (most > len(needed)))
-            raise WrongArity(f"takes {expected} inputs, not {len(inputs)}", expected=expected, found=len(inputs))
+            expected = f"{len(needed)}" + (
+                " or more" if definition.variadic else f" to {most}" * (most > len(needed))
+            )
+            raise WrongArity(
+                f"takes {expected} inputs, not {len(inputs)}", expected=expected, found=len(inputs)
+            )
         if missing:
             raise MissingAttribute(f"needs `{missing[0]}`", attribute=missing[0])
         return given

@@ -1,6 +1,7 @@
 """Operators that make, measure and rearrange tensors."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,9 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
     else:
         first, last, step = (ops.astype(x, INT64) for x in (start, limit, delta))
         count = last - first if ops.known_dims(step) == [1] else -((first - last) // step)
-    return ops.astype(ops.astype(ops.iota(ops.measure(ops.maximum(count, 0))), first.dtype) * step + first, start.dtype)
+    return ops.astype(
+        ops.astype(ops.iota(ops.measure(ops.maximum(count, 0))), first.dtype) * step + first, start.dtype
+    )
 
 
 @operator("Shape")
@@ -78,7 +81,9 @@ def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
     wanted = sizes(shape, "the shape")
     if not allowzero:
         if 0 in wanted[data.ndim :]:
-            raise InvalidAttribute(f"a 0 in {dims.show(wanted)} has no size to copy from {dims.show(data.shape)}")
+            raise InvalidAttribute(
+                f"a 0 in {dims.show(wanted)} has no size to copy from {dims.show(data.shape)}"
+            )
         wanted = [data.shape[i] if size == 0 else size for i, size in enumerate(wanted)]
     return ops.reshape(data, wanted)
 
@@ -142,11 +147,13 @@ def split(
         raise InvalidAttribute(f"num_outputs is {count}, but the node has {outputs}")
     each = -(-whole // count)
     ends: list[Dim] = [dims.minimum(each * i, whole) if num_outputs else each * i for i in range(count + 1)]
-    return ops.split_sizes(input, [end - start for start, end in zip(ends, ends[1:])], axis)
+    return ops.split_sizes(input, [end - start for start, end in pairwise(ends)], axis)
 
 
 @operator("Slice")
-def slice_(data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> Array:
+def slice_(
+    data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> Array:
     firsts, lasts = sizes(starts, "starts", signed=True), sizes(ends, "ends", signed=True)
     along = normal_axes(range(len(firsts)) if axes is None else fixed_ints(axes, "axes"), data.ndim)
     strides = [1] * len(firsts) if steps is None else fixed_ints(steps, "steps")
