@@ -1,0 +1,1 @@
+"""`python -m oxfuse.demo` runs a small bundled model everywhere it can, and compares the bits."""
