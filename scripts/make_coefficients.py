@@ -35,9 +35,14 @@ def chebyshev_nodes(low: Real, high: Real, count: int) -> list[Real]:
     return [(low + high + (high - low) * mp.cospi(mp.mpf(2 * i + 1) / (2 * count))) / 2 for i in range(count)]
 
 
+def fit(curve: Curve, nodes: Sequence[Real], count: int, weight: Curve = lambda x: 1) -> list[Real]:
+    """The `count` unrounded terms with the least sum of squared, weighted errors at the nodes."""
+    powers = mp.matrix([[weight(node) * node**i for i in range(count)] for node in nodes])
+    return list(mp.lu_solve(powers, [weight(node) * curve(node) for node in nodes]))
+
+
 def interpolate(curve: Curve, nodes: Sequence[Real]) -> list[float]:
-    powers = mp.matrix([[node**i for i in range(len(nodes))] for node in nodes])
-    return [float(term) for term in mp.lu_solve(powers, [curve(node) for node in nodes])]
+    return [float(term) for term in fit(curve, nodes, len(nodes))]
 
 
 def accurate_bits(curve: Curve, terms: Sequence[float], low: Real, high: Real) -> float:
