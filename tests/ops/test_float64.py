@@ -144,12 +144,22 @@ def ulps_off(result, name, *operands):
         return float(abs(result - true) / 2 ** mpmath.mpf(max(mpmath.frexp(true)[1] - 53, -1074)))
 
 
+def inaccurate(backend, name, *operands):
+    rows = zip(run(backend, name, *operands).tolist(), *(operand.tolist() for operand in operands))
+    return [row for result, *row in rows if not ulps_off(result, name, *row) < 0.8]
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_results_are_within_an_ulp(backend, name):
-    operands = inputs_of(name, 60)
-    results = run(backend, name, *operands).tolist()
-    rows = zip(results, *(operand.tolist() for operand in operands))
-    assert [row for result, *row in rows if not ulps_off(result, name, *row) < 0.9] == []
+    assert inaccurate(backend, name, *inputs_of(name, 200)) == []
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_the_nearest_multiple_of_a_right_angle_at_each_exponent(backend, name):
+    with mpmath.workprec(1300):
+        ratios = {e: Fraction(int(mpmath.ldexp(2 / mpmath.pi, e + 200)), 2**200) for e in range(-52, 972)}
+    x = [math.ldexp(ratio.limit_denominator(2**53 - 1).denominator, e) for e, ratio in ratios.items()]
+    assert inaccurate(backend, name, np.array(x)) == []
 
 
 @pytest.mark.parametrize("name", NAMES)
