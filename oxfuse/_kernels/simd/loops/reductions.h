@@ -1,0 +1,95 @@
+/* Sums and means (rule 4) and extremes (rule 9) of each row. */
+#include "loops.h"
+#include "real.h"
+
+enum { RUN = 16384, SUM_LANES = 32, SUM_VECTORS = SUM_LANES / LANES_F64 };
+
+INLINE double add_lanes(vf64 sums[SUM_VECTORS]) {
+    UNROLL for (int h = SUM_VECTORS / 2; h > 0; h /= 2)
+        UNROLL for (int i = 0; i < h; i++) sums[i] += sums[i + h];
+    vf64 sum = sums[0];
+    UNROLL for (int h = LANES_F64 / 2; h > 0; h /= 2) {
+        vf64 across;
+        UNROLL for (int i = 0; i < LANES_F64; i++) across[i] = sum[i ^ h];
+        sum += across;
+    }
+    return sum[0];
+}
+
+/* A lane starts from +0 and so is never -0: the zeros that pad the last vector change nothing. */
+INLINE double sum_run(const real *x, ptrdiff_t count) {
+    vf64 sums[SUM_VECTORS];
+    UNROLL for (int i = 0; i < SUM_VECTORS; i++) sums[i] = (vf64){0};
+    for (; count >= SUM_LANES; count -= SUM_LANES, x += SUM_LANES)
+        UNROLL for (int i = 0; i < SUM_VECTORS; i++) sums[i] += load_doubles(x + i * LANES_F64);
+    UNROLL for (int i = 0; i < SUM_VECTORS; i++, count -= LANES_F64, x += LANES_F64) {
+        if (count >= LANES_F64) {
+            sums[i] += load_doubles(x);
+        } else if (count > 0) {
+            vreal last = load(x, (int)count);
+            sums[i] += load_doubles((const real *)&last);
+        }
+    }
+    return add_lanes(sums);
+}
+
+/* The totals of runs are summed like elements, so they form runs of their own. */
+static double sum_runs(const real *x, ptrdiff_t count) {
+    if (count <= RUN) return sum_run(x, count);
+    ptrdiff_t piece = RUN;
+    while ((count - 1) / piece >= RUN) piece *= RUN;
+    vf64 sums[SUM_VECTORS] = {{0}};
+    for (int i = 0; count > 0; i = (i + 1) % SUM_LANES, count -= piece, x += piece)
+        sums[i / LANES_F64][i % LANES_F64] += sum_runs(x, count < piece ? count : piece);
+    return add_lanes(sums);
+}
+
+INLINE double sum(const real *x, ptrdiff_t count) {
+    return UNLIKELY(count > RUN) ? sum_runs(x, count) : sum_run(x, count);
+}
+
+/* The least of sign * x. A maximum is taken this way because `minimum` is the cheaper of the two. */
+INLINE real least(const real *x, ptrdiff_t count, real sign) {
+    enum { WAYS = 4 }; /* Independent chains hide the latency of `minimum`. */
+    vreal best = splat(__builtin_inf());
+    if (count < LANES) {
+        vreal lane;
+        UNROLL for (int i = 0; i < LANES; i++) lane[i] = i;
+        best = choose((vword)(lane < (real)count), sign * load(x, (int)count), best);
+    } else {
+        /* The last vector overlaps the one before, which cannot change an extreme. */
+        const real *last = x + count - LANES;
+        best = sign * load(last, LANES);
+        if (count >= WAYS * LANES) {
+            vreal ways[WAYS] = {best, best, best, best};
+            for (; last - x >= (WAYS - 1) * LANES; x += WAYS * LANES)
+                UNROLL for (int i = 0; i < WAYS; i++) ways[i] = minimum(ways[i], sign * load(x + i * LANES, LANES));
+            best = minimum(minimum(ways[0], ways[1]), minimum(ways[2], ways[3]));
+        }
+        for (; x < last; x += LANES) best = minimum(best, sign * load(x, LANES));
+    }
+    UNROLL for (int h = LANES / 2; h > 0; h /= 2) {
+        vreal across;
+        UNROLL for (int i = 0; i < LANES; i++) across[i] = best[i ^ h];
+        best = minimum(best, across);
+    }
+    return best[0];
+}
+
+/* Name, and the result in terms of the row x and its count. */
+#define EACH_REDUCTION(X)           \
+    X(sum, sum(x, count))           \
+    X(mean, sum(x, count) / count)  \
+    X(max, -least(x, count, -1))    \
+    X(min, least(x, count, 1))
+
+#define DEFINE_REDUCTION(name, value)                                             \
+    static void loop_##name(const Call *call) {                                   \
+        Block to = call->result, from = call->operands[0];                        \
+        const ptrdiff_t rows = call->rows, count = call->cols;                    \
+        for (ptrdiff_t i = 0; i < rows; i++) {                                    \
+            const real *x = (const real *)(from.data + i * from.row);             \
+            *(real *)(to.data + i * to.row) = (real)(value);                      \
+        }                                                                         \
+    }
+EACH_REDUCTION(DEFINE_REDUCTION)
