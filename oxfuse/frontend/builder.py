@@ -1,7 +1,7 @@
 """Builds a graph node by node, with ONNX's operator names."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -16,6 +16,14 @@ from oxfuse.onnx.operators import find_operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
 
+Item = TypeVar("Item")
+
+
+def _listed(values: Iterable[Item], what: str) -> list[Item]:
+    if not isinstance(values, Iterable):
+        raise InvalidAttribute(f"{what} are a list of values, not a bare {type(values).__name__}")
+    return list(values)
+
 
 class GraphBuilder:
     """Each call checks its types, shapes and limits at once. One that fails leaves the builder as it was.
@@ -24,6 +32,8 @@ class GraphBuilder:
     """
 
     def __init__(self, limits: Limits | None = None, opset: int = 23) -> None:
+        if not isinstance(opset, int) or opset < 1:
+            raise InvalidAttribute(f"an opset is a whole number from 1, not {opset!r}")
         self._recorder = Recorder(limits or Limits(), evaluate)
         self._opset = opset
         self._values: dict[str, Array] = {}
@@ -64,6 +74,7 @@ class GraphBuilder:
         names = list(name) if isinstance(name, list | tuple) else [name]
         self._check_new(names)
         with self._recorder.recording(Origin(str(names[0]), op)):
+            inputs = _listed(inputs, "inputs")
             for value in inputs:
                 if value is not None:
                     self._name_of(value)
@@ -73,6 +84,7 @@ class GraphBuilder:
 
     def finish(self, outputs: Sequence[Array]) -> Graph:
         """The graph so far, returning `outputs` under their names. Any value may appear, even twice."""
+        outputs = _listed(outputs, "outputs")
         if not outputs:
             raise NoOutputs("a graph needs at least one output")
         names = [self._name_of(output) for output in outputs]

@@ -52,7 +52,7 @@ def as_dtype(dtype: DTypeLike) -> DType:
     """The element type that a name, NumPy type or dtype stands for."""
     try:
         found = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise TypeRule(f"{dtype!r} is not an element type") from None
     if found.kind in "OUST":
         return OBJECT

@@ -15,6 +15,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import BOOL, FLOATS, OBJECT, Data, DType, as_dtype, frozen
 from oxfuse.numerics.casts import cast
+from oxfuse.numerics.digests import digest
 from oxfuse.numerics.mode import ieee_mode
 
 
@@ -105,7 +106,7 @@ class Spec:
         )
 
     def _identity(self) -> tuple[object, ...]:
-        default = None if self.default is None else (self.default.shape, self.default.tobytes())
+        default = None if self.default is None else (self.default.shape, digest(self.default))
         return self.name, self.dtype, self.shape, default
 
     def __eq__(self, other: object) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
-from oxfuse.errors import DataLength, FileError, InvalidModel
+from oxfuse.errors import DataLength, FileError, InvalidAttribute, InvalidModel
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.limits import Limits, check_tensor
+from oxfuse.graph.spec import as_shape
 from oxfuse.onnx.element_types import element_type
 
 
@@ -38,13 +39,21 @@ class ModelFile:
         self.model = source
 
     def tensor(self, proto: onnx.TensorProto) -> Data:
-        check_tensor(self.limits, list(proto.dims), element_type(proto.data_type).itemsize)
+        check_tensor(self.limits, as_shape(proto.dims), element_type(proto.data_type).itemsize)
+        problem = f"the data of the tensor `{proto.name}` cannot be read"
+        location = next((entry.value for entry in proto.external_data if entry.key == "location"), "")
+        if self.folder is None and external_data_helper.uses_external_data(proto):
+            raise FileError(f"{problem}: it lies in `{location}`, so load the model by path", path=location)
         try:
-            return numpy_helper.to_array(proto, str(self.folder or ""))
-        except (ValueError, OSError, onnx.checker.ValidationError) as error:
-            raise DataLength(f"the data of the tensor `{proto.name}` cannot be read: {error}") from None
+            return numpy_helper.to_array(proto, str(self.folder))
+        except (OSError, onnx.checker.ValidationError) as error:
+            raise FileError(f"{problem}: {error}", path=location) from None
+        except ValueError as error:
+            raise DataLength(f"{problem}: {error}") from None
 
     def attribute(self, proto: onnx.AttributeProto) -> Any:
+        if proto.ref_attr_name or proto.type == onnx.AttributeProto.UNDEFINED:
+            raise InvalidAttribute(f"the attribute `{proto.name}` has no value")
         return self._plain(helper.get_attribute_value(proto))
 
     def _plain(self, value: Any) -> Any:

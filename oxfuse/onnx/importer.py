@@ -1,9 +1,13 @@
 """An ONNX model in, a Graph out."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 import onnx
 
 from oxfuse import ops
-from oxfuse.errors import InvalidModel, NoOutputs, UnknownOutput, UnsupportedOperator
+from oxfuse.errors import DuplicateName, InvalidModel, NoOutputs, UnknownOutput, UnsupportedOperator
+from oxfuse.graph.dtypes import Data
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Origin
@@ -12,16 +16,20 @@ from oxfuse.graph.spec import Spec
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.files import ModelFile
 from oxfuse.onnx.operators import find_operator
-from oxfuse.onnx.operators.registry import Operator
+from oxfuse.onnx.operators.registry import OPERATORS, Operator
 from oxfuse.onnx.ordering import in_order, origin_of
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
+
+_DEFAULT_DOMAIN = "ai.onnx"
 
 
 def import_model(source: object, limits: Limits, evaluate: Evaluator) -> Graph:
     file = ModelFile(source, limits)
     graph = file.model.graph
     operators = _find_operators(file.model)
+    _check_distinct((info.name for info in graph.input), "input")
+    _check_distinct((tensor.name for tensor in graph.initializer), "initializer")
     recorder = Recorder(limits, evaluate)
 
     values: dict[str, Array] = {}
@@ -29,11 +37,11 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator) -> Graph:
     for info in graph.input:
         # Before IR version 4 every initializer had to be listed as an input, and none could be fed.
         if info.name not in initializers or file.model.ir_version >= 4:
-            with recorder.recording(Origin(info.name)):
+            with recorder.recording(Origin(str(info.name))):
                 default = file.tensor(initializers.pop(info.name)) if info.name in initializers else None
                 values[info.name] = Array(recorder.draft.input(_spec(info, default)))
     for name, tensor in initializers.items():
-        with recorder.recording(Origin(name)):
+        with recorder.recording(Origin(str(name))):
             values[name] = ops.constant(file.tensor(tensor))
 
     for node in in_order(graph.node, values):
@@ -50,28 +58,44 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator) -> Graph:
         if name not in values:
             raise UnknownOutput(f"nothing defines the output `{name}`", name=name)
     # Shape arithmetic has done its work by now, and goes.
-    return prune(recorder.draft.finish([values[name].value for name in names], names))
+    return prune(recorder.draft.finish([values[name].value for name in names], list(map(str, names))))
+
+
+def _check_distinct(names: Iterable[str], kind: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DuplicateName(f"the {kind} `{name}` is declared {count} times", name=name)
+
+
+def _domain(name: str) -> str:
+    return name or _DEFAULT_DOMAIN
 
 
 def _find_operators(model: onnx.ModelProto) -> dict[tuple[str, str], Operator]:
-    opsets = {entry.domain.removeprefix("ai.onnx").lstrip("."): entry.version for entry in model.opset_import}
-    found, missing = {}, []
-    for domain, op_type in dict.fromkeys((node.domain, node.op_type) for node in model.graph.node):
-        name = op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+    """Fails with everything that is missing, blaming the first node that needs any of it."""
+    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    if model.ir_version < 3:  # There were no opsets yet.
+        opsets.setdefault(_DEFAULT_DOMAIN, 1)
+    found: dict[tuple[str, str], Operator] = {}
+    missing: dict[str, tuple[str, Origin]] = {}
+    for node in model.graph.node:
+        domain = _domain(node.domain)
+        name = str(node.op_type) if domain == _DEFAULT_DOMAIN else f"{domain}.{node.op_type}"
+        if name in OPERATORS and domain not in opsets:
+            raise origin_of(node).blame(InvalidModel(f"the model imports no opset of `{domain}`"))
         try:
-            found[domain, op_type] = find_operator(
-                name, opsets.get(domain.removeprefix("ai.onnx").lstrip("."), 1)
-            )
+            found[node.domain, node.op_type] = find_operator(name, opsets.get(domain, 0))
         except UnsupportedOperator:
-            missing.append(name)
+            shown = f"{name} (in opset {opsets[domain]})" if name in OPERATORS else name
+            missing.setdefault(name, (shown, origin_of(node)))
     if missing:
-        raise UnsupportedOperator(
-            f"unsupported operators: {', '.join(sorted(missing))}", operators=tuple(sorted(missing))
-        )
+        listed, origins = zip(*missing.values())
+        problem = f"unsupported operators: {', '.join(sorted(listed))}"
+        raise origins[0].blame(UnsupportedOperator(problem, operators=tuple(sorted(missing))))
     return found
 
 
-def _spec(info: onnx.ValueInfoProto, default: object) -> Spec:
+def _spec(info: onnx.ValueInfoProto, default: Data | None) -> Spec:
     tensor = info.type.tensor_type
     if not tensor.HasField("shape"):
         raise InvalidModel(f"the input `{info.name}` must be a tensor of a declared rank")
@@ -81,7 +105,6 @@ def _spec(info: onnx.ValueInfoProto, default: object) -> Spec:
             shape.append(dim.dim_value)
         else:
             # Two unknown sizes need not be equal, so each gets a symbol of its own.
-            shape.append(
-                dim.dim_param if dim.dim_param.strip() not in ("", "?", "-1") else f"{info.name}[{axis}]"
-            )
-    return Spec(shape, element_type(tensor.elem_type), info.name, default)  # type: ignore[arg-type]
+            unnamed = dim.dim_param.strip() in ("", "?", "-1")
+            shape.append(f"{info.name}[{axis}]" if unnamed else dim.dim_param)
+    return Spec(shape, element_type(tensor.elem_type), str(info.name), default)

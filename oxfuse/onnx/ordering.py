@@ -11,7 +11,8 @@ from oxfuse.graph.model import Origin
 
 
 def origin_of(node: onnx.NodeProto) -> Origin:
-    return Origin(node.name or next((name for name in node.output if name), ""), node.op_type)
+    # Protobuf hands over a name that is not UTF-8 as bytes.
+    return Origin(str(node.name or next(filter(None, node.output), "")), str(node.op_type))
 
 
 def in_order(nodes: Sequence[onnx.NodeProto], defined: Collection[str]) -> list[onnx.NodeProto]:

@@ -52,12 +52,14 @@ class Definition:
         return any(p.kind is p.VAR_POSITIONAL for p in self.parameters.values())
 
     @cached_property
+    def keywords(self) -> list[str]:
+        """The inputs and attributes that a caller can give by name."""
+        named = [name for name, p in self.parameters.items() if p.kind is not p.VAR_POSITIONAL]
+        return [name for name in named if name not in _SUPPLIED]
+
+    @cached_property
     def required(self) -> list[str]:
-        return [
-            name
-            for name, p in self.parameters.items()
-            if p.default is p.empty and p.kind is not p.VAR_POSITIONAL and name not in _SUPPLIED
-        ]
+        return [name for name in self.keywords if self.parameters[name].default is inspect.Parameter.empty]
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Operator:
         given: dict[str, Any] = {name: x for name, x in zip(definition.inputs, inputs) if x is not None}
         for key, value in attributes.items():
             name = key.lower() if key.lower() in definition.inputs else key
-            if name not in definition.parameters or name in _SUPPLIED or name in given:
+            if name not in definition.keywords or name in given:
                 problem = "is given twice" if name in given else "is not one of its attributes"
                 raise UnexpectedAttribute(f"`{key}` {problem}", attribute=key)
             if value is not None:
