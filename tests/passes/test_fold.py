@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse.errors import IndexOutOfRange
+from oxfuse.passes.fold import fold_constants
+
+ADDS_A_CONSTANT = """(float[2] x) => (float y) <float[2, 2] w = {0.1, -0.7, 0.3, 1e-40}> {
+    p = MatMul(w, w)
+    s = Softmax(p)
+    y = Add(x, s)
+}"""
+
+
+def test_what_depends_on_no_input_becomes_one_constant(parse, optimized):
+    graph = optimized(parse(ADDS_A_CONSTANT))
+    assert ([node.op for node in graph.nodes], len(graph.constants)) == (["add"], 1)
+
+
+def test_folding_uses_the_evaluator_that_it_is_given(parse):
+    graph = ox.load(parse("() => (float y) <float c = {1}> { y = Neg(c) }"))
+    folded, changes = fold_constants(graph, lambda node, operands: [np.array(7, "f")])
+    assert (changes, folded.results[0].data) == (1, 7)
+
+
+def test_an_input_with_a_default_is_not_a_constant(builder, ops_after):
+    y = builder.node("y", "Neg", [builder.input("x", [], default=1)])
+    assert ops_after(builder.finish([y])) == ["negative"]
+
+
+def test_what_depends_on_a_symbol_is_left(parse, ops_after):
+    assert "broadcast" in ops_after(
+        parse("(float[n] x) => (float y) { s = Shape(x)  y = ConstantOfShape(s) }")
+    )
+
+
+def test_a_small_model_does_not_fold_into_a_large_one(builder, optimized):
+    y = builder.node("y", "Expand", [builder.constant("c", 1.0)], shape=[1024, 1024])
+    assert [value.shape for value in optimized(builder.finish([y])).constants] == [()]
+
+
+def test_a_large_weight_folds_into_one_of_its_own_size(builder, ops_after):
+    y = builder.node("y", "Transpose", [builder.constant("w", np.eye(600, 500, 1, dtype="f"))])
+    assert ops_after(builder.finish([y])) == []
+
+
+def test_a_node_that_fails_is_left_to_fail_when_it_runs(builder):
+    y = builder.node("y", "Gather", [builder.constant("c", [1.0, 2.0])], indices=[2])
+    model = ox.compile(builder.finish([y]), "reference")
+    with pytest.raises(IndexOutOfRange, match="node `y`"):
+        model.run()
