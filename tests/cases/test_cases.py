@@ -1,0 +1,50 @@
+"""Small models with known bits, computed by an implementation of the contract that shares no code with ours.
+
+exact/ pins the rules, and edges/ holds models on which other runtimes have gone wrong. NAME.npz has each
+input under its name and each output as expected_<name>.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import oxfuse as ox
+from oxfuse.errors import UnsupportedOperator
+
+UNSUPPORTED = {
+    "attention": "Attention",
+    "average_pool": "AveragePool",
+    "axes_given_at_run_time": "axes that are an input",
+    "conv_deep": "Conv",
+    "conv_depthwise_subnormal": "Conv",
+    "conv_grouped": "Conv",
+    "conv_padding_times_infinity": "Conv",
+    "conv_rounds_once": "Conv",
+    "conv_strided": "Conv",
+    "same_padding_with_dilation": "Conv",
+    "zero_pad_before_max_pool": "Pad and MaxPool",
+}
+
+
+def case(path):
+    lacking = UNSUPPORTED.get(path.stem)
+    fails = pytest.mark.xfail(
+        bool(lacking), reason=f"needs {lacking}", raises=UnsupportedOperator, strict=True
+    )
+    return pytest.param(path, id=path.stem, marks=fails)
+
+
+def bits(array):
+    return array.dtype, array.shape, ox.digest(array)
+
+
+@pytest.mark.parametrize("path", [case(path) for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt"))])
+def test_the_outputs_have_the_expected_bits(target, path):
+    graph = ox.load(onnx.parser.parse_model(path.read_text("utf-8")))
+    with np.load(path.with_suffix(".npz")) as arrays:
+        feeds = {spec.name: arrays[spec.name] for spec in graph.inputs}
+        expected = [bits(arrays[f"expected_{spec.name}"]) for spec in graph.outputs]
+    for optimize in (False, True):
+        assert list(map(bits, target.compile(graph, optimize=optimize).run(feeds))) == expected
