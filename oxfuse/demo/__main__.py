@@ -55,6 +55,8 @@ def main() -> int:
         digest, compiling, running = _measure(graph, backend, options)
         digests.add(digest)
         print(f"{label:<16}{compiling * 1e3:>8.1f} ms{running * 1e3:>9.2f} ms  {digest}")
+    for name in sorted(ox.installed_backends().keys() - ox.available_backends().keys()):
+        print(f"{name:<16}is unavailable: {ox.installed_backends()[name].unavailable_reason()}")
     agree = len(digests) == 1
     print("\nEvery backend returned the same bits." if agree else "\nThe digests differ.")
     return 0 if agree else 1

@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from oxfuse.onnx.operators import registry
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    # One example registers an operator.
+    monkeypatch.setattr(
+        registry, "OPERATORS", {name: dict(versions) for name, versions in registry.OPERATORS.items()}
+    )
+    exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": page.stem})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / path if path else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in headings]
