@@ -1,5 +1,4 @@
-# distutils: extra_compile_args = -fno-trapping-math
-"""Casts and bitcasts (rules 1 and 11). Nothing traps, and saying so lets the compiler vectorise them.
+"""Casts and bitcasts (rules 1 and 11).
 
 NumPy's own numbers convert directly. Narrow types go by way of float32, and those of one byte
 through tables, so that the corners of their many formats are defined in one place.
@@ -44,6 +43,16 @@ cdef inline float float_of(int32_t bits) noexcept nogil:
     return x
 
 
+cdef inline int32_t pick(bint condition, int32_t yes, int32_t no) noexcept nogil:
+    """Masks, because the compiler does not vectorise float operations that it has moved into a branch."""
+    return (-<int32_t>condition & yes) | (~-<int32_t>condition & no)
+
+
+cdef inline int32_t saturated(float x, int32_t low, int32_t high) noexcept nogil:
+    cdef float inside = float_of(pick((x > <float>low) & (x < <float>high), bits_of(x), 0))
+    return <int32_t>inside | pick(x >= <float>high, high, 0) | pick(x <= <float>low, low, 0)
+
+
 cdef void move(const Span* span, char* out, char** x, Py_ssize_t count) noexcept nogil:
     memmove(out, x[0], count * span.sizes[0])
 
@@ -51,20 +60,16 @@ cdef void move(const Span* span, char* out, char** x, Py_ssize_t count) noexcept
 cdef void convert(const Span* _span, other* out, number** x, Py_ssize_t count) noexcept nogil:
     cdef const number* a = x[0]
     cdef other low = lowest(<other>0), high = highest(<other>0)
-    cdef number value
     cdef Py_ssize_t j
     for j in range(count):
-        value = a[j]
         if not (number is float or number is double) or other is float or other is double:
-            out[j] = <other>value
-        elif sizeof(other) < sizeof(number):
-            # Both limits are floats, so the clamp can come first.
-            value = value if value == value else 0
-            out[j] = <other>min(max(value, <number>low), <number>high)
+            out[j] = <other>a[j]
+        elif number is float and (sizeof(other) < 4 or other is int32_t):
+            out[j] = <other>saturated(a[j], <int32_t>low, <int32_t>high)
+        elif <number>low < a[j] < <number>high:  # Where `high` rounds, it is to the first float too large.
+            out[j] = <other>a[j]
         else:
-            # The upper limit rounds up, to the first float that is too large.
-            value = max(value if value == value else 0, <number>low)
-            out[j] = high if value >= <number>high else <other>value
+            out[j] = high if a[j] > 0 else low if a[j] < 0 else 0
 
 
 cdef void is_nonzero(const Span* _span, uint8_t* out, number** x, Py_ssize_t count) noexcept nogil:
@@ -103,7 +108,7 @@ cdef void to_bfloat16(const Span* _span, uint16_t* out, int32_t** x, Py_ssize_t 
     cdef Py_ssize_t j
     for j in range(count):
         rounded = (a[j] + 0x7FFF + (a[j] >> 16 & 1)) >> 16
-        out[j] = 0x7FC0 if a[j] & 0x7FFFFFFF > 0x7F800000 else rounded
+        out[j] = pick(a[j] & 0x7FFFFFFF > 0x7F800000, 0x7FC0, rounded)
 
 
 cdef enum:
@@ -117,9 +122,9 @@ cdef void from_float16(const Span* _span, int32_t* out, int16_t** x, Py_ssize_t 
     cdef Py_ssize_t j
     for j in range(count):
         magnitude = a[j] & 0x7FFF
-        normal = (magnitude << 13) + (2 * REBIAS if magnitude >= 0x7C00 else REBIAS)
+        normal = (magnitude << 13) + pick(magnitude >= 0x7C00, 2 * REBIAS, REBIAS)
         subnormal = bits_of(<float>magnitude * <float>(2.0**-24))
-        out[j] = (subnormal if magnitude < 0x400 else normal) | (<int32_t>a[j] >> 15 << 31)
+        out[j] = pick(magnitude < 0x400, subnormal, normal) | (<int32_t>a[j] >> 15 << 31)
 
 
 cdef void to_float16(const Span* _span, uint16_t* out, int32_t** x, Py_ssize_t count) noexcept nogil:
@@ -131,8 +136,8 @@ cdef void to_float16(const Span* _span, uint16_t* out, int32_t** x, Py_ssize_t c
         normal = (magnitude - REBIAS + 0xFFF + (magnitude >> 13 & 1)) >> 13
         # Floats just above one half are as far apart as float16's subnormals, so the sum rounds.
         subnormal = bits_of(float_of(magnitude) + <float>0.5) - bits_of(0.5)
-        code = subnormal if magnitude < HALF_NORMAL else min(normal, 0x7C00)
-        out[j] = 0x7E00 if magnitude > 0x7F800000 else code | (a[j] >> 16 & 0x8000)
+        code = pick(magnitude < HALF_NORMAL, subnormal, pick(normal < 0x7C00, normal, 0x7C00))
+        out[j] = pick(magnitude > 0x7F800000, 0x7E00, code | (a[j] >> 16 & 0x8000))
 
 
 cdef void look_up_byte(const Span* span, item* out, uint8_t** x, Py_ssize_t count) noexcept nogil:
@@ -162,7 +167,7 @@ cdef void read_float_bits(const Span* span, item* out, item** x, Py_ssize_t coun
         out[j] = quiet if a[j] & magnitude > infinity else a[j]
 
 
-cdef Span* from_number_type(number* _like, object target) except NULL:
+cdef Span* from_number_type(number* like, object target) except NULL:
     cdef Apply[10] conversions = [
         <Apply>convert[int8_t, number], <Apply>convert[int16_t, number],
         <Apply>convert[int32_t, number], <Apply>convert[int64_t, number],
@@ -176,7 +181,7 @@ cdef Span* from_number_type(number* _like, object target) except NULL:
         return new_span(<Apply>is_nonzero[number], 1, sizeof(number))
     if number is not float and number is not double:
         if "int" in target.name:  # Integers wrap, so only their low byte counts.
-            return chain(new_span(<Apply>convert[uint8_t, number], 1, sizeof(number)), tabulate(UINT8, target))
+            return chain(from_number_type(like, UINT8), tabulate(UINT8, target))
     if number is float:
         return narrowing(target)
     else:

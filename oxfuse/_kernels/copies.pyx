@@ -19,34 +19,40 @@ cdef inline void turn(Call* call) noexcept nogil:
 
 
 cdef void copy_rows(const Call* call, item* _like) noexcept nogil:
-    """Into dense rows, from dense rows or from one element each."""
+    """Into dense rows, from a step of at most two items: the compiler vectorises these."""
     cdef Block to = call.result, source = call.operands[0]
     cdef Py_ssize_t i, j, cols = call.cols
     cdef item* out
+    cdef const item* x
     cdef item value
     for i in range(call.rows):
-        out = <item*>(to.data + i * to.row)
-        if source.step != 0:
-            memcpy(out, source.data + i * source.row, cols * sizeof(item))
-        else:
-            value = (<item*>(source.data + i * source.row))[0]
+        out, x = <item*>(to.data + i * to.row), <item*>(source.data + i * source.row)
+        if source.step == 0:
+            value = x[0]
             for j in range(cols):
                 out[j] = value
+        elif source.step == sizeof(item):
+            memcpy(out, x, cols * sizeof(item))
+        else:
+            for j in range(cols):
+                out[j] = x[2 * j]
 
 
 cdef void copy_strided(const Call* call, item* _like) noexcept nogil:
     cdef Block to = call.result, source = call.operands[0]
-    cdef Py_ssize_t i, j, start = 0, end, rows = call.rows, cols = call.cols
+    cdef Py_ssize_t i, start = 0, width, rows = call.rows, cols = call.cols
+    cdef char* out
+    cdef const char* x
     while start < cols:
-        end = min(start + <Py_ssize_t>STRIP, cols)
+        width = min(cols - start, <Py_ssize_t>STRIP)
         for i in range(rows):
-            for j in range(start, end):
-                memcpy(
-                    to.data + i * to.row + j * to.step,
-                    source.data + i * source.row + j * source.step,
-                    sizeof(item),
-                )
-        start = end
+            out = to.data + i * to.row + start * to.step
+            x = source.data + i * source.row + start * source.step
+            for _ in range(width):
+                memcpy(out, x, sizeof(item))
+                out += to.step
+                x += source.step
+        start += width
 
 
 cdef inline void copy_items(Call* call, const Copier* copier, item* like) noexcept nogil:
@@ -57,8 +63,8 @@ cdef inline void copy_items(Call* call, const Copier* copier, item* like) noexce
         turn(call)
     if to.row == call.cols * to.step and source.row == call.cols * source.step:
         call.rows, call.cols = 1, call.rows * call.cols
-    if to.step == size and (source.step == size or source.step == 0):
-        if copier.move != NULL:
+    if to.step == size and (source.step in (0, size) or (source.step == 2 * size and call.cols >= SHORT)):
+        if copier.move != NULL and source.step <= size:
             copier.move(call)
         else:
             copy_rows(call, like)

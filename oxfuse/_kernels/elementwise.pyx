@@ -10,6 +10,8 @@ from .spans cimport Apply, Span, chain, item, item_index, new_span, number_index
 
 import numpy as np
 
+from oxfuse.numerics.functions import FUNCTIONS
+
 ctypedef fused integer:
     int8_t
     int16_t
@@ -140,6 +142,7 @@ cdef void function(const Span* span, float* out, float** x, Py_ssize_t count) no
 cdef Apply[4] WRAPPING_BY_ITEM = [
     <Apply>wrapping[uint8_t], <Apply>wrapping[uint16_t], <Apply>wrapping[uint32_t], <Apply>wrapping[uint64_t]
 ]
+cdef Apply[2] FLOAT_REMAINDER = [<Apply>float_remainder[float], <Apply>float_remainder[double]]
 cdef Apply[8] ORDERED_BY_NUMBER = [
     <Apply>ordered[int8_t], <Apply>ordered[int16_t], <Apply>ordered[int32_t], <Apply>ordered[int64_t],
     <Apply>ordered[uint8_t], <Apply>ordered[uint16_t], <Apply>ordered[uint32_t], <Apply>ordered[uint64_t],
@@ -149,7 +152,7 @@ cdef Apply[8] ORDERED_BY_NUMBER = [
 cdef Span* find_elementwise(str isa, str op, object dtype) except? NULL:
     cdef int size = dtype.itemsize, arity = 1 if op in ("negative", "abs") else 2
     cdef Span* span
-    if op == "where":
+    if op == "where":  # Larger items have vector loops.
         span = new_span(<Apply>where[uint8_t] if size == 1 else <Apply>where[uint16_t], 3, size)
         span.sizes[0] = 1
         return span
@@ -169,5 +172,7 @@ cdef Span* find_elementwise(str isa, str op, object dtype) except? NULL:
             return new_span(ORDERED_BY_NUMBER[number_index(dtype)], arity, size, ORDERED[op])
         return NULL
     if op == "remainder":
-        return new_span(<Apply>float_remainder[float] if size == 4 else <Apply>float_remainder[double], 2, size)
-    return new_span(<Apply>function, 1, size, 0, <void*>find_function(isa, op)) if size == 4 else NULL
+        return new_span(FLOAT_REMAINDER[size == 8], 2, size)
+    if op in FUNCTIONS and size == 4:
+        return new_span(<Apply>function, 1, size, 0, <void*>find_function(isa, op))
+    return NULL

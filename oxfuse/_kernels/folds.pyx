@@ -19,7 +19,9 @@ ctypedef fused wide:
     double
 
 
-cdef inline void accumulate(int op, number* out, const number* x, Py_ssize_t count, wide total) noexcept nogil:
+cdef inline void accumulate(
+    int op, number* out, const number* x, Py_ssize_t count, wide total
+) noexcept nogil:
     """`total` is the value that leaves a first element as it is."""
     cdef Py_ssize_t j
     if op == PROD:

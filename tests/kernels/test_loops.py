@@ -127,7 +127,9 @@ def test_a_loop_exists_exactly_where_the_type_rule_allows(op):
 @pytest.mark.parametrize("op", ops(Kind.ELEMENTWISE))
 def test_special_values_meet_in_every_combination(op):
     for dtypes, _ in signatures(op):
-        values = [specials(dtype)[:: 17 if len(dtypes) == 3 and dtype.itemsize == 1 else 1] for dtype in dtypes]
+        values = [
+            specials(dtype)[:: 17 if len(dtypes) == 3 and dtype.itemsize == 1 else 1] for dtype in dtypes
+        ]
         operands = [x.reshape(1, -1) for x in np.meshgrid(*values)]
         check(op, operands, expect(op, operands))
 

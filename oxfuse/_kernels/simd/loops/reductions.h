@@ -5,8 +5,8 @@
 enum { RUN = 16384, SUM_LANES = 32, SUM_VECTORS = SUM_LANES / LANES_F64 };
 
 INLINE double add_lanes(vf64 sums[SUM_VECTORS]) {
-    UNROLL for (int h = SUM_VECTORS / 2; h > 0; h /= 2)
-        UNROLL for (int i = 0; i < h; i++) sums[i] += sums[i + h];
+    /* Each upper half joins the lower one. As two nested loops, this would keep the sums out of registers. */
+    UNROLL for (int i = SUM_VECTORS - 1; i > 0; i--) sums[i - (1 << (31 - __builtin_clz(i)))] += sums[i];
     vf64 sum = sums[0];
     UNROLL for (int h = LANES_F64 / 2; h > 0; h /= 2) {
         vf64 across;
@@ -23,9 +23,10 @@ INLINE double sum_run(const real *x, ptrdiff_t count) {
     for (; count >= SUM_LANES; count -= SUM_LANES, x += SUM_LANES)
         UNROLL for (int i = 0; i < SUM_VECTORS; i++) sums[i] += load_doubles(x + i * LANES_F64);
     UNROLL for (int i = 0; i < SUM_VECTORS; i++, count -= LANES_F64, x += LANES_F64) {
+        if (count <= 0) break;
         if (count >= LANES_F64) {
             sums[i] += load_doubles(x);
-        } else if (count > 0) {
+        } else {
             vreal last = load(x, (int)count);
             sums[i] += load_doubles((const real *)&last);
         }
