@@ -6,14 +6,11 @@ import pytest
 import oxfuse as ox
 from oxfuse.graph import dims
 from oxfuse.graph.sizes import Sizes
-
-
-def bits(outputs):
-    return [(array.dtype, array.shape, ox.digest(array)) for array in outputs]
+from oxfuse.testing.expect import expect_bits
 
 
 def distinct_feeds(graph):
-    """No two elements are alike, so one in a wrong place changes the digest."""
+    """No two elements are alike, so one in a wrong place shows."""
     names = sorted(dims.symbols(dim for value in graph.arguments for dim in value.shape))
     sizes = Sizes({name: 5 + i for i, name in enumerate(names)})
     shapes = [sizes.shape(value.shape) for value in graph.arguments]
@@ -28,9 +25,11 @@ def optimized():
     def optimize(source, skip=()):
         graph = ox.load(source)
         result, feeds = ox.optimize(graph, skip=skip).graph, distinct_feeds(graph)
-        expected = bits(ox.available_backends()["reference"].compile(graph).run(feeds))
+        expected = ox.available_backends()["reference"].compile(graph).run(feeds)
         for backend in ox.available_backends():
-            assert bits(ox.compile(result, backend, optimize=False).run(feeds)) == expected, backend
+            outputs = ox.compile(result, backend, optimize=False).run(feeds)
+            for name, found, wanted in zip(outputs.names, outputs, expected, strict=True):
+                expect_bits(found, wanted, f"`{name}` on {backend}")
         return result
 
     return optimize
