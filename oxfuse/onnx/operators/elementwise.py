@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Callable
 
+import ml_dtypes
 from numpy.typing import DTypeLike
 
 from oxfuse import ops
-from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, DType
+from oxfuse.errors import TypeRule, UnsupportedOperator
+from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, DType
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import same_type
@@ -137,7 +138,17 @@ def clip(input: Array, min: Array | None = None, max: Array | None = None) -> Ar
 
 @operator("Cast")
 def cast(input: Array, *, to: int | DTypeLike, saturate: int = 1, round_mode: str = "up") -> Array:
-    return ops.astype(input, element_type(to))
+    target = element_type(to)
+    if input.dtype == target:
+        return input
+    if target.name == "float8_e8m0fnu":
+        raise UnsupportedOperator(f"a cast to {target} is not supported", operators=("Cast",))
+    if saturate and target.name.startswith("float8"):
+        largest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
+        input = ops.clip(ops.astype(input, FLOAT64), -largest, largest)
+    elif target.name in ("int2", "int4"):
+        input = ops.astype(input, INT64)  # ONNX's tests have these wrap, where rule 11 would saturate.
+    return ops.astype(input, target)
 
 
 @operator("CastLike", since=15)
