@@ -15,6 +15,8 @@ from oxfuse.onnx.operators.registry import OPERATORS
 REFUSED = re.compile(
     r"test_(cast_e8m0_.*_to_FLOAT8E8M0|gemm_linear_.*|gemm_high_rank.*|identity_(sequence|opt))"
 )
+# ONNX leaves a float outside the integer's range undefined. These expect 0, and rule 11 saturates.
+DIFFERENT = re.compile(r"test_cast(like)?_FLOAT(16)?_to_INT[24]")
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +61,9 @@ def test_an_operator_passes_its_node_tests(node_tests, operator):
     for case in cases:
         if REFUSED.fullmatch(case.name):
             with pytest.raises(ox.OxfuseError):
+                check(case)
+        elif DIFFERENT.fullmatch(case.name):
+            with pytest.raises(AssertionError, match="Not equal"):
                 check(case)
         else:
             check(case)

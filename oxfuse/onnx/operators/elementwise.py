@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from oxfuse import ops
 from oxfuse.errors import TypeRule, UnsupportedOperator
-from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, DType
+from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, DType
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import same_type
@@ -146,8 +146,6 @@ def cast(input: Array, *, to: int | DTypeLike, saturate: int = 1, round_mode: st
     if saturate and target.name.startswith("float8"):
         largest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
         input = ops.clip(ops.astype(input, FLOAT64), -largest, largest)
-    elif target.name in ("int2", "int4"):
-        input = ops.astype(input, INT64)  # ONNX's tests have these wrap, where rule 11 would saturate.
     return ops.astype(input, target)
 
 
