@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Container
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
@@ -13,6 +15,9 @@ from oxfuse.backends import protocol
 from oxfuse.backends.protocol import Backend
 from oxfuse.errors import BackendError, PluginWarning
 from oxfuse.graph.model import Graph, Node
+
+# What a plugin sees if it asks for the backends while it is being loaded.
+_found_so_far: ContextVar[dict[str, Backend]] = ContextVar("found_so_far")
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,13 @@ class BrokenPlugin(Backend):
 
 def installed_backends() -> dict[str, Backend]:
     """Every backend by name, also those that cannot run here. `unavailable_reason()` says why."""
-    return dict(_discover(tuple(sys.path)))
+    loading = _found_so_far.get(None)
+    return dict(_discover(tuple(sys.path)) if loading is None else loading)
 
 
 def available_backends() -> dict[str, Backend]:
     """The backends that can run on this machine, by name."""
-    return {name: found for name, found in installed_backends().items() if not _why_not(found)}
+    return {name: found for name, found in installed_backends().items() if not why_unavailable(found)}
 
 
 def find_backend(backend: str | Backend) -> Backend:
@@ -49,41 +55,58 @@ def find_backend(backend: str | Backend) -> Backend:
             raise BackendError(f"there is no backend `{backend}`; installed are {', '.join(installed)}")
         backend = installed[backend]
     _check_shape(backend)
-    if reason := _why_not(backend):
+    if reason := why_unavailable(backend):
         raise BackendError(f"the backend `{backend.name}` is unavailable: {reason}")
     return backend
 
 
-def _why_not(backend: Backend) -> str | None:
+def why_unavailable(backend: Backend) -> str | None:
     try:
         return backend.unavailable_reason()
     except Exception as error:
         return f"{type(error).__name__}: {error}"
 
 
-def _check_shape(backend: object) -> None:
+def _check_shape(backend: Any) -> None:
     for member in ("name", "unavailable_reason", "supports", "compile"):
         if not hasattr(backend, member):
             raise BackendError(f"{backend!r} is not a backend: it has no `{member}`")
+    if not isinstance(backend.name, str) or not backend.name:
+        raise BackendError(f"a backend's name is a string that is not empty, not {backend.name!r}")
 
 
 @lru_cache(maxsize=1)
 def _discover(search_path: tuple[str, ...]) -> dict[str, Backend]:
-    found: dict[str, Backend] = {}
     # The built-in backends go first, so that no plugin can take their names.
-    for entry in sorted(
-        entry_points(group="oxfuse"), key=lambda e: (not e.value.startswith("oxfuse."), e.name)
-    ):
-        try:
-            backends = {backend.name: backend for backend in _load(entry)}
-            if taken := sorted(backends.keys() & found.keys()):
-                raise BackendError(f"another plugin has the backend `{taken[0]}`")
-            found |= backends
-        except (Exception, SystemExit) as error:
-            reason = f"the plugin `{entry.name}` ({entry.value}) is broken: {type(error).__name__}: {error}"
-            found.setdefault(entry.name, BrokenPlugin(entry.name, reason))
-            warnings.warn(reason, PluginWarning, stacklevel=1)
+    entries = sorted(entry_points(group="oxfuse"), key=lambda e: (not e.value.startswith("oxfuse."), e.name))
+    found: dict[str, Backend] = {}
+    broken = []
+    token = _found_so_far.set(found)
+    try:
+        for entry in entries:
+            try:
+                found |= _by_name(_load(entry), taken=found)
+            except (Exception, SystemExit) as error:
+                problem = (
+                    f"the plugin `{entry.name}` ({entry.value}) is broken: {type(error).__name__}: {error}"
+                )
+                broken.append(BrokenPlugin(entry.name, problem))
+    finally:
+        _found_so_far.reset(token)
+    # Last, so that a broken plugin keeps no working one from its name.
+    for plugin in broken:
+        found.setdefault(plugin.name, plugin)
+        warnings.warn(plugin.reason, PluginWarning, stacklevel=1)
     return found
+
+
+def _by_name(backends: list[Backend], taken: Container[str]) -> dict[str, Backend]:
+    named = {}
+    for backend in backends:
+        if backend.name in taken or backend.name in named:
+            raise BackendError(f"there is already a backend `{backend.name}`")
+        named[backend.name] = backend
+    return named
 
 
 def _load(entry: EntryPoint) -> list[Backend]:

@@ -1,6 +1,7 @@
 """Holds a plugin's compiled graph to what the core promises its callers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,6 +15,17 @@ from oxfuse.graph.sizes import Sizes
 from oxfuse.numerics.mode import ieee_mode
 
 
+@contextmanager
+def blaming(backend: str, failure: str) -> Iterator[None]:
+    """Turn whatever a backend's own code raises into an error that names the backend."""
+    try:
+        yield
+    except OxfuseError:
+        raise
+    except Exception as error:
+        raise BackendError(f"the backend `{backend}` {failure}: {error!r}") from error
+
+
 class Foreign(Executable):
     def __init__(self, graph: Graph, backend: str, runnable: Runnable) -> None:
         super().__init__(graph)
@@ -22,13 +34,8 @@ class Foreign(Executable):
         self._steps = [f"{node.op} -> {', '.join(map(str, node.outputs))}" for node in graph.nodes]
 
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
-        try:
-            with ieee_mode():
-                results = [np.asarray(result) for result in self._runnable.run([frozen(x) for x in arrays])]
-        except OxfuseError:
-            raise
-        except Exception as error:
-            raise BackendError(f"the backend `{self._backend}` failed: {error!r}") from error
+        with blaming(self._backend, "failed"), ieee_mode():
+            results = [np.asarray(result) for result in self._runnable.run([frozen(x) for x in arrays])]
         self._check(results, sizes)
 
         # A view, or an array met before, may share memory with an input, a constant or a result.

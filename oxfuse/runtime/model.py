@@ -9,12 +9,12 @@ import numpy as np
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference import ReferenceBackend
-from oxfuse.errors import BackendError, OxfuseError
+from oxfuse.errors import BackendError
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.sizes import Sizes
-from oxfuse.runtime.foreign import Foreign
+from oxfuse.runtime.foreign import Foreign, blaming
 from oxfuse.runtime.segments import Segment, partition
 
 
@@ -66,7 +66,8 @@ class Model(Executable):
     def __init__(self, graph: Graph, backend: Backend, strict: bool, options: Mapping[str, Any]) -> None:
         super().__init__(graph)
         self.backend = backend.name
-        segments = partition(graph, backend.supports)
+        with blaming(backend.name, "failed to compile"):
+            segments = partition(graph, backend.supports)
         if strict:
             _refuse_fallback(segments, backend)
 
@@ -128,12 +129,8 @@ class Model(Executable):
 
 
 def _compile(backend: Backend, graph: Graph, options: Mapping[str, Any]) -> Executable:
-    try:
+    with blaming(backend.name, "failed to compile"):
         compiled = backend.compile(graph, **options)
-    except OxfuseError:
-        raise
-    except Exception as error:
-        raise BackendError(f"the backend `{backend.name}` failed to compile: {error!r}") from error
     return compiled if isinstance(compiled, Executable) else Foreign(graph, backend.name, compiled)
 
 

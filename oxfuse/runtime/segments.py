@@ -35,7 +35,7 @@ def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
         stage = max((ready.get(value, 0) for value in node.inputs), default=0)
         # Guards on a new symbol protect nodes that do not mention it, so all later ones wait.
         stage = max(stage, guarded)
-        stage += (stage % 2 == 0) != supports(node)
+        stage += (stage % 2 == 0) != bool(supports(node))
         stages[stage].append(node)
         ready.update(dict.fromkeys(node.outputs, stage))
         if node.new_symbols:
