@@ -1,0 +1,1 @@
+"""The fixed checks. Each function named `check_...` in these modules is one, and takes a Target."""

@@ -1,0 +1,52 @@
+"""Hypothesis looks for a recipe whose graph a target gets wrong, and shrinks it."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import hypothesis
+from hypothesis import strategies
+
+from oxfuse.ops.array import Array
+from oxfuse.testing.case import Case, record
+from oxfuse.testing.fuzz.moves import MOVES, WEIGHTED
+from oxfuse.testing.fuzz.sketch import RUNS, Sketch
+from oxfuse.testing.target import Target
+
+Recipe: TypeAlias = Sequence[tuple[str, int]]
+
+_SEEDS = strategies.integers(0, 2**32 - 1)
+_STEPS = strategies.tuples(strategies.sampled_from(WEIGHTED), _SEEDS)
+# Left to itself, Hypothesis draws mostly short lists.
+_RECIPES = strategies.integers(1, 8).flatmap(
+    lambda least: strategies.lists(_STEPS, min_size=least, max_size=20)
+)
+
+
+def random_case(sketch_seed: int, recipe: Recipe) -> Case:
+    """The case that a recipe stands for. A failure prints both arguments."""
+    sketch = Sketch(sketch_seed)
+
+    def function() -> list[Array]:
+        for name, seed in recipe:
+            sketch.make(MOVES[name], seed)
+        return sketch.outputs()
+
+    graph = record(function)
+    return Case(graph, [[sketch.feeds[value][run] for value in graph.arguments] for run in range(RUNS)])
+
+
+def search(target: Target, examples: int, seed: int) -> None:
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=examples,
+        deadline=None,
+        database=None,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(sketch_seed=_SEEDS, recipe=_RECIPES)
+    def random_graph(sketch_seed: int, recipe: Recipe) -> None:
+        random_case(sketch_seed, recipe).check(target)
+
+    random_graph()
