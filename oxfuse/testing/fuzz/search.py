@@ -14,8 +14,10 @@ from oxfuse.testing.target import Target
 
 Recipe: TypeAlias = Sequence[tuple[str, int]]
 
-_SEEDS = strategies.integers(0, 2**32 - 1)
-_STEPS = strategies.tuples(strategies.sampled_from(WEIGHTED), _SEEDS)
+# Hypothesis mixes the larger integers of imported source files into its own, which would make the
+# graphs depend on what else has been imported.
+_SEEDS = strategies.binary(min_size=7, max_size=7).map(int.from_bytes)
+_STEPS = strategies.tuples(strategies.sampled_from(WEIGHTED), strategies.integers(0, 99))
 # Left to itself, Hypothesis draws mostly short lists.
 _RECIPES = strategies.integers(1, 8).flatmap(
     lambda least: strategies.lists(_STEPS, min_size=least, max_size=20)
