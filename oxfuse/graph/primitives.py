@@ -12,7 +12,18 @@ from typing import Any, TypeAlias
 from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape, show
-from oxfuse.graph.dtypes import BOOL, CASTABLE, FLOAT32, INT32, INT64, INTEGERS, NUMBERS, WIDE_FLOATS, DType
+from oxfuse.graph.dtypes import (
+    BOOL,
+    CASTABLE,
+    FLOAT32,
+    INT32,
+    INT64,
+    INTEGERS,
+    NUMBERS,
+    OBJECT,
+    WIDE_FLOATS,
+    DType,
+)
 from oxfuse.graph.model import Node, Value
 from oxfuse.graph.sizes import Relation
 from oxfuse.numerics.functions import FUNCTIONS
@@ -30,6 +41,8 @@ class Kind(Enum):
     PRODUCT = auto()
     VIEW = auto()
     """Picks elements by strides alone."""
+    HOST = auto()
+    """Exact by nature, and no arithmetic. The core runs it, even with `strict=True`, unless the backend does."""
     OTHER = auto()
 
 
@@ -52,6 +65,10 @@ def primitive(kind: Kind, *names: str) -> Callable[[Rule], Rule]:
 
 def kind_of(node: Node) -> Kind:
     return PRIMITIVES[node.op].kind
+
+
+def stays_on_host(node: Node) -> bool:
+    return kind_of(node) is Kind.HOST or any(x.dtype == OBJECT for x in (*node.inputs, *node.outputs))
 
 
 def multiply_adds(node: Node) -> Dim:
@@ -269,7 +286,7 @@ def _sizes(require: Require, *, values: Shape) -> list[Type]:
     return [(INT64, (len(values),))]
 
 
-@primitive(Kind.OTHER, "measure")
+@primitive(Kind.HOST, "measure")
 def _measure(require: Require, x: Value, *, symbols: tuple[str]) -> list[Type]:
     shared_dtype([x], {INT64})
     require(len(x.shape), "equals", 0, lambda: f"a size must be a scalar, not {show(x.shape)}")

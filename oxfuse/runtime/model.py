@@ -13,6 +13,7 @@ from oxfuse.errors import BackendError
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph, Value
+from oxfuse.graph.primitives import stays_on_host
 from oxfuse.graph.sizes import Sizes
 from oxfuse.runtime.foreign import Foreign, blaming
 from oxfuse.runtime.segments import Segment, partition
@@ -136,7 +137,7 @@ def _compile(backend: Backend, graph: Graph, options: Mapping[str, Any]) -> Exec
 
 def _refuse_fallback(segments: Sequence[Segment], backend: Backend) -> None:
     nodes = [node for segment in segments if not segment.native for node in segment.graph.nodes]
-    if nodes:
+    if nodes := [node for node in nodes if not stays_on_host(node)]:
         missing = ", ".join(sorted({f"{node.op} ({node.outputs[0].dtype})" for node in nodes}))
         problem = (
             f"the backend `{backend.name}` lacks {missing}, and strict=True forbids the reference backend"

@@ -7,6 +7,12 @@
 #define TILE_ROWS 4
 #define TILE_VECTORS 2
 
+#ifdef __x86_64__
+#define VECTOR_REGISTER "x"
+#else
+#define VECTOR_REGISTER "w"
+#endif
+
 #define EACH_LANE(type, lanes, expression) \
     type result;                           \
     UNROLL for (int i = 0; i < lanes; i++) result[i] = expression; \
@@ -14,7 +20,12 @@
 
 /* LANES_F64 floats as doubles, and two vectors of doubles rounded into one of floats. */
 INLINE vf64 load_widened(const float *from) { return (vf64){from[0], from[1]}; }
-INLINE vf32 narrow(vf64 low, vf64 high) { return (vf32){low[0], low[1], high[0], high[1]}; }
+INLINE vf32 narrow(vf64 low, vf64 high) {
+    vf32 rounded = {low[0], low[1], high[0], high[1]};
+    /* GCC 12 drops the rounding if it can see a vector being narrowed and then widened again. */
+    __asm__("" : "+" VECTOR_REGISTER(rounded));
+    return rounded;
+}
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { EACH_LANE(vf32, 4, __builtin_fmaf(a[i], b[i], c[i])); }

@@ -1,0 +1,37 @@
+cimport cython
+
+from .call cimport Block
+from .loops cimport Found
+from .strips cimport StripKernel
+
+cdef enum:
+    # The steps of k that every strip takes before any goes on. That much of a panel stays in the
+    # second-level cache, and of a strip's left operand in the first.
+    SLICE_DEPTH = 512
+
+# Any number of rows of a product, one panel wide at most.
+ctypedef struct Panel:
+    const char** left  # For each row, where each of its `taps` stretches of `depth` elements starts.
+    Py_ssize_t taps
+    Py_ssize_t depth
+    Block right
+    bint packed  # Then only `right.data` counts.
+    bint cold  # Whether to fetch the packed operand ahead of its use.
+    Py_ssize_t rows
+    Py_ssize_t cols
+    Block sums  # Its rows have room for whole cache lines.
+
+
+@cython.final
+cdef class Multiplier:
+    cdef StripKernel kernel
+    cdef Found copy
+    cdef Found add
+    cdef Py_ssize_t size  # Of an item.
+    cdef Py_ssize_t width  # The columns of a panel.
+
+    cdef Py_ssize_t packed_bytes(self, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil
+    cdef void pack(self, char* to, Block right, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil
+    cdef Py_ssize_t scratch(self, Py_ssize_t rows, Py_ssize_t depth, bint packed) noexcept nogil
+    cdef void multiply(self, const Panel* panel, char* scratch) noexcept nogil
+    cdef void run_strips(self, const Panel* panel, Block sums, Py_ssize_t start, Py_ssize_t count, char* scratch) noexcept nogil

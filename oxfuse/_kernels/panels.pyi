@@ -1,0 +1,9 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Multiplier:
+    def __init__(self, isa: str, dtype: np.dtype[Any]) -> None: ...
+    def packed_size(self, depth: int, cols: int) -> int: ...
+    def pack_matrix(self, matrix: NDArray[np.uint8], out: NDArray[np.uint8]) -> None: ...

@@ -1,0 +1,117 @@
+"""Packing and blocking for products (rule 2).
+
+A packed right operand is a row of panels, each with all of its k in order. Every panel's rows are
+PANEL_BYTES long, except the last one's, which are as many cache lines as they need.
+"""
+
+cimport cython
+from libc.string cimport memset
+
+from .call cimport Call
+from .loops cimport find_loop
+from .step cimport CACHE_LINE, ceiling, moved, round_up
+from .strips cimport PANEL_BYTES, Strip, find_strips
+
+cdef enum:
+    RUN = 16384
+
+
+@cython.final
+cdef class Multiplier:
+    """Products of one type on one instruction set."""
+
+    def __init__(self, str isa, dtype):
+        self.copy = find_loop(isa, "copy", dtype.name, dtype.name)
+        self.add = find_loop(isa, "add", dtype.name, dtype.name)
+        self.kernel = find_strips(isa, dtype)
+        self.size = dtype.itemsize
+        self.width = PANEL_BYTES // self.size
+
+    def packed_size(self, Py_ssize_t depth, Py_ssize_t cols):
+        """The bytes that `pack_matrix` writes."""
+        return self.packed_bytes(depth, cols)
+
+    def pack_matrix(self, const unsigned char[:, :, :] matrix not None, unsigned char[::1] out not None):
+        """Pack a right operand, given as the bytes of each element."""
+        cdef Py_ssize_t depth = matrix.shape[0], cols = matrix.shape[1]
+        if matrix.shape[2] != self.size or out.shape[0] != self.packed_bytes(depth, cols):
+            raise ValueError("the matrix and its packed form do not match")
+        if out.shape[0]:
+            with nogil:
+                self.pack(
+                    <char*>&out[0], Block(<char*>&matrix[0, 0, 0], matrix.strides[0], matrix.strides[1]), depth, cols
+                )
+
+    cdef Py_ssize_t packed_bytes(self, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil:
+        return depth * round_up(cols * self.size, CACHE_LINE)
+
+    cdef void pack(self, char* to, Block right, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil:
+        cdef Call call
+        cdef Py_ssize_t col = 0, row_bytes
+        call.rows, call.detail = depth, self.copy.detail
+        while depth and col < cols:
+            call.cols = min(self.width, cols - col)
+            row_bytes = round_up(call.cols * self.size, CACHE_LINE)
+            if row_bytes != call.cols * self.size:
+                memset(to, 0, depth * row_bytes)  # Stray subnormals in the spare lanes would be slow.
+            call.result, call.operands[0] = Block(to, row_bytes, self.size), moved(right, 0, col)
+            self.copy.loop(&call)
+            to, col = to + depth * row_bytes, col + call.cols
+
+    cdef Py_ssize_t scratch(self, Py_ssize_t rows, Py_ssize_t depth, bint packed) noexcept nogil:
+        """What `multiply` needs: a packed slice, and the sums of a later run."""
+        cdef Py_ssize_t lines = 0 if packed else min(depth, <Py_ssize_t>SLICE_DEPTH)
+        return (lines + (rows if depth > RUN else 0)) * PANEL_BYTES
+
+    cdef void multiply(self, const Panel* panel, char* scratch) noexcept nogil:
+        cdef Py_ssize_t total = panel.taps * panel.depth, start = RUN
+        cdef Block later = Block(scratch + self.scratch(0, total, panel.packed), PANEL_BYTES, self.size)
+        cdef Call call
+        self.run_strips(panel, panel.sums, 0, min(total, <Py_ssize_t>RUN), scratch)
+        while start < total:
+            self.run_strips(panel, later, start, min(total - start, <Py_ssize_t>RUN), scratch)
+            call.rows, call.cols, call.detail = panel.rows, panel.cols, self.add.detail
+            call.result, call.operands[0], call.operands[1] = panel.sums, panel.sums, later
+            self.add.loop(&call)
+            start += RUN
+
+    cdef void run_strips(
+        self, const Panel* panel, Block sums, Py_ssize_t start, Py_ssize_t count, char* scratch
+    ) noexcept nogil:
+        """One chain for each result, over `count` steps of k."""
+        cdef Py_ssize_t strips = ceiling(panel.rows, self.kernel.rows)
+        cdef Py_ssize_t fewest = panel.rows // strips, taller = panel.rows % strips
+        cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
+        cdef Py_ssize_t end = start + count, tap = 0, steps, i
+        # Packing does not pay for a few rows, if the operand's own rows will do.
+        cdef bint in_place = strips <= 2 and panel.right.step == self.size and row_bytes == panel.cols * self.size
+        cdef Strip strip
+        strip.left_row, strip.sums_row, strip.bytes = panel.taps, sums.row, panel.cols * self.size
+        strip.resume, strip.taps, strip.depth, strip.skip = False, 0, 0, 0
+        strip.ahead_step = min(ceiling(row_bytes, strips), CACHE_LINE // 2) if panel.cold else 0
+        while start < end or not strip.resume:
+            # A slice is some whole taps or a part of one, and all slices are about as long.
+            steps = end - start
+            if steps:
+                steps = ceiling(steps, ceiling(steps, SLICE_DEPTH))
+                tap, strip.skip = start // panel.depth, start % panel.depth
+                strip.depth = min(steps, panel.depth - strip.skip)
+                strip.taps = steps // strip.depth if strip.skip == 0 else 1
+                strip.skip *= self.size
+                steps = strip.taps * strip.depth
+            strip.right_row = row_bytes
+            if panel.packed:
+                strip.right = panel.right.data + start * row_bytes
+            elif in_place:
+                strip.right, strip.right_row = moved(panel.right, start, 0).data, panel.right.row
+            else:
+                self.pack(scratch, moved(panel.right, start, 0), steps, panel.cols)
+                strip.right = scratch
+            strip.left, strip.sums, strip.ahead = panel.left + tap, sums.data, strip.right + steps * row_bytes
+            for i in range(strips):
+                strip.rows = fewest + (i < taller)
+                self.kernel.multiply(&strip)
+                strip.left += strip.rows * panel.taps
+                strip.sums += strip.rows * sums.row
+                strip.ahead += strip.ahead_step * steps
+            start, strip.resume = start + steps, True

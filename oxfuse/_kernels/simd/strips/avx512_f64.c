@@ -1,0 +1,13 @@
+#ifdef __x86_64__
+#include "avx512.h"
+
+#define REAL_BITS 64
+#define STRIPS avx512_f64_strips
+#include "tiles.h"
+
+END_OF_TARGET
+#else
+#include "strips.h"
+
+const StripKernel avx512_f64_strips = {NULL, 0};
+#endif

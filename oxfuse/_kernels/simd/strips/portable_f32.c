@@ -1,0 +1,5 @@
+#include "portable.h"
+
+#define REAL_BITS 32
+#define STRIPS portable_f32_strips
+#include "tiles.h"

@@ -1,0 +1,5 @@
+#include "portable.h"
+
+#define REAL_BITS 64
+#define STRIPS portable_f64_strips
+#include "tiles.h"

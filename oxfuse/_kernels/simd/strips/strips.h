@@ -1,0 +1,36 @@
+/* The register tiles of products (rule 2). A strip is a few rows of results, one panel wide at most. */
+#ifndef OXFUSE_STRIPS_H
+#define OXFUSE_STRIPS_H
+
+#include <stddef.h>
+
+/* The width of the right operand's panels, on every instruction set. */
+enum { PANEL_BYTES = 256 };
+
+/* Strides are in bytes. Rows of `right` and `sums` are read and written in whole cache lines. */
+typedef struct {
+    /* A row of the left operand is `taps` stretches of `depth` elements. Stretch t of row i starts
+     * `skip` bytes after left[i * left_row + t]. */
+    const char *const *left;
+    ptrdiff_t left_row, skip, taps, depth;
+    const char *right;
+    ptrdiff_t right_row;
+    char *sums;
+    ptrdiff_t sums_row;
+    int rows, bytes;
+    /* Whether the chains continue from `sums`, or start from +0. */
+    int resume;
+    /* Memory that will be needed soon, and how much of it to fetch for each step of k. */
+    const char *ahead;
+    ptrdiff_t ahead_step;
+} Strip;
+
+typedef struct {
+    void (*multiply)(const Strip *strip);
+    int rows; /* The most in one strip. */
+} StripKernel;
+
+extern const StripKernel portable_f32_strips, avx2_f32_strips, avx512_f32_strips;
+extern const StripKernel portable_f64_strips, avx2_f64_strips, avx512_f64_strips;
+
+#endif

@@ -1,0 +1,80 @@
+/* Include this after an instruction set's header, with REAL_BITS and STRIPS defined. */
+#include "real.h"
+#include "strips.h"
+
+/* With few rows a tile grows wider, so that enough chains are in flight to hide the latency of one. */
+enum { WIDEST = PANEL_BYTES / VECTOR_BYTES < 8 ? 4 : 8 };
+#define VECTORS_FOR(rows) ((rows) == 1 ? WIDEST : (rows) == 2 ? 4 : TILE_VECTORS)
+
+INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, const char *right, int rows,
+                    int vectors) {
+    vreal b[WIDEST];
+    UNROLL for (int v = 0; v < vectors; v++) b[v] = load(right + v * VECTOR_BYTES, LANES);
+    UNROLL for (int i = 0; i < rows; i++) {
+        vreal a = left[i][k] - (vreal){0};
+        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = fused(a, b[v], sums[i][v]);
+    }
+}
+
+/* The part of a strip that starts `first` bytes in. */
+INLINE void tile(const Strip *strip, int first, int rows, int vectors) {
+    const ptrdiff_t depth = strip->depth, right_row = strip->right_row;
+    const char *right = strip->right + first;
+    /* Each tile of the strip fetches its share. */
+    const ptrdiff_t ahead_step = 2 * strip->ahead_step * vectors * VECTOR_BYTES / PANEL_BYTES;
+    const char *ahead = strip->ahead + strip->ahead_step * first * strip->taps * depth / PANEL_BYTES;
+    vreal sums[TILE_ROWS][WIDEST];
+    UNROLL for (int i = 0; i < rows; i++)
+        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = (vreal){0};
+    if (strip->resume)
+        UNROLL for (int i = 0; i < rows; i++)
+            UNROLL for (int v = 0; v < vectors; v++)
+                sums[i][v] = load(strip->sums + i * strip->sums_row + first + v * VECTOR_BYTES, LANES);
+
+    for (ptrdiff_t tap = 0; tap < strip->taps; tap++) {
+        const real *left[TILE_ROWS];
+        UNROLL for (int i = 0; i < rows; i++)
+            left[i] = (const real *)(strip->left[i * strip->left_row + tap] + strip->skip) + depth;
+        ptrdiff_t k = -depth;
+        if (depth & 1) {
+            advance(sums, left, k++, right, rows, vectors);
+            right += right_row;
+        }
+        for (; k < 0; k += 2, right += 2 * right_row, ahead += ahead_step) {
+            __builtin_prefetch(ahead, 0, 2);
+            advance(sums, left, k, right, rows, vectors);
+            advance(sums, left, k + 1, right + right_row, rows, vectors);
+        }
+    }
+
+    /* Adding +0 turns the -0 of an underflow into +0, and changes nothing else. */
+    char *to = strip->sums + first;
+    const ptrdiff_t sums_row = strip->sums_row;
+    UNROLL for (int i = 0; i < rows; i++)
+        UNROLL for (int v = 0; v < vectors; v++)
+            store(to + i * sums_row + v * VECTOR_BYTES, sums[i][v] + (vreal){0}, LANES);
+}
+
+INLINE void tiles(const Strip *strip, int rows) {
+    for (int first = 0, vectors; first < strip->bytes; first += vectors * VECTOR_BYTES) {
+        vectors = (strip->bytes - first + VECTOR_BYTES - 1) / VECTOR_BYTES;
+        if (vectors >= VECTORS_FOR(rows)) tile(strip, first, rows, vectors = VECTORS_FOR(rows));
+        else if (VECTORS_FOR(rows) > 4 && vectors >= 4) tile(strip, first, rows, vectors = 4);
+        else if (VECTORS_FOR(rows) > 3 && vectors == 3) tile(strip, first, rows, 3);
+        else if (VECTORS_FOR(rows) > 2 && vectors == 2) tile(strip, first, rows, 2);
+        else tile(strip, first, rows, vectors = 1);
+    }
+}
+
+/* A function for each height keeps the register allocator's task small. */
+#define DEFINE_HEIGHT(rows) \
+    __attribute__((noinline)) static void strip_of_##rows(const Strip *strip) { tiles(strip, rows <= TILE_ROWS ? rows : 1); }
+DEFINE_HEIGHT(1) DEFINE_HEIGHT(2) DEFINE_HEIGHT(3) DEFINE_HEIGHT(4) DEFINE_HEIGHT(5) DEFINE_HEIGHT(6)
+
+static void multiply(const Strip *strip) {
+    static void (*const heights[])(const Strip *) = {strip_of_1, strip_of_2, strip_of_3,
+                                                     strip_of_4, strip_of_5, strip_of_6};
+    heights[strip->rows - 1](strip);
+}
+
+const StripKernel STRIPS = {multiply, TILE_ROWS};

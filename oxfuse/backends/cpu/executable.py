@@ -1,0 +1,75 @@
+"""A graph compiled for the cpu backend: planned once, bound for each set of sizes, run in one call."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from oxfuse._kernels.executor import Binding, Executor, IndexFault
+from oxfuse.backends.cpu.constants import contiguous
+from oxfuse.backends.cpu.lowering import Lowering
+from oxfuse.backends.executable import BINDINGS_KEPT, Executable
+from oxfuse.errors import OutOfMemory, index_out_of_range
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.model import Graph
+from oxfuse.graph.sizes import Sizes
+from oxfuse.plan.schedule import schedule
+from oxfuse.plan.slots import assign_slots
+from oxfuse.plan.views import Buffer
+from oxfuse.plan.words import Words
+
+
+class _Bound(NamedTuple):
+    binding: Binding
+    outputs: list[tuple[tuple[int, ...], DType]]
+
+
+class CpuExecutable(Executable):
+    def __init__(self, graph: Graph, isa: str, threads: int) -> None:
+        super().__init__(graph)
+        plan = schedule(graph)
+        arrays = [*plan.inputs, *plan.outputs]
+        slots = assign_slots(plan)
+        places = [[buffer] for buffer in arrays] + slots
+        lowering = Lowering(
+            isa, {buffer: i for i, shared in enumerate(places) for buffer in shared}, len(places)
+        )
+
+        words = [reduce(dims.maximum, {buffer.bytes for buffer in shared}) for shared in places]
+        kernels, first_words = [], []
+        for step in plan.steps:
+            kernel, own = lowering.lower(step)
+            kernels.append(kernel)
+            first_words.append(len(words))
+            words += own
+        self._executor = Executor(
+            kernels, np.array(first_words, np.int64), len(arrays), len(slots), lowering.constants, threads
+        )
+        self._bound = lru_cache(BINDINGS_KEPT)(partial(_bind, self._executor, Words(words), plan.outputs))
+        self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]
+        self._steps = [str(step) for step in plan.steps]
+
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+        try:
+            binding, types = self._bound(sizes.key)
+            outputs = [np.empty(shape, dtype) for shape, dtype in types]
+            self._executor.run(binding, [*map(contiguous, arrays), *outputs])
+        except IndexFault as fault:
+            step, index, size = fault.args
+            raise self._origins[step].blame(index_out_of_range(index, size)) from None
+        except MemoryError as error:
+            raise OutOfMemory(str(error)) from None
+        return outputs
+
+    def _describe(self) -> list[str]:
+        return self._steps
+
+
+def _bind(
+    executor: Executor, words: Words, outputs: Sequence[Buffer], key: tuple[tuple[str, int], ...]
+) -> _Bound:
+    sizes = Sizes(dict(key))
+    types = [(sizes.shape(buffer.shape), buffer.dtype) for buffer in outputs]
+    return _Bound(executor.bind(words.bind(sizes)), types)
