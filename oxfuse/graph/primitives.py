@@ -42,7 +42,7 @@ class Kind(Enum):
     VIEW = auto()
     """Picks elements by strides alone."""
     HOST = auto()
-    """Exact by nature, and no arithmetic. The core runs it, even with `strict=True`, unless the backend does."""
+    """No arithmetic, so exact. The core runs it, even with `strict=True`, unless the backend does."""
     OTHER = auto()
 
 
