@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 
 
 def _listed(values: Iterable[Item], what: str) -> list[Item]:
-    if not isinstance(values, Iterable):
+    if isinstance(values, Array) or not isinstance(values, Iterable):
         raise InvalidAttribute(f"{what} are a list of values, not a bare {type(values).__name__}")
     return list(values)
 

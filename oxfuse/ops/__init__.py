@@ -10,6 +10,8 @@ from oxfuse.ops.creation import *
 from oxfuse.ops.elementwise import *
 from oxfuse.ops.functions import *
 from oxfuse.ops.linalg import *
+from oxfuse.ops.methods import ArrayMethods as ArrayMethods
+from oxfuse.ops.names import STANDARD as STANDARD
 from oxfuse.ops.promotion import *
 from oxfuse.ops.recording import *
 from oxfuse.ops.reductions import *

@@ -1,30 +1,29 @@
-"""The handle on a value of a graph under construction, with Python's operators."""
+"""The handle on a value of a graph under construction."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NoReturn
 
-from oxfuse.graph import dims
-from oxfuse.graph.dims import Dim, Shape
+from oxfuse.errors import TypeRule
+from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.graph.model import Value
+from oxfuse.ops.methods import ArrayMethods
+from oxfuse.ops.names import from_numpy
 
 
-def _forward(name: str) -> Callable[..., Array]:
-    return lambda self, *others: self._call(name, self, *others)
+def _refusal(use: str, advice: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise TypeRule(f"a traced value has no contents until the graph runs, so it cannot {use}; {advice}")
+
+    return refuse
 
 
-def _reflected(name: str) -> Callable[..., Array]:
-    return lambda self, other: self._call(name, other, self)
-
-
-class Array:
+class Array(ArrayMethods):
     """An opaque value. It has a type and a shape, and its contents exist only when the graph runs."""
 
     __slots__ = ("value",)
-    # Makes `ndarray + Array` come to our reflected operators.
-    __array_ufunc__ = None
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -37,43 +36,33 @@ class Array:
     def shape(self) -> Shape:
         return self.value.shape
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> Dim:
-        return dims.product(self.shape)
-
-    @property
-    def mT(self) -> Self:
-        return self._call("matrix_transpose", self)
-
     def __repr__(self) -> str:
         return "Array(<opaque>)"
 
-    def __bool__(self) -> bool:
-        raise TypeError("a value of a graph has no contents to branch on; use `where`")
-
-    def _call(self, name: str, *operands: Any) -> Self:
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         from oxfuse import ops  # The vocabulary is written with this class.
 
-        result: Self = getattr(ops, name)(*operands)
-        return result
+        return getattr(ops, name)(*args, **kwargs)
 
-    __neg__, __abs__, __invert__ = _forward("negative"), _forward("abs"), _forward("bitwise_invert")
-    __add__, __radd__ = _forward("add"), _reflected("add")
-    __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _forward("multiply"), _reflected("multiply")
-    __truediv__, __rtruediv__ = _forward("divide"), _reflected("divide")
-    __floordiv__, __rfloordiv__ = _forward("floor_divide"), _reflected("floor_divide")
-    __mod__, __rmod__ = _forward("remainder"), _reflected("remainder")
-    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
-    __matmul__, __rmatmul__ = _forward("matmul"), _reflected("matmul")
-    __and__, __rand__ = _forward("bitwise_and"), _reflected("bitwise_and")
-    __or__, __ror__ = _forward("bitwise_or"), _reflected("bitwise_or")
-    __xor__, __rxor__ = _forward("bitwise_xor"), _reflected("bitwise_xor")
-    __lshift__, __rlshift__ = _forward("bitwise_left_shift"), _reflected("bitwise_left_shift")
-    __rshift__, __rrshift__ = _forward("bitwise_right_shift"), _reflected("bitwise_right_shift")
-    __lt__, __le__ = _forward("less"), _forward("less_equal")
-    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Makes `np.sum(x)` mean `ox.sum(x)`."""
+        name = function.__name__
+        if name in ("shape", "ndim", "size", "transpose", "ravel", "var", "std") and args and args[0] is self:
+            member = getattr(self, name)
+            return member(*args[1:], **kwargs) if callable(member) else member
+        if (ours := from_numpy(name)) is None:
+            raise TypeRule(f"`np.{name}` cannot be traced; write it with the functions of `ox`")
+        return self._call(ours, *args, **kwargs)
+
+    __bool__ = _refusal("decide a branch", "write `ox.where(condition, a, b)`, and `&`, `|`, `~` for logic")
+    __array__ = __dlpack__ = numpy = tolist = _refusal(
+        "become a NumPy array",
+        "use the functions of `ox` (`ox.take(table, x, axis=0)` for `table[x]`), or return it",
+    )
+    __float__ = __complex__ = item = _refusal(
+        "become a Python number", "use the functions of `ox` (`ox.exp` for `math.exp`), or return it"
+    )
+    __int__ = __index__ = _refusal(
+        "be a size, an axis or a count",
+        "use `x.astype` to convert it, `ox.take` to index by it, or name the argument in jit's `static=`",
+    )

@@ -13,6 +13,20 @@ from oxfuse.ops.functions import erf, exp, log1p, tanh
 from oxfuse.ops.promotion import Operand, asarray, promote_to_float, widened
 from oxfuse.ops.shapes import expand_dims, reshape, take
 
+__all__ = [
+    "attention",
+    "batch_norm",
+    "embedding",
+    "gelu",
+    "layer_norm",
+    "log_softmax",
+    "relu",
+    "rms_norm",
+    "sigmoid",
+    "softmax",
+    "softplus",
+]
+
 
 def _floats(x: Operand) -> Array:
     return promote_to_float(x)[0]

@@ -48,6 +48,11 @@ class Recorder:
             self.draft.origin = outer
 
 
+def is_recording() -> bool:
+    """Whether a trace or a builder is taking this thread's operations."""
+    return _active.get(None) is not None
+
+
 def recorder() -> Recorder:
     try:
         return _active.get()

@@ -86,10 +86,10 @@ def broadcast_to(x: Operand, /, shape: Dim | Iterable[Dim]) -> Array:
     return x if x.shape == shape else emit("broadcast", x, shape=shape)
 
 
-def broadcast_arrays(*arrays: Operand) -> list[Array]:
+def broadcast_arrays(*arrays: Operand) -> tuple[Array, ...]:
     operands = [asarray(x) for x in arrays]
     shape = broadcast_shapes(*(x.shape for x in operands))
-    return [broadcast_to(x, shape) for x in operands]
+    return tuple(broadcast_to(x, shape) for x in operands)
 
 
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Array:

@@ -1,0 +1,151 @@
+"""Python's operators and NumPy's methods, for anything that stands for an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, Self
+
+import numpy as np
+
+from oxfuse.errors import TypeRule
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dtypes import DType
+from oxfuse.ops.names import from_numpy
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    return lambda self, *others: self._call(name, self, *others)
+
+
+def _reflected(name: str) -> Callable[..., Any]:
+    return lambda self, other: self._call(name, other, self)
+
+
+def _equality(name: str) -> Callable[..., Any]:
+    return lambda self, other: NotImplemented if other is None else self._call(name, self, other)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: ArrayMethods, /, *args: Any, **kwargs: Any) -> Any:
+        # NumPy's functions call a method with `out=None` and `dtype=None`, and NumPy's users say `ddof`.
+        given = {"correction" if key == "ddof" else key: x for key, x in kwargs.items() if x is not None}
+        return self._call(name, self, *args, **given)
+
+    method.__doc__ = f"`oxfuse.{name}` of this array."
+    return method
+
+
+def _packed(arguments: tuple[Any, ...]) -> Any:
+    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+class ArrayMethods:
+    """A subclass gives `dtype`, `shape` and `_call`."""
+
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Apply the function `name` of `oxfuse.ops`. This array is among the arguments."""
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def T(self) -> Self:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Self:
+        transposed: Self = self._call("matrix_transpose", self)
+        return transposed
+
+    def transpose(self, *axes: Any) -> Self:
+        order = tuple(reversed(range(self.ndim))) if axes in ((), (None,)) else _packed(axes)
+        transposed: Self = self._call("permute_dims", self, order)
+        return transposed
+
+    def reshape(self, *shape: Any) -> Self:
+        reshaped: Self = self._call("reshape", self, _packed(shape))
+        return reshaped
+
+    def flatten(self) -> Self:
+        return self.reshape(self.size)
+
+    ravel = flatten
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeRule("an array with no axes has no length")
+        return self.shape[0].__index__()
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Self:
+        picked: Self = self._call("getitem", self, key)
+        return picked
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeRule("an array cannot be changed in place; make a new one with `ox.where` or `ox.concat`")
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        # By name, since the public functions are written with this class.
+        return __import__("oxfuse")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *operands: Any, **options: Any) -> Any:
+        """Makes `np.exp(x)` mean `ox.exp(x)`, and brings `ndarray + x` here."""
+        name = from_numpy(ufunc.__name__)
+        if "out" in options:
+            raise TypeRule("the result cannot go into a NumPy array; write `a = a + x`, not `a += x`")
+        if name is None or method != "__call__" or options:
+            called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+            given = f" with {', '.join(options)}" if options else ""
+            raise TypeRule(f"`{called}`{given} cannot be recorded; write it with the functions of `ox`")
+        return self._call(name, *operands)
+
+    astype, clip, round = _method("astype"), _method("clip"), _method("round")
+    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    repeat, take, diagonal = _method("repeat"), _method("take"), _method("diagonal")
+    sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
+    var, std, max, min = _method("var"), _method("std"), _method("max"), _method("min")
+    any, all, argmax, argmin = _method("any"), _method("all"), _method("argmax"), _method("argmin")
+    cumsum, cumprod = _method("cumulative_sum"), _method("cumulative_prod")
+    copy = _method("positive")
+
+    __pos__, __neg__ = _forward("positive"), _forward("negative")
+    __abs__, __invert__ = _forward("abs"), _forward("bitwise_invert")
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _forward("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _forward("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _forward("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _forward("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _forward("matmul"), _reflected("matmul")
+    __and__, __rand__ = _forward("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _forward("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _forward("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _forward("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _forward("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")
+    # By identity, so that an array can be a key although `==` compares elements.
+    __hash__ = object.__hash__

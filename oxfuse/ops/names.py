@@ -1,0 +1,39 @@
+"""The vocabulary's public functions, and what NumPy calls them."""
+
+_FAMILIES = {
+    "creation": "arange full full_like ones ones_like zeros zeros_like",
+    "types": "astype",
+    "arithmetic": """abs add ceil clip copysign divide floor floor_divide fma maximum minimum multiply negative
+        positive reciprocal remainder round sign signbit sqrt square subtract trunc""",
+    "functions": "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p log2 pow sin sinh tan tanh",
+    "logic": """bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor equal
+        greater greater_equal isfinite isinf isnan less less_equal logical_and logical_not logical_or
+        logical_xor not_equal where""",
+    "manipulation": """broadcast_arrays broadcast_to concat expand_dims flip moveaxis permute_dims reshape
+        squeeze stack take tile""",
+    "reductions": "all any argmax argmin cumulative_prod cumulative_sum max mean min prod sum",
+    "products": "matmul matrix_transpose",
+}
+STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
+"""Each returns an array, except that `broadcast_arrays`, `meshgrid`, `split` and `unstack` return a tuple."""
+
+_NUMPY_SPELLINGS = {
+    "absolute": "abs",
+    "amax": "max",
+    "amin": "min",
+    "concatenate": "concat",
+    "cumprod": "cumulative_prod",
+    "cumsum": "cumulative_sum",
+    "fabs": "abs",
+    "invert": "bitwise_invert",
+    "left_shift": "bitwise_left_shift",
+    "power": "pow",
+    "right_shift": "bitwise_right_shift",
+    "rint": "round",
+}
+
+
+def from_numpy(name: str) -> str | None:
+    """Our name for a function of NumPy, if we have that function."""
+    name = "a" + name[3:] if name.startswith("arc") else _NUMPY_SPELLINGS.get(name, name)
+    return name if name in STANDARD else None
