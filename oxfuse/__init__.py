@@ -1,11 +1,16 @@
 """oxfuse: a tensor-graph compiler and ONNX runtime that returns the same bits everywhere."""
 
-from oxfuse import errors
+from oxfuse import errors, nn
 from oxfuse.backends.discovery import available_backends, installed_backends
 from oxfuse.backends.executable import Outputs
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.errors import OxfuseError
+from oxfuse.frontend import constants as _constants
+from oxfuse.frontend import functions as _functions
 from oxfuse.frontend.builder import GraphBuilder
+from oxfuse.frontend.constants import *  # noqa: F403
+from oxfuse.frontend.functions import *  # noqa: F403
+from oxfuse.frontend.lazy.tensor import Tensor, prepare, realize, tensor
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Node
 from oxfuse.graph.spec import Spec
@@ -25,6 +30,7 @@ __all__ = [
     "Outputs",
     "OxfuseError",
     "Spec",
+    "Tensor",
     "available_backends",
     "compile",
     "digest",
@@ -32,5 +38,11 @@ __all__ = [
     "hookimpl",
     "installed_backends",
     "load",
+    "nn",
     "optimize",
+    "prepare",
+    "realize",
+    "tensor",
 ]
+__all__ += _constants.__all__
+__all__ += _functions.__all__

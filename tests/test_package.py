@@ -23,4 +23,4 @@ def test_importing_building_and_running_load_neither_onnx_nor_the_test_tools():
 
 def test_no_submodule_can_hide_a_public_function():
     submodules = {module.name for module in pkgutil.iter_modules(ox.__path__)}
-    assert submodules & set(ox.__all__) == {"errors"}
+    assert submodules & set(ox.__all__) == {"errors", "nn"}

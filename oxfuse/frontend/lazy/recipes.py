@@ -1,0 +1,138 @@
+"""One call of the vocabulary, split into the primitives that it expands to and the numbers in it.
+
+The function runs as it would in a trace, with its real scalars and arrays, so promotion and errors
+are a trace's. Then every constant that it made becomes an input. What remains is the same for all
+values, except those that the function turned into structure, such as an axis or the 2 of `x ** 2`.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.errors import ForeignValue, OxfuseError
+from oxfuse.frontend.lazy.arguments import fingerprint, replaced
+from oxfuse.graph.draft import Draft
+from oxfuse.graph.dtypes import FLOATS, Data
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Complaint, Graph, Node, Origin, Value
+from oxfuse.graph.rewrite import prune
+from oxfuse.graph.sizes import Guard
+from oxfuse.graph.spec import Spec
+from oxfuse.ops.array import Array
+from oxfuse.ops.recording import Recorder
+
+_RECORDINGS_KEPT = 512
+_LARGEST_KEPT_BYTES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Primitives, and no data. Equal recipes are one object, so that comparing them costs nothing."""
+
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    results: tuple[Value, ...]
+    guards: dict[Guard, Complaint]
+
+    def add_to(self, draft: Draft, operands: Sequence[Value]) -> list[Value]:
+        """Apply the recipe to values of a draft."""
+        values = dict(zip(self.inputs, operands))
+        for node in self.nodes:
+            outputs = tuple([Value(value.dtype, value.shape) for value in node.outputs])
+            inputs = tuple([values[value] for value in node.inputs])
+            draft.append(Node(node.op, inputs, outputs, node.attributes, node.origin))
+            values.update(zip(node.outputs, outputs))
+        draft.guards.update(self.guards)
+        return [values[value] for value in self.results]
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a call expands to. Values are numbered: its operands, its constants, the recipe's results."""
+
+    recipe: Recipe
+    constants: tuple[Data, ...]
+    reads: tuple[int, ...]
+    """The value for each input of the recipe."""
+    returned: Any
+    """What the function returned, with a `Numbered` for each array."""
+    sized_by_data: bool
+
+
+@dataclass(frozen=True)
+class Numbered:
+    number: int
+
+
+_recipes: WeakValueDictionary[Hashable, Recipe] = WeakValueDictionary()
+_recordings: dict[Hashable, Recording] = {}
+
+
+def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
+    """Expand a call in which a Value stands for each lazy operand."""
+    key = fingerprint((args, kwargs))
+    recording = _recordings.get((function, key))
+    if recording is None:
+        recording = _expand(function, args, kwargs)
+        if key is not None and sum(data.nbytes for data in recording.constants) <= _LARGEST_KEPT_BYTES:
+            # Forgetting all at once needs no lock, and costs each call one more expansion.
+            if len(_recordings) >= _RECORDINGS_KEPT:
+                _recordings.clear()
+            _recordings[function, key] = recording
+    return recording
+
+
+def _evaluate_sizes(node: Node, operands: Sequence[Data]) -> Sequence[Data]:
+    """Follows integers, which may decide a shape, and leaves all arithmetic on floats to the backend."""
+    if any(value.dtype in FLOATS for value in node.outputs):
+        raise OxfuseError("not known until it runs")
+    return evaluate(node, operands)
+
+
+def _expand(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
+    recorder = Recorder(Limits(), _evaluate_sizes)
+    draft = recorder.draft
+    with recorder.recording(Origin(operator=function.__name__)):
+        args, kwargs = replaced((args, kwargs), Value, lambda x: Array(draft.input(Spec(x.shape, x.dtype))))
+        returned = function(*args, **kwargs)
+        arrays: list[Array] = []
+        replaced(returned, Array, arrays.append)
+        graph = prune(draft.finish([array.value for array in arrays], [""] * len(arrays)))
+        symbols = {symbol for node in graph.nodes for symbol in node.new_symbols}
+        if any(not node.needed_symbols() <= symbols for node in graph.nodes):
+            raise ForeignValue("a symbolic size cannot be used outside the trace that made it")
+
+    given = (*graph.arguments, *graph.constants)
+    read = {value for node in graph.nodes for value in node.inputs}
+    numbers = {value: number for number, value in enumerate(dict.fromkeys((*given, *graph.results)))}
+    computed = tuple(numbers)[len(given) :]
+    inputs = [value for value in given if value in read]
+    return Recording(
+        _recipe(graph, inputs, computed),
+        constants=tuple(value.data for value in graph.constants if value.data is not None),
+        reads=tuple(numbers[value] for value in inputs),
+        returned=replaced(returned, Array, lambda array: Numbered(numbers[array.value])),
+        sized_by_data=bool(symbols),
+    )
+
+
+def _recipe(graph: Graph, inputs: Sequence[Value], results: tuple[Value, ...]) -> Recipe:
+    values = (*inputs, *(value for node in graph.nodes for value in node.outputs))
+    number = {value: i for i, value in enumerate(values)}.__getitem__
+    key = (
+        tuple((value.dtype, value.shape) for value in inputs),
+        tuple((node.op, *map(number, node.inputs), node.attributes, node.origin) for node in graph.nodes),
+        tuple(map(number, results)),
+        tuple(graph.guards),
+    )
+    recipe = _recipes.get(key)
+    if recipe is None:
+        # A constant's Value would keep its data alive.
+        bare = {value: Value(value.dtype, value.shape) for value in inputs}
+        nodes = tuple(
+            replace(node, inputs=tuple(bare.get(x, x) for x in node.inputs)) for node in graph.nodes
+        )
+        recipe = _recipes.setdefault(key, Recipe(tuple(bare.values()), nodes, results, dict(graph.guards)))
+    return recipe

@@ -1,0 +1,172 @@
+"""The lazy tensor, and the call through which every operation on it is recorded."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from oxfuse import ops
+from oxfuse.backends.protocol import Backend
+from oxfuse.errors import ShapeRule, TypeRule
+from oxfuse.frontend.lazy.arguments import replaced
+from oxfuse.frontend.lazy.history import Call, Cell
+from oxfuse.frontend.lazy.plans import Prepared
+from oxfuse.frontend.lazy.recipes import Numbered, record
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.model import Value
+from oxfuse.ops.methods import ArrayMethods
+from oxfuse.ops.recording import is_recording
+
+_DLPACK_CPU = 1
+
+
+class Tensor(ArrayMethods):
+    """An array that is computed when its contents are needed, and never changes.
+
+    `oxfuse.tensor` and the other functions make one. Its type and shape are known at once.
+    """
+
+    __slots__ = ("__weakref__", "_cell", "_type")
+    _cell: Cell
+    _type: Value
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise TypeRule("make a tensor with `ox.tensor(data)`")
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return cast("tuple[int, ...]", self._type.shape)
+
+    @property
+    def size(self) -> int:
+        return cast("int", super().size)
+
+    @property
+    def is_realized(self) -> bool:
+        """Whether the contents exist already."""
+        return not isinstance(self._cell.source, tuple)
+
+    def numpy(self) -> Data:
+        """The contents, as a new array that the caller owns. `np.asarray` gives a read-only view instead."""
+        return self._contents().copy()
+
+    def tolist(self) -> Any:
+        return self._contents().tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ShapeRule(
+                f"a tensor of shape {dims.show(self.shape)} is not one value; "
+                "index it, or reduce it with `any`, `all` or `sum`"
+            )
+        return self._contents().item()
+
+    def _contents(self) -> Data:
+        if not self.is_realized:
+            realize(self)
+        return cast("Data", self._cell.source)
+
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return apply(getattr(ops, name), args, kwargs)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
+        if dtype is None or np.dtype(dtype) == self.dtype:
+            return self.numpy() if copy else self._contents().view()
+        return np.array(self._contents(), dtype, copy=copy)
+
+    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+        # Some consumers ignore the read-only flag, so only one that insists gets the tensor's own memory.
+        return (self._contents() if copy is False else self.numpy()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeRule(f"only an integer with no axes can be an index, not {self._type}")
+        return operator.index(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._contents(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        """Computes nothing, so that a debugger does not change what runs."""
+        if not self.is_realized:
+            return f"Tensor(<lazy>, shape={self.shape}, dtype={self.dtype})"
+        elements = np.array2string(self._contents(), separator=", ", prefix="Tensor(")
+        return f"Tensor({elements}, dtype={self.dtype})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor, (self._contents(),)
+
+
+def _wrapped(cell: Cell, like: Value | Data) -> Tensor:
+    made = object.__new__(Tensor)
+    made._cell, made._type = cell, Value(like.dtype, like.shape)
+    return made
+
+
+def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a function of `ops`: into the trace if there is one, and otherwise lazily."""
+    if is_recording():
+        args, kwargs = replaced((args, kwargs), Tensor, Tensor._contents)
+        return function(*args, **kwargs)
+
+    operands: list[Tensor] = []
+
+    def stand_in(operand: Tensor) -> Value:
+        operands.append(operand)
+        return operand._type
+
+    recording = record(function, *replaced((args, kwargs), Tensor, stand_in))
+    # New cells each time: whether two scalars are equal must not change the graph.
+    cells = [operand._cell for operand in operands] + [Cell(data) for data in recording.constants]
+    call = Call(recording.recipe, tuple([cells[number] for number in recording.reads]))
+    results = [Cell((call, i)) for i in range(len(call.recipe.results))]
+    types: Sequence[Any] = call.recipe.results
+    if recording.sized_by_data:
+        # Only running it gives the shape, which every tensor has.
+        Prepared(results, "cpu", {}).run()
+        types = [cell.source for cell in results]
+    cells += results
+    types = [*operands, *recording.constants, *types]
+    return replaced(recording.returned, Numbered, lambda at: _wrapped(cells[at.number], types[at.number]))
+
+
+def tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor with a copy of `data`. An array keeps its type, and Python floats become float32."""
+    made: Tensor = apply(ops.asarray, (data, dtype), {})
+    return made
+
+
+def prepare(*tensors: Tensor, backend: str | Backend = "cpu", **options: Any) -> Prepared:
+    """Compile the tensors as one graph, into a plan whose `run()` fills them. Options are `compile`'s."""
+    for given in tensors:
+        if not isinstance(given, Tensor):
+            advice = "; pass several as `*tensors`" if isinstance(given, list | tuple) else ""
+            raise TypeRule(f"only lazy tensors can be realized, not {type(given).__name__}{advice}")
+    return Prepared([given._cell for given in tensors], backend, options)
+
+
+def realize(*tensors: Tensor, backend: str | Backend = "cpu", **options: Any) -> None:
+    """Compute the tensors now, as one graph in which shared work is done once. Options are `compile`'s."""
+    prepare(*tensors, backend=backend, **options).run()
