@@ -15,7 +15,7 @@ import numpy as np
 
 
 class IndexFault(Exception):
-    """A step met an index out of range. The arguments are the step's number, the index and the axis's size."""
+    """An index was out of range. The arguments are the step's number, the index and the axis's size."""
 
 
 ctypedef struct Job:
@@ -103,10 +103,11 @@ cdef class Executor:
     cdef Py_ssize_t count, arrays, slots, threads
 
     def __init__(
-        self, steps, const Py_ssize_t[::1] first_words not None, Py_ssize_t arrays, Py_ssize_t slots, constants,
-        threads,
+        self, steps, const Py_ssize_t[::1] first_words not None, Py_ssize_t arrays, Py_ssize_t slots,
+        constants, threads,
     ):
-        self.steps, self.first_words, self.constants, self.idle = tuple(steps), first_words, tuple(constants), []
+        self.steps, self.constants, self.idle = tuple(steps), tuple(constants), []
+        self.first_words = first_words
         self.count, self.arrays, self.slots = len(self.steps), arrays, slots
         self.threads = min(threads, MOST_THREADS)
         self.pointers = <PyObject**>allocate(self.count, sizeof(PyObject*))

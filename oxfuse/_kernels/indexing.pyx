@@ -73,7 +73,7 @@ cdef class Take(Step):
 
     cdef void work(self, const Frame* frame, Py_ssize_t task, char* scratch) noexcept nogil:
         cdef const TakeWords* words = <const TakeWords*>frame.words
-        cdef Py_ssize_t size = words.size, nbytes = words.bytes, count, i
+        cdef Py_ssize_t size = words.size, nbytes = words.bytes, count, row, i
         cdef Py_ssize_t pick = share(words.outer * words.count, task, frame.split.tasks)
         cdef Py_ssize_t end = share(words.outer * words.count, task + 1, frame.split.tasks)
         cdef const char* indices
@@ -94,7 +94,8 @@ cdef class Take(Step):
                 take_items(<uint64_t*>to, <const uint64_t*>table, size, indices, self.wide, count)
             else:
                 for i in range(count):
-                    memcpy(to + i * nbytes, table + position(index_at(indices, i, self.wide), size) * nbytes, nbytes)
+                    row = position(index_at(indices, i, self.wide), size)
+                    memcpy(to + i * nbytes, table + row * nbytes, nbytes)
             pick += count
 
 

@@ -34,4 +34,6 @@ cdef class Multiplier:
     cdef void pack(self, char* to, Block right, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil
     cdef Py_ssize_t scratch(self, Py_ssize_t rows, Py_ssize_t depth, bint packed) noexcept nogil
     cdef void multiply(self, const Panel* panel, char* scratch) noexcept nogil
-    cdef void run_strips(self, const Panel* panel, Block sums, Py_ssize_t start, Py_ssize_t count, char* scratch) noexcept nogil
+    cdef void run_strips(
+        self, const Panel* panel, Block sums, Py_ssize_t start, Py_ssize_t count, char* scratch
+    ) noexcept nogil

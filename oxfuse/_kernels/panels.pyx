@@ -36,11 +36,11 @@ cdef class Multiplier:
         cdef Py_ssize_t depth = matrix.shape[0], cols = matrix.shape[1]
         if matrix.shape[2] != self.size or out.shape[0] != self.packed_bytes(depth, cols):
             raise ValueError("the matrix and its packed form do not match")
-        if out.shape[0]:
-            with nogil:
-                self.pack(
-                    <char*>&out[0], Block(<char*>&matrix[0, 0, 0], matrix.strides[0], matrix.strides[1]), depth, cols
-                )
+        if out.shape[0] == 0:
+            return
+        cdef Block right = Block(<char*>&matrix[0, 0, 0], matrix.strides[0], matrix.strides[1])
+        with nogil:
+            self.pack(<char*>&out[0], right, depth, cols)
 
     cdef Py_ssize_t packed_bytes(self, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil:
         return depth * round_up(cols * self.size, CACHE_LINE)
@@ -84,7 +84,7 @@ cdef class Multiplier:
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
         cdef Py_ssize_t end = start + count, tap = 0, steps, i
         # Packing does not pay for a few rows, if the operand's own rows will do.
-        cdef bint in_place = strips <= 2 and panel.right.step == self.size and row_bytes == panel.cols * self.size
+        cdef bint usable = panel.right.step == self.size and row_bytes == panel.cols * self.size
         cdef Strip strip
         strip.left_row, strip.sums_row, strip.bytes = panel.taps, sums.row, panel.cols * self.size
         strip.resume, strip.taps, strip.depth, strip.skip = False, 0, 0, 0
@@ -102,7 +102,7 @@ cdef class Multiplier:
             strip.right_row = row_bytes
             if panel.packed:
                 strip.right = panel.right.data + start * row_bytes
-            elif in_place:
+            elif usable and strips <= 2:
                 strip.right, strip.right_row = moved(panel.right, start, 0).data, panel.right.row
             else:
                 self.pack(scratch, moved(panel.right, start, 0), steps, panel.cols)

@@ -37,9 +37,10 @@ ctypedef struct AttentionWords:
 
 
 cdef Py_ssize_t block_rows(
-    Py_ssize_t rows, Py_ssize_t most, Py_ssize_t strip, Py_ssize_t others, Py_ssize_t threads, Py_ssize_t overhead
+    Py_ssize_t rows, Py_ssize_t most, Py_ssize_t strip, Py_ssize_t others, Py_ssize_t threads,
+    Py_ssize_t overhead,
 ) noexcept nogil:
-    """The height of block that lets the last thread finish first, with `others` tasks for each block of rows."""
+    """The block height that lets the last thread finish first. Each block of rows has `others` tasks."""
     cdef Py_ssize_t fewest = ceiling(rows, most), best = 0, blocks, height
     cdef double time, best_time = 0
     for blocks in range(fewest, fewest + 2 * threads - 1):
@@ -52,6 +53,10 @@ cdef Py_ssize_t block_rows(
 
 cdef inline Py_ssize_t table_bytes(Py_ssize_t rows) noexcept nogil:
     return round_up(rows * sizeof(char*), CACHE_LINE)
+
+
+cdef inline Block sums_at(char* data, Py_ssize_t cols, Py_ssize_t size) noexcept nogil:
+    return Block(data, round_up(cols * size, CACHE_LINE), size)
 
 
 cdef inline void point_at_rows(const char** table, Block left, Py_ssize_t rows) noexcept nogil:
@@ -78,7 +83,8 @@ cdef class Product(Step):
         if space.outer == 0 or space.rows == 0 or space.cols == 0:
             return split
         cdef Py_ssize_t panels = space.outer * ceiling(space.cols, split.cols)
-        cdef double cycles = <double>words.depth * self.multiplier.size / BYTES_PER_CYCLE + self.epilogue.cycles
+        cdef double cycles = <double>words.depth * self.multiplier.size / BYTES_PER_CYCLE
+        cycles += self.epilogue.cycles
         split.threads = threads_for(cycles * space.outer * (space.rows + 1) * space.cols, threads)
         split.rows = block_rows(
             space.rows, MOST_ROWS, self.multiplier.kernel.rows, panels, split.threads,
@@ -105,7 +111,7 @@ cdef class Product(Step):
         panel.right = Block(moved(memory[1], 0, col).data, words.right_row, memory[1].step)
         panel.packed = panel.cold = self.packed
         scratch += table_bytes(split.rows)
-        panel.sums = Block(scratch, round_up(panel.cols * self.multiplier.size, CACHE_LINE), self.multiplier.size)
+        panel.sums = sums_at(scratch, panel.cols, self.multiplier.size)
         scratch += split.rows * PANEL_BYTES
         point_at_rows(panel.left, moved(memory[0], row, 0), panel.rows)
         self.multiplier.multiply(&panel, scratch)
@@ -185,7 +191,8 @@ cdef class Attention(Step):
         cdef const Space* space = &words.space
         cdef AttentionLayout at = self.layout(words, frame.split.rows)
         cdef Py_ssize_t size = self.multiplier.size, down = ceiling(space.rows, frame.split.rows)
-        cdef Py_ssize_t row = task % down * frame.split.rows, end = min(row + frame.split.rows, space.rows), col
+        cdef Py_ssize_t row = task % down * frame.split.rows, col
+        cdef Py_ssize_t end = min(row + frame.split.rows, space.rows)
         cdef Block memory[MOST_OPERANDS]
         locate(space, frame.buffers, task // down, memory)
 
@@ -218,7 +225,7 @@ cdef class Attention(Step):
             while col < words.cols:
                 panel.cols = min(self.multiplier.width, words.cols - col)
                 panel.right = moved(values, 0, col)
-                panel.sums = Block(scratch + at.sums, round_up(panel.cols * size, CACHE_LINE), size)
+                panel.sums = sums_at(scratch + at.sums, panel.cols, size)
                 self.multiplier.multiply(&panel, scratch + at.rest)
                 patch = Patch(&memory[3 + self.weigh_operands], panel.sums, row, col, panel.rows, panel.cols)
                 self.epilogue.run(&patch, scratch + at.rest)

@@ -110,7 +110,7 @@ cdef class Fused(Step):
         if not self.whole_rows:
             split.cols = min(split.cols, SQUARE_COLS if self.square else self.program.elements)
         split.rows = max(self.program.elements // split.cols, 1)
-        split.tasks = min(block_count(space, &split), split.threads * TASKS_PER_THREAD if split.threads > 1 else 1)
+        split.tasks = min(block_count(space, &split), split.threads * TASKS_PER_THREAD)
         split.scratch = self.program.scratch(split.cols)
         return split
 
@@ -123,9 +123,8 @@ cdef class Fused(Step):
         cdef Py_ssize_t down = ceiling(space.rows, split.rows)
         cdef Py_ssize_t outer = first // (down * across)
         cdef Block memory[MOST_OPERANDS]
-        cdef Patch patch = Patch(
-            &memory[0], Block(NULL, 0, 0), first // across % down * split.rows, first % across * split.cols, 0, 0
-        )
+        cdef Patch patch = Patch(&memory[0], Block(NULL, 0, 0), 0, 0, 0, 0)
+        patch.row, patch.col = first // across % down * split.rows, first % across * split.cols
         locate(space, frame.buffers, outer, memory)
         for _ in range(share(count, task + 1, split.tasks) - first):
             if patch.row >= space.rows:

@@ -98,7 +98,8 @@ class _Scheduler:
                 if result in wishes and (keeps_rows or uses[x] == 1):
                     wishes.setdefault(x, wishes[result].transpose(inverse(perm)))
             elif node.op == "reshape" and result in wishes:
-                if view := wishes[result].reshape(node.inputs[0].shape):
+                view = wishes[result].reshape(node.inputs[0].shape)
+                if view is not None:
                     wishes.setdefault(node.inputs[0], view)
 
     def _view(self, value: Value) -> View:
@@ -108,7 +109,10 @@ class _Scheduler:
         for node in (self._pending[x] for x in reversed(chain[:-1])):
             (x,) = node.inputs
             view = getattr(self._views[x], node.op)(**node.attributes)
-            self._views[node.output] = view or self._dense(x, node.origin).reshape(node.output.shape)
+            if view is None:
+                view = self._dense(x, node.origin).reshape(node.output.shape)
+            assert view is not None
+            self._views[node.output] = view
         return self._views[value]
 
     def _compute(self, group: Group) -> None:

@@ -1,0 +1,47 @@
+"""Checks the real all-MiniLM-L6-v2 against digests from an independent implementation of the contract."""
+
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import oxfuse as ox
+from oxfuse.testing import targets
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
+import model_zoo
+
+DIGESTS = {
+    (1, 8): "edf777f8500ee735bbdde4d830b5ddc65047a374db011bd2136405ec704fb07e",
+    (3, 21): "11a8ef5f49eba0bd3adc9461434cba9c41882b5270273e8ef4e99d26d676a7cd",
+    (1, 128): "a69cb9a49baf59af0684bace517b182bd64a25dde48e591a2c82b80405c9138e",
+}
+
+
+def failures(model: ox.Model) -> list[str]:
+    found = {size: model.run(model_zoo.feeds("minilm", *size))[0] for size in DIGESTS}
+    wrong = [
+        f"{batch}x{length}" for (batch, length), y in found.items() if ox.digest(y) != DIGESTS[batch, length]
+    ]
+    alone = model_zoo.feeds("minilm", 1, 21)
+    padded = {name: np.pad(x, [(0, 0), (0, 12)]) for name, x in alone.items()}
+    rows = {"a row alone": model.run(alone)[0], "a padded row": model.run(padded)[0][:, :21]}
+    return wrong + [name for name, y in rows.items() if ox.digest(y) != ox.digest(found[3, 21][:1])]
+
+
+def main() -> int:
+    graph = ox.load(model_zoo.path("minilm"))
+    failed = False
+    for target in (target for target in targets() if not target.unavailable_reason()):
+        settings = itertools.product((1, 2, 7), (True, False)) if target.backend == "cpu" else [(1, True)]
+        for threads, optimize in settings:
+            wrong = failures(target.compile(graph, threads=threads, optimize=optimize))
+            verdict = f"differs on {', '.join(wrong)}" if wrong else "matches"
+            print(f"{target.name}, threads={threads}, optimize={optimize}: {verdict}", flush=True)
+            failed |= bool(wrong)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

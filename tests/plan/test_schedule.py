@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse.plan.schedule import schedule
+from oxfuse.plan.slots import assign_slots
+
+
+@pytest.fixture
+def steps(parse):
+    def of(text):
+        plan = schedule(ox.optimize(parse(text)).graph)
+        return [" ".join(node.op for node in step.group.all_nodes()) for step in plan.steps]
+
+    return of
+
+
+def test_a_layer_norm_is_one_step(steps):
+    graph = "(float[n,8] x, float[8] g) => (y) { y = LayerNormalization(x, g, g) }"
+    assert steps(graph) == ["mean subtract multiply mean add sqrt divide multiply add"]
+
+
+def test_an_epilogue_reaches_through_a_reshape(steps):
+    graph = """(float[b,s,8] x, float[8,8] w, float[8] c) => (y) <int64[2] flat = {-1, 8}> {
+        rows = Reshape(x, flat)  p = MatMul(rows, w)  shape = Shape(x)  q = Reshape(p, shape)
+        r = Add(q, c)  t = Relu(r)  y = Add(t, x) }"""
+    assert steps(graph) == ["matmul add maximum add"]
+
+
+def test_attention_with_split_heads_is_one_step_and_copies_nothing(steps):
+    graph = """(float[b,s,8] x, float[b,1,1,s] mask) => (y)
+        <int64[4] split = {0, 0, 2, 4}, int64[3] join = {0, 0, 8}> {
+        h = Reshape(x, split)  q = Transpose<perm=[0,2,1,3]>(h)  k = Transpose<perm=[0,2,3,1]>(h)
+        p = MatMul(q, k)  m = Add(p, mask)  w = Softmax(m)  o = MatMul(w, q)
+        t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, join) }"""
+    assert steps(graph) == ["matmul add max subtract exp sum divide matmul"]
+
+
+def test_weights_that_are_also_an_output_are_stored(steps):
+    graph = "(float[s,s] x) => (y, w) { p = MatMul(x, x)  w = Softmax(p)  y = MatMul(w, x) }"
+    assert steps(graph) == ["matmul", "max subtract exp sum divide", "matmul"]
+
+
+def test_the_parts_of_a_concatenation_are_computed_in_place(steps):
+    graph = "(float[n,3] a, float[n,5] b) => (y) { p = Neg(a)  q = Abs(b)  y = Concat<axis=1>(p, q, a) }"
+    assert steps(graph) == ["negative", "abs", "copy"]
+
+
+def test_a_long_chain_needs_two_slots(chain):
+    weights = np.eye(4, dtype=np.float32)
+    plan = schedule(chain(["n", 4], *[("MatMul", {"b": weights})] * 20))
+    assert len(assign_slots(plan)) == 2
