@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from oxfuse.errors import InvalidAttribute
+from oxfuse.errors import InvalidAttribute, OxfuseError
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -12,6 +12,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 def normal_axis(axis: int, rank: int) -> int:
     try:
         axis = operator.index(axis)
+    except OxfuseError:
+        raise
     except TypeError:
         raise InvalidAttribute(f"an axis is a whole number, not {axis!r}") from None
     if not -rank <= axis < rank:

@@ -8,35 +8,36 @@ from numpy.typing import DTypeLike
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INTEGERS, as_dtype
 from oxfuse.ops.array import Array
+from oxfuse.ops.elementwise import floor, where
 from oxfuse.ops.promotion import Operand, asarray, astype, result_type
 from oxfuse.ops.recording import emit
-from oxfuse.ops.shapes import broadcast_to, to_dim
+from oxfuse.ops.shapes import broadcast_to, reshape, to_dim
 
 
-def full(shape: Dim | Iterable[Dim], fill_value: Operand, *, dtype: DTypeLike | None = None) -> Array:
+def full(shape: Dim | Iterable[Dim], fill_value: Operand, dtype: DTypeLike | None = None) -> Array:
     return broadcast_to(asarray(fill_value, dtype), shape)
 
 
-def zeros(shape: Dim | Iterable[Dim], *, dtype: DTypeLike | None = None) -> Array:
+def zeros(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None) -> Array:
     return full(shape, 0, dtype=FLOAT32 if dtype is None else dtype)
 
 
-def ones(shape: Dim | Iterable[Dim], *, dtype: DTypeLike | None = None) -> Array:
+def ones(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None) -> Array:
     return full(shape, 1, dtype=FLOAT32 if dtype is None else dtype)
 
 
-def full_like(x: Operand, /, fill_value: Operand, *, dtype: DTypeLike | None = None) -> Array:
+def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None) -> Array:
     x = asarray(x)
     return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
 
 
-def zeros_like(x: Operand, /, *, dtype: DTypeLike | None = None) -> Array:
+def zeros_like(x: Operand, /, dtype: DTypeLike | None = None) -> Array:
     return full_like(x, 0, dtype=dtype)
 
 
-def ones_like(x: Operand, /, *, dtype: DTypeLike | None = None) -> Array:
+def ones_like(x: Operand, /, dtype: DTypeLike | None = None) -> Array:
     return full_like(x, 1, dtype=dtype)
 
 
@@ -66,3 +67,33 @@ def arange(
         values = astype(iota(max(math.ceil((stop - start) / step), 0)), FLOAT64)
     values = values if step == 1 else values * step
     return astype(values if start == 0 else values + start, natural if dtype is None else dtype)
+
+
+def linspace(
+    start: Operand, stop: Operand, /, num: Dim = 50, *, dtype: DTypeLike | None = None, endpoint: bool = True
+) -> Array:
+    """`start + i * step` in float64, rounded once. With `endpoint` the last is exactly `stop`."""
+    first, last = astype(start, FLOAT64), astype(stop, FLOAT64)
+    steps = dims.maximum(to_dim(num) - 1 if endpoint else to_dim(num), 1)
+    index = reshape(iota(num), (num,) + (1,) * max(first.ndim, last.ndim))
+    values = where(index == steps, last, index * ((last - first) / steps) + first)
+    dtype = result_type(start, stop, 0.0) if dtype is None else as_dtype(dtype)
+    return astype(floor(values) if dtype in INTEGERS else values, dtype)
+
+
+def eye(
+    n_rows: Dim, n_cols: Dim | None = None, /, k: Operand = 0, *, dtype: DTypeLike | None = None
+) -> Array:
+    """Ones on diagonal `k`."""
+    columns = iota(n_rows if n_cols is None else n_cols)
+    return astype(columns - reshape(iota(n_rows), (n_rows, 1)) == k, FLOAT32 if dtype is None else dtype)
+
+
+def empty(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None) -> Array:
+    """Zeros, since every bit of a result is determined."""
+    return zeros(shape, dtype=dtype)
+
+
+def empty_like(x: Operand, /, dtype: DTypeLike | None = None) -> Array:
+    """Zeros, since every bit of a result is determined."""
+    return zeros_like(x, dtype=dtype)

@@ -5,9 +5,29 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from oxfuse.graph.dtypes import BOOL, FLOATS, INT64, INTEGERS, UNSIGNED, as_dtype
+from oxfuse.graph.dtypes import (
+    BOOL,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    INTEGERS,
+    SIGNED,
+    UINT64,
+    UNSIGNED,
+    DType,
+    as_dtype,
+)
 from oxfuse.ops.array import Array
-from oxfuse.ops.promotion import Operand, asarray, astype, promote, promote_to_float, result_type, widened
+from oxfuse.ops.promotion import (
+    Operand,
+    asarray,
+    astype,
+    promote,
+    promote_to_float,
+    promoted,
+    result_type,
+    widened,
+)
 from oxfuse.ops.recording import emit
 
 
@@ -51,18 +71,16 @@ def _crosses_zero(rest: Array, divisor: Array) -> Array:
     return not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0))
 
 
-@widened
-def remainder(x1: Operand, x2: Operand, /) -> Array:
+@promoted
+def remainder(a: Array, b: Array, /) -> Array:
     """The remainder with the sign of the divisor, as Python's `%`."""
-    a, b = promote(x1, x2)
     rest = fmod(a, b)
     rest = where(_crosses_zero(rest, b), rest + b, rest)
     return copysign(rest, b) if rest.dtype in FLOATS else rest
 
 
-@widened
-def floor_divide(x1: Operand, x2: Operand, /) -> Array:
-    a, b = promote(x1, x2)
+@promoted
+def floor_divide(a: Array, b: Array, /) -> Array:
     rest = fmod(a, b)
     step = astype(_crosses_zero(rest, b), a.dtype)
     if a.dtype not in FLOATS:
@@ -169,16 +187,25 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Array:
 
 
 def _compare(op: str, x1: Operand, x2: Operand) -> Array:
-    dtype = result_type(x1, x2)
-    if dtype in INTEGERS - {INT64} and any(type(x) is int and not _fits(x, dtype) for x in (x1, x2)):
-        # An integer beyond the type's range still compares by value.
-        x1, x2 = (x if type(x) is int else astype(x, "float64") for x in (x1, x2))
-    return _apply(op, x1, x2)
+    """Integers compare by value, even where no type holds both."""
+    if not {result_type(x1), result_type(x2)} <= INTEGERS:
+        return _apply(op, x1, x2)
+    a, b = (_holding(x, result_type(x1, x2)) for x in (x1, x2))
+    if a.dtype in SIGNED and b.dtype == UINT64:
+        return where(a < 0, op != "equal", _apply(op, astype(a, UINT64), b))
+    if a.dtype == UINT64 and b.dtype in SIGNED:
+        return where(b < 0, False, _apply(op, a, astype(b, UINT64)))
+    return _apply(op, a, b)
 
 
-def _fits(number: int, dtype: DTypeLike) -> bool:
-    limits = np.iinfo(as_dtype(dtype))
-    return limits.min <= number <= limits.max
+def _holding(x: Operand, preferred: DType) -> Array:
+    """An integer operand in a type that keeps its value. One beyond every type is an infinity."""
+    if type(x) is not int:
+        return asarray(x)
+    for dtype in (preferred, INT64, UINT64):
+        if np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
+            return asarray(x, dtype)
+    return asarray(math.inf if x > 0 else -math.inf, FLOAT64)
 
 
 def equal(x1: Operand, x2: Operand, /) -> Array:

@@ -6,7 +6,7 @@ from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, UNSIGNED
 from oxfuse.ops import float64
 from oxfuse.ops.array import Array
 from oxfuse.ops.elementwise import equal, not_equal, where
-from oxfuse.ops.promotion import Operand, asarray, astype, promote, promote_to_float, widened
+from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, promoted, widened
 from oxfuse.ops.recording import emit, known_numbers
 from oxfuse.ops.shapes import broadcast_arrays
 
@@ -29,10 +29,9 @@ sinh, cosh, tanh = map(_function, ("sinh", "cosh", "tanh"))
 asinh, acosh, atanh = map(_function, ("asinh", "acosh", "atanh"))
 
 
-@widened
-def pow(x1: Operand, x2: Operand, /) -> Array:
+@promoted
+def pow(base: Array, exponent: Array, /) -> Array:
     """Rule 8 for floats. Integers wrap, and a negative exponent truncates the reciprocal."""
-    base, exponent = promote(x1, x2)
     return float_power(base, exponent) if base.dtype in FLOATS else _integer_power(base, exponent)
 
 

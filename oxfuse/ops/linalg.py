@@ -1,18 +1,64 @@
 """Matrix products (rule 2)."""
 
-from oxfuse.errors import ShapeRule
+from collections.abc import Sequence
+
+from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import BOOL, INT64
 from oxfuse.ops.array import Array
-from oxfuse.ops.promotion import Operand, promote, widened
-from oxfuse.ops.recording import emit
-from oxfuse.ops.shapes import expand_dims, squeeze
+from oxfuse.ops.axes import normal_axes
+from oxfuse.ops.promotion import Operand, asarray, astype, promote, promoted
+from oxfuse.ops.recording import emit, require
+from oxfuse.ops.shapes import expand_dims, moveaxis, permute_dims, reshape, squeeze, to_dim
 
 
-@widened
-def matmul(x1: Operand, x2: Operand, /) -> Array:
+@promoted
+def matmul(a: Array, b: Array, /) -> Array:
     """Batch axes broadcast. A vector is a row on the left and a column on the right."""
-    a, b = promote(x1, x2)
     if a.ndim == 0 or b.ndim == 0:
         raise ShapeRule("a scalar cannot be an operand of a matrix product")
+    if a.dtype == BOOL:
+        return astype(matmul(astype(a, INT64), b), BOOL)
     product = emit("matmul", expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b)
     added = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
     return squeeze(product, added) if added else product
+
+
+def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
+    """The matrix product of each pair of vectors along `axis`. The other axes broadcast."""
+    a, b = (moveaxis(x, axis, -1) for x in promote(x1, x2))
+    return squeeze(matmul(expand_dims(a, -2), expand_dims(b, -1)), (-2, -1))
+
+
+def tensordot(x1: Operand, x2: Operand, /, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
+    """One matrix product, whose terms go over the paired axes in row-major order, as they are listed."""
+    a, b = promote(x1, x2)
+    if not isinstance(axes, Sequence):
+        if (count := int(to_dim(axes))) < 0:
+            raise InvalidAttribute(f"cannot contract {count} axes")
+        axes = range(-count, 0), range(count)
+    paired = [normal_axes(listed, x.ndim) for listed, x in zip(axes, (a, b))]
+    if len(axes) != 2 or len(paired[0]) != len(paired[1]):
+        raise InvalidAttribute(f"axes is a count or two lists of one length, not {axes}")
+    for i, j in zip(*paired):
+        require(
+            a.shape[i],
+            "equals",
+            b.shape[j],
+            lambda: f"the contracted sizes of {dims.show(a.shape)} and {dims.show(b.shape)} differ",
+        )
+    rows, columns = ([i for i in range(x.ndim) if i not in used] for x, used in zip((a, b), paired))
+    product = matmul(_as_matrix(a, rows, paired[0]), _as_matrix(b, paired[1], columns))
+    return reshape(product, [a.shape[i] for i in rows] + [b.shape[j] for j in columns])
+
+
+def _as_matrix(x: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
+    sizes = [dims.product(x.shape[i] for i in axes) for axes in (rows, columns)]
+    return reshape(permute_dims(x, [*rows, *columns]), sizes)
+
+
+def outer(x1: Operand, x2: Operand, /) -> Array:
+    """Each element of `x1` times each element of `x2`."""
+    a, b = asarray(x1), asarray(x2)
+    product: Array = reshape(a, (a.size, 1)) * reshape(b, b.size)
+    return product

@@ -1,18 +1,22 @@
 """The vocabulary's public functions, and what NumPy calls them."""
 
 _FAMILIES = {
-    "creation": "arange full full_like ones ones_like zeros zeros_like",
+    "creation": """arange empty empty_like eye full full_like linspace meshgrid ones ones_like
+        zeros zeros_like""",
     "types": "astype",
-    "arithmetic": """abs add ceil clip copysign divide floor floor_divide fma maximum minimum multiply negative
-        positive reciprocal remainder round sign signbit sqrt square subtract trunc""",
-    "functions": "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p log2 pow sin sinh tan tanh",
+    "arithmetic": """abs add ceil clip copysign divide floor floor_divide fma fmod maximum minimum multiply
+        negative positive reciprocal remainder round sign signbit sqrt square subtract trunc""",
+    "functions": """acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p log2 pow sin sinh
+        tan tanh""",
+    "derived": "atan2 hypot log10 logaddexp nextafter",
     "logic": """bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor equal
         greater greater_equal isfinite isinf isnan less less_equal logical_and logical_not logical_or
         logical_xor not_equal where""",
-    "manipulation": """broadcast_arrays broadcast_to concat expand_dims flip moveaxis permute_dims reshape
-        squeeze stack take tile""",
+    "manipulation": """broadcast_arrays broadcast_to concat diagonal expand_dims flip moveaxis pad
+        permute_dims repeat reshape roll split squeeze stack swapaxes take tile tril triu unstack""",
     "reductions": "all any argmax argmin cumulative_prod cumulative_sum max mean min prod sum",
-    "products": "matmul matrix_transpose",
+    "statistics": "count_nonzero diff std var",
+    "products": "matmul matrix_transpose outer tensordot vecdot",
 }
 STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
 """Each returns an array, except that `broadcast_arrays`, `meshgrid`, `split` and `unstack` return a tuple."""

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from oxfuse.errors import TypeRule
-from oxfuse.graph import dims
 from oxfuse.graph.dims import Expr
 from oxfuse.graph.dtypes import (
     BOOL,
@@ -25,22 +24,49 @@ from oxfuse.graph.dtypes import (
 )
 from oxfuse.numerics.casts import cast
 from oxfuse.ops.array import Array
+from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.recording import constant, emit, recorder
 
-Operand: TypeAlias = Array | bool | int | float | Expr | Data | np.generic
+Operand: TypeAlias = ArrayMethods | bool | int | float | Expr | Data | np.generic
 Parameters = ParamSpec("Parameters")
 
 # Python's scalars take the type of the arrays beside them; alone they have these.
 _DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, Expr: INT64, float: FLOAT32}
+_ARITHMETIC = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"}
+_ARITHMETIC |= {"negative", "positive", "abs", "bitwise_invert", "bitwise_left_shift", "bitwise_right_shift"}
+_ARITHMETIC |= {"bitwise_and", "bitwise_or", "bitwise_xor"}
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+
+
+class Number(Array):
+    """A Python int or float that arrives as an input, in 64 bits, and promotes as a literal would."""
+
+    __slots__ = ()
+
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        kinds = [weak_dtype(x) for x in args]
+        if name not in _ARITHMETIC | _COMPARISONS or any(kind is None for kind in kinds):
+            return super()._call(name, *args, **kwargs)
+        # Among themselves numbers compute as Python's do, and stay numbers.
+        dtype = FLOAT64 if name == "divide" or any(kind is FLOAT32 for kind in kinds) else INT64
+        result = super()._call(name, *(asarray(x, dtype) for x in args))
+        return result if name in _COMPARISONS else Number(result.value)
+
+
+def weak_dtype(x: Any) -> DType | None:
+    """The type that a Python scalar has when alone. None for anything else."""
+    if isinstance(x, Number):
+        return FLOAT32 if x.dtype == FLOAT64 else INT64
+    return _DEFAULTS.get(type(x))
 
 
 def host_data(x: Any, dtype: DTypeLike | None = None) -> Data:
     """A private copy of an array or of Python numbers, rounded once to `dtype` if that is given."""
     try:
-        data = np.array(x)
+        data = np.asarray(x).copy()
     except ValueError as problem:
         raise TypeRule(f"cannot make an array: {problem}") from None
-    typed = isinstance(x, np.ndarray | np.generic)
+    typed = hasattr(x, "__array__")
     if data.dtype == OBJECT and not all(isinstance(element, str | bytes) for element in data.flat):
         numbers = all(isinstance(element, int | float) for element in data.flat)
         if not numbers or dtype is None or as_dtype(dtype) not in FLOATS:
@@ -67,33 +93,39 @@ def _holds_float64(x: Any) -> bool:
     return type(x) not in _DEFAULTS
 
 
+def _holds_values(x: Any) -> bool:
+    return isinstance(x, Array | Expr) or (isinstance(x, list | tuple) and any(map(_holds_values, x)))
+
+
 def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
     """An array of the graph from anything array-like, symbolic sizes included. Data is copied."""
     if isinstance(x, Array):
         recorder().draft.check_owned([x.value])
+        array = Array(x.value) if isinstance(x, Number) else x
+        dtype = weak_dtype(x) if dtype is None else dtype
     elif isinstance(x, Expr):
-        x = emit("reshape", emit("sizes", values=(x,)), shape=())
-    elif isinstance(x, list | tuple) and dims.symbols(x):
-        x = emit("sizes", values=tuple(x))
-    else:
+        array = emit("reshape", emit("sizes", values=(x,)), shape=())
+    elif not _holds_values(x):
         return constant(host_data(x, dtype))
-    array: Array = x
-    return (
-        array
-        if dtype is None or as_dtype(dtype) == array.dtype
-        else emit("cast", array, dtype=as_dtype(dtype))
-    )
+    elif all(isinstance(element, int | np.integer | Expr) for element in x):
+        array = emit("sizes", values=tuple(size if isinstance(size, Expr) else int(size) for size in x))
+    else:
+        rows = promote(*x) if dtype is None else [asarray(element, dtype) for element in x]
+        array = emit("concatenate", *(emit("reshape", row, shape=(1, *row.shape)) for row in rows), axis=0)
+    if dtype is None or as_dtype(dtype) == array.dtype:
+        return array
+    return emit("cast", array, dtype=as_dtype(dtype))
 
 
 def astype(x: Operand, dtype: DTypeLike, /) -> Array:
     """Rounds once. A float becomes an integer by truncating and saturating, with 0 for NaN."""
-    return asarray(asarray(x), dtype)
+    return asarray(asarray(x, FLOAT64 if weak_dtype(x) is FLOAT32 else None), dtype)
 
 
 def result_type(*operands: Any) -> DType:
     """The type in which these arrays, dtypes and Python scalars combine."""
-    weak = [_DEFAULTS[type(x)] for x in operands if type(x) in _DEFAULTS]
-    strong = {_dtype_of(x) for x in operands if type(x) not in _DEFAULTS}
+    weak = [dtype for x in operands if (dtype := weak_dtype(x)) is not None]
+    strong = {_dtype_of(x) for x in operands if weak_dtype(x) is None}
     try:
         dtype = np.result_type(*strong) if len(strong) > 1 else strong.pop() if strong else BOOL
     except TypeError:
@@ -105,12 +137,12 @@ def result_type(*operands: Any) -> DType:
 
 def _dtype_of(x: Any) -> DType:
     if isinstance(x, list | tuple):
-        return INT64 if dims.symbols(x) else host_data(x).dtype
+        return result_type(*x) if _holds_values(x) else host_data(x).dtype
     if isinstance(x, str | type | np.dtype):
         return as_dtype(x)
-    if not hasattr(x, "dtype"):
+    if not hasattr(x, "__array__"):
         raise TypeRule(f"an operand must be an array or a number, not {type(x).__name__}")
-    return as_dtype(x.dtype)
+    return as_dtype(x.dtype if isinstance(x, ArrayMethods) else np.asarray(x).dtype)
 
 
 def promote(*operands: Operand) -> list[Array]:
@@ -128,15 +160,27 @@ def widened(function: Callable[Parameters, Array]) -> Callable[Parameters, Array
 
     @functools.wraps(function)
     def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Array:
-        typed = [x for x in (*args, *kwargs.values()) if isinstance(x, Array | np.ndarray | np.generic)]
+        given = (*args, *kwargs.values())
+        typed = [x for x in given if isinstance(x, ArrayMethods | np.ndarray | np.generic)]
         if not any(x.dtype in NARROW_FLOATS for x in typed):
             return function(*args, **kwargs)
 
         def widen(x: Any) -> Any:
             return astype(x, FLOAT32) if any(x is y and y.dtype in NARROW_FLOATS for y in typed) else x
 
-        floats = {x.dtype for x in typed if x.dtype in FLOATS}
+        floats = {x.dtype for x in typed if x.dtype in FLOATS and weak_dtype(x) is None}
         result = function(*map(widen, args), **{key: widen(x) for key, x in kwargs.items()})
         return astype(result, floats.pop()) if len(floats) == 1 and result.dtype == FLOAT32 else result
+
+    return wrapper
+
+
+def promoted(function: Callable[[Array, Array], Array]) -> Callable[[Operand, Operand], Array]:
+    """Give a function two arrays of one type, `widened` if that is narrow."""
+    compute = widened(function)
+
+    @functools.wraps(function)
+    def wrapper(x1: Operand, x2: Operand, /) -> Array:
+        return compute(*promote(x1, x2))
 
     return wrapper

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from oxfuse.errors import InvalidAttribute, InvalidShape, ShapeRule, TypeRule
+from oxfuse.errors import InvalidAttribute, InvalidShape, OxfuseError, ShapeRule, TypeRule
 from oxfuse.graph import dims, primitives
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import INT32, INT64, INTEGERS, UINT64
@@ -19,12 +19,15 @@ from oxfuse.ops.recording import emit, require
 def to_dim(size: Any) -> Dim:
     try:
         return size if isinstance(size, Expr) else operator.index(size)
+    except OxfuseError:
+        raise
     except TypeError:
         raise InvalidShape(f"a size is a whole number or a symbolic dimension, not {size!r}") from None
 
 
 def to_shape(shape: Dim | Iterable[Dim]) -> Shape:
-    return tuple(map(to_dim, shape)) if isinstance(shape, Iterable) else (to_dim(shape),)
+    several = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+    return tuple(map(to_dim, shape)) if several else (to_dim(shape),)  # type: ignore[arg-type]
 
 
 def reshape(x: Operand, /, shape: Dim | Iterable[Dim]) -> Array:
@@ -92,16 +95,15 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Array, ...]:
     return tuple(broadcast_to(x, shape) for x in operands)
 
 
-def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Array:
-    if not arrays:
+def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Array:
+    if not (parts := promote(*arrays)):
         raise InvalidAttribute("there is nothing to join")
-    parts = promote(*arrays)
     if axis is None:
-        parts, axis = [reshape(part, -1) for part in parts], 0
+        parts, axis = [reshape(part, part.size) for part in parts], 0
     return emit("concatenate", *parts, axis=normal_axis(axis, parts[0].ndim))
 
 
-def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Array:
+def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Array:
     return concat([expand_dims(x, axis) for x in promote(*arrays)], axis=axis)
 
 
@@ -144,7 +146,7 @@ def split_sizes(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:
     return pieces
 
 
-def flip(x: Operand, /, *, axis: Axes = None) -> Array:
+def flip(x: Operand, /, axis: Axes = None) -> Array:
     x = asarray(x)
     for i in normal_axes(axis, x.ndim):
         x = slice_axis(x, i, None, None, -1)
@@ -172,7 +174,7 @@ def as_indices(indices: Any) -> Array:
     return found if found.dtype == INT32 else astype(found, INT64)
 
 
-def take(x: Operand, indices: Any, /, *, axis: int | None = None) -> Array:
+def take(x: Operand, indices: Any, /, axis: int | None = None) -> Array:
     """A negative index counts from the end, and one out of range is an error."""
     x = asarray(x)
     if axis is None:

@@ -1,0 +1,48 @@
+"""Arguments and results that nest in tuples, lists and dicts."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeAlias
+
+# The container's type, a dict's keys and the children's structures. A leaf has None for a type,
+# and its description in place of keys. Plain tuples, since `jit` hashes one on every call.
+Structure: TypeAlias = tuple[Any, Any, tuple[Any, ...]]
+
+
+def structure_of(tree: Any, describe: Callable[[Any], Hashable]) -> Structure:
+    """The tree's nesting, with what `describe` says of each leaf, in order."""
+    if isinstance(tree, dict):
+        return dict, tuple(tree), tuple([structure_of(child, describe) for child in tree.values()])
+    if isinstance(tree, (tuple, list)):
+        return type(tree), None, tuple([structure_of(child, describe) for child in tree])
+    return None, describe(tree), ()
+
+
+def build(structure: Structure, leaf: Callable[[Any], Any]) -> Any:
+    """A tree of this structure, with what `leaf` makes of each description, in order."""
+    kind, keys, children = structure
+    if kind is None:
+        return leaf(keys)
+    items = [build(child, leaf) for child in children]
+    if kind is dict:
+        return dict(zip(keys, items))
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    return build(structure_of(tree, lambda leaf: leaf), function)
+
+
+def children(tree: Any) -> dict[Any, Any] | None:
+    """By key, field or position. None for a leaf."""
+    if isinstance(tree, tuple | list):
+        return dict(zip(getattr(tree, "_fields", range(len(tree))), tree))
+    return tree if isinstance(tree, dict) else None
+
+
+def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf under its path from `name`, such as `layers.0.weight`."""
+    if (found := children(tree)) is None:
+        yield name, tree
+        return
+    for key, child in found.items():
+        yield from named_leaves(child, f"{name}.{key}" if name else str(key))

@@ -1,0 +1,95 @@
+"""`x[key]`, as NumPy reads it."""
+
+from typing import Any
+
+import numpy as np
+
+from oxfuse.errors import IndexOutOfRange, InvalidAttribute, TypeRule, index_out_of_range
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim, Expr
+from oxfuse.graph.dtypes import BOOL
+from oxfuse.ops.array import Array
+from oxfuse.ops.creation import iota
+from oxfuse.ops.promotion import Operand, asarray
+from oxfuse.ops.shapes import (
+    as_indices,
+    expand_dims,
+    from_the_front,
+    moveaxis,
+    reshape,
+    slice_axis,
+    squeeze,
+    take,
+    to_dim,
+    window,
+)
+
+
+def getitem(x: Operand, key: Any, /) -> Array:
+    """Index by integers, slices, None, an ellipsis and arrays of integers."""
+    x = asarray(x)
+    entries = [_checked(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    # The result has the arrays' axes where they stood, or first if anything stands between them.
+    picking = [i for i, entry in enumerate(entries) if isinstance(entry, int | Expr | Array)]
+    together = bool(picking) and picking[-1] - picking[0] == len(picking) - 1
+
+    single: list[int] = []
+    arrays: dict[int, Array] = {}
+    for axis, entry in enumerate(_without_ellipsis(entries, x)):
+        if entry is None:
+            x = expand_dims(x, axis)
+        elif isinstance(entry, slice):
+            start, stop = (None if end is None else to_dim(end) for end in (entry.start, entry.stop))
+            x = slice_axis(x, axis, start, stop, 1 if entry.step is None else int(to_dim(entry.step)))
+        elif isinstance(entry, Array):
+            arrays[axis - len(single)] = entry
+        else:
+            x = _element(x, axis, entry)
+            single.append(axis)
+    x = squeeze(x, single) if single else x
+    return _gather(x, arrays, min(arrays) if together else 0) if arrays else x
+
+
+def _checked(entry: Any) -> Any:
+    if entry is None or entry is Ellipsis or isinstance(entry, slice):
+        return entry
+    if isinstance(entry, int | np.integer | Expr) and not isinstance(entry, bool):
+        return to_dim(entry)
+    indices = asarray(entry)
+    if indices.dtype == BOOL:
+        raise TypeRule("a boolean mask cannot be an index; write `ox.where(mask, x, 0)`")
+    return as_indices(indices)
+
+
+def _without_ellipsis(entries: list[Any], x: Array) -> list[Any]:
+    ellipses = [i for i, entry in enumerate(entries) if entry is Ellipsis]
+    if len(ellipses) > 1:
+        raise InvalidAttribute("an index can have only one ellipsis")
+    used = sum(entry is not None for entry in entries) - len(ellipses)
+    if used > x.ndim:
+        raise IndexOutOfRange(
+            f"{used} indices are too many for the shape {dims.show(x.shape)}", index=used - 1, size=x.ndim
+        )
+    at = ellipses[0] if ellipses else len(entries)
+    return [*entries[:at], *[slice(None)] * (x.ndim - used), *entries[at + 1 :]]
+
+
+def _element(x: Array, axis: int, index: Dim) -> Array:
+    size = x.shape[axis]
+    if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
+        raise index_out_of_range(index, size)
+    return window(x, axis, from_the_front(index, size), 1)
+
+
+def _gather(x: Array, arrays: dict[int, Array], at: int) -> Array:
+    """Index several axes at once, by making them one axis, which stands `at` this place."""
+    if list(arrays) != list(places := range(at, at + len(arrays))):
+        x = moveaxis(x, list(arrays), places)
+    if len(arrays) == 1:
+        return take(x, *arrays.values(), axis=at)
+    sizes = x.shape[at : places.stop]
+    flat = asarray(0)
+    for size, indices in zip(sizes, arrays.values()):
+        # Taking from 0, 1, ... checks each index against its own axis, and counts it from the front.
+        flat = flat * size + take(iota(size), indices)
+    return take(reshape(x, (*x.shape[:at], dims.product(sizes), *x.shape[places.stop :])), flat, axis=at)
