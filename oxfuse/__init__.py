@@ -10,7 +10,9 @@ from oxfuse.frontend import functions as _functions
 from oxfuse.frontend.builder import GraphBuilder
 from oxfuse.frontend.constants import *  # noqa: F403
 from oxfuse.frontend.functions import *  # noqa: F403
+from oxfuse.frontend.jit import jit
 from oxfuse.frontend.lazy.tensor import Tensor, prepare, realize, tensor
+from oxfuse.frontend.trace import trace
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Node
 from oxfuse.graph.spec import Spec
@@ -37,12 +39,14 @@ __all__ = [
     "errors",
     "hookimpl",
     "installed_backends",
+    "jit",
     "load",
     "nn",
     "optimize",
     "prepare",
     "realize",
     "tensor",
+    "trace",
 ]
 __all__ += _constants.__all__
 __all__ += _functions.__all__

@@ -3,5 +3,5 @@
 from oxfuse import ops
 from oxfuse.frontend.vocabulary import publish
 
-__all__ = list(ops.STANDARD)
+__all__ = sorted({*ops.STANDARD, "asarray", "result_type"})
 globals().update(publish(ops, __all__, "oxfuse"))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from oxfuse.frontend import trees
 from oxfuse.graph.model import Value
 
 Leaf = TypeVar("Leaf")
@@ -17,16 +18,7 @@ _IMMUTABLE = (int, str, NoneType, EllipsisType, type, np.dtype)
 
 def replaced(item: Any, kind: type[Leaf], replace: Callable[[Leaf], Any]) -> Any:
     """A copy of the nest, with `replace` applied to each leaf of this kind, from the left."""
-    if isinstance(item, kind):
-        return replace(item)
-    if isinstance(item, tuple):
-        items = [replaced(each, kind, replace) for each in item]
-        return item._make(items) if hasattr(item, "_make") else tuple(items)
-    if isinstance(item, list):
-        return [replaced(each, kind, replace) for each in item]
-    if isinstance(item, dict):
-        return {key: replaced(each, kind, replace) for key, each in item.items()}
-    return item
+    return trees.mapped(lambda leaf: replace(leaf) if isinstance(leaf, kind) else leaf, item)
 
 
 class _Incomparable(Exception):
@@ -44,7 +36,7 @@ def fingerprint(item: Any) -> Hashable | None:
         return None
 
 
-def _fingerprint(item: Any) -> Hashable:
+def _fingerprint(item: Any) -> tuple[Any, ...]:
     kind = type(item)
     if kind is Value:
         return kind, item.dtype, item.shape
