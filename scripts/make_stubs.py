@@ -49,13 +49,14 @@ class Text(str):
 
 
 def write(module: ModuleType) -> None:
-    lines = [f"__all__ = {sorted(module.__all__)}"]
+    lines = [f"__all__ = {module.__all__}"]
     lines += [
         declaration(name, inspect.signature(getattr(module, name).__wrapped__)) for name in module.__all__
     ]
     path = Path(inspect.getfile(module)).with_suffix(".pyi")
     path.write_text(HEADER + "\n".join(lines) + "\n", "utf-8")
-    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", str(path)], check=True)
+    for command in (["format"], ["check", "--fix"]):
+        subprocess.run([sys.executable, "-m", "ruff", *command, "--quiet", str(path)], check=True)
 
 
 if __name__ == "__main__":
