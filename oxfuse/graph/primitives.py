@@ -26,6 +26,7 @@ from oxfuse.graph.dtypes import (
 )
 from oxfuse.graph.model import Node, Value
 from oxfuse.graph.sizes import Relation
+from oxfuse.numerics._types import bit_width
 from oxfuse.numerics.functions import FUNCTIONS
 
 Type: TypeAlias = tuple[DType, Shape]
@@ -157,7 +158,7 @@ def _cast(require: Require, x: Value, *, dtype: DType) -> list[Type]:
 
 @primitive(Kind.ELEMENTWISE, "bitcast")
 def _bitcast(require: Require, x: Value, *, dtype: DType) -> list[Type]:
-    if x.dtype.itemsize != dtype.itemsize or not {x.dtype, dtype} <= CASTABLE - {BOOL}:
+    if not {x.dtype, dtype} <= CASTABLE - {BOOL} or bit_width(x.dtype) != bit_width(dtype):
         raise TypeRule(f"cannot read the bits of {x.dtype} as {dtype}")
     return [(dtype, x.shape)]
 

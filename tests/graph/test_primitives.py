@@ -5,6 +5,9 @@ import pytest
 
 import oxfuse as ox
 from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule
+from oxfuse.graph.dtypes import as_dtype
+from oxfuse.graph.model import Value
+from oxfuse.graph.primitives import infer
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import as_shape
 
@@ -70,3 +73,12 @@ def test_the_inferred_shape_is_the_one_that_a_run_gives(builder, op, shapes, att
 def test_operands_that_can_never_fit_are_refused_at_once(builder, op, shapes, attributes, error, complaint):
     with pytest.raises(error, match=complaint):
         apply(builder, op, shapes, attributes)
+
+
+def test_a_bitcast_needs_the_same_width_in_bits():
+    def bitcast(source, target):
+        return infer("bitcast", [Value(as_dtype(source), ())], {"dtype": as_dtype(target)}, lambda *_: None)
+
+    assert bitcast("int4", "float4_e2m1fn") == [(as_dtype("float4_e2m1fn"), ())]
+    with pytest.raises(TypeRule, match="cannot read the bits of int4 as uint8"):
+        bitcast("int4", "uint8")

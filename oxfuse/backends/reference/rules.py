@@ -1,7 +1,6 @@
 """What each primitive computes, in NumPy. Operands come first, then attributes with sizes filled in."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from oxfuse.errors import ShapeRule, index_out_of_range
 from oxfuse.graph.dims import LARGEST_SIZE
 from oxfuse.graph.dtypes import Data
-from oxfuse.numerics import arithmetic, casts, functions, products, reductions
+from oxfuse.numerics import products
+from oxfuse.numerics.tables import ALONG_AXES, ELEMENTWISE
 
 
 def _slice(x: Data, *, axis: int, start: int, step: int, size: int) -> Data:
@@ -39,42 +39,8 @@ def _measure(x: Data, *, symbols: tuple[str]) -> Data:
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    # IEEE 754 and wrapping define these exactly, so NumPy's are the contract's.
-    "negative": np.negative,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round": np.rint,
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "equal": np.equal,
-    "less": np.less,
-    "less_equal": np.less_equal,
-    "bitwise_and": np.bitwise_and,
-    "bitwise_or": np.bitwise_or,
-    "bitwise_xor": np.bitwise_xor,
-    "where": np.where,
-    "divide": arithmetic.divide,
-    "remainder": arithmetic.remainder,
-    "fma": arithmetic.fma,
-    "maximum": arithmetic.maximum,
-    "minimum": arithmetic.minimum,
-    "shift_left": arithmetic.shift_left,
-    "shift_right": arithmetic.shift_right,
-    "cast": casts.cast,
-    "bitcast": casts.bitcast,
-    **{name: partial(functions.evaluate, name) for name in functions.FUNCTIONS},
-    "sum": reductions.reduce_sum,
-    "mean": reductions.reduce_mean,
-    "prod": reductions.reduce_prod,
-    "max": reductions.reduce_max,
-    "min": reductions.reduce_min,
-    "argmax": reductions.argmax,
-    "argmin": reductions.argmin,
-    "cumulative_sum": reductions.cumulative_sum,
-    "cumulative_prod": reductions.cumulative_prod,
+    **ELEMENTWISE,
+    **ALONG_AXES,
     "matmul": products.matmul,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm: x.transpose(perm),
