@@ -235,6 +235,26 @@ class InvalidModel(OxfuseError):
     code = "E300"
 
 
+class DivergentLanes(OxfuseError):
+    """Only some lanes of a kernel's group reached a barrier, or an exchange that needs them all."""
+
+    code = "E401"
+
+
+class DataRace(OxfuseError):
+    """Two lanes of a kernel used the element at `index`, one of them writing, in no defined order."""
+
+    code = "E402"
+    index: int
+
+
+class UninitializedRead(OxfuseError):
+    """A kernel read the element at `index` of group-local memory before anything wrote it."""
+
+    code = "E403"
+    index: int
+
+
 class PluginWarning(UserWarning):
     """A plugin failed to load. The other backends still work."""
 

@@ -39,6 +39,9 @@ CODES = {
     "IndexOutOfRange": "E204",
     "OutOfMemory": "E205",
     "InvalidModel": "E300",
+    "DivergentLanes": "E401",
+    "DataRace": "E402",
+    "UninitializedRead": "E403",
 }
 
 

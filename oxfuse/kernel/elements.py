@@ -1,0 +1,102 @@
+"""A program at one element: where its operands lie, and its nodes as instructions."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from oxfuse.graph.model import Node, Value
+from oxfuse.kernel.builder import KernelBuilder, Pointer, Scalar
+from oxfuse.kernel.program import Program
+from oxfuse.numerics.tables import ELEMENTWISE
+from oxfuse.plan.space import Axis
+from oxfuse.plan.views import Buffer
+
+# An index along each of some axes, outermost first.
+Position: TypeAlias = Sequence[tuple[Axis, Scalar]]
+
+
+def unravel(k: KernelBuilder, index: Scalar, axes: Sequence[Axis]) -> Position:
+    """A row-major index as a position, with a division for each axis but one."""
+    axes = [axis for axis in axes if axis.size != 1]
+    inner = []
+    for axis in reversed(axes[1:]):
+        outer = index / k.extent(axis.size)
+        inner.append((axis, index - outer * k.extent(axis.size)))
+        index = outer
+    return [*((axis, index) for axis in axes[:1]), *reversed(inner)]
+
+
+class Elements:
+    """Declares a program's parameters in a kernel, and writes its parts there.
+
+    The last strides of each axis must be those of `program.views()`.
+    """
+
+    def __init__(self, k: KernelBuilder, program: Program) -> None:
+        self._k, self._program = k, program
+        self._pointers: dict[Buffer, Pointer] = {}
+        self.scalars: dict[Value, Scalar] = {}
+        """The values that are the same everywhere."""
+        for parameter, name in program.parameters.items():
+            if isinstance(parameter, Buffer):
+                self._pointers[parameter] = k.buffer(name, parameter.dtype)
+            else:
+                self.scalars[parameter] = k.scalar(name, parameter.dtype)
+        for value, view in program.loads.items():
+            if view.buffer not in self._pointers:
+                assert view.buffer.data is not None
+                self.scalars[value] = k.constant(view.buffer.data.flat[0])
+        self._views = program.views()
+        self._load_numbers = {value: i for i, value in enumerate(program.loads)}
+
+    def compute(
+        self,
+        wanted: Iterable[Value],
+        known: dict[Value, Scalar],
+        position: Position,
+        mask: Scalar | None = None,
+        scan: Callable[[Node, Scalar], Scalar] | None = None,
+    ) -> None:
+        """Add to `known` the wanted values and what they need. Loads come first, so that they overlap."""
+        loads, nodes = self.needs(wanted, known)
+        for value in loads:
+            pointer, index = self._element(self._load_numbers[value], position)
+            known[value] = pointer.load(index, mask)
+        for node in nodes:
+            operands = [known[x] for x in node.inputs]
+            if node.op == "copy":
+                known[node.output] = operands[0]
+            elif scan and node.op not in ELEMENTWISE:
+                known[node.output] = scan(node, *operands)
+            else:
+                known[node.output] = self._k.apply(node.op, *operands, **node.attributes)
+
+    def needs(self, wanted: Iterable[Value], known: Iterable[Value]) -> tuple[list[Value], list[Node]]:
+        """The loads and nodes that lead from the known values to the wanted ones."""
+        known = set(known)
+        missing, nodes = set(wanted) - known, []
+        for node in reversed(self._program.nodes):
+            if node.output in missing:
+                nodes.append(node)
+                missing |= set(node.inputs) - known
+        return [value for value in self._program.loads if value in missing], nodes[::-1]
+
+    def store(self, numbers: Iterable[int], known: dict[Value, Scalar], position: Position) -> None:
+        """Make the program's stores that have these numbers."""
+        for number in numbers:
+            pointer, index = self._element(len(self._program.loads) + number, position)
+            pointer[index] = known[self._program.stores[number][0]]
+
+    def finish(self, position: Position, given: dict[Value, Scalar] | None = None) -> None:
+        """All of an elementwise program at one position, from values that are there already."""
+        known, stores = self.scalars | (given or {}), self._program.stores
+        self.compute((value for value, _ in stores), known, position)
+        self.store(range(len(stores)), known, position)
+
+    def _element(self, number: int, position: Position) -> tuple[Pointer, Scalar]:
+        k, view = self._k, self._views[number]
+        terms = [] if view.offset == 0 else [k.extent(view.offset)]
+        for axis, index in position:
+            stride = axis.strides[number - len(self._views)]
+            if stride != 0:
+                terms.append(index if stride == 1 else index * k.extent(stride))
+        return self._pointers[view.buffer], sum(terms[1:], terms[0]) if terms else k.constant(0)

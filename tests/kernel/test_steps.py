@@ -1,0 +1,99 @@
+"""Fused groups, lowered and interpreted, against the reference backend."""
+
+import numpy as np
+import pytest
+
+from oxfuse import ops
+from oxfuse.graph.dtypes import CASTABLE, NUMBERS
+from oxfuse.kernel import rows
+from oxfuse.kernel.ssa import walk
+from oxfuse.kernel.steps import lower_step
+from oxfuse.numerics import reductions
+from oxfuse.numerics.casts import cast
+from oxfuse.ops import nn
+from oxfuse.plan.schedule import schedule
+from oxfuse.testing import contract_checks, signatures
+from oxfuse.testing.case import case, record
+from oxfuse.testing.data import DTYPES, Sampler
+
+CHECKS = contract_checks(examples=40)
+ABOUT_GROUPS = [
+    *(name for name, check in CHECKS.items() if check.__module__.endswith(("elementwise", "reductions"))),
+    "every_transpose",
+    "slices_in_both_directions",
+    "concatenation_and_repetition",
+    "epilogues_of_products",
+    "an_encoder_layer",
+    "random_graphs",
+]
+ONCE = [{"optimize": False}]
+
+
+def only_kernel(function, *shapes):
+    (step,) = schedule(record(function, [np.float32(0)] * len(shapes), shapes)).steps
+    return lower_step(step).kernel
+
+
+def count(kernel, op):
+    return sum(instruction.op == op for instruction in walk(kernel.body))
+
+
+@pytest.mark.parametrize("name", ABOUT_GROUPS)
+def test_lowered_groups_keep_the_contract(name, on_kernels):
+    CHECKS[name](on_kernels)
+
+
+@pytest.mark.parametrize("dtype", sorted(NUMBERS - set(DTYPES), key=str), ids=str)
+def test_rows_of_the_other_integer_types(dtype, on_kernels):
+    def function(x):
+        whole = [call(x, axes=(1,)) for call in signatures.over_axes(dtype)]
+        return whole + [call(x, axis=1) for call in signatures.along_an_axis(dtype)]
+
+    case(function, [Sampler().bits(3 * 70, dtype).reshape(3, 70) | 1]).check(on_kernels, ONCE)
+
+
+@pytest.mark.parametrize("dtype", sorted(CASTABLE - NUMBERS, key=str), ids=str)
+def test_narrow_types_are_loaded_cast_and_stored(dtype, on_kernels):
+    def function(x, y):
+        return [ops.astype(x, dtype), ops.sum(ops.astype(y, "float32"), 1), y.mT]
+
+    x = Sampler()(3, 40) * 4
+    case(function, [x, cast(x, dtype)]).check(on_kernels, ONCE)
+
+
+def test_scans_feed_and_follow_reductions_in_one_group(on_kernels):
+    def function(x):
+        running = ops.cumulative_sum(x - ops.mean(x, 1, keepdims=True), 1)
+        scaled = running / ops.max(running, 1, keepdims=True)
+        return [ops.cumulative_prod(scaled, 1), ops.argmin(scaled, 1), ops.sum(scaled, 1) * ops.prod(x, 1)]
+
+    runs = [[Sampler()(3, n)] for n in (1, 31, 32, 33, 100)]
+    case(function, *runs, shapes=[["a", "b"]]).check(on_kernels, ONCE)
+
+
+def test_runs_of_runs_of_runs(on_kernels, monkeypatch):
+    for module in (rows, reductions):
+        monkeypatch.setattr(module, "RUN", 64)
+    runs = [[Sampler().cancelling((2, n), [1], "float64")] for n in (64, 65, 64**2, 3 * 64**2 + 70)]
+    case(lambda x: ops.sum(x, 1), *runs, shapes=[["a", "b"]]).check(on_kernels, ONCE)
+
+
+def test_only_sizes_that_depend_on_symbols_are_arguments():
+    assert {str(dim) for dim in only_kernel(nn.softmax, ["a", "b", 48]).extents.values()} == {"a*b"}
+    assert not only_kernel(nn.softmax, [5, 48]).extents
+
+
+def test_dense_operands_need_no_division_and_a_bias_needs_one():
+    assert count(only_kernel(lambda x, y: x + y, ["a", "b", 8], ["a", "b", 8]), "divide") == 0
+    assert count(only_kernel(lambda x, y: x + y, ["a", "b", 8], [8]), "divide") == 1
+
+
+def test_a_layer_norm_of_fixed_width_is_three_sweeps_by_one_warp():
+    kernel = only_kernel(nn.layer_norm, ["a", 384])
+    assert (kernel.lanes, count(kernel, "range"), count(kernel, "reduce")) == (32, 1 + 3, 2)
+
+
+def test_a_models_names_do_not_reach_the_instructions():
+    kernel = only_kernel(nn.softmax, ["hostile", "hostile"])
+    assert not [line for line in str(kernel).splitlines() if "hostile" in line and "= extent" not in line]
+    assert "hostile" not in repr(kernel.body)
