@@ -162,12 +162,14 @@ def _unleaked(leaf: Any) -> Any:
     return leaf
 
 
-def _fixed(leaf: Any) -> Hashable:
+def _fixed(leaf: Any) -> tuple[object, ...]:
     """The description of an argument that is compiled in."""
-    if not isinstance(leaf, Hashable):
+    try:
+        hash(leaf)
+    except TypeError:
         raise TypeRule(
             f"a {type(leaf).__name__} is neither an input nor hashable; pass arrays in tuples, lists or dicts"
-        )
+        ) from None
     # Equal values may still compile differently: 1 and 1.0, or 0.0 and -0.0.
     return None, leaf, (type(leaf), isinstance(leaf, float | np.floating) and str(leaf))
 
@@ -189,8 +191,8 @@ class _BySpecs(Jitted):
 
     def _read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
         if self._flat and not kwargs and len(args) == len(self._specs):
-            return None, args
-        return None, [value for _, value in self._matched(args, kwargs)]
+            return None, list(map(_unleaked, args))
+        return None, [_unleaked(value) for _, value in self._matched(args, kwargs)]
 
     def _trace(self, key: Any) -> Traced:
         return record(self._function, self._inputs, {}, self._options.get("limits"))

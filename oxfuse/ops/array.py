@@ -13,7 +13,9 @@ from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.names import from_numpy
 
 
-def _refusal(use: str, advice: str) -> Callable[..., NoReturn]:
+def refusal(use: str, advice: str) -> Callable[..., NoReturn]:
+    """A method for a use that needs the contents."""
+
     def refuse(*_: object, **__: object) -> NoReturn:
         raise TypeRule(f"a traced value has no contents until the graph runs, so it cannot {use}; {advice}")
 
@@ -51,18 +53,20 @@ class Array(ArrayMethods):
             member = getattr(self, name)
             return member(*args[1:], **kwargs) if callable(member) else member
         if (ours := from_numpy(name)) is None:
-            raise TypeRule(f"`np.{name}` cannot be traced; write it with the functions of `ox`")
+            raise TypeRule(
+                f"`{function.__module__}.{name}` cannot be traced; write it with the functions of `ox`"
+            )
         return self._call(ours, *args, **kwargs)
 
-    __bool__ = _refusal("decide a branch", "write `ox.where(condition, a, b)`, and `&`, `|`, `~` for logic")
-    __array__ = __dlpack__ = numpy = tolist = _refusal(
+    __bool__ = refusal("decide a branch", "write `ox.where(condition, a, b)`, and `&`, `|`, `~` for logic")
+    __array__ = __dlpack__ = numpy = tolist = refusal(
         "become a NumPy array",
         "use the functions of `ox` (`ox.take(table, x, axis=0)` for `table[x]`), or return it",
     )
-    __float__ = __complex__ = item = _refusal(
+    __float__ = __complex__ = item = refusal(
         "become a Python number", "use the functions of `ox` (`ox.exp` for `math.exp`), or return it"
     )
-    __int__ = __index__ = _refusal(
+    __int__ = __index__ = refusal(
         "be a size, an axis or a count",
         "use `x.astype` to convert it, `ox.take` to index by it, or name the argument in jit's `static=`",
     )

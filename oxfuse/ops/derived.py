@@ -28,7 +28,9 @@ from oxfuse.ops.functions import atan, exp, log, log1p
 from oxfuse.ops.promotion import Operand, astype, promote_to_float, widened
 from oxfuse.ops.shapes import take
 
-_LN_2, _LN_10 = 0.6931471805599453, 2.302585092994046
+_LN_2 = 0.6931471805599453
+# log10(e), as a sum of two parts.
+_HIGH, _LOW = 0.4342944819032518, 1.098319650216765e-17
 # All that float64 holds exactly.
 _POWERS_OF_TEN = np.array([float(10**n) for n in range(23)])
 
@@ -42,10 +44,11 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Array:
 
 @widened
 def log10(x: Operand, /) -> Array:
-    """`log(x) / ln 10` in float64, rounded once. A whole power of ten gives its exponent exactly."""
+    """`log(x) * log10(e)` in float64, rounded once. A whole power of ten gives its exponent exactly."""
     (x,) = promote_to_float(x)
     wide = astype(x, FLOAT64)
-    logarithm = log(wide) / _LN_10
+    natural = log(wide)
+    logarithm = fma(natural, _HIGH, natural * _LOW)
     whole = clip(round(logarithm), 0, len(_POWERS_OF_TEN) - 1)
     return astype(where(wide == take(_POWERS_OF_TEN, astype(whole, INT64)), whole, logarithm), x.dtype)
 

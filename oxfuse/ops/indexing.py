@@ -86,7 +86,7 @@ def _gather(x: Array, arrays: dict[int, Array], at: int) -> Array:
     if list(arrays) != list(places := range(at, at + len(arrays))):
         x = moveaxis(x, list(arrays), places)
     if len(arrays) == 1:
-        return take(x, *arrays.values(), axis=at)
+        return take(x, arrays[min(arrays)], axis=at)
     sizes = x.shape[at : places.stop]
     flat = asarray(0)
     for size, indices in zip(sizes, arrays.values()):

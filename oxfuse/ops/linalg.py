@@ -60,5 +60,4 @@ def _as_matrix(x: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
 def outer(x1: Operand, x2: Operand, /) -> Array:
     """Each element of `x1` times each element of `x2`."""
     a, b = asarray(x1), asarray(x2)
-    product: Array = reshape(a, (a.size, 1)) * reshape(b, b.size)
-    return product
+    return reshape(a, (a.size, 1)) * reshape(b, b.size)

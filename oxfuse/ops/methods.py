@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,20 @@ from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.ops.names import from_numpy
 
+Like = TypeVar("Like", bound="ArrayMethods")
 
-def _forward(name: str) -> Callable[..., Any]:
+
+class _Method(Protocol):
+    """Tells a type checker that a method returns the kind of array that it is called on."""
+
+    def __get__(self, array: Like, owner: type | None = None, /) -> Callable[..., Like]: ...
+
+
+def _forward(name: str) -> _Method:
     return lambda self, *others: self._call(name, self, *others)
 
 
-def _reflected(name: str) -> Callable[..., Any]:
+def _reflected(name: str) -> _Method:
     return lambda self, other: self._call(name, other, self)
 
 
@@ -27,7 +35,7 @@ def _equality(name: str) -> Callable[..., Any]:
     return lambda self, other: NotImplemented if other is None else self._call(name, self, other)
 
 
-def _method(name: str) -> Callable[..., Any]:
+def _method(name: str) -> _Method:
     def method(self: ArrayMethods, /, *args: Any, **kwargs: Any) -> Any:
         # NumPy's functions call a method with `out=None` and `dtype=None`, and NumPy's users say `ddof`.
         given = {"correction" if key == "ddof" else key: x for key, x in kwargs.items() if x is not None}

@@ -23,7 +23,7 @@ from oxfuse.graph.dtypes import (
     as_dtype,
 )
 from oxfuse.numerics.casts import cast
-from oxfuse.ops.array import Array
+from oxfuse.ops.array import Array, refusal
 from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.recording import constant, emit, recorder
 
@@ -32,31 +32,33 @@ Parameters = ParamSpec("Parameters")
 
 # Python's scalars take the type of the arrays beside them; alone they have these.
 _DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, Expr: INT64, float: FLOAT32}
-_ARITHMETIC = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"}
-_ARITHMETIC |= {"negative", "positive", "abs", "bitwise_invert", "bitwise_left_shift", "bitwise_right_shift"}
-_ARITHMETIC |= {"bitwise_and", "bitwise_or", "bitwise_xor"}
-_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_OPERATORS = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"}
+_OPERATORS |= {"negative", "positive", "abs", "bitwise_left_shift", "bitwise_right_shift"}
+_OPERATORS |= {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_LOGIC = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert"}
 
 
 class Number(Array):
-    """A Python int or float that arrives as an input, in 64 bits, and promotes as a literal would."""
+    """A Python number that comes from an input. It is held in 64 bits, and promotes as a literal would."""
 
     __slots__ = ()
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         kinds = [weak_dtype(x) for x in args]
-        if name not in _ARITHMETIC | _COMPARISONS or any(kind is None for kind in kinds):
+        if name not in _OPERATORS | _LOGIC or any(kind is None for kind in kinds):
             return super()._call(name, *args, **kwargs)
         # Among themselves numbers compute as Python's do, and stay numbers.
         dtype = FLOAT64 if name == "divide" or any(kind is FLOAT32 for kind in kinds) else INT64
-        result = super()._call(name, *(asarray(x, dtype) for x in args))
-        return result if name in _COMPARISONS else Number(result.value)
+        result = super()._call(name, *(args if name in _LOGIC else [asarray(x, dtype) for x in args]))
+        return Number(result.value)
+
+    __bool__ = __float__ = refusal("be read by Python", "name the argument in jit's `static=`")
 
 
 def weak_dtype(x: Any) -> DType | None:
     """The type that a Python scalar has when alone. None for anything else."""
     if isinstance(x, Number):
-        return FLOAT32 if x.dtype == FLOAT64 else INT64
+        return FLOAT32 if x.dtype == FLOAT64 else x.dtype
     return _DEFAULTS.get(type(x))
 
 
@@ -117,8 +119,11 @@ def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
     return emit("cast", array, dtype=as_dtype(dtype))
 
 
-def astype(x: Operand, dtype: DTypeLike, /) -> Array:
-    """Rounds once. A float becomes an integer by truncating and saturating, with 0 for NaN."""
+def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
+    """Rounds once. A float becomes an integer by truncating and saturating, with 0 for NaN.
+
+    `copy` makes no difference, since no array ever changes.
+    """
     return asarray(asarray(x, FLOAT64 if weak_dtype(x) is FLOAT32 else None), dtype)
 
 
