@@ -138,8 +138,10 @@ class _ByTypes(Jitted):
         def captured(leaf: Any) -> Any:
             return ops.asarray(leaf) if _is_array(leaf) and not isinstance(leaf, ops.Array) else leaf
 
-        args, kwargs = trees.mapped(captured, (args, kwargs))
-        return self._function(*args, **kwargs)
+        return self._function(
+            *(x if i in self._places else trees.mapped(captured, x) for i, x in enumerate(args)),
+            **{name: x if name in self._static else trees.mapped(captured, x) for name, x in kwargs.items()},
+        )
 
 
 def _static_places(function: Function, static: set[str]) -> set[int]:

@@ -178,6 +178,10 @@ def minimum(x1: Operand, x2: Operand, /) -> Array:
 
 
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Array:
+    if (dtype := result_type(x)) in INTEGERS:
+        # A bound beyond the type's range clips nothing.
+        min = None if type(min) is int and min < np.iinfo(dtype).min else min
+        max = None if type(max) is int and max > np.iinfo(dtype).max else max
     raised = asarray(x) if min is None else maximum(x, min)
     return raised if max is None else minimum(raised, max)
 

@@ -36,8 +36,10 @@ def prod(
     return _reduce("prod", _accumulated(x, dtype), axis, keepdims)
 
 
-def mean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    return _reduce("mean", promote_to_float(x)[0], axis, keepdims)
+def mean(
+    x: Operand, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Array:
+    return _reduce("mean", promote_to_float(x)[0] if dtype is None else astype(x, dtype), axis, keepdims)
 
 
 def max(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

@@ -156,8 +156,8 @@ def test_the_cache_drops_what_was_used_longest_ago():
 
 
 def test_a_jitted_function_is_inlined_into_a_trace():
-    inner = ox.jit(lambda x, n: x.sum() * n)
-    graph = ox.trace(lambda x: inner(x, 2) + inner(X, 3), ox.Spec([3]))
+    inner = ox.jit(lambda x, n, axis: x.sum(axis) * n, static="axis")
+    graph = ox.trace(lambda x: inner(x, 2, np.int64(0)) + inner(X, 3, axis=np.int64(0)), ox.Spec([3]))
     assert [node.op for node in graph.nodes].count("sum") == 2
     assert ox.compile(graph).run([X])[0] == 30
     assert compilations(inner) == 0

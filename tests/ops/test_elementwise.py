@@ -35,6 +35,7 @@ def test_functions_of_integers_match_numpy(like_numpy, rng, dtype):
         [np.array([0, 1, limits.min, limits.max], dtype), rng.integers(-9, 9, 8).astype(dtype)]
     )
     like_numpy(calling(f"{EXACT} bitwise_invert"), x)
+    like_numpy(lambda xp, x: [xp.clip(x, -(2**65), 5), xp.clip(x, 2, 2**65)], x)
     like_numpy(calling(f"{EXACT_PAIRS} {BITWISE}"), x[:, None], x)
     like_numpy(calling("pow bitwise_left_shift bitwise_right_shift"), x[:, None], np.arange(7, dtype=dtype))
 

@@ -38,7 +38,13 @@ def test_running_totals_and_differences_match_numpy(like_numpy, rng):
 def test_mean_and_spread_are_close_to_numpys(like_numpy, rng, dtype):
     def describe(xp, x):
         spreads = [f(x, axis, correction=c) for f in (xp.var, xp.std) for axis in AXES[:4] for c in (0, 1)]
-        return [*spreads, x.mean(), x.mean(1, keepdims=True), x.std(ddof=1, keepdims=True)]
+        return [
+            *spreads,
+            x.mean(),
+            x.mean(dtype="float64"),
+            x.mean(1, keepdims=True),
+            x.std(ddof=1, keepdims=True),
+        ]
 
     like_numpy(describe, rng.uniform(1, 9, (3, 4, 5)).astype(dtype), symbolic=True, ulps=8)
 
