@@ -4,6 +4,8 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from .call cimport Block, Call
+from .loops cimport Found, find_loop
 from .spans cimport item
 from .step cimport BadIndex, Frame, Split, Step, share, threads_for
 
@@ -11,6 +13,7 @@ ctypedef struct Dense:
     Py_ssize_t buffer
     Py_ssize_t offset
 
+# A scatter's updates follow these.
 ctypedef struct TakeWords:
     Dense table
     Dense indices
@@ -46,7 +49,6 @@ cdef inline void take_items(
         memcpy(to + i, table + position(index_at(indices, i, wide), size), sizeof(item))
 
 
-@cython.final
 cdef class Take(Step):
     cdef bint wide
 
@@ -97,6 +99,42 @@ cdef class Take(Step):
                     row = position(index_at(indices, i, self.wide), size)
                     memcpy(to + i * nbytes, table + row * nbytes, nbytes)
             pick += count
+
+
+@cython.final
+cdef class Scatter(Take):
+    """Updates go in order, so this runs on one thread. `outer` is 1."""
+
+    cdef Found combine
+    cdef bint replaces
+    cdef Py_ssize_t size
+
+    def __init__(self, bint wide, str isa, str combine, dtype):
+        """`combine` is an elementwise primitive, or "copy"."""
+        self.wide, self.size, self.replaces = wide, dtype.itemsize, combine == "copy"
+        self.combine = find_loop(isa, combine, dtype.name, dtype.name)
+
+    cdef Split split(self, const Py_ssize_t* given, Py_ssize_t threads) noexcept nogil:
+        return Split((<const TakeWords*>given).bytes > 0, 1, 0, 0, 0)
+
+    cdef void work(self, const Frame* frame, Py_ssize_t task, char* scratch) noexcept nogil:
+        cdef const TakeWords* words = <const TakeWords*>frame.words
+        cdef char* result = address(frame, words.result)
+        cdef const char* indices = address(frame, words.indices)
+        cdef Block update = Block(address(frame, (<const Dense*>(words + 1))[0]), 0, self.size)
+        cdef Call call
+        cdef Py_ssize_t i
+        memcpy(result, address(frame, words.table), words.size * words.bytes)
+        call.rows, call.cols, call.detail = 1, words.bytes // self.size, self.combine.detail
+        call.result = update
+        for i in range(words.count):
+            call.result.data = result + position(index_at(indices, i, self.wide), words.size) * words.bytes
+            if self.replaces:
+                memcpy(call.result.data, update.data, words.bytes)
+            else:
+                call.operands[0], call.operands[1] = call.result, update
+                self.combine.loop(&call)
+            update.data += words.bytes
 
 
 @cython.final

@@ -2,7 +2,7 @@ cimport cython
 
 from .call cimport Block
 from .loops cimport Found
-from .strips cimport StripKernel
+from .strips cimport StripKernel, StripKind
 
 cdef enum:
     # The steps of k that every strip takes before any goes on. That much of a panel stays in the
@@ -14,6 +14,7 @@ ctypedef struct Panel:
     const char** left  # For each row, where each of its `taps` stretches of `depth` elements starts.
     Py_ssize_t taps
     Py_ssize_t depth
+    Py_ssize_t skip  # Bytes to add to each of those pointers.
     Block right
     bint packed  # Then only `right.data` counts.
     bint cold  # Whether to fetch the packed operand ahead of its use.
@@ -25,6 +26,8 @@ ctypedef struct Panel:
 @cython.final
 cdef class Multiplier:
     cdef StripKernel kernel
+    cdef StripKind kind
+    cdef Py_ssize_t run  # The steps of k in one chain.
     cdef Found copy
     cdef Found add
     cdef Py_ssize_t size  # Of an item.

@@ -5,25 +5,31 @@ PANEL_BYTES long, except the last one's, which are as many cache lines as they n
 """
 
 cimport cython
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.string cimport memset
 
 from .call cimport Call
 from .loops cimport find_loop
 from .step cimport CACHE_LINE, ceiling, moved, round_up
-from .strips cimport PANEL_BYTES, Strip, find_strips
+from .strips cimport DENSE, DEPTHWISE, PANEL_BYTES, WINDOW_MAX, WINDOW_SUM, Strip, find_strips
 
 cdef enum:
     RUN = 16384
 
+cdef dict KINDS = {"dense": DENSE, "depthwise": DEPTHWISE, "window_sum": WINDOW_SUM, "window_max": WINDOW_MAX}
+
 
 @cython.final
 cdef class Multiplier:
-    """Products of one type on one instruction set."""
+    """Products of one type and kind on one instruction set."""
 
-    def __init__(self, str isa, dtype):
+    def __init__(self, str isa, dtype, str kind="dense"):
+        self.kind = KINDS[kind]
+        # Rule 5 adds a window in one go.
+        self.run = RUN if self.kind in (DENSE, DEPTHWISE) else PY_SSIZE_T_MAX
         self.copy = find_loop(isa, "copy", dtype.name, dtype.name)
         self.add = find_loop(isa, "add", dtype.name, dtype.name)
-        self.kernel = find_strips(isa, dtype)
+        self.kernel = find_strips(isa, dtype, self.kind)
         self.size = dtype.itemsize
         self.width = PANEL_BYTES // self.size
 
@@ -61,28 +67,30 @@ cdef class Multiplier:
     cdef Py_ssize_t scratch(self, Py_ssize_t rows, Py_ssize_t depth, bint packed) noexcept nogil:
         """What `multiply` needs: a packed slice, and the sums of a later run."""
         cdef Py_ssize_t lines = 0 if packed else min(depth, <Py_ssize_t>SLICE_DEPTH)
-        return (lines + (rows if depth > RUN else 0)) * PANEL_BYTES
+        return (lines + (rows if depth > self.run else 0)) * PANEL_BYTES
 
     cdef void multiply(self, const Panel* panel, char* scratch) noexcept nogil:
-        cdef Py_ssize_t total = panel.taps * panel.depth, start = RUN
+        cdef Py_ssize_t total = panel.taps * panel.depth, start = self.run
         cdef Block later = Block(scratch + self.scratch(0, total, panel.packed), PANEL_BYTES, self.size)
         cdef Call call
-        self.run_strips(panel, panel.sums, 0, min(total, <Py_ssize_t>RUN), scratch)
+        self.run_strips(panel, panel.sums, 0, min(total, self.run), scratch)
         while start < total:
-            self.run_strips(panel, later, start, min(total - start, <Py_ssize_t>RUN), scratch)
+            self.run_strips(panel, later, start, min(total - start, self.run), scratch)
             call.rows, call.cols, call.detail = panel.rows, panel.cols, self.add.detail
             call.result, call.operands[0], call.operands[1] = panel.sums, panel.sums, later
             self.add.loop(&call)
-            start += RUN
+            start += self.run
 
     cdef void run_strips(
         self, const Panel* panel, Block sums, Py_ssize_t start, Py_ssize_t count, char* scratch
     ) noexcept nogil:
         """One chain for each result, over `count` steps of k."""
         cdef Py_ssize_t strips = ceiling(panel.rows, self.kernel.rows)
-        cdef Py_ssize_t fewest = panel.rows // strips, taller = panel.rows % strips
+        # Dense strips are about equally tall, since a short one wastes loads. The others want full height.
+        cdef Py_ssize_t height = ceiling(panel.rows, strips) if self.kind == DENSE else self.kernel.rows
+        cdef Py_ssize_t shorter = strips * height - panel.rows if self.kind == DENSE else 0
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
-        cdef Py_ssize_t end = start + count, tap = 0, steps, i
+        cdef Py_ssize_t end = start + count, tap = 0, steps, row, i
         # Packing does not pay for a few rows, if the operand's own rows will do.
         cdef bint usable = panel.right.step == self.size and row_bytes == panel.cols * self.size
         cdef Strip strip
@@ -97,7 +105,7 @@ cdef class Multiplier:
                 tap, strip.skip = start // panel.depth, start % panel.depth
                 strip.depth = min(steps, panel.depth - strip.skip)
                 strip.taps = steps // strip.depth if strip.skip == 0 else 1
-                strip.skip *= self.size
+                strip.skip = strip.skip * self.size + panel.skip
                 steps = strip.taps * strip.depth
             strip.right_row = row_bytes
             if panel.packed:
@@ -108,9 +116,11 @@ cdef class Multiplier:
                 self.pack(scratch, moved(panel.right, start, 0), steps, panel.cols)
                 strip.right = scratch
             strip.left, strip.sums, strip.ahead = panel.left + tap, sums.data, strip.right + steps * row_bytes
+            row = 0
             for i in range(strips):
-                strip.rows = fewest + (i < taller)
+                strip.rows = min(height - (i >= strips - shorter), panel.rows - row)
                 self.kernel.multiply(&strip)
+                row += strip.rows
                 strip.left += strip.rows * panel.taps
                 strip.sums += strip.rows * sums.row
                 strip.ahead += strip.ahead_step * steps

@@ -4,8 +4,3 @@ from oxfuse._kernels.step import Step
 
 class Product(Step):
     def __init__(self, multiplier: Multiplier, epilogue: Program, packed: bool) -> None: ...
-
-class Attention(Step):
-    def __init__(
-        self, multiplier: Multiplier, weigh: Program, epilogue: Program, weigh_operands: int
-    ) -> None: ...

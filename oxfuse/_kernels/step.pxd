@@ -73,11 +73,20 @@ cdef inline Block moved(Block block, Py_ssize_t row, Py_ssize_t col) noexcept no
     return block
 
 
+cdef inline Py_ssize_t operand_words(const Space* space) noexcept nogil:
+    return sizeof(Operand) // sizeof(Py_ssize_t) + space.axes
+
+
+cdef inline const Py_ssize_t* after(const Space* space) noexcept nogil:
+    """The first word that is not the space's."""
+    return <const Py_ssize_t*>(space + 1) + space.axes + space.operands * operand_words(space)
+
+
 cdef inline void locate(const Space* space, char** buffers, Py_ssize_t outer, Block* blocks) noexcept nogil:
     """Each operand's rows and columns at one position of the outer axes."""
     cdef const Py_ssize_t* sizes = <const Py_ssize_t*>(space + 1)
     cdef const Py_ssize_t* first = sizes + space.axes
-    cdef Py_ssize_t length = sizeof(Operand) // sizeof(Py_ssize_t) + space.axes
+    cdef Py_ssize_t length = operand_words(space)
     cdef const Operand* operand
     cdef Py_ssize_t axis, position, k
     for k in range(space.operands):

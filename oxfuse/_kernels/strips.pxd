@@ -18,9 +18,16 @@ cdef extern from "strips/strips.h" nogil:
         const char* ahead
         Py_ssize_t ahead_step
 
-    ctypedef struct StripKernel:
-        void (*multiply)(const Strip* strip) noexcept nogil
-        int rows
+    ctypedef enum StripKind:
+        DENSE, DEPTHWISE, WINDOW_SUM, WINDOW_MAX
 
 
-cdef StripKernel find_strips(str isa, object dtype) except *
+ctypedef void (*Multiply)(const Strip* strip) noexcept nogil
+
+ctypedef struct StripKernel:
+    Multiply multiply
+    int rows  # The most in one strip.
+
+
+# Integers have only dense strips.
+cdef StripKernel find_strips(str isa, object dtype, StripKind kind) except *

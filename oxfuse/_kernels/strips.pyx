@@ -7,8 +7,12 @@ from .spans cimport item, item_index
 
 
 cdef extern from "strips/strips.h":
-    const StripKernel portable_f32_strips, avx2_f32_strips, avx512_f32_strips
-    const StripKernel portable_f64_strips, avx2_f64_strips, avx512_f64_strips
+    ctypedef struct StripTable:
+        Multiply kinds[4]
+        int rows
+
+    const StripTable portable_f32_strips, avx2_f32_strips, avx512_f32_strips
+    const StripTable portable_f64_strips, avx2_f64_strips, avx512_f64_strips
 
 
 cdef inline void integer_strip(const Strip* strip, item* sums) noexcept nogil:
@@ -45,16 +49,16 @@ cdef void strip_of_longs(const Strip* strip) noexcept nogil:
     integer_strip(strip, <uint64_t*>strip.sums)
 
 
-cdef StripKernel find_strips(str isa, object dtype) except *:
+cdef StripKernel find_strips(str isa, object dtype, StripKind kind) except *:
     cdef int size = dtype.itemsize
-    cdef StripKernel[4] integers = [
-        StripKernel(strip_of_bytes, 1), StripKernel(strip_of_shorts, 1),
-        StripKernel(strip_of_ints, 1), StripKernel(strip_of_longs, 1),
-    ]
+    cdef Multiply[4] integers = [strip_of_bytes, strip_of_shorts, strip_of_ints, strip_of_longs]
+    cdef const StripTable* table
     if dtype.kind != "f":
-        return integers[item_index(size)]
+        return StripKernel(integers[item_index(size)], 1)
     if isa == "avx512":
-        return avx512_f32_strips if size == 4 else avx512_f64_strips
-    if isa == "avx2":
-        return avx2_f32_strips if size == 4 else avx2_f64_strips
-    return portable_f32_strips if size == 4 else portable_f64_strips
+        table = &avx512_f32_strips if size == 4 else &avx512_f64_strips
+    elif isa == "avx2":
+        table = &avx2_f32_strips if size == 4 else &avx2_f64_strips
+    else:
+        table = &portable_f32_strips if size == 4 else &portable_f64_strips
+    return StripKernel(table.kinds[<int>kind], table.rows)

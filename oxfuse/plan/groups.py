@@ -14,6 +14,7 @@ MOST_NODES = 256
 # The values that one group reads from memory and writes to it.
 MOST_OPERANDS = 32
 
+WITH_EPILOGUE = (Kind.PRODUCT, Kind.POOL)
 _FUSED = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN)
 
 
@@ -26,7 +27,7 @@ class Group:
     """Groups run in this order."""
     nodes: list[Node] = field(default_factory=list)
     source: Node | None = None
-    """A node that comes first. If it is a product, `nodes` are its epilogue; any other stands alone."""
+    """A node that comes first. A product or pool has `nodes` as its epilogue; any other stands alone."""
     scores: Group | None = None
     """In attention, the group whose rows are the source's left operand. They are never stored."""
     whole_rows: bool = False
@@ -105,7 +106,7 @@ def _fits(node: Node, domain: Shape, group: Group) -> bool:
         return False
     if len(group.reads) + len(group.writes) + len(node.inputs) > MOST_OPERANDS:
         return False
-    if kind_of(node) is Kind.PRODUCT:
+    if kind_of(node) in WITH_EPILOGUE:
         return group.source is None and not group.whole_rows
     plain = kind_of(node) is Kind.ELEMENTWISE and node.output.shape == domain
     return kind_of(node) in _FUSED and len(group.nodes) < MOST_NODES and (plain or group.source is None)

@@ -8,7 +8,7 @@ from oxfuse.graph.dims import Dim
 from oxfuse.graph.model import FrozenDict, Graph, Node, Origin, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.plan.arrange import arrange
-from oxfuse.plan.groups import Group, fuse
+from oxfuse.plan.groups import WITH_EPILOGUE, Group, fuse
 from oxfuse.plan.views import Buffer, View, inverse
 
 
@@ -122,7 +122,7 @@ class _Scheduler:
             views.update({x: self._view(x) for x in stage.reads})
             if (source := stage.source) is None:
                 continue
-            strided_results = kind_of(source) is Kind.PRODUCT
+            strided_results = kind_of(source) in WITH_EPILOGUE
             for number, x in enumerate(source.inputs):
                 if not (stage.scores and number == 0):
                     usable = _usable(source, number, self._view(x))
@@ -151,6 +151,8 @@ class _Scheduler:
 
 def _usable(node: Node, number: int, view: View) -> bool:
     """Whether a node that is not fused can read an operand where it lies."""
-    if kind_of(node) is Kind.PRODUCT:
-        return number > 0 or view.shape[-1] == 1 or view.strides[-1] == 1
-    return view.is_dense
+    if kind_of(node) not in WITH_EPILOGUE:
+        return view.is_dense
+    if number == 0:
+        return view.shape[-1] == 1 or view.strides[-1] == 1
+    return node.op == "matmul" or view.is_fixed or view.is_dense

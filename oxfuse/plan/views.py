@@ -84,6 +84,11 @@ class View:
     def is_dense(self) -> bool:
         return self.strides == dense_strides(self.shape)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its elements are known before any run."""
+        return self.buffer.data is not None and dims.is_static((*self.shape, *self.strides, self.offset))
+
     def transpose(self, perm: Sequence[int]) -> View:
         shape, strides = (tuple(sizes[axis] for axis in perm) for sizes in (self.shape, self.strides))
         return View(self.buffer, shape, strides, self.offset)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from oxfuse._kernels.panels import Multiplier
-from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.sizes import Sizes
 from oxfuse.plan.views import Buffer, View, dense_strides
@@ -21,10 +20,6 @@ def contiguous(array: Data) -> Data:
     return array if flags.c_contiguous and flags.aligned else array.copy()
 
 
-def is_fixed(view: View) -> bool:
-    return view.buffer.data is not None and dims.is_static((*view.shape, *view.strides, view.offset))
-
-
 def contents(view: View) -> Data:
     """The elements of a fixed view, uncopied where possible."""
     data = view.buffer.data
@@ -36,9 +31,8 @@ def contents(view: View) -> Data:
     return as_strided(items, _STATIC.shape(view.shape), strides).view(data.dtype)
 
 
-def pack(view: View, multiplier: Multiplier) -> View:
-    """A fixed right operand in panels, with one row whose stride leads from a column to its panel."""
-    matrices = contents(view)
+def pack(matrices: Data, multiplier: Multiplier) -> View:
+    """A right operand in panels, as one row whose stride leads from a column to its panel."""
     matrices = matrices if matrices.flags.aligned else matrices.copy()
     *batch, depth, cols = matrices.shape
     size = multiplier.packed_size(depth, cols)
@@ -47,6 +41,6 @@ def pack(view: View, multiplier: Multiplier) -> View:
     packed = memory[start : start + math.prod(batch) * size].reshape(*batch, size)
     for index in np.ndindex(*batch):
         multiplier.pack_matrix(matrices[index][..., None].view(np.uint8), packed[index])
-    buffer = Buffer(view.dtype, (*batch, size // view.dtype.itemsize), packed.view(view.dtype))
-    strides = dense_strides(tuple(batch), size // view.dtype.itemsize)
+    buffer = Buffer(matrices.dtype, (*batch, size // matrices.dtype.itemsize), packed.view(matrices.dtype))
+    strides = dense_strides(tuple(batch), size // matrices.dtype.itemsize)
     return View(buffer, (*batch, 1, cols), (*strides, 0, depth))

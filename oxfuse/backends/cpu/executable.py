@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from oxfuse._kernels.executor import Binding, Executor, IndexFault
+from oxfuse.backends.cpu.addresses import Addresses
 from oxfuse.backends.cpu.constants import contiguous
-from oxfuse.backends.cpu.lowering import Lowering
+from oxfuse.backends.cpu.lowering import lower
 from oxfuse.backends.executable import BINDINGS_KEPT, Executable
 from oxfuse.errors import OutOfMemory, index_out_of_range
 from oxfuse.graph import dims
@@ -33,19 +34,17 @@ class CpuExecutable(Executable):
         arrays = [*plan.inputs, *plan.outputs]
         slots = assign_slots(plan)
         places = [[buffer] for buffer in arrays] + slots
-        lowering = Lowering(
-            isa, {buffer: i for i, shared in enumerate(places) for buffer in shared}, len(places)
-        )
+        addresses = Addresses(places)
 
         words = [reduce(dims.maximum, {buffer.bytes for buffer in shared}) for shared in places]
         kernels, first_words = [], []
         for step in plan.steps:
-            kernel, own = lowering.lower(step)
+            kernel, own = lower(step, addresses, isa)
             kernels.append(kernel)
             first_words.append(len(words))
             words += own
         self._executor = Executor(
-            kernels, np.array(first_words, np.int64), len(arrays), len(slots), lowering.constants, threads
+            kernels, np.array(first_words, np.int64), len(arrays), len(slots), addresses.constants, threads
         )
         self._bound = lru_cache(BINDINGS_KEPT)(partial(_bind, self._executor, Words(words), plan.outputs))
         self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]

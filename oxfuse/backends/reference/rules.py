@@ -8,7 +8,7 @@ import numpy as np
 from oxfuse.errors import ShapeRule, index_out_of_range
 from oxfuse.graph.dims import LARGEST_SIZE
 from oxfuse.graph.dtypes import Data
-from oxfuse.numerics import products
+from oxfuse.numerics import products, windows
 from oxfuse.numerics.tables import ALONG_AXES, ELEMENTWISE
 
 
@@ -32,6 +32,19 @@ def _take(x: Data, indices: Data, *, axis: int) -> Data:
     return x[(slice(None),) * axis + (indices, ...)]
 
 
+def _scatter(x: Data, indices: Data, updates: Data, *, combine: str) -> Data:
+    check_indices(indices, len(x))
+    result, rows = x.copy(), indices.ravel().astype(np.int64) % max(len(x), 1)
+    updates = updates.reshape(len(rows), *x.shape[1:])
+    # Each round takes the earliest waiting update of every row.
+    order = np.argsort(rows, kind="stable")
+    rounds = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+    for now in np.split(order[np.argsort(rounds, kind="stable")], np.cumsum(np.bincount(rounds))[:-1]):
+        new = updates[now]
+        result[rows[now]] = new if combine == "copy" else ELEMENTWISE[combine](result[rows[now]], new)
+    return result
+
+
 def _measure(x: Data, *, symbols: tuple[str]) -> Data:
     if not 0 <= x <= LARGEST_SIZE:
         raise ShapeRule(f"{x} cannot be a size")
@@ -42,12 +55,16 @@ RULES: dict[str, Callable[..., Any]] = {
     **ELEMENTWISE,
     **ALONG_AXES,
     "matmul": products.matmul,
+    "convolve": windows.convolve,
+    "window_sum": windows.window_sum,
+    "window_max": windows.window_max,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm: x.transpose(perm),
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),
     "slice": _slice,
     "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
     "take": _take,
+    "scatter": _scatter,
     "iota": lambda size: np.arange(size, dtype=np.int64),
     "sizes": lambda values: np.array(values, np.int64),
     "measure": _measure,

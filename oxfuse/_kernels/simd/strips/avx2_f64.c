@@ -3,11 +3,11 @@
 
 #define REAL_BITS 64
 #define STRIPS avx2_f64_strips
-#include "tiles.h"
+#include "table.h"
 
 END_OF_TARGET
 #else
 #include "strips.h"
 
-const StripKernel avx2_f64_strips = {NULL, 0};
+const StripTable avx2_f64_strips = {{NULL}, 0};
 #endif

@@ -2,4 +2,4 @@
 
 #define REAL_BITS 32
 #define STRIPS portable_f32_strips
-#include "tiles.h"
+#include "table.h"

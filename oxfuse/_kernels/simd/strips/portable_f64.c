@@ -2,4 +2,4 @@
 
 #define REAL_BITS 64
 #define STRIPS portable_f64_strips
-#include "tiles.h"
+#include "table.h"

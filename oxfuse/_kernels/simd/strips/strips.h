@@ -1,4 +1,4 @@
-/* The register tiles of products (rule 2). A strip is a few rows of results, one panel wide at most. */
+/* The register tiles of products, convolutions and pools (rules 2, 3 and 5). A strip is a few rows of results, one panel wide at most. */
 #ifndef OXFUSE_STRIPS_H
 #define OXFUSE_STRIPS_H
 
@@ -25,12 +25,16 @@ typedef struct {
     ptrdiff_t ahead_step;
 } Strip;
 
-typedef struct {
-    void (*multiply)(const Strip *strip);
-    int rows; /* The most in one strip. */
-} StripKernel;
+/* In all but the first, each column is a channel of its own: a tap is `bytes` long, and `depth` is 1.
+ * The last two are pools, and have no right operand. */
+typedef enum { DENSE, DEPTHWISE, WINDOW_SUM, WINDOW_MAX } StripKind;
 
-extern const StripKernel portable_f32_strips, avx2_f32_strips, avx512_f32_strips;
-extern const StripKernel portable_f64_strips, avx2_f64_strips, avx512_f64_strips;
+typedef struct {
+    void (*kinds[4])(const Strip *strip);
+    int rows; /* The most in one strip. */
+} StripTable;
+
+extern const StripTable portable_f32_strips, avx2_f32_strips, avx512_f32_strips;
+extern const StripTable portable_f64_strips, avx2_f64_strips, avx512_f64_strips;
 
 #endif

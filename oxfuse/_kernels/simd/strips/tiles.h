@@ -1,4 +1,4 @@
-/* Include this after an instruction set's header, with REAL_BITS and STRIPS defined. */
+/* Dense strips: each element of the left operand meets a whole row of the right one. */
 #include "real.h"
 #include "strips.h"
 
@@ -65,16 +65,3 @@ INLINE void tiles(const Strip *strip, int rows) {
         else tile(strip, first, rows, vectors = 1);
     }
 }
-
-/* A function for each height keeps the register allocator's task small. */
-#define DEFINE_HEIGHT(rows) \
-    __attribute__((noinline)) static void strip_of_##rows(const Strip *strip) { tiles(strip, rows <= TILE_ROWS ? rows : 1); }
-DEFINE_HEIGHT(1) DEFINE_HEIGHT(2) DEFINE_HEIGHT(3) DEFINE_HEIGHT(4) DEFINE_HEIGHT(5) DEFINE_HEIGHT(6)
-
-static void multiply(const Strip *strip) {
-    static void (*const heights[])(const Strip *) = {strip_of_1, strip_of_2, strip_of_3,
-                                                     strip_of_4, strip_of_5, strip_of_6};
-    heights[strip->rows - 1](strip);
-}
-
-const StripKernel STRIPS = {multiply, TILE_ROWS};

@@ -1,0 +1,3 @@
+from oxfuse._kernels.products import Product
+
+class Windowed(Product): ...

@@ -1,0 +1,32 @@
+"""The primitives and their type rules. docs/backends.md says what each one computes.
+
+A rule takes a `Require`, the operands and the attributes, and returns the type of each
+result. Building and verifying run the same rule.
+"""
+
+from oxfuse.graph.primitives import elementwise, movement, products, reductions, sizes  # noqa: F401
+from oxfuse.graph.primitives.registry import (
+    PRIMITIVES,
+    Kind,
+    broadcast_shapes,
+    infer,
+    kind_of,
+    multiply_adds,
+    shared_dtype,
+    stays_on_host,
+    with_size,
+)
+from oxfuse.graph.primitives.sizes import carrier
+
+__all__ = [
+    "PRIMITIVES",
+    "Kind",
+    "broadcast_shapes",
+    "carrier",
+    "infer",
+    "kind_of",
+    "multiply_adds",
+    "shared_dtype",
+    "stays_on_host",
+    "with_size",
+]
