@@ -10,6 +10,7 @@ from oxfuse.ops.creation import *
 from oxfuse.ops.derived import *
 from oxfuse.ops.elementwise import *
 from oxfuse.ops.functions import *
+from oxfuse.ops.gathers import *
 from oxfuse.ops.indexing import *
 from oxfuse.ops.linalg import *
 from oxfuse.ops.manipulation import *

@@ -9,14 +9,13 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr
 from oxfuse.graph.dtypes import BOOL
 from oxfuse.ops.array import Array
-from oxfuse.ops.creation import iota
+from oxfuse.ops.gathers import flat_indices, merge_axes
 from oxfuse.ops.promotion import Operand, asarray
 from oxfuse.ops.shapes import (
     as_indices,
     expand_dims,
     from_the_front,
     moveaxis,
-    reshape,
     slice_axis,
     squeeze,
     take,
@@ -85,11 +84,5 @@ def _gather(x: Array, arrays: dict[int, Array], at: int) -> Array:
     """Index several axes at once, by making them one axis, which stands `at` this place."""
     if list(arrays) != list(places := range(at, at + len(arrays))):
         x = moveaxis(x, list(arrays), places)
-    if len(arrays) == 1:
-        return take(x, arrays[min(arrays)], axis=at)
-    sizes = x.shape[at : places.stop]
-    flat = asarray(0)
-    for size, indices in zip(sizes, arrays.values()):
-        # Taking from 0, 1, ... checks each index against its own axis, and counts it from the front.
-        flat = flat * size + take(iota(size), indices)
-    return take(reshape(x, (*x.shape[:at], dims.product(sizes), *x.shape[places.stop :])), flat, axis=at)
+    flat = flat_indices(x.shape[at : places.stop], list(arrays.values()))
+    return take(merge_axes(x, at, len(arrays)), flat, axis=at)

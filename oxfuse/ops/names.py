@@ -14,6 +14,7 @@ _FAMILIES = {
         logical_xor not_equal where""",
     "manipulation": """broadcast_arrays broadcast_to concat diagonal expand_dims flip moveaxis pad
         permute_dims repeat reshape roll split squeeze stack swapaxes take tile tril triu unstack""",
+    "indexing": "scatter scatter_along_axis take_along_axis",
     "reductions": "all any argmax argmin cumulative_prod cumulative_sum max mean min prod sum",
     "statistics": "count_nonzero diff std var",
     "products": "matmul matrix_transpose outer tensordot vecdot",

@@ -1,6 +1,7 @@
 """The operator table. Importing a family registers its operators."""
 
 from oxfuse.onnx.operators import elementwise as elementwise
+from oxfuse.onnx.operators import indexing as indexing
 from oxfuse.onnx.operators import linalg as linalg
 from oxfuse.onnx.operators import nn as nn
 from oxfuse.onnx.operators import quantization as quantization
