@@ -11,7 +11,9 @@ from oxfuse.ops.creation import iota
 from oxfuse.ops.elementwise import equal, maximum, sqrt, where
 from oxfuse.ops.functions import erf, exp, log1p, tanh
 from oxfuse.ops.promotion import Operand, asarray, promote_to_float, widened
+from oxfuse.ops.recording import require
 from oxfuse.ops.shapes import expand_dims, reshape, take
+from oxfuse.ops.windows import spatial
 
 __all__ = [
     "attention",
@@ -123,6 +125,47 @@ def batch_norm(
 ) -> Array:
     """`(x - mean) / sqrt(var + eps) * scale + bias`, with ordinary broadcasting."""
     return _affine((_floats(x) - mean) / sqrt(_floats(var) + eps), scale, bias)
+
+
+def per_channel(values: Operand, x: Array) -> Array:
+    """One value for each channel of an image, in a shape that broadcasts against the image."""
+    values, channels = asarray(values), x.shape[1] if x.ndim > 1 else 1
+    require(values.size, "equals", channels, lambda: f"{values.size} values do not fit {channels} channels")
+    return reshape(values, (channels, *[1] * (x.ndim - 2)))
+
+
+def _channel_affine(x: Array, scale: Operand | None, bias: Operand | None) -> Array:
+    return _affine(x, *(None if each is None else per_channel(each, x) for each in (scale, bias)))
+
+
+@widened
+def instance_norm(
+    x: Operand, /, scale: Operand | None = None, bias: Operand | None = None, *, eps: float = 1e-5
+) -> Array:
+    """Layer norm over each channel of [batch, channels, *spatial], with a scale and a bias for each."""
+    x = _floats(x)
+    return _channel_affine(layer_norm(x, axis=range(2, 2 + len(spatial(x))), eps=eps), scale, bias)
+
+
+@widened
+def group_norm(
+    x: Operand,
+    /,
+    groups: int,
+    scale: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Array:
+    """Layer norm over each group of channels, which come second. Each channel has a scale and a bias."""
+    x = _floats(x)
+    channels = x.shape[normal_axis(1, x.ndim)]
+    if groups < 1:
+        raise InvalidAttribute(f"there cannot be {groups} groups")
+    require(channels % groups, "equals", 0, lambda: f"{channels} channels do not make {groups} equal groups")
+    grouped = reshape(x, (x.shape[0], groups, channels // groups, *x.shape[2:]))
+    normal = layer_norm(grouped, axis=range(2, grouped.ndim), eps=eps)
+    return _channel_affine(reshape(normal, x.shape), scale, bias)
 
 
 def embedding(indices: Operand, table: Operand, /) -> Array:

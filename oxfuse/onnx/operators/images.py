@@ -1,0 +1,93 @@
+"""Padding, cropping and moving pixels between space and channels."""
+
+from collections.abc import Sequence
+
+from oxfuse import ops
+from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim, show
+from oxfuse.graph.dtypes import OBJECT
+from oxfuse.onnx.operators.operands import fixed_ints, same_type, sizes
+from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axes
+
+
+def _pad_or_crop(x: Array, widths: dict[int, tuple[Dim, Dim]], mode: str, fill: Array | None) -> Array:
+    """A negative width removes elements, before any are added."""
+    added: list[list[Dim]] = [[0, 0] for _ in x.shape]
+    for axis, pair in widths.items():
+        front, back = (dims.maximum(-width, 0) for width in pair)
+        left = x.shape[axis] - front - back
+        # Cropping past the far end goes on into the padding there.
+        lacking = dims.maximum(-left, 0)
+        added[axis] = [dims.maximum(width, 0) - lacking * dims.less(0, width) for width in pair]
+        ops.require(0, "is at most", x.shape[axis] + sum(pair), lambda: "the pads remove more than there is")
+        x = ops.window(x, axis, front, left + lacking)
+    if fill is None:
+        fill = ops.asarray("" if x.dtype == OBJECT else 0, x.dtype)
+    return ops.pad(x, added, mode, constant_values=fill) if widths else x
+
+
+@operator("Pad", since=11)
+def pad(
+    data: Array,
+    pads: Array,
+    constant_value: Array | None = None,
+    axes: Array | None = None,
+    *,
+    mode: str = "constant",
+) -> Array:
+    same_type(data, constant_value)
+    along = normal_axes(None if axes is None else fixed_ints(axes, "axes"), data.ndim)
+    widths = sizes(pads, "pads", signed=True)
+    if len(widths) != 2 * len(along):
+        raise InvalidAttribute(f"{len(along)} axes need {2 * len(along)} pads, not {len(widths)}")
+    fill = None if constant_value is None or constant_value.size == 0 else ops.reshape(constant_value, ())
+    return _pad_or_crop(data, dict(zip(along, zip(widths, widths[len(along) :]))), mode, fill)
+
+
+@operator("Pad", since=2)
+def pad_by_attributes(data: Array, pads: Array, *, mode: str = "constant", value: float = 0.0) -> Array:
+    return pad(data, pads, ops.astype(ops.asarray(value), data.dtype), mode=mode)
+
+
+@operator("CenterCropPad", since=18)
+def center_crop_pad(input_data: Array, shape: Array, *, axes: Sequence[int] | None = None) -> Array:
+    along, wanted = normal_axes(axes, input_data.ndim), sizes(shape, "the shape")
+    if len(wanted) != len(along):
+        raise InvalidAttribute(f"{len(along)} axes need as many sizes, not {len(wanted)}")
+    widths = {}
+    for axis, size in zip(along, wanted):
+        growth = size - input_data.shape[axis]
+        before = dims.maximum(growth, 0) // 2 - dims.maximum(-growth, 0) // 2
+        widths[axis] = (before, growth - before)
+    return _pad_or_crop(input_data, widths, "constant", None)
+
+
+def _block_order(x: Array, blocksize: int, mode: str) -> list[int]:
+    """Where batch, channel, row, row in a block, column and column in a block lie in the deep image."""
+    if x.ndim != 4:
+        raise ShapeRule(f"the image needs four axes, not the shape {show(x.shape)}")
+    if blocksize < 1 or mode not in ("DCR", "CRD"):
+        raise InvalidAttribute(f"needs a positive blocksize and DCR or CRD, not {blocksize} and {mode!r}")
+    return [0, 3, 4, 1, 5, 2] if mode == "DCR" else [0, 1, 4, 2, 5, 3]
+
+
+@operator("DepthToSpace")
+def depth_to_space(input: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    order = _block_order(input, blocksize, mode)
+    batch, depth, height, width = input.shape
+    channels = depth // blocksize**2
+    parts = (blocksize, blocksize, channels) if mode == "DCR" else (channels, blocksize, blocksize)
+    blocks = ops.permute_dims(ops.reshape(input, (batch, *parts, height, width)), order)
+    return ops.reshape(blocks, (batch, channels, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(input: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    order = _block_order(input, blocksize, mode)
+    batch, channels = input.shape[:2]
+    height, width = (size // blocksize for size in input.shape[2:])
+    blocks = ops.reshape(input, (batch, channels, height, blocksize, width, blocksize))
+    return ops.reshape(ops.moveaxis(blocks, range(6), order), (batch, channels * blocksize**2, height, width))

@@ -1,0 +1,93 @@
+"""Normalizations of images, which have their channels second."""
+
+from collections.abc import Sequence
+
+from oxfuse import ops
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph.dtypes import FLOAT32
+from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops import nn, windows
+from oxfuse.ops.array import Array
+
+
+@operator("BatchNormalization", since=7)
+def batch_normalization(
+    x: Array,
+    scale: Array,
+    b: Array,
+    input_mean: Array,
+    input_var: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    opset: int,
+    outputs: int,
+) -> list[Array]:
+    dtype = ops.result_type(*(ops.result_type(each, FLOAT32) for each in (x, scale, input_mean)))
+    wide = ops.astype(x, dtype)
+    gain, bias, mean, var = (
+        nn.per_channel(ops.astype(each, dtype), x) if spatial else ops.astype(each, dtype)
+        for each in (scale, b, input_mean, input_var)
+    )
+    statistics = []
+    # Before opset 14, asking for the statistics is what turns training on.
+    if training_mode or (opset < 14 and outputs > 1):
+        axes = [0, *range(2, x.ndim if spatial else 2)]
+        old = mean, var
+        mean, var = ops.mean(wide, axes, keepdims=True), ops.var(wide, axes, keepdims=True)
+        statistics = [was * momentum + now * (1 - momentum) for was, now in zip(old, (mean, var))]
+        statistics += [mean, var] * (opset < 14)
+    y = ops.astype(nn.batch_norm(wide, mean, var, gain, bias, eps=epsilon), x.dtype)
+    return [y, *(ops.astype(ops.reshape(each, input_mean.shape), input_mean.dtype) for each in statistics)]
+
+
+@operator("InstanceNormalization", since=6)
+def instance_normalization(input: Array, scale: Array, b: Array, *, epsilon: float = 1e-5) -> Array:
+    same_type(input, scale, b)
+    return nn.instance_norm(input, scale, b, eps=epsilon)
+
+
+@operator("GroupNormalization", since=18)
+def group_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    opset: int,
+) -> Array:
+    same_type(x, scale, bias)
+    if opset < 21 and scale.size == num_groups:
+        # These were once given for each group.
+        scale, bias = (ops.repeat(each, x.shape[1] // num_groups) for each in (scale, bias))
+    return nn.group_norm(x, num_groups, scale, bias, eps=epsilon)
+
+
+@operator("LpNormalization")
+@ops.widened
+def lp_normalization(input: Array, *, axis: int = -1, p: int = 2) -> Array:
+    if p not in (1, 2):
+        raise InvalidAttribute(f"p is 1 or 2, not {p}")
+    total = ops.sum(abs(input) if p == 1 else input * input, axis, keepdims=True)
+    return ops.where(total == 0, 0, input / (total if p == 1 else ops.sqrt(total)))
+
+
+@operator("MeanVarianceNormalization", since=9)
+@ops.widened
+def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3)) -> Array:
+    return (x - ops.mean(x, axes, keepdims=True)) / (ops.std(x, axes, keepdims=True) + 1e-9)
+
+
+@operator("LRN")
+@ops.widened
+def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Array:
+    # The channels become the one spatial axis of an image whose channels are the pixels.
+    squares = windows.flat_image(x * x).mT
+    axes = windows.slides(x.shape[1:2], [size], pads=[(size - 1) // 2, size // 2])
+    total = ops.reshape(windows.window_sum(squares, axes).mT, x.shape)
+    return x / (total * (ops.asarray(alpha, x.dtype) / size) + bias) ** beta
