@@ -180,6 +180,12 @@ def masked_softmax(scores: Array) -> Array:
     return where(equal(top, -math.inf), 0, e / reductions.sum(e, -1, keepdims=True))
 
 
+def attention_scores(q: Array, k: Array, scale: Operand | None) -> Array:
+    """`(Q * s) @ (K * s)ᵀ` with `s = sqrt(scale)`, which defaults to 1/√features."""
+    s = sqrt(1 / sqrt(asarray(q.shape[-1], q.dtype)) if scale is None else asarray(scale, q.dtype))
+    return (q * s) @ (k * s).mT
+
+
 def additive_mask(mask: Array, like: Array) -> Array:
     """A boolean mask, true where attention is allowed, as 0 and -inf."""
     return where(mask, asarray(0, like.dtype), -math.inf) if mask.dtype == BOOL else mask
@@ -203,8 +209,7 @@ def attention(
     each earlier one sees one fewer, so a cache of earlier keys needs no mask of its own.
     """
     q, k, v = promote_to_float(query, key, value)
-    s = sqrt(1 / sqrt(asarray(q.shape[-1], q.dtype)) if scale is None else asarray(scale, q.dtype))
-    scores = (q * s) @ (k * s).mT
+    scores = attention_scores(q, k, scale)
     if mask is not None:
         scores = scores + additive_mask(asarray(mask), scores)
     if causal:

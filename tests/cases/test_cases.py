@@ -14,7 +14,6 @@ import oxfuse as ox
 from oxfuse.errors import UnsupportedOperator
 
 UNSUPPORTED = {
-    "attention": "Attention",
     "average_pool": "AveragePool",
     "axes_given_at_run_time": "axes that are an input",
     "conv_deep": "Conv",

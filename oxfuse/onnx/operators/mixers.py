@@ -1,0 +1,147 @@
+"""The layers of hybrid language models: linear attention, the short convolution before it, and experts."""
+
+from collections.abc import Sequence
+
+from oxfuse import ops
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph import dims
+from oxfuse.onnx.operators.heads import check_shape, per_head, rows, wide
+from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops import nn
+from oxfuse.ops.array import Array
+
+# Whether each rule takes decay, and whether it takes beta.
+_UPDATE_RULES = {
+    "linear": (False, False),
+    "gated": (True, False),
+    "delta": (False, True),
+    "gated_delta": (True, True),
+}
+
+
+@operator("LinearAttention", since=27)
+@operator("com.microsoft.LinearAttention")
+def linear_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    past_state: Array | None = None,
+    decay: Array | None = None,
+    beta: Array | None = None,
+    *,
+    kv_num_heads: int,
+    q_num_heads: int,
+    chunk_size: int = 64,
+    scale: float = 0.0,
+    update_rule: str = "gated_delta",
+    v_num_heads: int = 0,
+    outputs: int,
+) -> list[Array]:
+    if update_rule not in _UPDATE_RULES:
+        raise InvalidAttribute(f"update_rule is one of {', '.join(_UPDATE_RULES)}, not {update_rule!r}")
+    for name, given, wanted in zip(("decay", "beta"), (decay, beta), _UPDATE_RULES[update_rule]):
+        if wanted != (given is not None):
+            raise InvalidAttribute(f"the rule {update_rule!r} {'needs' if wanted else 'takes no'} {name}")
+    if v_num_heads < 0 or (v_num_heads and q_num_heads != kv_num_heads):
+        raise InvalidAttribute("v_num_heads is 0, or positive with as many query heads as key heads")
+    same_type(query, key, value, decay, beta)
+    check_shape(query, "query", [None] * 3)
+    batch, length, _ = query.shape
+    heads = v_num_heads or kv_num_heads
+    # Each key head has its states, and each state its readers. One of the two counts is 1.
+    states, readers = (per_head(n, kv_num_heads, "the number of heads") for n in (heads, q_num_heads))
+    depth = per_head(query.shape[2], q_num_heads, "the width of query")
+    width = per_head(value.shape[-1], heads, "the width of value")
+
+    def by_token(x: Array, what: str, *shape: dims.Dim) -> Array:
+        check_shape(x, what, (batch, length, dims.product(shape)))
+        return ops.swapaxes(ops.reshape(wide(x), (batch, length, *shape)), 0, 1)
+
+    tokens = {
+        "q": by_token(query, "query", kv_num_heads, 1, readers, depth),
+        "k": by_token(key, "key", kv_num_heads, 1, 1, depth),
+        "v": by_token(value, "value", kv_num_heads, states, 1, width),
+    }
+    if decay is not None:
+        each = 1 if decay.shape[-1] == heads else depth
+        tokens["decay"] = ops.exp(by_token(decay, "decay", kv_num_heads, states, each, 1))
+    if beta is not None:
+        tokens["beta"] = by_token(
+            beta, "beta", *((1, 1) if beta.shape[-1] == 1 else (kv_num_heads, states)), 1, 1
+        )
+
+    def step(carries: Sequence[Array], xs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        (state,), token = carries, dict(zip(tokens, xs))
+        if decay is not None:
+            state = token["decay"] * state
+        update = token["v"] if beta is None else token["beta"] * (token["v"] - token["k"] @ state)
+        state = state + token["k"].mT * update
+        return [state], [token["q"] @ state, *[state] * (outputs > 2)]
+
+    shape = (batch, heads, depth, width)
+    past = ops.zeros(shape, query.dtype) if past_state is None else past_state
+    check_shape(past, "past_state", shape)
+    first = ops.reshape(ops.astype(past, tokens["q"].dtype), (batch, kv_num_heads, states, depth, width))
+    (last,), (read, *history) = ops.scan(step, [first], list(tokens.values()))
+    y = ops.reshape(ops.swapaxes(read, 0, 1), (batch, length, heads * readers * width))
+    y = y * (scale or 1 / ops.sqrt(ops.asarray(depth, y.dtype)))
+    kept = [ops.reshape(ops.swapaxes(x, 0, 1), (batch, length, *shape[1:])) for x in history]
+    return [
+        ops.astype(y, query.dtype),
+        *(ops.astype(x, past.dtype) for x in (ops.reshape(last, shape), *kept)),
+    ]
+
+
+@operator("CausalConvWithState", since=27)
+@operator("com.microsoft.CausalConvWithState")
+def causal_conv_with_state(
+    input: Array,
+    weight: Array,
+    bias: Array | None = None,
+    past_state: Array | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+    ndim: int = 1,
+) -> list[Array]:
+    if activation not in ("none", "silu", "swish"):
+        raise InvalidAttribute(f"activation is 'none', 'silu' or 'swish', not {activation!r}")
+    if dilation < 1 or ndim != 1:
+        raise InvalidAttribute(f"dilation must be positive and ndim 1, not {dilation} and {ndim}")
+    same_type(input, weight, bias, past_state)
+    check_shape(input, "input", [None] * 3)
+    batch, channels, length = input.shape
+    check_shape(weight, "weight", (channels, 1, None))
+    held = (weight.shape[2] - 1) * dilation
+    past = ops.zeros((batch, channels, held), input.dtype) if past_state is None else past_state
+    check_shape(past, "past_state", (batch, channels, held))
+    samples = ops.concat([past, input], axis=2)
+    # Rule 3's chain, written out: so short a one fuses with what follows, and the channels stay first.
+    y = ops.zeros((), wide(input).dtype)
+    for tap, factor in enumerate(ops.unstack(wide(weight), axis=2)):
+        y = ops.fma(wide(ops.window(samples, 2, tap * dilation, length)), factor, y)
+    y = y + 0.0  # A chain never ends in -0.
+    if bias is not None:
+        check_shape(bias, "bias", [channels])
+        y = y + bias[:, None]
+    y = y if activation == "none" else y * nn.sigmoid(y)
+    return [ops.astype(y, input.dtype), ops.window(samples, 2, length, held)]
+
+
+@operator("GroupedMatMul", since=29)
+@ops.widened
+def grouped_matmul(
+    input: Array, weights: Array, group_indices: Array, bias: Array | None = None, *, transB: int = 0
+) -> Array:
+    """Multiplies by every group and then chooses, since choosing first would copy a matrix for each token."""
+    same_type(input, weights, bias)
+    check_shape(input, "input", [None, None])
+    check_shape(weights, "weights", [None] * 3)
+    check_shape(group_indices, "group_indices", (input.shape[0], None))
+    products = input @ (weights.mT if transB else weights)
+    groups, tokens, width = products.shape
+    if bias is not None:
+        check_shape(bias, "bias", (groups, width))
+        products = products + bias[:, None]
+    return products[rows(ops.iota(groups), group_indices), ops.iota(tokens)[:, None]]
