@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import DType, as_dtype
+from oxfuse.graph.dtypes import NARROW_FLOATS, NARROW_INTEGERS, DType, as_dtype
 
 _TYPES: dict[int, DTypeLike] = {
     1: np.float32,
@@ -44,3 +44,16 @@ def element_type(code: int | DTypeLike) -> DType:
     if code not in _TYPES:
         raise TypeRule(f"ONNX element type {code} is not supported")
     return as_dtype(_TYPES[code])
+
+
+def type_code(dtype: DTypeLike) -> int:
+    """ONNX's number for an element type."""
+    wanted = as_dtype(dtype)
+    return next(code for code, each in _TYPES.items() if wanted == each)
+
+
+def stored_bits(dtype: DType) -> int:
+    """The width of an element in a file, where the narrowest types are packed."""
+    if dtype in NARROW_INTEGERS:
+        return int(ml_dtypes.iinfo(dtype).bits)
+    return int(ml_dtypes.finfo(dtype).bits) if dtype in NARROW_FLOATS else 8 * dtype.itemsize

@@ -1,55 +1,96 @@
-"""Reading an ONNX file and the tensors in it."""
+"""An ONNX model, and the tensors in it as arrays."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import external_data_helper, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from oxfuse.errors import DataLength, FileError, InvalidAttribute, InvalidModel
-from oxfuse.graph.dtypes import Data
+from oxfuse.errors import DataLength, InvalidAttribute, InvalidModel
+from oxfuse.graph.dtypes import BOOL, INT64, OBJECT, Data
 from oxfuse.graph.limits import Limits, check_tensor
 from oxfuse.graph.spec import as_shape
-from oxfuse.onnx.element_types import element_type
+from oxfuse.onnx.element_types import element_type, stored_bits
+from oxfuse.onnx.storage import ExternalData, read_bytes, read_file
+from oxfuse.onnx.wire import SPAN_KEY
 
 
 class ModelFile:
-    """A parsed model, and the folder in which its external data lies."""
+    """A parsed model. Its large weights are kept apart from `model`, so read them with `tensor`.
 
-    def __init__(self, source: object, limits: Limits) -> None:
+    External data is looked for in `folder`, or else beside the model's path.
+    """
+
+    model: onnx.ModelProto
+    _weights: dict[str, Data]
+    _external: ExternalData
+
+    def __init__(self, source: object, limits: Limits, folder: Path | None = None) -> None:
         self.limits = limits
-        self.folder: Path | None = None
+        if isinstance(source, ModelFile):
+            self.model, self._weights, self._external = source.model, source._weights, source._external
+            return
         if isinstance(source, str | os.PathLike):
-            path = Path(source)
-            self.folder = path.parent
-            try:
-                source = path.read_bytes()
-            except OSError as error:
-                raise FileError(f"cannot read `{path}`: {error.strerror}", path=str(path)) from None
-        if isinstance(source, bytes | bytearray | memoryview):
-            source = _parse(bytes(source))
-        if not isinstance(source, onnx.ModelProto):
+            self.model, self._weights = read_file(Path(source))
+            # Not resolved: where the model is a link, its data lies beside the link.
+            folder = folder or Path(source).parent
+        elif isinstance(source, bytes | bytearray | memoryview):
+            self.model, self._weights = read_bytes(bytes(source))
+        elif isinstance(source, onnx.ModelProto):
+            self.model, self._weights = source, {}
+        else:
             raise InvalidModel(
                 f"a model is a path, bytes, a ModelProto or a Graph, not {type(source).__name__}"
             )
-        if not source.HasField("graph"):
-            raise InvalidModel("this is not an ONNX model: it holds no graph")
-        self.model = source
+        if not self.model.HasField("graph"):
+            raise InvalidModel("this is not an ONNX model, or the file is truncated: it holds no graph")
+        self._external = ExternalData(folder and folder.absolute())
 
-    def tensor(self, proto: onnx.TensorProto) -> Data:
-        check_tensor(self.limits, as_shape(proto.dims), element_type(proto.data_type).itemsize)
-        problem = f"the data of the tensor `{proto.name}` cannot be read"
-        location = next((entry.value for entry in proto.external_data if entry.key == "location"), "")
-        if self.folder is None and external_data_helper.uses_external_data(proto):
-            raise FileError(f"{problem}: it lies in `{location}`, so load the model by path", path=location)
+    def tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Data:
+        stored = proto.values if isinstance(proto, onnx.SparseTensorProto) else proto
+        check_tensor(self.limits, as_shape(proto.dims), element_type(stored.data_type).itemsize)
         try:
-            return numpy_helper.to_array(proto, str(self.folder))
-        except (OSError, onnx.checker.ValidationError) as error:
-            raise FileError(f"{problem}: {error}", path=location) from None
-        except ValueError as error:
-            raise DataLength(f"{problem}: {error}") from None
+            return self._scattered(proto) if isinstance(proto, onnx.SparseTensorProto) else self._dense(proto)
+        except (ValueError, IndexError, TypeError) as error:
+            raise DataLength(f"the data of the tensor `{stored.name}` cannot be read: {error}") from None
+
+    def _dense(self, proto: onnx.TensorProto) -> Data:
+        dtype, shape = element_type(proto.data_type), tuple(proto.dims)
+        if dtype == OBJECT:
+            return np.array(self._plain(list(proto.string_data)), OBJECT).reshape(shape)
+        bits = stored_bits(dtype)
+        size = (math.prod(shape) * bits + 7) // 8
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        if entries.get(SPAN_KEY) in self._weights:
+            raw = self._weights[entries[SPAN_KEY]]
+        elif proto.HasField("raw_data") and (data := proto.raw_data):
+            raw = np.frombuffer(data, np.uint8)
+        elif proto.data_location == proto.EXTERNAL:
+            raw = self._external.read(proto.name, entries, size)
+        else:
+            return numpy_helper.to_array(proto)
+        if raw.size != size:
+            raise ValueError(f"it has {raw.size} bytes, and its shape needs {size}")
+        if bits < 8:
+            packed = onnx.TensorProto(dims=shape, data_type=proto.data_type, raw_data=raw.tobytes())
+            return numpy_helper.to_array(packed)
+        # The kernels count on every true being a 1.
+        return (raw.astype(BOOL) if dtype == BOOL else raw.view(dtype)).reshape(shape)
+
+    def _scattered(self, proto: onnx.SparseTensorProto) -> Data:
+        values = self.tensor(proto.values)
+        dense = np.full(tuple(proto.dims), "" if values.dtype == OBJECT else 0, values.dtype)
+        if values.size:
+            indices = self.tensor(proto.indices).astype(INT64, casting="safe")
+            if values.shape != indices.shape[:1]:
+                raise ValueError("it needs one index for each value")
+            # An index is either a row of coordinates or a position in the flattened tensor.
+            coordinates, shape = (indices.T, dense.shape) if indices.ndim > 1 else ([indices], (dense.size,))
+            dense.reshape(-1)[np.ravel_multi_index(tuple(coordinates), shape)] = values
+        return dense
 
     def attribute(self, proto: onnx.AttributeProto) -> Any:
         if proto.ref_attr_name or proto.type == onnx.AttributeProto.UNDEFINED:
@@ -59,15 +100,12 @@ class ModelFile:
     def _plain(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._plain(item) for item in value]
-        if isinstance(value, onnx.TensorProto):
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return self.tensor(value)
         return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
-def _parse(data: bytes) -> onnx.ModelProto:
-    if data.startswith(b"version https://git-lfs"):
-        raise InvalidModel("this is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
-    try:
-        return onnx.load_model_from_string(data)
-    except DecodeError:
-        raise InvalidModel("this is not an ONNX model, or the file is truncated") from None
+def initializers(graph: onnx.GraphProto) -> list[tuple[str, onnx.TensorProto | onnx.SparseTensorProto]]:
+    """Each initializer, dense or sparse, with its name."""
+    dense = [(tensor.name, tensor) for tensor in graph.initializer]
+    return [*dense, *((tensor.values.name, tensor) for tensor in graph.sparse_initializer)]
