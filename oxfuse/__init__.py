@@ -4,6 +4,20 @@ from oxfuse import errors, nn
 from oxfuse.backends.discovery import available_backends, installed_backends
 from oxfuse.backends.executable import Outputs
 from oxfuse.backends.protocol import Backend, hookimpl
+from oxfuse.compat import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    InferenceSession,
+    OrtValue,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+    set_seed,
+)
+from oxfuse.compat.installation import install
 from oxfuse.errors import OxfuseError
 from oxfuse.frontend import constants as _constants
 from oxfuse.frontend import functions as _functions
@@ -24,20 +38,30 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Backend",
+    "ExecutionMode",
+    "ExecutionOrder",
     "Graph",
     "GraphBuilder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "Limits",
     "Model",
     "Node",
+    "OrtValue",
     "Outputs",
     "OxfuseError",
+    "RunOptions",
+    "SessionOptions",
     "Spec",
     "Tensor",
     "available_backends",
     "compile",
     "digest",
     "errors",
+    "get_available_providers",
+    "get_device",
     "hookimpl",
+    "install",
     "installed_backends",
     "jit",
     "load",
@@ -45,6 +69,8 @@ __all__ = [
     "optimize",
     "prepare",
     "realize",
+    "set_default_logger_severity",
+    "set_seed",
     "tensor",
     "trace",
 ]

@@ -1,0 +1,205 @@
+"""`InferenceSession`: a compiled model behind ONNX Runtime's methods."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from oxfuse.compat import environment
+from oxfuse.compat.descriptions import ModelMetadata, NodeArg, describe_input, describe_output, metadata
+from oxfuse.compat.environment import CPU_PROVIDER, Providers, check_providers
+from oxfuse.compat.exceptions import translated
+from oxfuse.compat.options import RunOptions, SessionOptions
+from oxfuse.compat.values import IOBinding, OrtValue
+from oxfuse.errors import BackendError, InvalidModel, NoOutputs, OxfuseError
+from oxfuse.graph.limits import Limits
+from oxfuse.runtime.api import Source, compile
+
+if TYPE_CHECKING:
+    import onnx
+
+_DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+
+
+class InferenceSession:
+    """An ONNX model, given by path or as bytes, compiled for the `cpu` backend.
+
+    Further keywords, such as `disabled_optimizers`, only tune ONNX Runtime and have no effect.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        **tuning: Any,
+    ) -> None:
+        if not isinstance(path_or_bytes, str | os.PathLike | bytes):
+            problem = f"a session loads a path or bytes, not {type(path_or_bytes).__name__}"
+            raise translated(InvalidModel(problem), TypeError)
+        check_providers(providers, provider_options)
+        # Libraries read these attributes of ONNX Runtime's class, though they are private.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._providers = [CPU_PROVIDER]
+        self._sess_options = sess_options or SessionOptions()
+        self._sess_options._check()
+        try:
+            self._load(path_or_bytes, self._sess_options)
+        except OxfuseError as error:
+            raise translated(error) from error.__cause__
+
+    def _load(self, source: object, options: SessionOptions) -> None:
+        from oxfuse.onnx.files import ModelFile, initializers  # The onnx package takes a while to import.
+
+        folder = options._entries.get(_DATA_FOLDER_ENTRY)
+        file = ModelFile(source, Limits(), Path(folder) if folder else None)
+        graph = file.model.graph
+        _override(graph, options)
+        threads = options.intra_op_num_threads
+        self._compiled = compile(cast(Source, file), threads=int(threads) if threads > 0 else None)
+
+        defaults = dict(initializers(graph))
+        declared = [describe_input(info) for info in graph.input]
+        names = {dim for arg in declared for dim in arg.shape}
+        self._inputs_meta = [arg for arg in declared if arg.name not in defaults]
+        self._overridable = [arg for arg in declared if arg.name in defaults and file.model.ir_version >= 4]
+        self._outputs_meta = [
+            describe_output(info, spec, names) for info, spec in zip(graph.output, self._compiled.outputs)
+        ]
+        self._model_meta = metadata(file.model)
+        self._absent = {arg.name: None for arg in self._inputs_meta if arg.type.startswith("optional")}
+        self._strings = {arg.name for arg in declared if arg.type == "tensor(string)"}
+        self._scalars = {spec.name for spec in self._compiled.inputs if spec.shape == ()} & {
+            arg.name for arg in declared if arg.type.startswith("tensor")
+        }
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The outputs of these names, or all of them if there are none."""
+        try:
+            if run_options is not None and run_options.terminate:
+                raise BackendError("the run was stopped, since its `terminate` option is set")
+            feeds = {name: self._feed(name, feed) for name, feed in input_feed.items() if feed is not None}
+            outputs = self._compiled.run(self._absent | feeds, environment.seed)
+            return [outputs[name] for name in output_names] if output_names else list(outputs)
+        except OxfuseError as error:
+            raise translated(error) from error.__cause__
+
+    def _feed(self, name: str, feed: Any) -> Any:
+        if isinstance(feed, OrtValue):
+            feed = feed._data
+        if name in self._strings:
+            feed = np.asarray(_as_text(np.asarray(feed, object)), object)
+        # ONNX Runtime does not check the rank of a scalar, and callers have come to pass [x].
+        return _unwrapped(feed) if name in self._scalars else feed
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run in another thread, which then calls `callback(results, user_data, error_text)`."""
+        feeds = dict(input_feed)
+
+        def work() -> None:
+            try:
+                results, problem = self.run(output_names, feeds, run_options), ""
+            except Exception as error:  # The callback is the caller's only way to learn of it.
+                results, problem = [], str(error)
+            callback(results, user_data, problem)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if not iobinding._outputs:
+            raise translated(NoOutputs("no output is bound"), RuntimeError)
+        iobinding._store(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(self._inputs_meta)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs_meta)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return deepcopy(self._model_meta)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {} for name in self._providers}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
+    ) -> None:
+        check_providers(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        """Accepted: there is no other provider to fall back on."""
+
+    def enable_fallback(self) -> None:
+        """Accepted: there is no other provider to fall back on."""
+
+    def end_profiling(self) -> str:
+        """The name of the profile, which is empty since profiling is never on."""
+        return ""
+
+
+def _override(graph: onnx.GraphProto, options: SessionOptions) -> None:
+    """Put the sizes and initializers of the options into the graph."""
+    from onnx import numpy_helper
+
+    for info in graph.input:
+        for dim in info.type.tensor_type.shape.dim:
+            denoted = options._sizes_by_denotation.get(dim.denotation.lower())
+            size = options._sizes_by_name.get(dim.dim_param, denoted)
+            if size is not None and (not dim.HasField("dim_value") or dim.dim_value < 0):
+                dim.dim_value = size
+    for tensor in graph.initializer:
+        if value := options._initializers.get(tensor.name):
+            tensor.CopyFrom(numpy_helper.from_array(value.numpy(), tensor.name))
+
+
+_as_text = np.frompyfunc(
+    lambda item: item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item), 1, 1
+)
+
+
+def _unwrapped(feed: Any) -> Any:
+    """A tensor of one element, without its axes."""
+    while isinstance(feed, list | tuple) and len(feed) == 1:
+        (feed,) = feed
+    return feed.reshape(()) if isinstance(feed, np.ndarray) and feed.size == 1 else feed
