@@ -191,6 +191,10 @@ def group_query_attention(
         if cos_cache is None or sin_cache is None:
             raise InvalidAttribute("do_rotary needs cos_cache and sin_cache")
         positions = earlier[:, None] + ops.iota(queries) if position_ids is None else position_ids
+        if position_ids is not None and query_seqlens is None:
+            # A first prompt counts on from the first of its position_ids, and ignores the others.
+            counted = ops.reshape(position_ids, position_ids.size)[0] + ops.iota(queries)
+            positions = ops.where(ops.equal(total, queries), counted, position_ids)
         cos, sin = heads.rows(cos_cache, positions), heads.rows(sin_cache, positions)
         q, k = (heads.rotate(x, cos, sin, rotary_interleaved) for x in (q, k))
     keys, values = _written(past_key, k, earlier, total), _written(past_value, v, earlier, total)

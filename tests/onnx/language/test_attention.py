@@ -1,0 +1,202 @@
+"""Attention in all its spellings."""
+
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule, UnsupportedOperator
+
+GQA, MHA = "com.microsoft.GroupQueryAttention", "com.microsoft.MultiHeadAttention"
+
+
+def test_attention_agrees_with_onnxruntime(node, varied):
+    groups, past = varied.one_of(1, 2, 4), varied.one_of(0, 3)
+    mask = varied.one_of(None, varied(2, 4, 5, 5 + past), varied(5, 5 + past) > -1, varied(2, 1, 5, 5 + past))
+    cache = [varied(2, groups, past, 8), varied(2, groups, past, 6)] if past else []
+    node(
+        "Attention",
+        [varied(2, 5, 32), varied(2, 5, groups * 8), varied(2, 5, groups * 6), mask, *cache],
+        outputs=3 if past else 1,
+        q_num_heads=4,
+        kv_num_heads=groups,
+        is_causal=varied.maybe(1),
+        scale=varied.maybe(0.2),
+        softcap=varied.maybe(1.5),
+    ).check_against_onnxruntime()
+
+
+def padding_mask(draw, queries, keys):
+    ends, starts = draw.integers(2, keys + 1, 2), draw.integers(0, 2, 2)
+    flags = np.arange(keys) < ends[:, None]
+    forms = ends, np.concatenate([ends, starts]), flags, flags[:, None] & (draw(2, queries, keys) > -1)
+    return draw.one_of(None, *(form.astype(np.int32) for form in forms))
+
+
+def test_attention_with_its_projection_agrees_with_onnxruntime(node, varied):
+    past = varied.one_of(0, 3)
+    widths = [12, 12, 12 if past else 18]
+    inputs = [varied(2, 5, 7), varied(7, sum(widths)), varied(sum(widths)), padding_mask(varied, 5, 5 + past)]
+    node(
+        "com.microsoft.Attention",
+        [
+            *inputs,
+            varied(2, 2, 3, past, 4) if past else None,
+            None if past else varied.maybe(varied(1, 3, 5, 5)),
+        ],
+        outputs=2 if past else 1,
+        num_heads=3,
+        qkv_hidden_sizes=None if past else widths,
+        unidirectional=varied.maybe(1),
+        scale=varied.maybe(0.3),
+        mask_filter_value=varied.maybe(-3.0),
+    ).check_against_onnxruntime()
+
+
+def test_multi_head_attention_agrees_with_onnxruntime(node, varied):
+    queries, past = varied.one_of(1, 5), varied.one_of(0, 3)
+    keys = queries if past else 5
+    mask = padding_mask(varied, queries, keys + past)
+    inputs = [varied(2, queries, 12), varied(2, keys, 12), varied(2, keys, 12), varied.maybe(varied(36))]
+    inputs += [None if mask is None or mask.shape == (4,) else mask]
+    inputs += [varied.maybe(varied(2, 1, queries, keys + past))]
+    inputs += [varied(2, 3, past, 4), varied(2, 3, past, 4)] if past else []
+    node(
+        MHA, inputs, 3 if past else 1, num_heads=3, unidirectional=varied.maybe(1), scale=varied.maybe(0.3)
+    ).check_against_onnxruntime()
+
+
+def test_cached_keys_of_cross_attention_take_no_bias(node, draw):
+    inputs = [draw(2, 5, 12), draw(2, 3, 7, 4), draw(2, 3, 7, 4), draw(36)]
+    node(MHA, inputs, num_heads=3).check_against_onnxruntime()
+
+
+def test_packed_operands_are_the_separate_ones(node, draw):
+    packed = draw(2, 5, 3, 3, 4)
+    q, k, v = (packed[:, :, :, i].reshape(2, 5, 12) for i in range(3))
+    forms = [q, k, v], [packed], [q, packed[:, :, :, 1:]]
+    assert len({ox.digest(node(MHA, inputs, num_heads=3).run()[0]) for inputs in forms}) == 1
+
+
+@pytest.mark.parametrize("stage", ["prompt", "chunk", "token"])
+def test_group_query_attention_agrees_with_onnxruntime(node, varied, stage):
+    queries, lengths = {"prompt": (5, [5, 5]), "chunk": (3, [7]), "token": (1, [7, 4])}[stage]
+    batch, total, rotary = len(lengths), max(lengths), varied.maybe(1)
+    held = varied.one_of(total - queries, 12)
+    parts = [varied(batch, queries, count * 32) for count in (4, 2, 2)]
+    inputs = varied.one_of(parts, [np.concatenate(parts, -1), None, None])
+    used = np.arange(held)[:, None] < np.reshape(lengths, (-1, 1, 1, 1)) - queries
+    inputs += [varied(batch, 2, held, 32) * used, varied(batch, 2, held, 32) * used]
+    inputs += [np.int32(lengths) - 1, np.int32(total)]
+    pairs = varied.one_of(8, 16)
+    positions = varied.maybe(varied.integers(0, 16, (batch, queries), np.int64))
+    inputs += [varied(16, pairs), varied(16, pairs), positions] if rotary else [None] * 3
+    inputs += [varied.maybe(varied(batch, 4, queries, total)), varied.maybe(varied(4))]
+    node(
+        GQA,
+        inputs,
+        outputs=3,
+        num_heads=4,
+        kv_num_heads=2,
+        do_rotary=rotary,
+        rotary_interleaved=varied.maybe(1),
+        local_window_size=varied.maybe(3),
+        smooth_softmax=varied.maybe(1),
+        softcap=varied.maybe(1.5),
+        scale=varied.maybe(0.1),
+    ).check_against_onnxruntime()
+
+
+def test_rotary_embeddings_agree_with_onnxruntime(node, varied):
+    x, pairs = varied.one_of(varied(2, 5, 24), varied(2, 3, 5, 8)), varied.one_of(2, 4)
+    tables, positions = [varied(9, pairs), varied(9, pairs)], varied.integers(0, 9, (2, 5), np.int64)
+    settings = {"interleaved": varied.maybe(1), "num_heads": 3, "rotary_embedding_dim": 2 * pairs}
+    node("RotaryEmbedding", [x, *tables, positions], **settings).check_against_onnxruntime()
+    inputs = [x, varied.one_of(positions, np.int64([3])), *tables]
+    settings = varied.one_of(settings, {}) if pairs == 4 else settings
+    node("com.microsoft.RotaryEmbedding", inputs, **settings).check_against_onnxruntime()
+
+
+@pytest.fixture(params=["Attention", MHA, GQA])
+def causal(request, node):
+    """Causal attention with two heads, of the rows' first `real` positions, after a cache."""
+
+    def run(q, k, v, cache=(None, None), real=None):
+        total = q.shape[1] + (0 if cache[0] is None else cache[0].shape[2])
+        lengths = np.full(len(q), real or total, np.int32)
+        if request.param == "Attention":
+            inputs = [np.arange(total) < lengths[:, None, None, None], *cache]
+            settings = {"q_num_heads": 2, "kv_num_heads": 2, "is_causal": 1}
+        elif request.param == MHA:
+            inputs, settings = [None, lengths, None, *cache], {"num_heads": 2, "unidirectional": 1}
+        else:
+            table = np.arange(400, dtype=np.float32).reshape(100, 4) / 400
+            inputs = [*cache, lengths - 1, np.int32(total), table, 1 - table]
+            settings = {"num_heads": 2, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": 35}
+        return node(request.param, [q, k, v, *inputs], outputs=3, **settings).run()
+
+    return run
+
+
+def test_decoding_equals_prefill(causal, draw):
+    qkv = draw(3, 2, 40, 16)
+    whole, *_ = causal(*qkv)
+    _, *cache = causal(*qkv[:, :, :38])
+    for i in (38, 39):
+        token, *cache = causal(*qkv[:, :, i : i + 1], cache)
+        assert ox.digest(token) == ox.digest(whole[:, i : i + 1])
+
+
+def test_padding_and_other_rows_change_no_bit(causal, draw):
+    qkv = draw(3, 2, 70, 16)
+    alone, padded = causal(*qkv[:, :1, :21])[0], causal(*qkv, real=21)[0]
+    assert ox.digest(alone) == ox.digest(padded[:1, :21])
+
+
+def test_the_unused_part_of_a_cache_is_never_read(node, draw):
+    qkv, cache = draw(3, 1, 1, 8), draw(1, 1, 3, 8)
+    buffer = np.concatenate([cache, np.full((1, 1, 5, 8), np.nan, np.float32)], axis=2)
+    grown, kept = (
+        node(GQA, [*qkv, past, past, np.int32([3]), np.int32(4)], 3, num_heads=1, kv_num_heads=1).run()
+        for past in (cache, buffer)
+    )
+    assert ox.digest(grown[0]) == ox.digest(kept[0])
+    assert (grown[1].shape[2], kept[1].shape[2]) == (4, 8)
+
+
+def test_grouped_and_masked_attention_is_one_step(parse):
+    model = parse(
+        """(float[b, s, 64] q, float[b, t, 32] k, float[b, t, 32] v, bool[b, 1, s, t] mask) => (float[b, s, 64] y)
+        { y = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1, softcap = 9.0>(q, k, v, mask) }""",
+        opset=23,
+    )
+    assert [
+        line.count("matmul") for line in str(ox.compile(model).plan).splitlines() if "matmul" in line
+    ] == [2]
+
+
+@pytest.mark.parametrize(
+    ("op", "settings", "error", "words"),
+    [
+        ("Attention", {}, InvalidAttribute, "number of heads"),
+        ("Attention", {"q_num_heads": 5, "kv_num_heads": 5}, ShapeRule, "among 5 heads"),
+        ("Attention", {"q_num_heads": 2, "kv_num_heads": 3}, ShapeRule, "the key must have the shape"),
+        ("Attention", {"qk_matmul_output_mode": 4}, InvalidAttribute, "qk_matmul_output_mode"),
+        (GQA, {"num_heads": 2, "kv_num_heads": 2}, InvalidAttribute, "seqlens_k"),
+        (
+            GQA,
+            {"num_heads": 2, "kv_num_heads": 2, "k_quant_type": "PER_TENSOR"},
+            UnsupportedOperator,
+            "k_quant",
+        ),
+    ],
+)
+def test_bad_settings_are_named(node, draw, op, settings, error, words):
+    with pytest.raises(error, match=words):
+        node(op, list(draw(3, 1, 2, 12)), **settings).run()
+
+
+@pytest.mark.parametrize("last", [-1, 3, 9])
+def test_a_length_that_the_cache_cannot_have_is_an_error(node, draw, last):
+    inputs = [*draw(3, 1, 1, 8), *draw(2, 1, 1, 2, 8), np.int32([last]), np.int32(4)]
+    with pytest.raises(IndexOutOfRange):
+        node(GQA, inputs, num_heads=1, kv_num_heads=1).run()

@@ -1,0 +1,55 @@
+"""The operators that ONNX Runtime's optimizers write."""
+
+import numpy as np
+import pytest
+
+ROWS = (2, 5, 12)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "settings"),
+    [
+        ("Gelu", [ROWS], {}),
+        ("BiasGelu", [ROWS, [12]], {}),
+        ("FastGelu", [ROWS], {}),
+        ("FastGelu", [ROWS, [12]], {}),
+        ("QuickGelu", [ROWS], {}),
+        ("QuickGelu", [ROWS], {"alpha": 1.0}),
+        ("SkipLayerNormalization", [ROWS, ROWS, [12]], {"epsilon": 0.1}),
+        ("SkipLayerNormalization", [ROWS, (5, 12), [12], [12], [12]], {"outputs": 4}),
+        ("SkipSimplifiedLayerNormalization", [ROWS, (1, 5, 12), [12], [12]], {"outputs": 4}),
+        ("FusedMatMul", [ROWS, (2, 7, 12)], {"transB": 1, "alpha": 0.3}),
+        ("FusedMatMul", [(4, 2, 3, 5), (4, 2, 3, 6)], {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
+        ("TransposeMatMul", [[5], (5, 3)], {"transA": 1}),
+        ("FusedGemm", [(3, 4), (5, 4), [5]], {"transB": 1, "activation": "Relu"}),
+        ("FusedGemm", [(3, 4), (4, 5)], {"activation": "LeakyRelu", "activation_alpha": 0.3}),
+        ("FusedConv", [(1, 2, 5), (3, 2, 3), [3]], {"activation": "Clip", "activation_params": [0.0, 0.5]}),
+        ("FusedConv", [(1, 2, 5), (3, 2, 3), [3], (1, 3, 5)], {"activation": "Relu", "pads": [1, 1]}),
+    ],
+)
+def test_a_fused_operator_agrees_with_onnxruntime(node, draw, op, shapes, settings):
+    node(f"com.microsoft.{op}", [draw(*shape) for shape in shapes], **settings).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_simplified_layer_normalization_agrees_with_onnxruntime(node, draw, axis):
+    inputs = [draw(*ROWS), draw(*ROWS[axis:])]
+    node("SimplifiedLayerNormalization", inputs, 2, axis=axis).check_against_onnxruntime()
+
+
+def test_embeddings_agree_with_onnxruntime(node, varied):
+    words, segments, positions = (varied.integers(0, size, (2, 5), np.int32) for size in (9, 2, 7))
+    segments, mask = varied.maybe(segments), np.int32(np.arange(5) < [[3], [5]])
+    tables = [varied(9, 12), varied(7, 12), None if segments is None else varied(2, 12)]
+    inputs = [words, segments, *tables, varied(12), varied(12), varied.maybe(mask)]
+    inputs.append(varied.one_of(None, positions, positions[:1]))
+    node("com.microsoft.EmbedLayerNormalization", inputs, outputs=3).check_against_onnxruntime()
+
+
+def test_narrow_floats_are_rounded_once(node, draw):
+    inputs = [draw(*shape).astype(np.float16) for shape in (ROWS, ROWS, [12], [12], [12])]
+    (narrow,), (wide,) = (
+        node("com.microsoft.SkipLayerNormalization", [x.astype(dtype) for x in inputs]).run()
+        for dtype in (np.float16, np.float32)
+    )
+    np.testing.assert_array_equal(narrow, wide.astype(np.float16), strict=True)
