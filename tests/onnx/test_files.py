@@ -64,6 +64,7 @@ def test_a_path_that_cannot_be_read_is_named(tmp_path, name):
         (b"", "holds no graph"),
         (b"<html>Not found</html>", "not an ONNX model"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"\x14\0\0\0ORTM\0\0", "`.ort` format"),
         (42, "not int"),
     ],
 )

@@ -1,0 +1,71 @@
+"""Every node test of the installed onnx: within its tolerance on `cpu`, with the bits of `reference`."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.runner import Runner
+
+import oxfuse as ox
+from oxfuse.onnx import backend
+
+# The tests that must fail, the way in which they fail, and why.
+EXCEPTIONS = [
+    (
+        r"cast(like)?_FLOAT(16)?_to_INT[24](_expanded)?",
+        AssertionError,
+        "ONNX leaves a float outside the integer's range undefined; these expect 0, and rule 11 saturates",
+    ),
+]
+LEAST_SHARE_PASSING = 0.96
+
+with warnings.catch_warnings(action="ignore"):
+    CASES = collect_testcases()
+
+
+def expected_failures(case):
+    return [
+        pytest.mark.xfail(reason=reason, raises=error, strict=True)
+        for pattern, error, reason in EXCEPTIONS
+        if re.fullmatch(pattern, case.name.removeprefix("test_"))
+    ]
+
+
+def assert_close(found, wanted, case):
+    if wanted is None:
+        assert found is None
+    elif isinstance(wanted, list):
+        assert isinstance(found, list)
+        for one, other in zip(found, wanted, strict=True):
+            assert_close(one, other, case)
+    else:
+        array = onnx.numpy_helper.to_array(wanted) if isinstance(wanted, onnx.TensorProto) else wanted
+        array = np.asarray(array, object if array.dtype.kind == "U" else None)
+        Runner.assert_similar_outputs([array], [found], case.rtol, case.atol)
+        if array.dtype.kind in "iu":
+            np.testing.assert_array_equal(found, array)
+
+
+def digests(value):
+    if isinstance(value, list | tuple):
+        return [digests(item) for item in value]
+    return None if value is None else ox.digest(value)
+
+
+@pytest.mark.parametrize("case", [pytest.param(c, id=c.name, marks=expected_failures(c)) for c in CASES])
+def test_a_node_test_passes_with_the_same_bits_on_both_backends(case):
+    cpu = backend.prepare(case.model, strict=True)
+    reference = backend.prepare(case.model, backend="reference")
+    for inputs, outputs in case.data_sets:
+        found = cpu.run(inputs)
+        if digests(found) != digests(reference.run(inputs)):
+            pytest.fail("the backends differ")  # Not an AssertionError, so no exception excuses it.
+        assert_close(list(found), list(outputs), case)
+
+
+def test_the_exceptions_are_few():
+    passing = [case for case in CASES if not expected_failures(case)]
+    assert len(passing) >= LEAST_SHARE_PASSING * len(CASES) > 0
