@@ -32,6 +32,7 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 1,
+    opset: int,
 ) -> list[Array]:
     if qk_matmul_output_mode not in range(4):
         raise InvalidAttribute(f"qk_matmul_output_mode is 0, 1, 2 or 3, not {qk_matmul_output_mode}")
@@ -46,7 +47,7 @@ def attention(
     value = heads.appended(past_value, heads.split_heads(v, kv_num_heads, "V"), "past_value")
 
     queries, keys = query.shape[2], key.shape[2]
-    masks = [] if attn_mask is None else [_covering(attn_mask, keys)]
+    masks = [attn_mask if attn_mask is None or opset < 24 else _covering(attn_mask, keys)]
     offset: Array | Dim = 0 if past_key is None else past_key.shape[2]
     if nonpad_kv_seqlen is not None:
         lengths = heads.per_row(nonpad_kv_seqlen)
@@ -61,7 +62,7 @@ def attention(
 
 
 def _covering(mask: Array, keys: Dim) -> Array:
-    """A mask that is too short hides the keys beyond its end."""
+    """From opset 24, a mask that is too short hides the keys beyond its end."""
     if mask.ndim == 0 or mask.shape[-1] == keys:
         return mask
     length = mask.shape[-1]

@@ -61,7 +61,7 @@ def attention(
     _refuse("Attention", do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     same_type(input, weights, bias, past)
     heads.check_shape(weights, "weights", [None, None])
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     if len(widths) != 3:
         raise InvalidAttribute(f"qkv_hidden_sizes must be three sizes, not {list(widths)}")
     projected = heads.wide(input) @ heads.wide(weights)

@@ -165,7 +165,8 @@ def test_the_unused_part_of_a_cache_is_never_read(node, draw):
 
 def test_grouped_and_masked_attention_is_one_step(parse):
     model = parse(
-        """(float[b, s, 64] q, float[b, t, 32] k, float[b, t, 32] v, bool[b, 1, s, t] mask) => (float[b, s, 64] y)
+        """(float[b, s, 64] q, float[b, t, 32] k, float[b, t, 32] v, bool[b, 1, s, t] mask)
+        => (float[b, s, 64] y)
         { y = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1, softcap = 9.0>(q, k, v, mask) }""",
         opset=23,
     )
