@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from oxfuse.errors import IndexOutOfRange, InvalidAttribute, TypeRule, index_out_of_range
+from oxfuse.errors import IndexOutOfRange, InvalidAttribute, index_out_of_range
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr
 from oxfuse.graph.dtypes import BOOL
 from oxfuse.ops.array import Array
 from oxfuse.ops.gathers import flat_indices, merge_axes
 from oxfuse.ops.promotion import Operand, asarray
+from oxfuse.ops.recording import require_shape
+from oxfuse.ops.searching import nonzero
 from oxfuse.ops.shapes import (
     as_indices,
     expand_dims,
@@ -25,9 +27,10 @@ from oxfuse.ops.shapes import (
 
 
 def getitem(x: Operand, key: Any, /) -> Array:
-    """Index by integers, slices, None, an ellipsis and arrays of integers."""
+    """Index by integers, slices, None, an ellipsis, and arrays of integers or booleans."""
     x = asarray(x)
     entries = [_checked(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    entries = _without_masks(entries, x)
     # The result has the arrays' axes where they stood, or first if anything stands between them.
     picking = [i for i, entry in enumerate(entries) if isinstance(entry, int | Expr | Array)]
     together = bool(picking) and picking[-1] - picking[0] == len(picking) - 1
@@ -55,9 +58,27 @@ def _checked(entry: Any) -> Any:
     if isinstance(entry, int | np.integer | Expr) and not isinstance(entry, bool):
         return to_dim(entry)
     indices = asarray(entry)
-    if indices.dtype == BOOL:
-        raise TypeRule("a boolean mask cannot be an index; write `ox.where(mask, x, 0)`")
-    return as_indices(indices)
+    return indices if indices.dtype == BOOL else as_indices(indices)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Array) and entry.dtype == BOOL
+
+
+def _axes_used(entry: Any) -> int:
+    return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
+
+
+def _without_masks(entries: list[Any], x: Array) -> list[Any]:
+    """A mask stands for the indices of its true elements, one array for each of its axes."""
+    plain, axis = [], 0
+    for entry in entries:
+        used = x.ndim - sum(map(_axes_used, entries)) if entry is Ellipsis else _axes_used(entry)
+        if _is_mask(entry):
+            require_shape(entry.shape, x.shape[axis : axis + used], "the mask")
+        plain += nonzero(entry) if _is_mask(entry) else [entry]
+        axis += used
+    return plain
 
 
 def _without_ellipsis(entries: list[Any], x: Array) -> list[Any]:

@@ -15,7 +15,11 @@ from oxfuse.ops.axes import Axes, normal_axis
 from oxfuse.ops.creation import full, iota
 from oxfuse.ops.elementwise import clip, where
 from oxfuse.ops.promotion import Operand, asarray
-from oxfuse.ops.recording import known_numbers, require
+from oxfuse.ops.recording import known_numbers, measure, require
+from oxfuse.ops.reductions import cumulative_sum
+from oxfuse.ops.reductions import min as smallest
+from oxfuse.ops.reductions import sum as sum_of
+from oxfuse.ops.searching import searchsorted
 from oxfuse.ops.shapes import (
     as_indices,
     broadcast_arrays,
@@ -81,8 +85,16 @@ def roll(x: Operand, /, shift: Operand | Sequence[Operand], axis: Axes = None) -
     return x
 
 
+def _repeated_positions(repeats: Array, size: Dim) -> Array:
+    counts = broadcast_to(repeats, size)
+    # A negative count stands in for the total, which is then refused as a size.
+    lowest = smallest(counts)
+    total = measure(where(lowest < 0, lowest, sum_of(counts)))
+    return searchsorted(cumulative_sum(counts), iota(total), side="right")
+
+
 def repeat(x: Operand, repeats: Any, /, axis: int | None = None) -> Array:
-    """`repeats` is one count, or a count for each element that is known while building."""
+    """`repeats` is one count, or a count for each element."""
     x = asarray(x)
     if axis is None:
         x, axis = reshape(x, x.size), 0
@@ -91,7 +103,7 @@ def repeat(x: Operand, repeats: Any, /, axis: int | None = None) -> Array:
     if not isinstance(repeats, Expr):
         counts = known_numbers(as_indices(repeats))
         if counts is None:
-            raise InvalidAttribute("repeats decide the result's shape, so they must be Python integers")
+            return take(x, _repeated_positions(as_indices(repeats), size), axis=axis)
         if counts.ndim > 1 or (counts < 0).any():
             raise InvalidAttribute("repeats are a count or a list of counts, and none may be negative")
         if counts.size != 1:

@@ -15,12 +15,15 @@ _FAMILIES = {
     "manipulation": """broadcast_arrays broadcast_to concat diagonal expand_dims flip moveaxis pad
         permute_dims repeat reshape roll split squeeze stack swapaxes take tile tril triu unstack""",
     "indexing": "scatter scatter_along_axis take_along_axis",
+    "searching": """argsort nonzero searchsorted sort unique_all unique_counts unique_inverse
+        unique_values""",
     "reductions": "all any argmax argmin cumulative_prod cumulative_sum max mean min prod sum",
     "statistics": "count_nonzero diff std var",
-    "products": "matmul matrix_transpose outer tensordot vecdot",
+    "products": "einsum matmul matrix_transpose outer tensordot vecdot",
 }
 STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
-"""Each returns an array, except that `broadcast_arrays`, `meshgrid`, `split` and `unstack` return a tuple."""
+"""Each returns an array, except that `broadcast_arrays`, `meshgrid`, `nonzero`, `split`, `unstack`,
+`unique_all`, `unique_counts` and `unique_inverse` return a tuple."""
 
 _NUMPY_SPELLINGS = {
     "absolute": "abs",

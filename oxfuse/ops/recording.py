@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from typing import Any
 
 from oxfuse.errors import ForeignValue, OxfuseError
 from oxfuse.graph import dims
+from oxfuse.graph.bodies import InnerDraft
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import Data
@@ -28,6 +30,19 @@ class Recorder:
     def __init__(self, limits: Limits, evaluate: Evaluator) -> None:
         self.draft = Draft(limits)
         self.known = Known(evaluate)
+        self.scope = "#"
+        """Starts the name of each new symbol, so that those of a body differ from all outside it."""
+        self.position: tuple[int, ...] = ()
+        """Where the operator in hand stands in the source graph."""
+
+    def fresh_symbol(self) -> str:
+        return f"{self.scope}{len(self.draft.nodes)}"
+
+    def nested(self) -> Recorder:
+        """A recorder for a body of the next node. It can read this one's values, and knows as much."""
+        inner = copy(self)
+        inner.draft, inner.scope = InnerDraft(self.draft), f"{self.fresh_symbol()}/"
+        return inner
 
     @contextmanager
     def recording(self, origin: Origin) -> Iterator[None]:
@@ -82,6 +97,11 @@ def require(left: Dim, relation: Relation, right: Dim, problem: Callable[[], str
     recorder().draft.require(left, relation, right, problem)
 
 
+def require_shape(have: Sequence[Dim], want: Sequence[Dim], what: str) -> None:
+    for left, right in zip((len(have), *have), (len(want), *want)):
+        require(left, "equals", right, lambda: f"{what} must be {dims.show(want)}, not {dims.show(have)}")
+
+
 def _owned(x: Array) -> Value:
     recorder().draft.check_owned([x.value])
     return x.value
@@ -100,7 +120,7 @@ def known_dims(x: Array) -> list[Dim] | None:
 
 def fresh_symbol() -> str:
     """A name for a size that the next node takes from data."""
-    return f"#{len(recorder().draft.nodes)}"
+    return recorder().fresh_symbol()
 
 
 def measure(size: Array) -> Dim:

@@ -5,7 +5,15 @@ from functools import partial
 from typing import Any
 
 from oxfuse.backends.protocol import Backend
-from oxfuse.testing.checks import elementwise, interface, invariance, movement, products, reductions
+from oxfuse.testing.checks import (
+    elementwise,
+    interface,
+    invariance,
+    movement,
+    products,
+    reductions,
+    searching,
+)
 from oxfuse.testing.target import Target, Work, targets
 
 EXAMPLES = 100
@@ -19,7 +27,7 @@ def contract_checks(examples: int = EXAMPLES, seed: int = 0) -> dict[str, Callab
     """
     checks = {
         name.removeprefix(_PREFIX): check
-        for module in (interface, elementwise, products, reductions, movement, invariance)
+        for module in (interface, elementwise, products, reductions, movement, searching, invariance)
         for name, check in vars(module).items()
         if name.startswith(_PREFIX)
     }

@@ -82,7 +82,6 @@ def test_arrays_are_made_as_in_numpy(like_numpy, symbolic):
         (lambda x: ox.split(x, 0), "0 pieces"),
         (lambda x: ox.repeat(x, -1), "negative"),
         (lambda x: ox.repeat(x, [1, 2], 1), "2 repeats do not fit 3"),
-        (lambda x: ox.repeat(x, x.astype(int)), "Python integers"),
         (lambda x: ox.roll(x, (1, 2, 3), (0, 1)), "3 shifts"),
         (lambda x: ox.tril(x[0]), "two axes"),
         (lambda x: ox.concat([]), "nothing to join"),

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from oxfuse.backends.reference import numerals
+from oxfuse.backends.reference.searching import SEARCHES
+from oxfuse.backends.reference.strings import STRINGS
 from oxfuse.errors import ShapeRule, index_out_of_range
 from oxfuse.graph.dims import LARGEST_SIZE
 from oxfuse.graph.dtypes import Data
@@ -54,7 +57,10 @@ def _measure(x: Data, *, symbols: tuple[str]) -> Data:
 RULES: dict[str, Callable[..., Any]] = {
     **ELEMENTWISE,
     **ALONG_AXES,
+    **SEARCHES,
+    **STRINGS,
     "matmul": products.matmul,
+    "matmul_bytes": products.matmul_bytes,
     "convolve": windows.convolve,
     "window_sum": windows.window_sum,
     "window_max": windows.window_max,
@@ -68,4 +74,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "iota": lambda size: np.arange(size, dtype=np.int64),
     "sizes": lambda values: np.array(values, np.int64),
     "measure": _measure,
+    "format_numbers": numerals.format_numbers,
+    "parse_numbers": numerals.parse_numbers,
 }

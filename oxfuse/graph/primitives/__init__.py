@@ -4,7 +4,17 @@ A rule takes a `Require`, the operands and the attributes, and returns the type 
 result. Building and verifying run the same rule.
 """
 
-from oxfuse.graph.primitives import elementwise, movement, products, reductions, sizes  # noqa: F401
+from oxfuse.graph.primitives import control as control
+from oxfuse.graph.primitives import (  # noqa: F401  # noqa: F401
+    elementwise,
+    movement,
+    numerals,
+    products,
+    reductions,
+    searching,
+    sizes,
+    strings,
+)
 from oxfuse.graph.primitives.registry import (
     PRIMITIVES,
     Kind,

@@ -1,16 +1,12 @@
-"""Arithmetic, comparison, logic and casts."""
+"""Arithmetic, comparison and logic."""
 
 import functools
 from collections.abc import Callable
 
-import ml_dtypes
-from numpy.typing import DTypeLike
-
 from oxfuse import ops
-from oxfuse.errors import TypeRule, UnsupportedOperator
+from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, DType
 from oxfuse.numerics.functions import FUNCTIONS
-from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
@@ -47,6 +43,8 @@ def _binary(
 
 for _name in set(FUNCTIONS) - {"expm1", "log1p", "log2"}:
     _unary(_name.capitalize(), getattr(ops, _name), FLOATS)
+_unary("Expm1", ops.expm1, FLOATS, since=29)
+_unary("Log1p", ops.log1p, FLOATS, since=29)
 _unary("Sqrt", ops.sqrt, FLOATS)
 _unary("Reciprocal", ops.reciprocal, FLOATS)
 _unary("Floor", ops.floor, FLOATS)
@@ -106,6 +104,14 @@ def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
     return ops.fmod(a, b) if fmod else ops.remainder(a, b)
 
 
+@operator("BitShift", since=11)
+def bit_shift(x: Array, y: Array, *, direction: str) -> Array:
+    _check(INTEGERS, x, y)
+    if direction not in ("LEFT", "RIGHT"):
+        raise InvalidAttribute(f"direction is LEFT or RIGHT, not {direction!r}")
+    return x << y if direction == "LEFT" else x >> y
+
+
 @operator("Pow")
 def pow(x: Array, y: Array) -> Array:
     if x.dtype in FLOATS:
@@ -134,21 +140,3 @@ def where(condition: Array, x: Array, y: Array) -> Array:
 def clip(input: Array, min: Array | None = None, max: Array | None = None) -> Array:
     low, high = (None if bound is None else ops.astype(bound, input.dtype) for bound in (min, max))
     return ops.clip(input, low, high)
-
-
-@operator("Cast")
-def cast(input: Array, *, to: int | DTypeLike, saturate: int = 1, round_mode: str = "up") -> Array:
-    target = element_type(to)
-    if input.dtype == target:
-        return input
-    if target.name == "float8_e8m0fnu":
-        raise UnsupportedOperator(f"a cast to {target} is not supported", operators=("Cast",))
-    if saturate and target.name.startswith("float8"):
-        largest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
-        input = ops.clip(ops.astype(input, FLOAT64), -largest, largest)
-    return ops.astype(input, target)
-
-
-@operator("CastLike", since=15)
-def cast_like(input: Array, target_type: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return cast(input, to=target_type.dtype, saturate=saturate, round_mode=round_mode)

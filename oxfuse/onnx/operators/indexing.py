@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
-from oxfuse.graph.dims import Shape, show
+from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOATS, INT64, OBJECT
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import fixed_ints, same_type, sizes
@@ -13,11 +13,6 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 
 _COMBINERS = {"none": "copy", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
-
-
-def _same_shape(have: Shape, want: Shape, what: str) -> None:
-    for left, right in zip((len(have), *have), (len(want), *want)):
-        ops.require(left, "equals", right, lambda: f"{what} must be {show(want)}, not {show(have)}")
 
 
 def _element_indices(data: Array, indices: Array, axis: int) -> Array:
@@ -52,7 +47,7 @@ def _tuple_indices(data: Array, indices: Array, batch_dims: int = 0) -> tuple[Ar
 
 def _scatter_rows(rows: Array, indices: Array, updates: Array, reduction: str) -> Array:
     same_type(rows, updates)
-    _same_shape(updates.shape, (*indices.shape, *rows.shape[1:]), "updates")
+    ops.require_shape(updates.shape, (*indices.shape, *rows.shape[1:]), "updates")
     if reduction == "mean":
         return _scatter_mean(rows, indices, updates)
     if reduction not in _COMBINERS:
@@ -78,7 +73,7 @@ def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
 @operator("GatherND", since=11)
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     rows, flat = _tuple_indices(data, indices, batch_dims)
-    _same_shape(indices.shape[:batch_dims], data.shape[:batch_dims], "the batch axes of the indices")
+    ops.require_shape(indices.shape[:batch_dims], data.shape[:batch_dims], "the batch axes of the indices")
     return ops.take(rows, flat, axis=0)
 
 
@@ -109,7 +104,7 @@ def tensor_scatter(
         raise InvalidAttribute(f"mode is 'linear' or 'circular', not {mode!r}")
     if (axis := normal_axis(axis, past_cache.ndim)) == 0:
         raise InvalidAttribute("the sequence axis cannot be the batch axis")
-    _same_shape((update.ndim,), (past_cache.ndim,), "the rank of the update")
+    ops.require_shape((update.ndim,), (past_cache.ndim,), "the rank of the update")
     parts = [ops.positions_along(update.shape[: axis + 1], i) for i in range(axis + 1)]
     if write_indices is not None:
         places = parts[axis] + ops.reshape(write_indices, (past_cache.shape[0],) + (1,) * axis)
@@ -140,7 +135,7 @@ def eye_like(input: Array, *, dtype: int | None = None, k: int = 0) -> Array:
 
 @operator("OneHot", since=9)
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
-    _same_shape((depth.size, values.size), (1, 2), "the sizes of depth and values")
+    ops.require_shape((depth.size, values.size), (1, 2), "the sizes of depth and values")
     (size,) = sizes(ops.astype(depth, INT64), "depth")
     axis = normal_axis(axis, indices.ndim + 1)
     chosen = ops.expand_dims(ops.astype(indices, INT64), axis)
@@ -154,7 +149,7 @@ def reverse_sequence(input: Array, sequence_lens: Array, *, batch_axis: int = 1,
     if {batch_axis, time_axis} != {0, 1} or input.ndim < 2:
         raise InvalidAttribute("batch_axis and time_axis must be the input's axes 0 and 1, in either order")
     front = input.shape[:2]
-    _same_shape(sequence_lens.shape, (front[batch_axis],), "sequence_lens")
+    ops.require_shape(sequence_lens.shape, (front[batch_axis],), "sequence_lens")
     lengths = ops.expand_dims(sequence_lens, time_axis)
     parts = [ops.positions_along(front, axis) for axis in range(2)]
     steps = parts[time_axis]

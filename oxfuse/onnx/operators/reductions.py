@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 from oxfuse import ops
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOATS
+from oxfuse.graph.dtypes import FLOAT64, FLOATS
 from oxfuse.onnx.operators.operands import fixed_ints
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes, normal_axis
 
 Reduce = Callable[[Array, tuple[int, ...]], Array]
+# Sets the number of rounds of LogCumSumExp along a symbolic axis.
+_LONGEST_UNKNOWN_SCAN = 2**24
 
 
 def _reduction(name: str) -> Callable[[Reduce], Reduce]:
@@ -49,6 +51,19 @@ _reduction("ReduceMin")(lambda x, axes: ops.min(x, axes, keepdims=True))
 _reduction("ReduceL1")(lambda x, axes: _sum(abs(x), axes))
 _reduction("ReduceSumSquare")(lambda x, axes: _sum(x * x, axes))
 _reduction("ReduceL2")(lambda x, axes: ops.astype(ops.sqrt(_sum(x * x, axes)), x.dtype))
+_reduction("ReduceLogSum")(lambda x, axes: ops.astype(ops.log(_sum(_as_floats(x), axes)), x.dtype))
+
+
+def _as_floats(x: Array) -> Array:
+    return x if x.dtype in FLOATS else ops.astype(x, FLOAT64)
+
+
+@_reduction("ReduceLogSumExp")
+def _log_sum_exp(x: Array, axes: tuple[int, ...]) -> Array:
+    terms = _as_floats(x)
+    largest = ops.max(terms, axes, keepdims=True)
+    shift = ops.where(ops.isfinite(largest), largest, 0)
+    return ops.astype(ops.log(_sum(ops.exp(terms - shift), axes)) + shift, x.dtype)
 
 
 def _arg_extreme(name: str, function: Callable[..., Array]) -> None:
@@ -76,3 +91,18 @@ def _running(name: str, function: Callable[..., Array], since: int) -> None:
 
 _running("CumSum", ops.cumulative_sum, since=11)
 _running("CumProd", ops.cumulative_prod, since=26)
+
+
+@operator("LogCumSumExp", since=29)
+@ops.widened
+def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
+    """Each round doubles how far back a prefix reaches, so no term is lost beside a larger, later one."""
+    size = x.shape[normal_axis(axis, x.ndim)]
+    longest = size if isinstance(size, int) else _LONGEST_UNKNOWN_SCAN
+    ops.require(size, "is at most", longest, lambda: f"a symbolic axis can have at most {longest} elements")
+    places = ops.iota(size)
+    for power in range(max(longest - 1, 0).bit_length()):
+        earlier = ops.take(x, ops.maximum(places - 2**power, 0), axis=axis)
+        reaches = ops.positions_along(x.shape, axis % x.ndim) >= 2**power
+        x = ops.where(reaches, ops.logaddexp(earlier, x), x)
+    return x

@@ -1,0 +1,124 @@
+"""Sorting, searching and sets. Sorts are stable, with NaN largest and the zeros equal (rule 9)."""
+
+from typing import NamedTuple
+
+from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import BOOL, FLOAT32, INT64, NARROW_FLOATS, OBJECT
+from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axis
+from oxfuse.ops.creation import iota, zeros
+from oxfuse.ops.elementwise import maximum, not_equal
+from oxfuse.ops.gathers import scatter, take_along_axis
+from oxfuse.ops.promotion import Operand, asarray, astype, promote
+from oxfuse.ops.recording import emit, fresh_symbol, known_numbers
+from oxfuse.ops.reductions import any as any_true
+from oxfuse.ops.reductions import cumulative_sum
+from oxfuse.ops.shapes import moveaxis, reshape, take
+
+
+def _comparable(x: Array) -> Array:
+    return astype(x, FLOAT32) if x.dtype in NARROW_FLOATS else x
+
+
+def first_in_order(x: Array, count: Dim, axis: int, descending: bool) -> Array:
+    """The start of `argsort`, which is quicker to find than the whole."""
+    lines = moveaxis(_comparable(x), axis, -1)
+    *outer, size = lines.shape
+    keys = reshape(lines, (dims.product(outer), size, 1))
+    order = emit("argsort", keys, count=count, descending=bool(descending))
+    return moveaxis(reshape(order, (*outer, count)), -1, axis)
+
+
+def argsort(x: Operand, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    """Equal elements keep their order, whatever `stable` says. NaN is largest, and the zeros are equal."""
+    x = asarray(x)
+    return first_in_order(x, x.shape[normal_axis(axis, x.ndim)], axis, descending)
+
+
+def sort(x: Operand, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    """In the order of `argsort`."""
+    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+
+
+def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operand | None = None) -> Array:
+    """Where each element of `x2` would go in the ascending vector `x1`."""
+    if side not in ("left", "right"):
+        raise InvalidAttribute(f"side is 'left' or 'right', not {side!r}")
+    table, x = map(_comparable, promote(x1, x2))
+    return emit("searchsorted", table if sorter is None else take(table, sorter), x, right=side == "right")
+
+
+def flat_nonzero(x: Array) -> Array:
+    mask = reshape(not_equal(x, asarray("")) if x.dtype == OBJECT else astype(x, BOOL), x.size)
+    if (known := known_numbers(mask)) is not None:
+        return asarray(known.nonzero()[0], INT64)
+    return emit("nonzero", mask, symbols=(fresh_symbol(),))
+
+
+def nonzero(x: Operand, /) -> tuple[Array, ...]:
+    """For each axis, the indices of the elements that are not zero, in row-major order."""
+    x = asarray(x)
+    if x.ndim == 0:
+        raise ShapeRule("nonzero needs at least one axis")
+    rest, inner = flat_nonzero(x), []
+    for size in x.shape[:0:-1]:
+        inner.append(rest % size)
+        rest = rest // size
+    return (rest, *inner[::-1])
+
+
+class UniqueAll(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCounts(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverse(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def unique_slices(x: Array, axis: int) -> UniqueAll:
+    """The distinct slices along an axis, in lexicographic order."""
+    slices = moveaxis(_comparable(x), axis, 0)
+    size, width = slices.shape[0], dims.product(slices.shape[1:])
+    order = reshape(emit("argsort", reshape(slices, (1, size, width)), count=size, descending=False), size)
+    rows, steps = reshape(slices, (size, width)), iota(size)
+    earlier = take(order, maximum(steps - 1, 0))
+    starts = any_true(not_equal(take(rows, order, axis=0), take(rows, earlier, axis=0)), 1) | (steps == 0)
+    inverse = scatter(steps, order, cumulative_sum(starts) - 1)
+    firsts = take(order, flat_nonzero(starts))
+    counts = scatter(zeros(firsts.shape, INT64), inverse, 1, combine="add")
+    return UniqueAll(take(x, firsts, axis=axis), firsts, inverse, counts)
+
+
+def unique_all(x: Operand, /) -> UniqueAll:
+    """The distinct elements in ascending order, among which every NaN counts as its own.
+
+    With them come where each first occurs, which of them each element is, and how often each occurs.
+    """
+    x = asarray(x)
+    found = unique_slices(reshape(x, x.size), 0)
+    return found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
+
+
+def unique_counts(x: Operand, /) -> UniqueCounts:
+    found = unique_all(x)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(x: Operand, /) -> UniqueInverse:
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_values(x: Operand, /) -> Array:
+    return unique_all(x).values
