@@ -120,7 +120,8 @@ cdef class Attention(Step):
             point_at_rows(panel.left, moved(memory[0], row, 0), panel.rows)
             while col < space.cols:
                 panel.cols = min(self.multiplier.width, space.cols - col)
-                panel.right, panel.sums = moved(keys, 0, col), moved(scores, 0, col)
+                panel.right = moved(keys, 0, col)
+                panel.sums = moved(scores, 0, col)
                 self.multiplier.multiply(&panel, scratch + at.rest)
                 col += panel.cols
 

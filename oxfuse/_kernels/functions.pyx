@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint64_t
 
-from .platform cimport IEEE_MODE, cpu_has_avx2, cpu_has_avx512, get_float_mode, set_float_mode
+from .platform cimport IEEE_MODE, cpu_has_avx2, cpu_has_avx512, cpu_has_neon, get_float_mode, set_float_mode
 
 
 cdef extern from "functions/functions.h":
@@ -13,6 +13,7 @@ cdef extern from "functions/functions.h":
     const Routine portable_routines[]
     const Routine avx2_routines[]
     const Routine avx512_routines[]
+    const Routine neon_routines[]
 
 
 cdef Function find_function(str isa, str name) except NULL:
@@ -23,6 +24,8 @@ cdef Function find_function(str isa, str name) except NULL:
         routine = avx2_routines
     elif isa == "avx512" and cpu_has_avx512():
         routine = avx512_routines
+    elif isa == "neon" and cpu_has_neon():
+        routine = neon_routines
     else:
         raise ValueError(f"{isa!r} is not an instruction set of this processor")
     while routine.name != NULL:

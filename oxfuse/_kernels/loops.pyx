@@ -25,6 +25,8 @@ cdef extern from "loops/loops.h":
     const NamedLoop avx2_f64_loops[]
     const NamedLoop avx512_f32_loops[]
     const NamedLoop avx512_f64_loops[]
+    const NamedLoop neon_f32_loops[]
+    const NamedLoop neon_f64_loops[]
 
 
 cdef dict DTYPES = {dtype.name: dtype for dtype in CASTABLE}
@@ -42,6 +44,8 @@ cdef Loop vector_loop(str isa, str name, int size) except? NULL:
         named = &avx512_f32_loops[0] if size == 4 else &avx512_f64_loops[0]
     elif isa == "avx2":
         named = &avx2_f32_loops[0] if size == 4 else &avx2_f64_loops[0]
+    elif isa == "neon":
+        named = &neon_f32_loops[0] if size == 4 else &neon_f64_loops[0]
     else:
         named = &portable_f32_loops[0] if size == 4 else &portable_f64_loops[0]
     while named.name != NULL and named.name.decode("ascii") != name:

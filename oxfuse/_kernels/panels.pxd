@@ -27,6 +27,7 @@ ctypedef struct Panel:
 cdef class Multiplier:
     cdef StripKernel kernel
     cdef StripKind kind
+    cdef bint of_bytes
     cdef Py_ssize_t run  # The steps of k in one chain.
     cdef Found copy
     cdef Found add

@@ -6,17 +6,37 @@ PANEL_BYTES long, except the last one's, which are as many cache lines as they n
 
 cimport cython
 from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.stdint cimport uint32_t
 from libc.string cimport memset
 
 from .call cimport Call
 from .loops cimport find_loop
 from .step cimport CACHE_LINE, ceiling, moved, round_up
-from .strips cimport DENSE, DEPTHWISE, PANEL_BYTES, WINDOW_MAX, WINDOW_SUM, Strip, find_strips
+from .strips cimport (
+    BYTES, DENSE, DEPTHWISE, PANEL_BYTES, SMALL_BYTES, WINDOW_MAX, WINDOW_SUM, Strip, by_channel, find_strips
+)
 
 cdef enum:
     RUN = 16384
 
-cdef dict KINDS = {"dense": DENSE, "depthwise": DEPTHWISE, "window_sum": WINDOW_SUM, "window_max": WINDOW_MAX}
+cdef dict KINDS = {
+    "dense": DENSE, "bytes": BYTES, "small_bytes": SMALL_BYTES,
+    "depthwise": DEPTHWISE, "window_sum": WINDOW_SUM, "window_max": WINDOW_MAX,
+}
+
+
+cdef void pack_bytes(Block to, Block right, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil:
+    """Gather each element from four rows of bytes. `right.row` spans all four."""
+    cdef Py_ssize_t line = right.row // 4, step = right.step, k, j
+    cdef const unsigned char* source
+    cdef uint32_t* target
+    for k in range(depth):
+        source, target = <const unsigned char*>right.data + k * right.row, <uint32_t*>(to.data + k * to.row)
+        for j in range(cols):
+            target[j] = (
+                source[j * step] | source[j * step + line] << 8 | source[j * step + 2 * line] << 16
+                | <uint32_t>source[j * step + 3 * line] << 24
+            )
 
 
 @cython.final
@@ -25,26 +45,27 @@ cdef class Multiplier:
 
     def __init__(self, str isa, dtype, str kind="dense"):
         self.kind = KINDS[kind]
-        # Rule 5 adds a window in one go.
+        # Rule 5 adds a window in one go, and the order of integers does not matter.
         self.run = RUN if self.kind in (DENSE, DEPTHWISE) else PY_SSIZE_T_MAX
         self.copy = find_loop(isa, "copy", dtype.name, dtype.name)
         self.add = find_loop(isa, "add", dtype.name, dtype.name)
         self.kernel = find_strips(isa, dtype, self.kind)
-        self.size = dtype.itemsize
+        self.size, self.of_bytes = dtype.itemsize, self.kind in (BYTES, SMALL_BYTES)
         self.width = PANEL_BYTES // self.size
 
-    def packed_size(self, Py_ssize_t depth, Py_ssize_t cols):
+    def packed_size(self, Py_ssize_t column_bytes, Py_ssize_t cols):
         """The bytes that `pack_matrix` writes."""
-        return self.packed_bytes(depth, cols)
+        return self.packed_bytes(column_bytes // self.size, cols)
 
     def pack_matrix(self, const unsigned char[:, :, :] matrix not None, unsigned char[::1] out not None):
         """Pack a right operand, given as the bytes of each element."""
-        cdef Py_ssize_t depth = matrix.shape[0], cols = matrix.shape[1]
-        if matrix.shape[2] != self.size or out.shape[0] != self.packed_bytes(depth, cols):
+        cdef Py_ssize_t lines = 4 if self.of_bytes else 1
+        cdef Py_ssize_t depth = matrix.shape[0] // lines, cols = matrix.shape[1]
+        if matrix.shape[2] * lines != self.size or out.shape[0] != self.packed_bytes(depth, cols):
             raise ValueError("the matrix and its packed form do not match")
         if out.shape[0] == 0:
             return
-        cdef Block right = Block(<char*>&matrix[0, 0, 0], matrix.strides[0], matrix.strides[1])
+        cdef Block right = Block(<char*>&matrix[0, 0, 0], matrix.strides[0] * lines, matrix.strides[1])
         with nogil:
             self.pack(<char*>&out[0], right, depth, cols)
 
@@ -61,7 +82,10 @@ cdef class Multiplier:
             if row_bytes != call.cols * self.size:
                 memset(to, 0, depth * row_bytes)  # Stray subnormals in the spare lanes would be slow.
             call.result, call.operands[0] = Block(to, row_bytes, self.size), moved(right, 0, col)
-            self.copy.loop(&call)
+            if self.of_bytes:
+                pack_bytes(call.result, call.operands[0], depth, call.cols)
+            else:
+                self.copy.loop(&call)
             to, col = to + depth * row_bytes, col + call.cols
 
     cdef Py_ssize_t scratch(self, Py_ssize_t rows, Py_ssize_t depth, bint packed) noexcept nogil:
@@ -87,8 +111,8 @@ cdef class Multiplier:
         """One chain for each result, over `count` steps of k."""
         cdef Py_ssize_t strips = ceiling(panel.rows, self.kernel.rows)
         # Dense strips are about equally tall, since a short one wastes loads. The others want full height.
-        cdef Py_ssize_t height = ceiling(panel.rows, strips) if self.kind == DENSE else self.kernel.rows
-        cdef Py_ssize_t shorter = strips * height - panel.rows if self.kind == DENSE else 0
+        cdef Py_ssize_t height = self.kernel.rows if by_channel(self.kind) else ceiling(panel.rows, strips)
+        cdef Py_ssize_t shorter = 0 if by_channel(self.kind) else strips * height - panel.rows
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
         cdef Py_ssize_t end = start + count, tap = 0, steps, row, i
         # Packing does not pay for a few rows, if the operand's own rows will do.
@@ -110,7 +134,7 @@ cdef class Multiplier:
             strip.right_row = row_bytes
             if panel.packed:
                 strip.right = panel.right.data + start * row_bytes
-            elif usable and strips <= 2:
+            elif usable and strips <= 2 and not self.of_bytes:
                 strip.right, strip.right_row = moved(panel.right, start, 0).data, panel.right.row
             else:
                 self.pack(scratch, moved(panel.right, start, 0), steps, panel.cols)

@@ -2,12 +2,12 @@
 
 from libc.stdint cimport uint64_t
 
-from .platform cimport IEEE_MODE, cpu_has_avx2, cpu_has_avx512, get_float_mode, set_float_mode
+from .platform cimport IEEE_MODE, cpu_has_avx2, cpu_has_avx512, cpu_has_neon, get_float_mode, set_float_mode
 
 
 def instruction_sets():
     """The instruction sets that this processor runs, slowest first."""
-    present = {"portable": True, "avx2": cpu_has_avx2(), "avx512": cpu_has_avx512()}
+    present = {"portable": True, "avx2": cpu_has_avx2(), "avx512": cpu_has_avx512(), "neon": cpu_has_neon()}
     return tuple([name for name in present if present[name]])
 
 

@@ -2,7 +2,7 @@
 
 from .program cimport Patch
 from .step cimport MOST_OPERANDS, Frame, Split, ceiling, locate, moved, threads_for
-from .strips cimport DENSE, PANEL_BYTES
+from .strips cimport PANEL_BYTES, by_channel
 
 cdef enum:
     # A block's rows share each slice of the right operand, and their sums stay in cache meanwhile.
@@ -48,7 +48,7 @@ cdef class Product(Step):
         cdef const ProductWords* words = <const ProductWords*>given
         cdef const Space* space = &words.space
         cdef Py_ssize_t depth = words.taps * words.depth, strip = self.multiplier.kernel.rows
-        cdef bint dense = self.multiplier.kind == DENSE
+        cdef bint dense = not by_channel(self.multiplier.kind)
         cdef Split split = Split(0, 1, 0, self.multiplier.width * (1 if dense else CHANNEL_PANELS), 0)
         if space.outer == 0 or space.rows == 0 or space.cols == 0:
             return split
@@ -81,7 +81,7 @@ cdef class Product(Step):
 
         panel.left, panel.taps, panel.depth = <const char**>scratch, words.taps, words.depth
         panel.rows = patch.rows = min(split.rows, space.rows - patch.row)
-        panel.packed, panel.cold = self.packed, self.packed and self.multiplier.kind == DENSE
+        panel.packed, panel.cold = self.packed, self.packed and not by_channel(self.multiplier.kind)
         scratch += table_bytes(split.rows * words.taps)
         self.find_rows(words, memory[0], outer, patch.row, &panel, scratch)
         cdef char* sums = scratch + self.spare_bytes(words)
@@ -90,7 +90,7 @@ cdef class Product(Step):
         cdef Py_ssize_t end = min(patch.col + split.cols, space.cols)
         while patch.col < end:
             panel.cols = patch.cols = min(self.multiplier.width, end - patch.col)
-            panel.skip = 0 if self.multiplier.kind == DENSE else patch.col * size
+            panel.skip = patch.col * size if by_channel(self.multiplier.kind) else 0
             panel.right = Block(moved(memory[1], 0, patch.col).data, words.right_row, memory[1].step)
             panel.sums = sums_at(sums, panel.cols, size)
             patch.tile = panel.sums

@@ -19,15 +19,16 @@ cdef extern from "strips/strips.h" nogil:
         Py_ssize_t ahead_step
 
     ctypedef enum StripKind:
-        DENSE, DEPTHWISE, WINDOW_SUM, WINDOW_MAX
+        DENSE, BYTES, SMALL_BYTES, DEPTHWISE, WINDOW_SUM, WINDOW_MAX
+
+    ctypedef struct StripKernel:
+        void (*multiply)(const Strip* strip) noexcept nogil
+        int rows
 
 
-ctypedef void (*Multiply)(const Strip* strip) noexcept nogil
-
-ctypedef struct StripKernel:
-    Multiply multiply
-    int rows  # The most in one strip.
-
-
-# Integers have only dense strips.
+# `dtype` is that of the sums. Integers have no strips by channel.
 cdef StripKernel find_strips(str isa, object dtype, StripKind kind) except *
+
+
+cdef inline bint by_channel(StripKind kind) noexcept nogil:
+    return kind >= DEPTHWISE

@@ -3,16 +3,23 @@
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
+from .platform cimport cpu_has_vnni
 from .spans cimport item, item_index
 
 
 cdef extern from "strips/strips.h":
-    ctypedef struct StripTable:
-        Multiply kinds[4]
-        int rows
+    const StripKernel portable_f32_strips[]
+    const StripKernel portable_f64_strips[]
+    const StripKernel avx2_f32_strips[]
+    const StripKernel avx2_f64_strips[]
+    const StripKernel avx512_f32_strips[]
+    const StripKernel avx512_f64_strips[]
+    const StripKernel neon_f32_strips[]
+    const StripKernel neon_f64_strips[]
+    const StripKernel vnni_strips[]
 
-    const StripTable portable_f32_strips, avx2_f32_strips, avx512_f32_strips
-    const StripTable portable_f64_strips, avx2_f64_strips, avx512_f64_strips
+
+ctypedef void (*Multiply)(const Strip* strip) noexcept nogil
 
 
 cdef inline void integer_strip(const Strip* strip, item* sums) noexcept nogil:
@@ -52,13 +59,16 @@ cdef void strip_of_longs(const Strip* strip) noexcept nogil:
 cdef StripKernel find_strips(str isa, object dtype, StripKind kind) except *:
     cdef int size = dtype.itemsize
     cdef Multiply[4] integers = [strip_of_bytes, strip_of_shorts, strip_of_ints, strip_of_longs]
-    cdef const StripTable* table
-    if dtype.kind != "f":
-        return StripKernel(integers[item_index(size)], 1)
+    cdef StripKernel by_row
+    if dtype.kind != "f" and kind == DENSE:
+        by_row.multiply, by_row.rows = integers[item_index(size)], 1
+        return by_row
+    if isa == "avx512" and dtype.kind != "f" and cpu_has_vnni():
+        return vnni_strips[<int>kind]
     if isa == "avx512":
-        table = &avx512_f32_strips if size == 4 else &avx512_f64_strips
-    elif isa == "avx2":
-        table = &avx2_f32_strips if size == 4 else &avx2_f64_strips
-    else:
-        table = &portable_f32_strips if size == 4 else &portable_f64_strips
-    return StripKernel(table.kinds[<int>kind], table.rows)
+        return (&avx512_f32_strips[0] if size == 4 else &avx512_f64_strips[0])[<int>kind]
+    if isa == "avx2":
+        return (&avx2_f32_strips[0] if size == 4 else &avx2_f64_strips[0])[<int>kind]
+    if isa == "neon":
+        return (&neon_f32_strips[0] if size == 4 else &neon_f64_strips[0])[<int>kind]
+    return (&portable_f32_strips[0] if size == 4 else &portable_f64_strips[0])[<int>kind]

@@ -31,6 +31,11 @@ _INFINITY_BITS = 0x7FF << 52
 _SMALLEST_PLAIN_PRODUCT = 2.0**-130
 
 
+def matmul_bytes(a: Array, b: Array) -> Array:
+    """The product of 8-bit integers in int32."""
+    return matmul(a.astype(np.int32), b.astype(np.int32))
+
+
 @ieee_mode()
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for operands of one dtype and of rank 2 or more. Batch dimensions broadcast."""

@@ -1,15 +1,60 @@
 """Products of 8-bit integers."""
 
-from oxfuse.graph.dtypes import INT32
+import numpy as np
+
+from oxfuse.graph.dtypes import INT32, DType
+from oxfuse.graph.primitives import with_size
+from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
+from oxfuse.ops.creation import zeros
 from oxfuse.ops.linalg import matmul
-from oxfuse.ops.promotion import astype
+from oxfuse.ops.promotion import asarray, astype
+from oxfuse.ops.recording import emit, known_numbers
+from oxfuse.ops.shapes import concat
+
+_UNSIGNED, _SIGNED = np.dtype(np.uint8), np.dtype(np.int8)
 
 
 def integer_matmul(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
     """`(a - a_zero) @ (b - b_zero)` in int32, which wraps. A zero point broadcasts against its operand."""
-    return matmul(_centred(a, a_zero), _centred(b, b_zero))
+    bytes_alone = {a.dtype, b.dtype} <= {_UNSIGNED, _SIGNED} and min(a.ndim, b.ndim) >= 2
+    if not (bytes_alone and _same_along(a_zero, -1) and _same_along(b_zero, -2)):
+        return matmul(_centred(a, a_zero), _centred(b, b_zero))
+
+    # Multiplied out, the zero points only meet sums of rows and columns. Wrapping makes that exact.
+    (a, a_zero), (b, b_zero) = _as_type(a, a_zero, _UNSIGNED), _as_type(b, b_zero, _SIGNED)
+    product = emit("matmul_bytes", _in_fours(a, a.ndim - 1), _in_fours(b, b.ndim - 2))
+    if a_zero is not None:
+        columns = reductions.sum(b, -2, dtype=INT32, keepdims=True)
+        if b_zero is not None:
+            columns = columns - b_zero * asarray(b.shape[-2], INT32)
+        product = product - a_zero * columns
+    if b_zero is not None:
+        product = product - reductions.sum(a, -1, dtype=INT32, keepdims=True) * b_zero
+    return product
 
 
 def _centred(x: Array, zero: Array | None) -> Array:
     return astype(x, INT32) if zero is None else astype(x, INT32) - astype(zero, INT32)
+
+
+def _same_along(zero: Array | None, axis: int) -> bool:
+    return zero is None or zero.ndim < -axis or zero.shape[axis] == 1
+
+
+def _as_type(x: Array, zero: Array | None, dtype: DType) -> tuple[Array, Array | None]:
+    """The same differences between bytes of `dtype` and an int32 zero point, which is None if it is 0."""
+    shift = 0 if x.dtype == dtype else 128 if dtype == _UNSIGNED else -128
+    if shift:
+        x = astype(x, dtype) ^ asarray(np.array(shift, dtype))
+    known = np.zeros((), INT32) if zero is None else known_numbers(zero)
+    if known is not None and (known.astype(INT32) == -shift).all() and known.ndim <= 2:
+        return x, None
+    return x, asarray(shift, INT32) if zero is None else astype(zero, INT32) + shift
+
+
+def _in_fours(x: Array, axis: int) -> Array:
+    missing = -x.shape[axis] % 4
+    return (
+        x if missing == 0 else concat([x, zeros(with_size(x.shape, axis, missing), dtype=x.dtype)], axis=axis)
+    )

@@ -155,4 +155,4 @@ def _usable(node: Node, number: int, view: View) -> bool:
         return view.is_dense
     if number == 0:
         return view.shape[-1] == 1 or view.strides[-1] == 1
-    return node.op == "matmul" or view.is_fixed or view.is_dense
+    return node.op != "convolve" or view.is_fixed or view.is_dense

@@ -70,4 +70,15 @@ INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
     }
 }
 
+/* The instruction that multiplies bytes saturates, unless b's are small. Otherwise they widen first. */
+INLINE vi32 dot_small_bytes(vi32 a, vi32 b, vi32 sums) {
+    return sums + (vi32)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), _mm256_set1_epi16(1));
+}
+
+INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
+    __m256i b_even = _mm256_srai_epi16(_mm256_slli_epi16((__m256i)b, 8), 8);
+    sums += (vi32)_mm256_madd_epi16((__m256i)(a & 0x00FF00FF), b_even);
+    return sums + (vi32)_mm256_madd_epi16(_mm256_srli_epi16((__m256i)a, 8), _mm256_srai_epi16((__m256i)b, 8));
+}
+
 #include "avx_transpose.h"

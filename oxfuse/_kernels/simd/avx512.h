@@ -72,4 +72,25 @@ INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
     }
 }
 
+#ifdef WITH_VNNI
+/* As assembly, it needs no target of its own, and GCC does not copy the accumulator around it. */
+INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+
+INLINE vi32 dot_small_bytes(vi32 a, vi32 b, vi32 sums) { return dot_bytes(a, b, sums); }
+#else
+/* The instruction that multiplies bytes saturates, unless b's are small. Otherwise they widen first. */
+INLINE vi32 dot_small_bytes(vi32 a, vi32 b, vi32 sums) {
+    return sums + (vi32)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)a, (__m512i)b), _mm512_set1_epi16(1));
+}
+
+INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
+    __m512i b_even = _mm512_srai_epi16(_mm512_slli_epi16((__m512i)b, 8), 8);
+    sums += (vi32)_mm512_madd_epi16((__m512i)(a & 0x00FF00FF), b_even);
+    return sums + (vi32)_mm512_madd_epi16(_mm512_srli_epi16((__m512i)a, 8), _mm512_srai_epi16((__m512i)b, 8));
+}
+#endif
+
 #include "avx_transpose.h"

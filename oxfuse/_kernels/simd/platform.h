@@ -13,6 +13,9 @@ static inline int cpu_has_avx512(void) {
            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
 }
 
+static inline int cpu_has_vnni(void) { return cpu_has_avx512() && __builtin_cpu_supports("avx512vnni"); }
+static inline int cpu_has_neon(void) { return 0; }
+
 /* Round to nearest, keep subnormals, trap nothing. */
 #define IEEE_MODE 0x1F80
 
@@ -33,6 +36,8 @@ static inline void spin_pause(void) { __asm__ volatile("pause"); }
 
 static inline int cpu_has_avx2(void) { return 0; }
 static inline int cpu_has_avx512(void) { return 0; }
+static inline int cpu_has_vnni(void) { return 0; }
+static inline int cpu_has_neon(void) { return 1; }
 
 #define IEEE_MODE 0
 

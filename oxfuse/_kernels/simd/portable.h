@@ -88,6 +88,15 @@ INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
     UNROLL for (int j = 0; j < 4; j++) columns[j] = (vf64){rows[0][j], rows[1][j]};
 }
 
+/* Adds to each lane of sums the four products of a's unsigned bytes and b's signed ones, exactly. */
+INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
+    UNROLL for (int shift = 0; shift < 32; shift += 8) sums += (a >> shift & 0xFF) * (b << (24 - shift) >> 24);
+    return sums;
+}
+
+/* The same, where no byte of b is beyond 64 either way. */
+INLINE vi32 dot_small_bytes(vi32 a, vi32 b, vi32 sums) { return dot_bytes(a, b, sums); }
+
 enum { SQUARE = 4 };
 
 /* SQUARE x SQUARE 32-bit words, moved bit for bit. */

@@ -35,7 +35,7 @@ def pack(matrices: Data, multiplier: Multiplier) -> View:
     """A right operand in panels, as one row whose stride leads from a column to its panel."""
     matrices = matrices if matrices.flags.aligned else matrices.copy()
     *batch, depth, cols = matrices.shape
-    size = multiplier.packed_size(depth, cols)
+    size = multiplier.packed_size(depth * matrices.itemsize, cols)
     memory = np.empty(math.prod(batch) * size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     packed = memory[start : start + math.prod(batch) * size].reshape(*batch, size)

@@ -67,6 +67,7 @@ def _sizes(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowered:
 
 _SOURCES: dict[str, Callable[[Step, Node, Addresses, str], Lowered]] = {
     "matmul": lower_matmul,
+    "matmul_bytes": lower_matmul,
     "convolve": lower_windowed,
     "window_sum": lower_windowed,
     "window_max": lower_windowed,

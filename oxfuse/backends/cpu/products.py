@@ -27,6 +27,7 @@ def _multiplier(isa: str, dtype: DType, kind: str = "dense") -> Multiplier:
 
 
 def _packed(addresses: Addresses, key: object, matrices: Callable[[], Data], multiplier: Multiplier) -> View:
+    key = key, multiplier
     if key not in addresses.packed:
         addresses.packed[key] = constants.pack(matrices(), multiplier)
     return addresses.packed[key]
@@ -46,12 +47,22 @@ def _row_bytes(right: View) -> Dim:
     return right.strides[-2] * right.dtype.itemsize
 
 
+def _byte_kind(right: View) -> str:
+    """Quantizers often keep weights within 7 bits, for which most processors have a faster instruction."""
+    if not right.is_fixed:
+        return "bytes"
+    weights = constants.contents(right)
+    return "small_bytes" if weights.min(initial=0) >= -64 and weights.max(initial=0) <= 64 else "bytes"
+
+
 def lower_matmul(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowered:
     group = step.group
     if group.scores is not None:
         return _attention(step, node, addresses, isa)
     left, given = (step.views[x] for x in node.inputs)
-    multiplier = _multiplier(isa, left.dtype)
+    multiplier = _multiplier(isa, node.output.dtype, "dense" if node.op == "matmul" else _byte_kind(given))
+    # The kernel takes bytes four at a time.
+    together = node.output.dtype.itemsize // given.dtype.itemsize
     right = (
         _packed(addresses, given, lambda: constants.contents(given), multiplier) if given.is_fixed else given
     )
@@ -59,7 +70,7 @@ def lower_matmul(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowe
     views = [_as_left(left, group.domain), _as_right(right, group.domain), *operands.values()]
     space = product_space(group.domain, views, shared=[1])
     epilogue = compile_program(group, block_strides(space, operands, 2), isa)
-    words = [1, given.shape[-2], _row_bytes(given), *addresses.of_space(space, views)]
+    words = [1, given.shape[-2] // together, _row_bytes(given) * together, *addresses.of_space(space, views)]
     return Product(multiplier, epilogue, given.is_fixed), words
 
 

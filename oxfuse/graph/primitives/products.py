@@ -3,8 +3,10 @@
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import Shape, show
 from oxfuse.graph.dtypes import (
+    INT32,
     NUMBERS,
     WIDE_FLOATS,
+    as_dtype,
 )
 from oxfuse.graph.model import Value
 from oxfuse.graph.primitives.registry import (
@@ -20,7 +22,19 @@ from oxfuse.graph.primitives.registry import (
 
 @primitive(Kind.PRODUCT, "matmul")
 def _matmul(require: Require, a: Value, b: Value) -> list[Type]:
-    dtype = shared_dtype([a, b], NUMBERS)
+    return [(shared_dtype([a, b], NUMBERS), _product_shape(require, a, b))]
+
+
+@primitive(Kind.PRODUCT, "matmul_bytes")
+def _matmul_bytes(require: Require, a: Value, b: Value) -> list[Type]:
+    shared_dtype([a], {as_dtype("uint8")})
+    shared_dtype([b], {as_dtype("int8")})
+    shape = _product_shape(require, a, b)
+    require(a.shape[-1] % 4, "equals", 0, lambda: f"the rows of {show(a.shape)} are not whole fours")
+    return [(INT32, shape)]
+
+
+def _product_shape(require: Require, a: Value, b: Value) -> Shape:
     if min(len(a.shape), len(b.shape)) < 2:
         raise ShapeRule(f"operands need at least two axes: {show(a.shape)} x {show(b.shape)}")
     require(
@@ -29,7 +43,7 @@ def _matmul(require: Require, a: Value, b: Value) -> list[Type]:
         b.shape[-2],
         lambda: f"inner dimensions differ: {show(a.shape)} x {show(b.shape)}",
     )
-    return [(dtype, (*broadcast_shapes(require, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))]
+    return (*broadcast_shapes(require, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
 
 def _slid(require: Require, x: Value, window: Shape, sizes: Shape, *settings: Shape) -> Shape:

@@ -21,7 +21,7 @@ typedef struct {
     void (*apply)(const float *x, float *y, ptrdiff_t count);
 } Routine;
 
-extern const Routine portable_routines[], avx2_routines[], avx512_routines[];
+extern const Routine portable_routines[], avx2_routines[], avx512_routines[], neon_routines[];
 
 /* A number with the sign of f(x) - midpoint, given a midpoint close to f(x). */
 typedef double Side(double x, double midpoint);

@@ -6,7 +6,7 @@
 enum { WAYS = 4, BLOCK = WAYS * LANES_F64 };
 
 /* On x86, GCC emits one vector's chain after another unless it schedules before allocating registers. */
-#ifdef __clang__
+#if defined(__clang__) || !defined(__x86_64__)
 #define INTERLEAVED
 #else
 #define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure", "no-tree-ter")))

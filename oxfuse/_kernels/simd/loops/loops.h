@@ -12,8 +12,8 @@ typedef struct {
     Loop loop;
 } NamedLoop;
 
-extern const NamedLoop portable_f32_loops[], avx2_f32_loops[], avx512_f32_loops[];
-extern const NamedLoop portable_f64_loops[], avx2_f64_loops[], avx512_f64_loops[];
+extern const NamedLoop portable_f32_loops[], avx2_f32_loops[], avx512_f32_loops[], neon_f32_loops[];
+extern const NamedLoop portable_f64_loops[], avx2_f64_loops[], avx512_f64_loops[], neon_f64_loops[];
 
 /* The same elementwise call, as one long row if every block's rows follow one another. */
 static inline __attribute__((always_inline)) Call flattened(const Call *call, int arity, const int *sizes) {

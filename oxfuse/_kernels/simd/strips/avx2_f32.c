@@ -9,5 +9,5 @@ END_OF_TARGET
 #else
 #include "strips.h"
 
-const StripTable avx2_f32_strips = {{NULL}, 0};
+StripTable avx2_f32_strips = {{NULL, 0}};
 #endif

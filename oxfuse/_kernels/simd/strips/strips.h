@@ -25,16 +25,28 @@ typedef struct {
     ptrdiff_t ahead_step;
 } Strip;
 
-/* In all but the first, each column is a channel of its own: a tap is `bytes` long, and `depth` is 1.
- * The last two are pools, and have no right operand. */
-typedef enum { DENSE, DEPTHWISE, WINDOW_SUM, WINDOW_MAX } StripKind;
+typedef enum {
+    DENSE,
+    /* An element is four bytes along k, unsigned on the left and signed on the right. Sums are int32. */
+    BYTES,
+    SMALL_BYTES, /* No byte on the right is beyond 64 either way. */
+    /* From here on each column is a channel of its own: a tap is `bytes` long, and `depth` is 1. */
+    DEPTHWISE,
+    /* Pools have no right operand. */
+    WINDOW_SUM,
+    WINDOW_MAX,
+    STRIP_KINDS
+} StripKind;
 
 typedef struct {
-    void (*kinds[4])(const Strip *strip);
+    void (*multiply)(const Strip *strip);
     int rows; /* The most in one strip. */
-} StripTable;
+} StripKernel;
 
-extern const StripTable portable_f32_strips, avx2_f32_strips, avx512_f32_strips;
-extern const StripTable portable_f64_strips, avx2_f64_strips, avx512_f64_strips;
+typedef const StripKernel StripTable[STRIP_KINDS];
+
+extern StripTable portable_f32_strips, avx2_f32_strips, avx512_f32_strips, neon_f32_strips;
+extern StripTable portable_f64_strips, avx2_f64_strips, avx512_f64_strips, neon_f64_strips;
+extern StripTable vnni_strips;
 
 #endif

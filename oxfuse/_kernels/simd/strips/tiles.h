@@ -6,18 +6,24 @@
 enum { WIDEST = PANEL_BYTES / VECTOR_BYTES < 8 ? 4 : 8 };
 #define VECTORS_FOR(rows) ((rows) == 1 ? WIDEST : (rows) == 2 ? 4 : TILE_VECTORS)
 
-INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, const char *right, int rows,
-                    int vectors) {
+INLINE vreal accumulate(StripKind kind, vreal a, vreal b, vreal sum) {
+    if (kind == DENSE) return fused(a, b, sum);
+    if (kind == BYTES) return (vreal)dot_bytes((vi32)a, (vi32)b, (vi32)sum);
+    return (vreal)dot_small_bytes((vi32)a, (vi32)b, (vi32)sum);
+}
+
+INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, const char *right,
+                    StripKind kind, int rows, int vectors) {
     vreal b[WIDEST];
     UNROLL for (int v = 0; v < vectors; v++) b[v] = load(right + v * VECTOR_BYTES, LANES);
     UNROLL for (int i = 0; i < rows; i++) {
-        vreal a = left[i][k] - (vreal){0};
-        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = fused(a, b[v], sums[i][v]);
+        vreal a = kind == DENSE ? left[i][k] - (vreal){0} : load_splat(left[i] + k);
+        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = accumulate(kind, a, b[v], sums[i][v]);
     }
 }
 
 /* The part of a strip that starts `first` bytes in. */
-INLINE void tile(const Strip *strip, int first, int rows, int vectors) {
+INLINE void tile(const Strip *strip, int first, StripKind kind, int rows, int vectors) {
     const ptrdiff_t depth = strip->depth, right_row = strip->right_row;
     const char *right = strip->right + first;
     /* Each tile of the strip fetches its share. */
@@ -37,13 +43,13 @@ INLINE void tile(const Strip *strip, int first, int rows, int vectors) {
             left[i] = (const real *)(strip->left[i * strip->left_row + tap] + strip->skip) + depth;
         ptrdiff_t k = -depth;
         if (depth & 1) {
-            advance(sums, left, k++, right, rows, vectors);
+            advance(sums, left, k++, right, kind, rows, vectors);
             right += right_row;
         }
         for (; k < 0; k += 2, right += 2 * right_row, ahead += ahead_step) {
             __builtin_prefetch(ahead, 0, 2);
-            advance(sums, left, k, right, rows, vectors);
-            advance(sums, left, k + 1, right + right_row, rows, vectors);
+            advance(sums, left, k, right, kind, rows, vectors);
+            advance(sums, left, k + 1, right + right_row, kind, rows, vectors);
         }
     }
 
@@ -52,16 +58,16 @@ INLINE void tile(const Strip *strip, int first, int rows, int vectors) {
     const ptrdiff_t sums_row = strip->sums_row;
     UNROLL for (int i = 0; i < rows; i++)
         UNROLL for (int v = 0; v < vectors; v++)
-            store(to + i * sums_row + v * VECTOR_BYTES, sums[i][v] + (vreal){0}, LANES);
+            store(to + i * sums_row + v * VECTOR_BYTES, kind == DENSE ? sums[i][v] + (vreal){0} : sums[i][v], LANES);
 }
 
-INLINE void tiles(const Strip *strip, int rows) {
+INLINE void tiles(const Strip *strip, StripKind kind, int rows) {
     for (int first = 0, vectors; first < strip->bytes; first += vectors * VECTOR_BYTES) {
         vectors = (strip->bytes - first + VECTOR_BYTES - 1) / VECTOR_BYTES;
-        if (vectors >= VECTORS_FOR(rows)) tile(strip, first, rows, vectors = VECTORS_FOR(rows));
-        else if (VECTORS_FOR(rows) > 4 && vectors >= 4) tile(strip, first, rows, vectors = 4);
-        else if (VECTORS_FOR(rows) > 3 && vectors == 3) tile(strip, first, rows, 3);
-        else if (VECTORS_FOR(rows) > 2 && vectors == 2) tile(strip, first, rows, 2);
-        else tile(strip, first, rows, vectors = 1);
+        if (vectors >= VECTORS_FOR(rows)) tile(strip, first, kind, rows, vectors = VECTORS_FOR(rows));
+        else if (VECTORS_FOR(rows) > 4 && vectors >= 4) tile(strip, first, kind, rows, vectors = 4);
+        else if (VECTORS_FOR(rows) > 3 && vectors == 3) tile(strip, first, kind, rows, 3);
+        else if (VECTORS_FOR(rows) > 2 && vectors == 2) tile(strip, first, kind, rows, 2);
+        else tile(strip, first, kind, rows, vectors = 1);
     }
 }

@@ -1,0 +1,91 @@
+/* NEON, as every AArch64 processor has it. portable.h documents each operation. */
+#include <arm_neon.h>
+
+#define END_OF_TARGET
+
+#define VECTOR_BYTES 16
+#include "vector.h"
+
+/* 24 accumulators, four vectors of the right operand and a broadcast fill 29 of 32 registers. */
+#define TILE_ROWS 6
+#define TILE_VECTORS 4
+
+INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { return vfmaq_f32(c, a, b); }
+INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { return vfmaq_f64(c, a, b); }
+INLINE vf64 multiply_add(vf64 a, vf64 b, vf64 c) { return fma_f64(a, b, c); }
+INLINE vf32 sqrt_f32(vf32 x) { return vsqrtq_f32(x); }
+INLINE vf64 sqrt_f64(vf64 x) { return vsqrtq_f64(x); }
+INLINE vf32 round_f32(vf32 x) { return vrndnq_f32(x); }
+INLINE vf64 round_f64(vf64 x) { return vrndnq_f64(x); }
+
+/* NEON's own maximum and minimum treat NaN differently, so these compare and select. */
+INLINE vf32 larger_f32(vf32 a, vf32 b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+INLINE vf64 larger_f64(vf64 a, vf64 b) { return vbslq_f64(vcgtq_f64(a, b), a, b); }
+INLINE vf32 smaller_f32(vf32 a, vf32 b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+INLINE vf64 smaller_f64(vf64 a, vf64 b) { return vbslq_f64(vcltq_f64(a, b), a, b); }
+INLINE int any_lane(vi32 mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
+
+INLINE vf64 load_widened(const float *from) { return vcvt_f64_f32(vld1_f32(from)); }
+INLINE vf32 narrow(vf64 low, vf64 high) { return vcvt_high_f32_f64(vcvt_f32_f64(low), high); }
+
+INLINE vi32 load_first(const void *from, int words) {
+    vi32 v = {0};
+    UNROLL for (int i = 0; i < 3; i++) {
+        int32_t word = 0;
+        if (i < words) memcpy(&word, (const int32_t *)from + i, 4);
+        v[i] = word;
+    }
+    return v;
+}
+
+INLINE void store_first(void *to, vi32 v, int words) {
+    UNROLL for (int i = 0; i < 3; i++) {
+        int32_t word = v[i];
+        if (i < words) memcpy((int32_t *)to + i, &word, 4);
+    }
+}
+
+INLINE vi32 load_flags(const uint8_t *from) {
+    uint32_t bytes;
+    memcpy(&bytes, from, 4);
+    return (vi32)vtstq_u32(vdupq_n_u32(bytes), (uint32x4_t){0xFF, 0xFF00, 0xFF0000, 0xFF000000});
+}
+
+INLINE void store_flags(uint8_t *to, vi32 mask) {
+    uint32_t bytes = vaddvq_u32((uint32x4_t)mask & (uint32x4_t){1, 1 << 8, 1 << 16, 1 << 24});
+    memcpy(to, &bytes, 4);
+}
+
+INLINE vi32 low_words(vi64 a, vi64 b) { return (vi32)vuzp1q_s32((int32x4_t)a, (int32x4_t)b); }
+
+INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
+    const double *rows[LANES_F64];
+    find_rows(rows, table, numbers);
+    UNROLL for (int j = 0; j < 4; j += 2) {
+        float64x2_t first = vld1q_f64(rows[0] + j), second = vld1q_f64(rows[1] + j);
+        columns[j] = vzip1q_f64(first, second);
+        columns[j + 1] = vzip2q_f64(first, second);
+    }
+}
+
+enum { SQUARE = 4 };
+
+INLINE void transpose_square(float *to, ptrdiff_t to_row, const float *from, ptrdiff_t from_row) {
+    float32x4_t r[4];
+    UNROLL for (int i = 0; i < 4; i++) r[i] = vld1q_f32(from + i * from_row);
+    float32x4x2_t even = vzipq_f32(r[0], r[2]), odd = vzipq_f32(r[1], r[3]);
+    UNROLL for (int i = 0; i < 2; i++) {
+        vst1q_f32(to + 2 * i * to_row, vzip1q_f32(even.val[i], odd.val[i]));
+        vst1q_f32(to + (2 * i + 1) * to_row, vzip2q_f32(even.val[i], odd.val[i]));
+    }
+}
+
+/* A product of an unsigned and a signed byte fits 16 bits, so it is added up in pairs as it widens. */
+INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    int16x8_t even = vmulq_s16(vandq_s16(x, vdupq_n_s16(0xFF)), vshrq_n_s16(vshlq_n_s16(y, 8), 8));
+    int16x8_t odd = vmulq_s16((int16x8_t)vshrq_n_u16((uint16x8_t)x, 8), vshrq_n_s16(y, 8));
+    return (vi32)vpadalq_s16(vpadalq_s16((int32x4_t)sums, even), odd);
+}
+
+INLINE vi32 dot_small_bytes(vi32 a, vi32 b, vi32 sums) { return dot_bytes(a, b, sums); }
