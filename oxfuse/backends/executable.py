@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import overload
+from typing import TypeAlias, overload
 
+from oxfuse.backends.profile import Profile, StepTime, profiled
 from oxfuse.errors import UnknownOutput
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.feeds import Feeds, Signature
@@ -13,6 +14,9 @@ from oxfuse.graph.sizes import Sizes
 
 # How many distinct sets of input shapes keep their binding.
 BINDINGS_KEPT = 128
+
+# The seed of a run, and then the iteration number of each enclosing loop.
+Seed: TypeAlias = tuple[int, ...]
 
 
 class Outputs(Sequence[Data]):
@@ -66,14 +70,25 @@ class Executable(ABC):
         """
         arrays = self._signature.collect(feeds)
         sizes = self._bind(tuple([array.shape for array in arrays]))
-        return Outputs(self._execute(arrays, sizes, seed), self._names)
+        return Outputs(self._execute(arrays, sizes, (seed,)), self._names)
 
     def run_many(self, feeds: Iterable[Feeds], seed: int = 0) -> list[Outputs]:
         """`run` on each set of feeds, in order."""
         return [self.run(one, seed) for one in feeds]
 
+    def profile(self, feeds: Feeds = (), seed: int = 0) -> Profile:
+        """Time each step of a run. Another run goes first, to bind the sizes and warm the caches."""
+        self.run(feeds, seed)
+        steps: list[StepTime] = []
+        token = profiled.set(steps)
+        try:
+            self.run(feeds, seed)
+        finally:
+            profiled.reset(token)
+        return Profile(steps)
+
     @abstractmethod
-    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         """Results that share memory with nothing, from inputs that fit `sizes`."""
 
     def _describe(self) -> list[str]:

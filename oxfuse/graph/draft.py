@@ -13,7 +13,7 @@ from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Complaint, FrozenDict, Graph, Node, Origin, Value
 from oxfuse.graph.primitives import infer, multiply_adds
 from oxfuse.graph.sizes import Guard, Relation
-from oxfuse.graph.spec import Spec, as_shape
+from oxfuse.graph.spec import Spec
 
 
 class Draft:
@@ -40,10 +40,18 @@ class Draft:
         return draft
 
     def input(self, spec: Spec) -> Value:
-        value = self._admit(Value(spec.dtype, as_shape(spec.shape)))
+        value = self._admit(Value(*spec.value_type))
         self.inputs[value] = spec
         self.producers[value] = None
         return value
+
+    def adopt(self, value: Value) -> None:
+        """Take a value of another graph as it is: a constant as a constant, any other as an input."""
+        if value.data is None:
+            self.inputs[value] = Spec(value.shape, value.dtype, f"input{len(self.inputs)}")
+        else:
+            self.constants.append(value)
+        self.producers[value] = None
 
     def constant(self, data: Data) -> Value:
         """The data is not copied: the caller gives it up."""

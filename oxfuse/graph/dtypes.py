@@ -25,6 +25,8 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 # Strings are Python objects, and stay on the host.
 OBJECT: DType = np.dtype(object)
+# The type of a box, which holds one Python value (see boxes.py).
+HOST: DType = np.dtype([("box", object)])
 
 SIGNED = frozenset(np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 UNSIGNED = frozenset(np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
@@ -57,7 +59,7 @@ def as_dtype(dtype: DTypeLike) -> DType:
     if found.kind in "OUST":
         return OBJECT
     found = found if found.isnative else found.newbyteorder()
-    if found not in CASTABLE:
+    if found not in CASTABLE and found != HOST:
         raise TypeRule(f"elements of type {found} are not supported")
     return found
 

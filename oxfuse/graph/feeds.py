@@ -21,7 +21,8 @@ class Signature:
 
     def __init__(self, graph: Graph) -> None:
         self.inputs = graph.inputs
-        self._required = [spec for spec in graph.inputs if spec.default is None]
+        self._required = [spec for spec in graph.inputs if spec.required]
+        self._dtypes = [value.dtype for value in graph.arguments]
         self._shapes = [value.shape for value in graph.arguments]
         self._guards = [(guard, dims.symbols(guard), complaint) for guard, complaint in graph.guards.items()]
         self._limits = graph.limits
@@ -36,8 +37,8 @@ class Signature:
         """An array of the declared type for every input, in order."""
         given = self._by_name(feeds) if isinstance(feeds, dict | Mapping) else self._by_position(feeds)
         return [
-            feed if type(feed) is np.ndarray and feed.dtype is spec.dtype else spec.convert(feed)
-            for spec, feed in zip(self.inputs, given)
+            feed if type(feed) is np.ndarray and feed.dtype is dtype else spec.convert(feed)
+            for spec, dtype, feed in zip(self.inputs, self._dtypes, given)
         ]
 
     def _by_position(self, feeds: Sequence[Any]) -> Sequence[Any]:
@@ -61,7 +62,7 @@ class Signature:
                 found=len(feeds),
             )
         rest = iter(feeds)
-        return [next(rest) if spec.default is None else spec.default for spec in self.inputs]
+        return [next(rest) if spec.required else spec.default for spec in self.inputs]
 
     def _by_name(self, feeds: Mapping[str, Any]) -> Sequence[Any]:
         if len(feeds) == len(self.inputs):
@@ -92,9 +93,9 @@ class Signature:
                 raise spec.wrong_shape(shape, f" where {_values(used, sizes)}" if used else "")
         return self._checked(sizes)
 
-    def extend(self, sizes: Sizes, declared: Sequence[Shape], arrays: Sequence[Data]) -> Sizes:
+    def extend(self, declared: Sequence[Shape], sizes: Sizes, shapes: Iterable[tuple[int, ...]]) -> Sizes:
         """Add the symbols that data has just decided, and check what depends on them."""
-        return self._checked(Sizes(_solve(zip(declared, (array.shape for array in arrays)), sizes.symbols)))
+        return self._checked(Sizes(_solve(zip(declared, shapes), sizes.symbols)))
 
     def _checked(self, sizes: Sizes) -> Sizes:
         bound = sizes.symbols.keys()

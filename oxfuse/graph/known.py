@@ -60,11 +60,17 @@ class Known:
     """Contents by value. An integer or boolean tensor that depends on symbols is an array of Dims."""
 
     def __init__(self, evaluate: Evaluator) -> None:
-        self._evaluate = evaluate
+        self.evaluate = evaluate
         self._contents: dict[Value, Data] = {}
+        self.elements: dict[Value, tuple[Value, ...]] = {}
+        """The tensors in each box that is known to hold a sequence of just those."""
 
     def contents(self, value: Value) -> Data | None:
         return self._contents.get(value, value.data)
+
+    def assume(self, value: Value, contents: Data) -> None:
+        """Take it that the value has these contents in every run of the graph."""
+        self._contents[value] = contents
 
     def numbers(self, value: Value) -> Data | None:
         """The contents, if they depend on no symbol."""
@@ -74,7 +80,7 @@ class Known:
     def learn(self, node: Node) -> None:
         """Follow one node, whose inputs have been seen."""
         operands = [known for x in node.inputs if (known := self.contents(x)) is not None]
-        if len(operands) < len(node.inputs) or len(node.outputs) != 1:
+        if len(operands) < len(node.inputs) or len(node.outputs) != 1 or kind_of(node) is Kind.CORE:
             return
         result = node.output
         if not dims.is_static(result.shape) or not dims.at_most(dims.product(result.shape), _LARGEST):
@@ -98,7 +104,7 @@ class Known:
 
     def _run(self, node: Node, operands: Sequence[Data]) -> Data | None:
         try:
-            return self._evaluate(node, operands)[0]
+            return self.evaluate(node, operands)[0]
         except OxfuseError:
             return None  # The node fails if it runs, which it may never do.
 

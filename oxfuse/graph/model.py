@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.dtypes import HOST, Data, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
@@ -28,7 +28,7 @@ class Value:
     data: Data | None = None
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{dims.show(self.shape)}"
+        return "box" if self.dtype == HOST else f"{self.dtype}{dims.show(self.shape)}"
 
 
 class Origin(NamedTuple):
@@ -80,6 +80,12 @@ class Node:
         symbols: tuple[str, ...] = self.attributes.get("symbols", ())
         return symbols
 
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        """The graphs inside a branch or a loop."""
+        bodies: tuple[Graph, ...] = self.attributes.get("bodies", ())
+        return bodies
+
     def needed_symbols(self) -> frozenset[str]:
         found = [dim for value in (*self.inputs, *self.outputs) for dim in value.shape]
         for attribute in self.attributes.values():
@@ -115,6 +121,11 @@ class Graph:
     def values(self) -> tuple[Value, ...]:
         """Every value: arguments, constants, then what the nodes compute."""
         return (*self.arguments, *self.constants, *(value for node in self.nodes for value in node.outputs))
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether an input or an output is a box, which only the core can handle."""
+        return any(value.dtype == HOST for value in (*self.arguments, *self.results))
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"

@@ -31,7 +31,8 @@ def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = 
     if not replaced:
         return graph, 0
     results = [replaced.get(value, value) for value in graph.results]
-    return draft.finish(results, [spec.name for spec in graph.outputs]), len(replaced)
+    made = draft.finish(results, [spec.name for spec in graph.outputs])
+    return replace(made, outputs=graph.outputs), len(replaced)
 
 
 def prune(graph: Graph) -> Graph:

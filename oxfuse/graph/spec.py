@@ -66,6 +66,16 @@ class Spec:
                 raise self.wrong_shape(array.shape)
             vars(self)["default"] = array
 
+    @property
+    def value_type(self) -> tuple[DType, Shape]:
+        """The type of the value that stands for it in a graph."""
+        return self.dtype, as_shape(self.shape)
+
+    @property
+    def required(self) -> bool:
+        """Whether a run must feed it."""
+        return self.default is None
+
     def convert(self, feed: Any) -> Data:
         """The feed as an array of this type.
 
@@ -89,11 +99,12 @@ class Spec:
                 raise self._wrong_type(str(found), " (the values do not fit)" * (self.dtype != BOOL))
         return converted
 
-    def _wrong_type(self, found: str, why: str = "") -> InputType:
+    def _wrong_type(self, found: str, why: str = "", expected: str = "") -> InputType:
+        expected = expected or str(self.dtype)
         return InputType(
-            f"input `{self.name}` must be {self.dtype}, not {found}{why}",
+            f"input `{self.name}` must be {expected}, not {found}{why}",
             name=self.name,
-            expected=str(self.dtype),
+            expected=expected,
             found=found,
         )
 

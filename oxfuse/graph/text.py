@@ -1,6 +1,7 @@
 """The text form of a graph. Equal graphs give equal text, in any process."""
 
 import json
+from types import FunctionType
 
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import OBJECT, Data
@@ -35,6 +36,8 @@ def _attribute(value: object) -> str:
         return "{\n" + "".join(f"  {line}\n" for line in graph_text(value).split("\n")) + "}"
     if isinstance(value, tuple):
         return dims.show(map(_attribute, value))
+    if isinstance(value, FunctionType):
+        return value.__name__
     return json.dumps(value) if isinstance(value, str) else str(value)
 
 

@@ -8,13 +8,12 @@ from oxfuse.graph.dims import Dim
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, infer
 from oxfuse.graph.sizes import Guard, Relation
-from oxfuse.graph.spec import as_shape
 
 
 def verify(graph: Graph) -> None:
     """Raise VerifierFailure unless the graph is consistent."""
     for specs, values in ((graph.inputs, graph.arguments), (graph.outputs, graph.results)):
-        if [(s.dtype, as_shape(s.shape)) for s in specs] != [(v.dtype, v.shape) for v in values]:
+        if [spec.value_type for spec in specs] != [(v.dtype, v.shape) for v in values]:
             raise VerifierFailure("the declared inputs or outputs do not match their values")
     for value in graph.constants:
         if value.data is None or (value.data.dtype, value.data.shape) != (value.dtype, value.shape):
@@ -27,6 +26,8 @@ def verify(graph: Graph) -> None:
     for node in graph.nodes:
         if problem := _problem(node, defined, bound):
             raise node.origin.blame(VerifierFailure(f"{node.op}: {problem}"))
+        for body in node.bodies:
+            verify(body)
         defined.update(node.outputs)
         bound.update(node.new_symbols)
     if not defined.issuperset(graph.results):

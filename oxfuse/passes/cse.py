@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import OBJECT
 from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
 
 # Larger constants are weights: they rarely repeat, and reading them all would slow every load.
@@ -24,6 +25,8 @@ def merge_duplicates(graph: Graph) -> tuple[Graph, int]:
     first_node: dict[Hashable, Node] = {}
 
     def merge(draft: Draft, node: Node) -> tuple[Value, ...] | None:
+        if kind_of(node) is Kind.CORE:
+            return None
         first = first_node.setdefault((node.op, node.inputs, node.attributes), node)
         return None if first is node else first.outputs
 

@@ -3,10 +3,11 @@
 import math
 
 from oxfuse.errors import OxfuseError
+from oxfuse.graph.bodies import move_constants_in
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Node, Value
-from oxfuse.graph.primitives import multiply_adds
+from oxfuse.graph.primitives import Kind, kind_of, multiply_adds
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.sizes import Sizes
 
@@ -21,6 +22,8 @@ def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
     static = Sizes({})
 
     def fold(draft: Draft, node: Node) -> list[Value] | None:
+        if kind_of(node) is Kind.CORE:
+            return _with_constants_inside(draft, node)
         operands = [value.data for value in node.inputs if value.data is not None]
         if len(operands) < len(node.inputs) or node.new_symbols or node.needed_symbols():
             return None
@@ -36,3 +39,9 @@ def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
         return [draft.constant(result) for result in results]
 
     return rewrite(graph, fold)
+
+
+def _with_constants_inside(draft: Draft, node: Node) -> list[Value] | None:
+    if not node.bodies or (moved := move_constants_in(node)) is node:
+        return None
+    return list(draft.emit(moved.op, *moved.inputs, **moved.attributes).outputs)

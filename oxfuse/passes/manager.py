@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from oxfuse.errors import UnknownPass, VerifierFailure
+from oxfuse.graph.bodies import map_bodies
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph
 from oxfuse.graph.rewrite import prune
@@ -68,13 +69,26 @@ def run_passes(graph: Graph, passes: dict[str, Pass], skip: Iterable[str] = ()) 
             raise UnknownPass(f"there is no pass `{name}`; the passes are {', '.join(passes)}", name=name)
     report = []
     for name, run in passes.items():
-        after, changes = (graph, 0) if name in skipped else run(graph)
+        after, changes = (graph, 0) if name in skipped else _everywhere(run, graph)
         if after is not graph:
             _verify_after(name, graph, after)
         counts = len(graph.nodes), len(after.nodes), len(graph.values), len(after.values)
         report.append(PassReport(name, name in skipped, changes, *counts))
         graph = after
     return Optimized(graph, tuple(report))
+
+
+def _everywhere(run: Pass, graph: Graph) -> tuple[Graph, int]:
+    """Run a pass on a graph, and then on the bodies inside it."""
+    graph, total = run(graph)
+
+    def inside(body: Graph) -> Graph:
+        nonlocal total
+        body, changes = _everywhere(run, body)
+        total += changes
+        return body
+
+    return map_bodies(graph, inside), total
 
 
 def _verify_after(name: str, before: Graph, after: Graph) -> None:

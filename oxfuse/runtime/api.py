@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oxfuse.backends.discovery import find_backend
+from oxfuse.backends.driver.program import Compiler
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import BackendError
@@ -69,9 +70,15 @@ def compile(
         if isinstance(threads, bool) or not isinstance(threads, int) or threads < 1:
             raise BackendError(f"threads must be a whole number from 1, not {threads!r}")
         options["threads"] = threads
+    compiler = Compiler(chosen, options, strict, _optimized if optimize else _verified)
     with ieee_mode():
-        graph = load(source, limits=limits)
-        verify(graph)
-        if optimize:
-            graph = run_passes(graph, pipeline(evaluate)).graph
-        return Model(graph, chosen, strict, options)
+        return Model(compiler.prepare(load(source, limits=limits)), compiler)
+
+
+def _verified(graph: Graph) -> Graph:
+    verify(graph)
+    return graph
+
+
+def _optimized(graph: Graph) -> Graph:
+    return optimize(graph).graph

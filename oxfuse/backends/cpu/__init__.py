@@ -7,6 +7,8 @@ from oxfuse._kernels.processor import instruction_sets
 from oxfuse.backends.cpu.cores import usable_cores
 from oxfuse.backends.cpu.executable import CpuExecutable
 from oxfuse.backends.cpu.lowering import can_lower
+from oxfuse.backends.driver.program import Compiler, Program
+from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.errors import BackendError
 from oxfuse.graph.model import Graph, Node
@@ -22,7 +24,7 @@ class CpuBackend(Backend):
 
     def compile(
         self, graph: Graph, threads: int | None = None, isa: str | None = None, **options: Any
-    ) -> CpuExecutable:
+    ) -> Executable:
         """`isa` defaults to the variable OXFUSE_ISA, and else to the fastest."""
         if options:
             raise BackendError(f"the cpu backend has no option `{next(iter(options))}`")
@@ -30,12 +32,8 @@ class CpuBackend(Backend):
         if chosen not in self.isas:
             source = "isa" if isa else "OXFUSE_ISA"
             raise BackendError(f"{source} is `{chosen}`, but this processor runs {', '.join(self.isas)}")
-        for node in graph.nodes:
-            if not can_lower(node):
-                problem = (
-                    f"the cpu backend lacks {node.op} of {node.outputs[0].dtype}; `oxfuse.compile` can run it"
-                )
-                raise node.origin.blame(BackendError(problem))
+        if graph.has_boxes or not all(map(can_lower, graph.nodes)):
+            return Program(graph, Compiler(self, {"threads": threads, "isa": chosen}))
         return CpuExecutable(graph, chosen, threads or usable_cores())
 
 

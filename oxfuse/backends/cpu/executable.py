@@ -10,7 +10,8 @@ from oxfuse._kernels.executor import Binding, Executor, IndexFault
 from oxfuse.backends.cpu.addresses import Addresses
 from oxfuse.backends.cpu.constants import contiguous
 from oxfuse.backends.cpu.lowering import lower
-from oxfuse.backends.executable import BINDINGS_KEPT, Executable
+from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed
+from oxfuse.backends.profile import Label, profiled, timed
 from oxfuse.errors import OutOfMemory, index_out_of_range
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, DType
@@ -48,13 +49,20 @@ class CpuExecutable(Executable):
         )
         self._bound = lru_cache(BINDINGS_KEPT)(partial(_bind, self._executor, Words(words), plan.outputs))
         self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]
+        self._labels = [Label.of(step.group.all_nodes()) for step in plan.steps]
         self._steps = [str(step) for step in plan.steps]
 
-    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         try:
             binding, types = self._bound(sizes.key)
             outputs = [np.empty(shape, dtype) for shape, dtype in types]
-            self._executor.run(binding, [*map(contiguous, arrays), *outputs])
+            buffers = [*map(contiguous, arrays), *outputs]
+            if (steps := profiled.get()) is None:
+                self._executor.run(binding, buffers)
+            else:
+                clock = np.empty(len(self._labels) + 1)
+                self._executor.run(binding, buffers, clock)
+                steps += timed(self._labels, clock.tolist(), sizes)
         except IndexFault as fault:
             step, index, size = fault.args
             raise self._origins[step].blame(index_out_of_range(index, size)) from None

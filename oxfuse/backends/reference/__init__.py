@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from oxfuse.backends.driver.program import Compiler, Program
+from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.backends.reference.evaluate import Interpreter
 from oxfuse.backends.reference.rules import RULES
@@ -15,11 +17,13 @@ class ReferenceBackend(Backend):
     def supports(self, node: Node) -> bool:
         return node.op in RULES
 
-    def compile(self, graph: Graph, threads: int | None = None, **options: Any) -> Interpreter:
+    def compile(self, graph: Graph, threads: int | None = None, **options: Any) -> Executable:
         """It runs on one thread, whatever `threads` says."""
         if options:
             raise BackendError(f"the reference backend has no option `{next(iter(options))}`")
-        return Interpreter(graph)
+        if all(map(self.supports, graph.nodes)) and not graph.has_boxes:
+            return Interpreter(graph)
+        return Program(graph, Compiler(self, {}))
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oxfuse.backends.executable import Executable
+from oxfuse.backends.executable import Executable, Seed
 from oxfuse.backends.reference.rules import RULES
 from oxfuse.errors import OutOfMemory, OxfuseError
 from oxfuse.graph.dims import Expr
@@ -43,14 +43,15 @@ class Interpreter(Executable):
         self._last_reader: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
         self._last_reader |= dict.fromkeys(graph.results)
 
-    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         graph = self._graph
         contents = {value: value.data for value in graph.constants if value.data is not None}
         contents.update(zip(graph.arguments, arrays))
         for node in graph.nodes:
             results = evaluate(node, [contents[value] for value in node.inputs], sizes)
             if node.new_symbols:
-                sizes = self._signature.extend(sizes, [value.shape for value in node.outputs], results)
+                declared = [value.shape for value in node.outputs]
+                sizes = self._signature.extend(declared, sizes, [result.shape for result in results])
             contents.update(zip(node.outputs, results))
             for value in (*node.inputs, *node.outputs):
                 if self._last_reader.get(value, node) is node:

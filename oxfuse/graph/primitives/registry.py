@@ -31,6 +31,8 @@ class Kind(Enum):
     """Picks elements by strides alone."""
     HOST = auto()
     """No arithmetic, so exact. The core runs it, even with `strict=True`, unless the backend does."""
+    CORE = auto()
+    """Control flow and boxes. The core always runs it, and no pass folds or merges it."""
     OTHER = auto()
 
 

@@ -34,6 +34,7 @@ _SUPPLIED = ("opset", "outputs")
 @dataclass(frozen=True)
 class Definition:
     function: Callable[..., Array | Sequence[Array]]
+    boxes: bool = False
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -128,14 +129,15 @@ def _operand(value: Any, inputs: Sequence[Array | None]) -> Array:
     return ops.asarray(value, first.dtype if like_first and first is not None else None)
 
 
-def operator(name: str, since: int = 1) -> Callable[[Function], Function]:
+def operator(name: str, since: int = 1, boxes: bool = False) -> Callable[[Function], Function]:
     """Register a function for an operator, from opset `since` until a later registration.
 
     An operator outside the default domain is named with it: `com.microsoft.Gelu`.
+    With `boxes` it takes sequences, maps and the like as they are (see `oxfuse.ops.boxes`).
     """
 
     def register(function: Function) -> Function:
-        OPERATORS.setdefault(name, {})[since] = Definition(function)
+        OPERATORS.setdefault(name, {})[since] = Definition(function, boxes)
         return function
 
     return register

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from oxfuse.backends.executable import Executable
+from oxfuse.backends.executable import Executable, Seed
 from oxfuse.backends.protocol import Runnable
 from oxfuse.errors import BackendError, OxfuseError
 from oxfuse.graph import dims
@@ -33,7 +33,7 @@ class Foreign(Executable):
         self._types = [(value.dtype, value.shape) for value in graph.results]
         self._steps = [f"{node.op} -> {', '.join(map(str, node.outputs))}" for node in graph.nodes]
 
-    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: int) -> list[Data]:
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         with blaming(self._backend, "failed"), ieee_mode():
             results = [np.asarray(result) for result in self._runnable.run([frozen(x) for x in arrays])]
         self._check(results, sizes)

@@ -1,18 +1,29 @@
 """Cuts a graph into segments, each of which one backend runs in one call.
 
 A segment ends where the backend changes, and where a size is taken from data, since a
-backend lays out its memory before it starts.
+backend lays out its memory before it starts. Each node that the core runs is a segment.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from oxfuse.graph import dims
+from oxfuse.graph.bodies import not_given
 from oxfuse.graph.draft import Draft
+from oxfuse.graph.dtypes import HOST, OBJECT
 from oxfuse.graph.model import Graph, Node, Value
-from oxfuse.graph.primitives import carrier
+from oxfuse.graph.primitives import Kind, carrier, kind_of
 from oxfuse.graph.spec import Spec
+
+
+class Runner(IntEnum):
+    """The stages of a graph go to these in turn."""
+
+    BACKEND = 0
+    REFERENCE = 1
+    CORE = 2
 
 
 @dataclass(frozen=True)
@@ -20,14 +31,14 @@ class Segment:
     """A graph that stands alone. Its results are distinct values that its own nodes compute."""
 
     graph: Graph
-    native: bool
-    """Whether the chosen backend runs it, or else the reference backend."""
+    runner: Runner
+    reads: tuple[Value, ...]
     carried: tuple[str, ...]
     """Symbols that no operand's shape gives. Each has an empty array as an input, after the others."""
 
 
 def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
-    # Even stages are native and odd ones are not. Each node takes the earliest that it can.
+    # Each node takes the earliest stage that it can.
     stages: dict[int, list[Node]] = defaultdict(list)
     ready: dict[Value, int] = {}
     guarded = 0
@@ -35,7 +46,7 @@ def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
         stage = max((ready.get(value, 0) for value in node.inputs), default=0)
         # Guards on a new symbol protect nodes that do not mention it, so all later ones wait.
         stage = max(stage, guarded)
-        stage += (stage % 2 == 0) != bool(supports(node))
+        stage += (_runner(node, supports) - stage) % len(Runner)
         stages[stage].append(node)
         ready.update(dict.fromkeys(node.outputs, stage))
         if node.new_symbols:
@@ -45,23 +56,38 @@ def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
     for stage, nodes in stages.items():
         exported.update(value for node in nodes for value in node.inputs if ready.get(value) != stage)
         exported.update(value for node in nodes if node.new_symbols for value in node.outputs)
-    return [_segment(graph, stages[stage], stage % 2 == 0, exported) for stage in sorted(stages)]
+    segments = []
+    for stage, nodes in sorted(stages.items()):
+        if (runner := Runner(stage % len(Runner))) is Runner.CORE:
+            segments += map(_alone, nodes)
+        else:
+            segments.append(_segment(graph, nodes, runner, exported, only=len(stages) == 1))
+    return segments
 
 
-def _segment(whole: Graph, nodes: Sequence[Node], native: bool, exported: set[Value]) -> Segment:
+def _runner(node: Node, supports: Callable[[Node], bool]) -> Runner:
+    if kind_of(node) is Kind.CORE:
+        return Runner.CORE
+    return Runner.BACKEND if supports(node) else Runner.REFERENCE
+
+
+def _alone(node: Node) -> Segment:
+    return Segment(Graph((), (), (), node.outputs, (), (node,)), Runner.CORE, node.inputs, ())
+
+
+def _segment(whole: Graph, nodes: Sequence[Node], runner: Runner, exported: set[Value], only: bool) -> Segment:
     computed = dict.fromkeys(value for node in nodes for value in node.outputs)
     read = dict.fromkeys(value for node in nodes for value in node.inputs if value not in computed)
+    # The only segment keeps the graph's own order of arguments and results, so that it can stand for it.
     draft = Draft(whole.limits)
-    draft.constants = [value for value in read if value.data is not None]
-    draft.producers = dict.fromkeys(read)
-    for value in read:
-        if value.data is None:
-            draft.inputs[value] = Spec(value.shape, value.dtype, f"input{len(draft.inputs)}")
+    kept = [x for x in whole.arguments if only and (x in read or x.dtype not in (HOST, OBJECT))]
+    for value in dict.fromkeys([*kept, *read]):
+        draft.adopt(value)
+    reads = tuple(draft.inputs)
 
-    given = {dims.symbol_name(dim) for value in draft.inputs for dim in value.shape}
-    given.update(symbol for node in nodes for symbol in node.new_symbols)
     needed = frozenset[str]().union(*(node.needed_symbols() for node in nodes))
-    carried = tuple(sorted(needed - given))
+    needed |= dims.symbols(dim for value in reads for dim in value.shape)
+    carried = not_given(needed.difference(*(node.new_symbols for node in nodes)), reads)
     for symbol in carried:
         dtype, shape = carrier(symbol)
         draft.input(Spec(shape, dtype, f"input{len(draft.inputs)}"))
@@ -69,5 +95,5 @@ def _segment(whole: Graph, nodes: Sequence[Node], native: bool, exported: set[Va
     for node in nodes:
         draft.append(node)
     draft.guards = {guard: why for guard, why in whole.guards.items() if dims.symbols(guard) <= needed}
-    results = [value for value in computed if value in exported]
-    return Segment(draft.finish(results, [f"output{i}" for i in range(len(results))]), native, carried)
+    results = [x for x in dict.fromkeys([*whole.results, *computed]) if x in computed and x in exported]
+    return Segment(draft.finish(results, [f"output{i}" for i in range(len(results))]), runner, reads, carried)

@@ -1,0 +1,1 @@
+"""What the core does for every backend: segments, fallback, control flow and boxes."""
