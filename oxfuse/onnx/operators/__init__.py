@@ -9,7 +9,9 @@ from oxfuse.onnx.operators import indexing as indexing
 from oxfuse.onnx.operators import linalg as linalg
 from oxfuse.onnx.operators import microsoft as microsoft
 from oxfuse.onnx.operators import microsoft_attention as microsoft_attention
+from oxfuse.onnx.operators import microsoft_decoding as microsoft_decoding
 from oxfuse.onnx.operators import mixers as mixers
+from oxfuse.onnx.operators import ml as ml
 from oxfuse.onnx.operators import nn as nn
 from oxfuse.onnx.operators import norms as norms
 from oxfuse.onnx.operators import packing as packing
