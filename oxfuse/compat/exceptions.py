@@ -90,12 +90,12 @@ def refusal(option: str, why: str) -> OxfuseError:
     return translated(errors.BackendError(f"`{option}` cannot be honoured: {why}"), NotImplemented)
 
 
-def _joined(ours: type[OxfuseError], theirs: type[Exception], facts: dict[str, Any]) -> OxfuseError:
+def _joined(ours: type, theirs: type, facts: dict[str, Any]) -> OxfuseError:
     return _joint_class(ours, theirs)(**facts)
 
 
 @cache
-def _joint_class(ours: type[OxfuseError], theirs: type[Exception]) -> type[OxfuseError]:
+def _joint_class(ours: type, theirs: type) -> type[OxfuseError]:
     def reduce(error: OxfuseError) -> tuple[Any, ...]:
         # Pickle cannot find this class by name, and errors do cross between worker processes.
         return _joined, (ours, theirs, vars(error))

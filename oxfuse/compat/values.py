@@ -179,5 +179,5 @@ def _at_address(
     size = math.prod(shape) * dtype.itemsize
     if dtype.hasobject or (size and not address):
         raise InvalidAttribute(f"`{name}` can only be bound to the address of a tensor of numbers")
-    memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
+    memory = memoryview((ctypes.c_char * size).from_address(address) if size else bytearray())
     return OrtValue(np.frombuffer(memory, dtype).reshape(shape))

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import NARROW_FLOATS, NARROW_INTEGERS, DType, as_dtype
+from oxfuse.graph.dtypes import DType, as_dtype
 
 _TYPES: dict[int, DTypeLike] = {
     1: np.float32,
@@ -35,6 +35,7 @@ _TYPES: dict[int, DTypeLike] = {
     27: ml_dtypes.float6_e2m3fn,
     28: ml_dtypes.float6_e3m2fn,
 }
+_PACKED_BITS = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
 
 
 def element_type(code: int | DTypeLike) -> DType:
@@ -54,6 +55,4 @@ def type_code(dtype: DTypeLike) -> int:
 
 def stored_bits(dtype: DType) -> int:
     """The width of an element in a file, where the narrowest types are packed."""
-    if dtype in NARROW_INTEGERS:
-        return int(ml_dtypes.iinfo(dtype).bits)
-    return int(ml_dtypes.finfo(dtype).bits) if dtype in NARROW_FLOATS else 8 * dtype.itemsize
+    return _PACKED_BITS.get(type_code(dtype), 8 * dtype.itemsize)

@@ -53,7 +53,8 @@ def test_feeds_and_output_names_are_taken_alike(both, source, feeds, names, chan
         ("(seq(float[n]) x) => (seq(float[n]) y) { y = Identity(x) }", [X[0], X[1, :1]]),
         ("(optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", None),
         (
-            "(float[n, 2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 5]>(x) }",
+            "(float[n, 2] x) => (seq(map(int64, float)) y)"
+            "{ y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 5]>(x) }",
             X,
         ),
     ],
