@@ -7,7 +7,6 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dtypes import FLOAT32, INT32
 from oxfuse.onnx.operators.heads import check_shape, rows, wide
-from oxfuse.onnx.operators.linalg import gemm
 from oxfuse.onnx.operators.operands import same_type
 from oxfuse.onnx.operators.registry import find_operator, operator
 from oxfuse.ops import nn
@@ -159,7 +158,8 @@ def fused_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    y = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    factors = {"alpha": alpha, "beta": beta, "transA": transA, "transB": transB}
+    (y,) = find_operator("Gemm", _OPSET).apply([a, b, c], factors, 1)
     settings = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     return _activated(y, activation, **{key: value for key, value in settings.items() if value is not None})
 

@@ -53,7 +53,7 @@ class Draws:
         self.integers = np.random.RandomState(seed).randint
 
     def __call__(self, *shape):
-        return (self.integers(-1000, 1000, shape) / 777).astype(np.float32)
+        return np.float32(self.integers(-1000, 1000, shape) / 777)
 
     def one_of(self, *choices):
         return choices[self.integers(len(choices))]

@@ -54,7 +54,7 @@ def test_attention_with_its_projection_agrees_with_onnxruntime(node, varied):
 
 def test_multi_head_attention_agrees_with_onnxruntime(node, varied):
     queries, past = varied.one_of(1, 5), varied.one_of(0, 3)
-    keys = queries if past else 5
+    keys = queries if past else varied.one_of(5, 7)
     mask = padding_mask(varied, queries, keys + past)
     inputs = [varied(2, queries, 12), varied(2, keys, 12), varied(2, keys, 12), varied.maybe(varied(36))]
     inputs += [None if mask is None or mask.shape == (4,) else mask]
@@ -104,6 +104,37 @@ def test_group_query_attention_agrees_with_onnxruntime(node, varied, stage):
         softcap=varied.maybe(1.5),
         scale=varied.maybe(0.1),
     ).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+def test_a_layer_without_keys_reads_the_cache_of_another(node, draw, queries):
+    inputs = [draw(1, queries, 32), *draw(2, 1, 0, 16), *draw(2, 1, 1, 5, 16), np.int32([4]), np.int32(5)]
+    node(
+        GQA, [*inputs, *draw(2, 9, 8)], 3, num_heads=2, kv_num_heads=1, do_rotary=1
+    ).check_against_onnxruntime()
+
+
+def test_a_sliding_cache_gives_the_bits_of_a_whole_one(node, draw):
+    qkv, bias, tables = draw(3, 1, 16, 16), draw(1, 1, 16, 16), draw(2, 16, 8)
+
+    def step(start, end, cache, **settings):
+        inputs = [*qkv[:, :, start:end], *cache, np.int32([end - 1]), np.int32(end), *tables]
+        inputs += [None, bias[..., start:end, :end]]
+        return node(GQA, inputs, 3, num_heads=1, kv_num_heads=1, local_window_size=3, do_rotary=1, **settings)
+
+    whole, keys, _ = step(0, 16, [None, None]).run()
+    cache = np.zeros((2, 1, 1, 5, 16), np.float32)
+    for start, end, held in (0, 2, 2), (2, 5, 5), (5, 6, 3), (6, 7, 4), (7, 16, 4):
+        y, *cache = step(start, end, cache, sliding_window_cache=1).run()
+        assert ox.digest(y) == ox.digest(whole[:, start:end])
+        np.testing.assert_array_equal(cache[0][:, :, :held], keys[:, :, end - held : end])
+
+
+@pytest.mark.parametrize("shape", [(), (36,)])
+def test_quantized_attention_agrees_with_onnxruntime(node, draw, shape):
+    inputs = [np.uint8(draw(2, 5, 7) * 90 + 128), np.int8(draw(7, 36) * 45), draw(36), np.float32(0.01)]
+    inputs += [np.float32(abs(draw(*shape)) / 45), np.int32([5, 3]), np.uint8(120), np.ones(shape, np.int8)]
+    node("com.microsoft.QAttention", inputs, num_heads=3).check_against_onnxruntime()
 
 
 def test_rotary_embeddings_agree_with_onnxruntime(node, varied):

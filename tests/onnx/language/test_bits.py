@@ -6,6 +6,7 @@ import pytest
 import oxfuse as ox
 
 ROWS, IDS = (2, 5, 16), np.int32([[0, 1, 1, 0, 1]])
+CODES = np.int8([[[1, -2, 3, 2]]])
 LAYER = {"direction": "reverse", "clip": 2.0}
 # An input is a shape to draw, or is given as it is.
 COMPOSITES = {
@@ -38,6 +39,14 @@ COMPOSITES = {
         [ROWS, (16, 12), (12,), np.int32([5, 3]), None, (1, 2, 5, 5)],
         {"num_heads": 2},
     ),
+    "com.microsoft.QAttention": (
+        [np.uint8([[[3, 9], [7, 1]]]), np.int8([[1, -2, 3], [4, 5, -6]]), (3,), (), (3,)],
+        {"num_heads": 1},
+    ),
+    "com.microsoft.DynamicQuantizeLSTM": (
+        [(3, 2, 1), CODES, CODES, (1, 8), *[None] * 4, (1, 4), np.int8([0]), (1,), np.int8([1])],
+        {},
+    ),
     "com.microsoft.BiasGelu": ([ROWS, (16,)], {}),
     "com.microsoft.FastGelu": ([ROWS, (16,)], {}),
     "com.microsoft.QuickGelu": ([ROWS], {}),
@@ -56,6 +65,8 @@ DIGESTS = {
     "CausalConvWithState": "b96e821481b10c6f",
     "com.microsoft.GroupQueryAttention": "2a8567a00c7a6d94",
     "com.microsoft.Attention": "40d9a44a4794975f",
+    "com.microsoft.QAttention": "d9b28bd6e8a28aaf",
+    "com.microsoft.DynamicQuantizeLSTM": "6c63ea109b8810d2",
     "com.microsoft.BiasGelu": "4fb5d52c3c4bc8af",
     "com.microsoft.FastGelu": "e3713ef8bd819af2",
     "com.microsoft.QuickGelu": "fe5ca6e4e9021bc1",

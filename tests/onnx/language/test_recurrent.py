@@ -52,6 +52,17 @@ def test_activations_take_their_settings_in_turn(node, draw, settings):
     node("LSTM", operands(draw, "LSTM"), 3, hidden_size=5, **settings).check_against_onnxruntime()
 
 
+@pytest.mark.parametrize("shape", [(2,), (2, 20)])
+def test_a_quantized_lstm_agrees_with_onnxruntime(node, draw, shape):
+    x, w, r, *rest = operands(draw, "LSTM", directions=2)
+    codes = [np.int8(each.swapaxes(1, 2) * 90) for each in (w, r)]
+    settings = [abs(draw(*shape)) / 90, np.zeros(shape, np.int8)] * 2
+    inputs = [x, *codes, *rest, None, *settings]
+    node(
+        "com.microsoft.DynamicQuantizeLSTM", inputs, 3, hidden_size=5, direction="bidirectional"
+    ).check_against_onnxruntime()
+
+
 @pytest.mark.parametrize("op", LAYERS)
 def test_the_batch_may_come_first(node, draw, op):
     inputs = operands(draw, op, directions=2)

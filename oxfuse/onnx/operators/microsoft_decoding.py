@@ -1,0 +1,162 @@
+"""GroupQueryAttention: ONNX Runtime's attention for decoders, which also keeps each row's cache."""
+
+from oxfuse import ops
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import INT64
+from oxfuse.onnx.operators import heads
+from oxfuse.onnx.operators.microsoft_attention import refuse
+from oxfuse.onnx.operators.operands import sizes
+from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops import nn
+from oxfuse.ops.array import Array
+
+
+@operator("com.microsoft.GroupQueryAttention")
+def group_query_attention(
+    query: Array,
+    key: Array | None = None,
+    value: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    seqlens_k: Array | None = None,
+    total_sequence_length: Array | None = None,
+    cos_cache: Array | None = None,
+    sin_cache: Array | None = None,
+    position_ids: Array | None = None,
+    attention_bias: Array | None = None,
+    head_sink: Array | None = None,
+    k_scale: Array | None = None,
+    v_scale: Array | None = None,
+    q_norm_weight: Array | None = None,
+    k_norm_weight: Array | None = None,
+    query_seqlens: Array | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    k_norm_epsilon: float | None = None,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    local_window_size: int = -1,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    sliding_window_cache: int = 0,
+    smooth_softmax: int = -1,
+    softcap: float = 0.0,
+    v_quant_type: str = "NONE",
+) -> list[Array]:
+    refuse(
+        "GroupQueryAttention",
+        k_quant_type=k_quant_type != "NONE",
+        v_quant_type=v_quant_type != "NONE",
+    )
+    if seqlens_k is None or total_sequence_length is None:
+        raise InvalidAttribute("seqlens_k and total_sequence_length must be given")
+    if local_window_size == 0 or local_window_size < -1:
+        raise InvalidAttribute(f"local_window_size is -1 or positive, not {local_window_size}")
+    q, k, v = _query_groups(query, key, value, num_heads, kv_num_heads)
+    batch, _, queries, _ = q.shape
+    (total,) = sizes(ops.reshape(total_sequence_length, ()), "total_sequence_length")
+    # A row has `lengths` tokens after this step, and had `earlier` before. Looking up checks the range.
+    lengths = heads.rows(ops.iota(total), ops.reshape(seqlens_k, batch)) + 1
+    valid = ops.minimum(lengths, queries) if query_seqlens is None else ops.astype(query_seqlens, INT64)
+    earlier = lengths - valid
+
+    if q_norm_weight is not None:
+        q = nn.rms_norm(q, q_norm_weight, eps=q_norm_epsilon or qk_norm_epsilon)
+    if k_norm_weight is not None:
+        k = nn.rms_norm(k, k_norm_weight, eps=k_norm_epsilon or qk_norm_epsilon)
+    if do_rotary:
+        if cos_cache is None or sin_cache is None:
+            raise InvalidAttribute("do_rotary needs cos_cache and sin_cache")
+        positions = earlier[:, None] + ops.iota(queries) if position_ids is None else position_ids
+        if position_ids is not None and query_seqlens is None:
+            # A first prompt counts on from the first of its position_ids, and ignores the others.
+            counted = ops.reshape(position_ids, position_ids.size)[0] + ops.iota(queries)
+            positions = ops.where(ops.equal(total, queries), counted, position_ids)
+        cos, sin = heads.rows(cos_cache, positions), heads.rows(sin_cache, positions)
+        q = heads.rotate(q, cos, sin, rotary_interleaved)
+        k = heads.rotate(k, cos[:, : k.shape[2]], sin[:, : k.shape[2]], rotary_interleaved)
+
+    if sliding_window_cache:
+        if past_key is None or local_window_size < 0:
+            raise InvalidAttribute("sliding_window_cache needs a past and a local_window_size")
+        # From here on, positions count from the oldest one that the cache still holds.
+        capacity = past_key.shape[2]
+        gone, going = (_evicted(count, capacity, local_window_size) for count in (earlier, lengths))
+        earlier, lengths, total = earlier - gone, lengths - gone, capacity + queries
+        if attention_bias is not None:
+            attention_bias = _columns_from(attention_bias, gone, total)
+    # A layer that shares another's cache brings no keys of its own.
+    stored = lengths - ops.minimum(valid, k.shape[2])
+    keys, values = _written(past_key, k, stored, total), _written(past_value, v, stored, total)
+
+    before = max(local_window_size - 1, -1)
+    masks = [
+        None if attention_bias is None else attention_bias[..., :total],
+        heads.band(queries, total, heads.per_row(earlier), before, 0 if causal else -1),
+        ops.iota(total) < heads.per_row(lengths),
+    ]
+    sink = ops.zeros(1) if head_sink is None and smooth_softmax == 1 else head_sink
+    k, v = (ops.window(x, 2, 0, total) for x in (keys, values))
+    result = heads.attend(q, k, v, masks, scale=scale or None, softcap=softcap, sink=sink)
+    if sliding_window_cache:
+        keys, values = (_gathered(x, (going - gone)[:, None] + ops.iota(capacity)) for x in (keys, values))
+    scores = result.weights if qk_output == 2 else ops.where(ops.isinf(result.masked), 0, result.masked)
+    return [heads.merge_heads(result.output), keys, values, scores]
+
+
+def _query_groups(q: Array, k: Array | None, v: Array | None, count: int, shared: int) -> list[Array]:
+    if k is None and v is None:
+        packed = heads.split_heads(q, count + 2 * shared, "the packed query")
+        return ops.split_sizes(packed, [count, shared, shared], 1)
+    if k is None or v is None:
+        raise InvalidAttribute("key and value must be given together")
+    return [
+        heads.split_heads(*each) for each in ((q, count, "query"), (k, shared, "key"), (v, shared, "value"))
+    ]
+
+
+def _written(past: Array | None, new: Array, earlier: Array, total: Dim) -> Array:
+    """A cache with the new positions after each row's earlier ones, and then zeros.
+
+    It keeps the length of a past that was allocated in advance, and otherwise grows to `total`.
+    """
+    batch, count, _, features = new.shape
+    held = 0 if past is None else past.shape[2]
+    zero = ops.zeros((batch, count, 1, features), new.dtype)
+    source = heads.appended(past, ops.concat([new, zero], axis=2), "the past")
+    # Looking up checks that the past holds the earlier positions.
+    first = heads.rows(ops.iota(held + 1), earlier)[:, None]
+    position = ops.iota(dims.maximum(held, total))
+    return _gathered(source, ops.where(position < first, position, held + position - first))
+
+
+def _gathered(x: Array, positions: Array) -> Array:
+    """Each row's own positions, in all its heads. One beyond the end stands for the last."""
+    batch, count, length, features = x.shape
+    starts = ops.reshape(ops.iota(batch * count), (batch, count, 1)) * length
+    indices = starts + ops.minimum(positions, length - 1)[:, None]
+    return ops.take(ops.reshape(x, (batch * count * length, features)), indices, axis=0)
+
+
+def _evicted(tokens: Array, capacity: Dim, window: int) -> Array:
+    """How many of its tokens a cache has dropped. When it overflows, it drops all that no query can need."""
+    ops.require(
+        window, "is at most", capacity, lambda: f"a cache of {capacity} cannot hold a window of {window}"
+    )
+    at_once = capacity - window + 1
+    return ops.maximum(tokens - window, 0) // at_once * at_once
+
+
+def _columns_from(bias: Array, first: Array, count: Dim) -> Array:
+    """`count` columns of a bias, which start at another place in each row of the batch."""
+    heads.check_shape(bias, "attention_bias", [None] * 4)
+    columns = ops.broadcast_to(bias, (first.size, *bias.shape[1:])).mT
+    return _gathered(columns, first[:, None] + ops.iota(count)).mT
