@@ -113,8 +113,8 @@ cdef class Attention(Step):
         cdef Block scores = Block(scratch + at.scores, at.score_row, size)
         cdef Panel panel
         cdef Patch patch
-        panel.left, panel.taps, panel.packed, panel.cold = <const char**>scratch, 1, at.packs, False
-        panel.skip = 0
+        panel.left, panel.taps, panel.packed = <const char**>scratch, 1, at.packs
+        panel.skip = panel.ahead = panel.ahead_step = panel.stream_count = 0
         while row < end:
             panel.rows, panel.depth, col = min(at.rows, end - row), words.depth, 0
             point_at_rows(panel.left, moved(memory[0], row, 0), panel.rows)

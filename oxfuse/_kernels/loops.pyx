@@ -70,6 +70,9 @@ cdef class Entry:
         cdef const Span* span
         cdef Loop loop
         if op == "cast":
+            loop = vector_loop(isa, f"{operand.name}_to_{result.name}", 4)
+            if loop != NULL:
+                return Found(loop, NULL)
             return with_span(each_element, find_cast(operand, result))
         if op == "bitcast":
             return with_span(each_element, find_bitcast(operand, result))
@@ -78,7 +81,7 @@ cdef class Entry:
         if op == "copy":
             self.copier = Copier(size, vector_loop(isa, "move", size), vector_loop(isa, "transpose", size))
             return Found(copy, &self.copier)
-        loop = vector_loop(isa, op, size) if operand.kind == "f" or op == "where" else NULL
+        loop = vector_loop(isa, op if operand.kind == "f" or op == "where" else f"integer_{op}", size)
         if loop != NULL:
             return Found(loop, NULL)
         span = find_fold(op, operand)

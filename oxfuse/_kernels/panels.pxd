@@ -8,6 +8,7 @@ cdef enum:
     # The steps of k that every strip takes before any goes on. That much of a panel stays in the
     # second-level cache, and of a strip's left operand in the first.
     SLICE_DEPTH = 512
+    MOST_STREAMS = 3
 
 # Any number of rows of a product, one panel wide at most.
 ctypedef struct Panel:
@@ -17,10 +18,15 @@ ctypedef struct Panel:
     Py_ssize_t skip  # Bytes to add to each of those pointers.
     Block right
     bint packed  # Then only `right.data` counts.
-    bint cold  # Whether to fetch the packed operand ahead of its use.
+    # Each strip fetches `ahead_step` bytes for each step of k, starting `ahead` bytes after the slice.
+    Py_ssize_t ahead
+    Py_ssize_t ahead_step
     Py_ssize_t rows
     Py_ssize_t cols
     Block sums  # Its rows have room for whole cache lines.
+    # What will be read or written next to these results, and is fetched while they are computed.
+    Block streams[MOST_STREAMS]
+    Py_ssize_t stream_count
 
 
 @cython.final

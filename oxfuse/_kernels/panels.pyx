@@ -11,6 +11,7 @@ from libc.string cimport memset
 
 from .call cimport Call
 from .loops cimport find_loop
+from .platform cimport prefetch
 from .step cimport CACHE_LINE, ceiling, moved, round_up
 from .strips cimport (
     BYTES, DENSE, DEPTHWISE, PANEL_BYTES, SMALL_BYTES, WINDOW_MAX, WINDOW_SUM, Strip, by_channel, find_strips
@@ -37,6 +38,16 @@ cdef void pack_bytes(Block to, Block right, Py_ssize_t depth, Py_ssize_t cols) n
                 source[j * step] | source[j * step + line] << 8 | source[j * step + 2 * line] << 16
                 | <uint32_t>source[j * step + 3 * line] << 24
             )
+
+
+cdef inline void fetch_streams(const Panel* panel, Py_ssize_t row, Py_ssize_t rows) noexcept nogil:
+    cdef Block stream
+    cdef Py_ssize_t k, i, line
+    for k in range(panel.stream_count):
+        stream = moved(panel.streams[k], row, 0)
+        for i in range(rows):
+            for line in range(ceiling(panel.cols * stream.step, CACHE_LINE)):
+                prefetch(stream.data + i * stream.row + line * CACHE_LINE)
 
 
 @cython.final
@@ -120,7 +131,7 @@ cdef class Multiplier:
         cdef Strip strip
         strip.left_row, strip.sums_row, strip.bytes = panel.taps, sums.row, panel.cols * self.size
         strip.resume, strip.taps, strip.depth, strip.skip = False, 0, 0, 0
-        strip.ahead_step = min(ceiling(row_bytes, strips), CACHE_LINE // 2) if panel.cold else 0
+        strip.ahead_step = panel.ahead_step
         while start < end or not strip.resume:
             # A slice is some whole taps or a part of one, and all slices are about as long.
             steps = end - start
@@ -139,10 +150,13 @@ cdef class Multiplier:
             else:
                 self.pack(scratch, moved(panel.right, start, 0), steps, panel.cols)
                 strip.right = scratch
-            strip.left, strip.sums, strip.ahead = panel.left + tap, sums.data, strip.right + steps * row_bytes
+            strip.left, strip.sums = panel.left + tap, sums.data
+            strip.ahead = strip.right + steps * row_bytes + panel.ahead
             row = 0
             for i in range(strips):
                 strip.rows = min(height - (i >= strips - shorter), panel.rows - row)
+                if start + steps == end:
+                    fetch_streams(panel, row, strip.rows)
                 self.kernel.multiply(&strip)
                 row += strip.rows
                 strip.left += strip.rows * panel.taps

@@ -10,3 +10,4 @@ cdef extern from "platform.h" nogil:
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)
     void spin_pause()
+    void prefetch(const void* address)

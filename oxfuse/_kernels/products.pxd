@@ -1,7 +1,7 @@
 from .call cimport Block
 from .panels cimport Multiplier, Panel
 from .program cimport Program
-from .step cimport CACHE_LINE, Space, Step, round_up
+from .step cimport CACHE_LINE, Space, Split, Step, round_up
 
 cdef enum:
     # Bringing a panel in for a block costs about as much as this many rows of it.
@@ -23,6 +23,8 @@ cdef class Product(Step):
     cdef Program epilogue
     cdef bint packed
 
+    cdef Py_ssize_t block_cols(self, const ProductWords* words, Py_ssize_t threads) noexcept nogil
+    cdef Py_ssize_t tile_rows(self, const Split* split) noexcept nogil
     cdef Py_ssize_t spare_bytes(self, const ProductWords* words) noexcept nogil
     cdef void find_rows(
         self, const ProductWords* words, Block left, Py_ssize_t outer, Py_ssize_t row, const Panel* panel,

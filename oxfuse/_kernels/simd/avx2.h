@@ -46,14 +46,12 @@ INLINE void store_first(void *to, vi32 v, int words) {
     if (words & 1) _mm_store_ss(at, part);
 }
 
-INLINE vi32 load_flags(const uint8_t *from) {
-    return (vi32)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)) != 0;
-}
+INLINE vi32 load_bytes(const uint8_t *from) { return (vi32)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)); }
 
-INLINE void store_flags(uint8_t *to, vi32 mask) {
-    __m256i ones = (__m256i)(mask & 1);
-    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(ones), _mm256_extracti128_si256(ones, 1));
-    _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(shorts, shorts));
+INLINE void store_bytes(uint8_t *to, vi32 v) {
+    __m256i low = (__m256i)(v & 0xFF);
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packus_epi16(shorts, shorts));
 }
 
 INLINE vi32 low_words(vi64 a, vi64 b) { return (vi32)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88); }

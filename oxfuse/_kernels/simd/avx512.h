@@ -44,13 +44,8 @@ INLINE void store_first(void *to, vi32 v, int words) {
     _mm512_mask_storeu_epi32(to, (1u << words) - 1, (__m512i)v);
 }
 
-INLINE vi32 load_flags(const uint8_t *from) {
-    return (vi32)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from)) != 0;
-}
-
-INLINE void store_flags(uint8_t *to, vi32 mask) {
-    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)(mask & 1)));
-}
+INLINE vi32 load_bytes(const uint8_t *from) { return (vi32)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from)); }
+INLINE void store_bytes(uint8_t *to, vi32 v) { _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)v)); }
 
 INLINE vi32 low_words(vi64 a, vi64 b) { return (vi32)_mm512_shuffle_ps((__m512)a, (__m512)b, 0x88); }
 

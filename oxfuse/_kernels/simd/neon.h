@@ -45,14 +45,15 @@ INLINE void store_first(void *to, vi32 v, int words) {
     }
 }
 
-INLINE vi32 load_flags(const uint8_t *from) {
+INLINE vi32 load_bytes(const uint8_t *from) {
     uint32_t bytes;
     memcpy(&bytes, from, 4);
-    return (vi32)vtstq_u32(vdupq_n_u32(bytes), (uint32x4_t){0xFF, 0xFF00, 0xFF0000, 0xFF000000});
+    return (vi32)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes))));
 }
 
-INLINE void store_flags(uint8_t *to, vi32 mask) {
-    uint32_t bytes = vaddvq_u32((uint32x4_t)mask & (uint32x4_t){1, 1 << 8, 1 << 16, 1 << 24});
+INLINE void store_bytes(uint8_t *to, vi32 v) {
+    uint16x4_t shorts = vmovn_u32((uint32x4_t)v);
+    uint8x8_t bytes = vmovn_u16(vcombine_u16(shorts, shorts));
     memcpy(to, &bytes, 4);
 }
 

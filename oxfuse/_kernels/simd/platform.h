@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+/* Into the second-level cache. Any address will do. */
+static inline void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+
 #if defined(__x86_64__)
 
 static inline int cpu_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }

@@ -74,9 +74,9 @@ INLINE int any_lane(vi32 mask) { return (((vi64)mask)[0] | ((vi64)mask)[1]) != 0
 INLINE vi32 load_first(const void *from, int words) { vi32 v = {0}; memcpy(&v, from, 4 * words); return v; }
 INLINE void store_first(void *to, vi32 v, int words) { memcpy(to, &v, 4 * words); }
 
-/* LANES_F32 booleans of a byte each, to and from a comparison's mask. */
-INLINE vi32 load_flags(const uint8_t *from) { return (vi32){from[0], from[1], from[2], from[3]} != 0; }
-INLINE void store_flags(uint8_t *to, vi32 mask) { UNROLL for (int i = 0; i < 4; i++) to[i] = mask[i] & 1; }
+/* LANES_F32 bytes, to and from the low byte of each lane. */
+INLINE vi32 load_bytes(const uint8_t *from) { return (vi32){from[0], from[1], from[2], from[3]}; }
+INLINE void store_bytes(uint8_t *to, vi32 v) { UNROLL for (int i = 0; i < 4; i++) to[i] = v[i]; }
 
 /* The low 32 bits of every lane of a and b, in no particular order. */
 INLINE vi32 low_words(vi64 a, vi64 b) { return (vi32){((vi32)a)[0], ((vi32)a)[2], ((vi32)b)[0], ((vi32)b)[2]}; }

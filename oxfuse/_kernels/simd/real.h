@@ -15,8 +15,8 @@ INLINE vreal nearest(vreal x) { return round_f32(x); }
 INLINE vreal larger(vreal a, vreal b) { return larger_f32(a, b); }
 INLINE vreal smaller(vreal a, vreal b) { return smaller_f32(a, b); }
 INLINE vf64 load_doubles(const real *from) { return load_widened(from); }
-INLINE vword load_mask(const uint8_t *from) { return load_flags(from); }
-INLINE void store_mask(uint8_t *to, vword mask) { store_flags(to, mask); }
+INLINE vword load_mask(const uint8_t *from) { return load_bytes(from) != 0; }
+INLINE void store_mask(uint8_t *to, vword mask) { store_bytes(to, mask & 1); }
 #else
 typedef double real;
 typedef int64_t word;

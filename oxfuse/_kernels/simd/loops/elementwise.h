@@ -78,8 +78,9 @@ INLINE vreal round_down(vreal x) {
     X(subtract, 2, ALL_REAL, x[0] - x[1])                             \
     X(multiply, 2, ALL_REAL, x[0] * x[1])                             \
     X(divide, 2, ALL_REAL, x[0] / x[1])                               \
-    X(maximum, 2, ALL_REAL, maximum(x[0], x[1]))                      \
-    X(minimum, 2, ALL_REAL, minimum(x[0], x[1]))                      \
+    X(integer_add, 2, ALL_REAL, (vword)x[0] + (vword)x[1])            \
+    X(integer_subtract, 2, ALL_REAL, (vword)x[0] - (vword)x[1])       \
+    X(integer_multiply, 2, ALL_REAL, (vword)x[0] * (vword)x[1])       \
     X(equal, 2, GIVES_BOOLEANS, x[0] == x[1])                         \
     X(less, 2, GIVES_BOOLEANS, x[0] < x[1])                           \
     X(less_equal, 2, GIVES_BOOLEANS, x[0] <= x[1])                    \
@@ -90,3 +91,28 @@ INLINE vreal round_down(vreal x) {
     INLINE vreal compute_##name(const vreal *x) { return (vreal)(result); } \
     static void loop_##name(const Call *call) { map(call, compute_##name, arity, signature); }
 EACH_ELEMENTWISE(DEFINE_ELEMENTWISE)
+
+/* Relu and Clip compare with one number. Unless that is NaN or -0, one order of the operands is enough. */
+INLINE int has_plain_bound(const Call *call) {
+    if (call->operands[1].step || call->operands[1].row || !call->operands[0].step || call->cols == 1) return 0;
+    real bound = *(const real *)call->operands[1].data;
+    return bound == bound && (bound != 0 || !__builtin_signbit(bound));
+}
+
+INLINE vreal compute_maximum(const vreal *x) { return maximum(x[0], x[1]); }
+INLINE vreal compute_minimum(const vreal *x) { return minimum(x[0], x[1]); }
+INLINE vreal compute_at_least(const vreal *x) { return larger(x[1], x[0]); }
+INLINE vreal compute_at_most(const vreal *x) { return smaller(x[1], x[0]); }
+INLINE vreal compute_relu(const vreal *x) { return larger(x[1], x[0]) + x[1]; }
+
+static void loop_maximum(const Call *call) {
+    if (!has_plain_bound(call)) return map(call, compute_maximum, 2, ALL_REAL);
+    Call flat = flattened(call, 2, (int[]){SIZE, SIZE});
+    if (*(const real *)call->operands[1].data == 0) map_rows(flat, compute_relu, 2, ALL_REAL, 2);
+    else map_rows(flat, compute_at_least, 2, ALL_REAL, 2);
+}
+
+static void loop_minimum(const Call *call) {
+    if (!has_plain_bound(call)) return map(call, compute_minimum, 2, ALL_REAL);
+    map_rows(flattened(call, 2, (int[]){SIZE, SIZE}), compute_at_most, 2, ALL_REAL, 2);
+}

@@ -3,6 +3,8 @@
 #include "reductions.h"
 
 #if REAL_BITS == 32
+#include "conversions.h"
+
 /* A copy from dense columns to dense rows, with at least 8 of each. A square that would cross an
  * edge moves back, and copies some elements again. */
 static void loop_transpose(const Call *call) {
@@ -25,8 +27,11 @@ static void loop_transpose(const Call *call) {
 #define LIST_LOOP(name, ...) {#name, loop_##name},
 const NamedLoop LOOPS[] = {
     EACH_ELEMENTWISE(LIST_LOOP)
+    {"maximum", loop_maximum},
+    {"minimum", loop_minimum},
     EACH_REDUCTION(LIST_LOOP)
 #if REAL_BITS == 32
+    EACH_CONVERSION(LIST_LOOP)
     {"transpose", loop_transpose},
 #endif
     {NULL, NULL},
