@@ -3,5 +3,5 @@
 from oxfuse import ops
 from oxfuse.frontend.vocabulary import publish
 
-__all__ = sorted({*ops.STANDARD, "asarray", "result_type"})
+__all__ = sorted({*ops.STANDARD, "asarray", "finfo", "iinfo", "isdtype", "result_type"})
 globals().update(publish(ops, __all__, "oxfuse"))

@@ -14,6 +14,7 @@ from oxfuse.ops.elementwise import *
 from oxfuse.ops.functions import *
 from oxfuse.ops.gathers import *
 from oxfuse.ops.indexing import *
+from oxfuse.ops.inspection import *
 from oxfuse.ops.linalg import *
 from oxfuse.ops.manipulation import *
 from oxfuse.ops.methods import ArrayMethods as ArrayMethods

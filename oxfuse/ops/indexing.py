@@ -71,7 +71,8 @@ def _axes_used(entry: Any) -> int:
 
 def _without_masks(entries: list[Any], x: Array) -> list[Any]:
     """A mask stands for the indices of its true elements, one array for each of its axes."""
-    plain, axis = [], 0
+    plain: list[Any] = []
+    axis = 0
     for entry in entries:
         used = x.ndim - sum(map(_axes_used, entries)) if entry is Ellipsis else _axes_used(entry)
         if _is_mask(entry):

@@ -32,7 +32,8 @@ def _smallest(keys: Data, count: int) -> Data:
     lines, places = np.divmod(np.flatnonzero(keys <= bound), keys.shape[1])
     ordered = places[np.lexsort((keys[lines, places], lines))]
     firsts = np.searchsorted(lines, np.arange(len(keys)))
-    return ordered[firsts[:, None] + np.arange(count)]
+    found: Data = ordered[firsts[:, None] + np.arange(count)]
+    return found
 
 
 def _argsort(keys: Data, *, count: int, descending: bool) -> Data:

@@ -12,6 +12,7 @@ from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 
 _NUMBERS = FLOATS | INTEGERS
+_LARGEST_FLOAT32 = float.fromhex("0x1.fffffep127")
 
 
 def _check(allowed: frozenset[DType] | set[DType] | None, *operands: Array) -> None:
@@ -137,6 +138,13 @@ def where(condition: Array, x: Array, y: Array) -> Array:
 
 
 @operator("Clip")
+def clip_by_attributes(
+    input: Array, *, min: float = -_LARGEST_FLOAT32, max: float = _LARGEST_FLOAT32
+) -> Array:
+    return ops.clip(input, min, max)
+
+
+@operator("Clip", since=11)
 def clip(input: Array, min: Array | None = None, max: Array | None = None) -> Array:
     low, high = (None if bound is None else ops.astype(bound, input.dtype) for bound in (min, max))
     return ops.clip(input, low, high)

@@ -7,6 +7,7 @@ from oxfuse.graph.dtypes import FLOAT32, INT64
 from oxfuse.onnx.operators.operands import sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axis
 
 
 @operator("TopK")
@@ -19,16 +20,16 @@ def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int =
 
 @operator("NonZero", since=9)
 def non_zero(x: Array) -> Array:
-    if x.ndim == 0:
-        return ops.zeros((0, ops.flat_nonzero(x).size), INT64)
-    return ops.stack(ops.nonzero(x))
+    # As in ONNX Runtime, a scalar counts as a vector.
+    return ops.stack(ops.nonzero(x if x.ndim else x[None]))
 
 
 @operator("Compress", since=9)
 def compress(input: Array, condition: Array, *, axis: int | None = None) -> Array:
     if condition.ndim != 1:
         raise ShapeRule(f"the condition must be a vector, not of shape {show(condition.shape)}")
-    return ops.take(input, ops.flat_nonzero(condition), axis=axis)
+    size = input.size if axis is None else input.shape[normal_axis(axis, input.ndim)]
+    return ops.take(input, ops.flat_nonzero(condition[:size]), axis=axis)
 
 
 @operator("Unique", since=11)

@@ -172,5 +172,5 @@ def tf_idf_vectorizer(
         counts = ops.scatter_along_axis(counts, ops.concat(places, axis=1), 1, combine="add")
     result = ops.astype(counts[:, :width] > 0 if mode == "IDF" else counts[:, :width], FLOAT32)
     if mode != "TF" and weights:
-        result = result * ops.asarray(weights, FLOAT32)
+        result = result * ops.scatter(ops.ones(width), ngram_indexes, ops.asarray(weights, FLOAT32))
     return result if x.ndim == 2 else result[0]

@@ -177,7 +177,8 @@ def _check_range(numbers: Data, count: int, what: str) -> None:
 def _ballots(tree_of: Data, votes: Votes, targets: int) -> tuple[Data, Data, Data]:
     """Each tree numbers the targets that it votes for, so that a tree of one class costs the others nothing.
 
-    Returns for each target the trees that vote for it and its slot in each, padded with -1; and each vote's slot.
+    Returns for each target the trees that vote for it and its slot in each, padded with -1;
+    then each vote's slot.
     """
     pairs, pair_of = np.unique(tree_of[votes.leaves] * targets + votes.targets, return_inverse=True)
     trees, served = np.divmod(pairs, targets)

@@ -37,7 +37,7 @@ def _softmax_of_nonzero(x: Array) -> Array:
 
 
 def _probit(p: Array) -> Array:
-    """By Winitzki's approximation of the inverse error function, which ONNX prescribes in its tests."""
+    """By Winitzki's approximation of the inverse error function, as in ONNX Runtime."""
     x = p * 2 - 1
     logarithm = ops.log((1 - x) * (1 + x))
     v = 2 / (np.pi * 0.147) + logarithm * 0.5
@@ -58,7 +58,10 @@ TRANSFORMS: dict[str, Callable[[Array], Array]] = {
 def transformed(scores: Array, post_transform: str) -> Array:
     if post_transform not in TRANSFORMS:
         raise InvalidAttribute(f"post_transform is one of {list(TRANSFORMS)}, not {post_transform!r}")
-    return TRANSFORMS[post_transform](scores)
+    # ONNX Runtime leaves a lone score as it is, except for the probit.
+    return (
+        scores if scores.shape[1] == 1 and post_transform != "PROBIT" else TRANSFORMS[post_transform](scores)
+    )
 
 
 def two_classes(score: Array, post_transform: str, is_probability: bool) -> Array:

@@ -49,7 +49,7 @@ def _named_forest(
     nodes_hitrates: Floats = (),
     nodes_hitrates_as_tensor: Data | None = None,
 ) -> tuple[Forest, Data]:
-    """A forest whose nodes are named by a tree's id and their own, and the numbers of the leaves that vote."""
+    """A forest whose nodes are named by a tree's id and their own, and the number of each vote's leaf."""
     numbers = {name: number for number, name in enumerate(zip(nodes_treeids, nodes_nodeids, strict=True))}
 
     def numbered(trees: Integers, nodes: Integers) -> Data:
@@ -130,16 +130,15 @@ def tree_ensemble_classifier(
         _floats(class_weights, class_weights_as_tensor),
         _floats(base_values, base_values_as_tensor),
     )
-    if len(labels) == 2 and len(set(class_ids)) == 1:
-        # The trees score the second class alone, whichever id they give it.
-        votes = Votes(leaves, np.zeros(len(class_ids), INT64), weights)
-        score = _based(forest.scores(_rows(x), votes, 1, "SUM"), base[-1:])
-        is_probability = post_transform != "LOGISTIC" and bool((weights >= 0).all())
-        chosen = score > (0.5 if is_probability else 0)
-        return [label_of(labels, chosen), two_classes(score, post_transform, is_probability)]
+    # With two labels, trees that vote for class 0 alone give the score of class 1.
+    lone_score = len(labels) == 2 and not any(class_ids) and base.size < 2
     votes = Votes(leaves, np.array(class_ids, INT64), weights)
-    scores = _based(forest.scores(_rows(x), votes, len(labels), "SUM"), base)
-    return [label_of(labels, ops.argmax(scores, 1)), transformed(scores, post_transform)]
+    scores = _based(forest.scores(_rows(x), votes, 1 if lone_score else len(labels), "SUM"), base)
+    if not lone_score:
+        return [label_of(labels, ops.argmax(scores, 1)), transformed(scores, post_transform)]
+    is_probability = bool((weights >= 0).all())
+    chosen = scores > (0.5 if is_probability else 0)
+    return [label_of(labels, chosen), two_classes(scores, post_transform, is_probability)]
 
 
 @operator("ai.onnx.ml.TreeEnsemble", since=5)

@@ -1,0 +1,59 @@
+"""Strings and tokens."""
+
+import numpy as np
+import pytest
+
+from oxfuse.errors import InvalidAttribute
+
+TEXTS = np.array(["The cat,  the hat", "", "Straße 12", " a,b ", "THE"], object)
+
+
+@pytest.mark.parametrize("pattern", [r"[[:alpha:]]+", r"\w+ \d+\z", r"(?i)the.*", ""])
+def test_patterns_have_the_syntax_of_re2(like_onnxruntime, pattern):
+    like_onnxruntime("RegexFullMatch", TEXTS, pattern=pattern)
+
+
+def test_a_bad_pattern_is_refused(run):
+    with pytest.raises(InvalidAttribute, match="pattern"):
+        run("RegexFullMatch", TEXTS, pattern="(")
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"delimiter": ","}, {"maxsplit": 1}, {"delimiter": " ", "maxsplit": 2}]
+)
+def test_strings_split(like_onnxruntime, settings):
+    like_onnxruntime("StringSplit", TEXTS, outputs=2, **settings)
+
+
+@pytest.mark.parametrize("mark", [0, 1])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tokenexp": "[a-zA-Z]+", "mincharnum": 2},
+        {"separators": [" ", ","], "mincharnum": 1},
+        {"separators": [""], "mincharnum": 1},
+    ],
+)
+def test_the_tokenizer_pads_and_marks(like_onnxruntime, settings, mark):
+    like_onnxruntime("com.microsoft.Tokenizer", TEXTS, mark=mark, pad_value="#", **settings)
+
+
+def test_stop_words_go_and_letters_change_one_for_one(run):
+    (found,) = run("StringNormalizer", TEXTS[None, 2:], stopwords=["the"], case_change_action="UPPER")
+    assert found.tolist() == [["STRAßE 12", " A,B "]]
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+def test_ngrams_are_counted_with_skips(like_onnxruntime, sample, mode):
+    like_onnxruntime(
+        "TfIdfVectorizer",
+        np.int64(abs(sample(4, 60)) * 4),
+        mode=mode,
+        min_gram_length=1,
+        max_gram_length=3,
+        max_skip_count=2,
+        pool_int64s=[2, 0, 0, 1, 0, 2, 2, 2, 0, 1, 2, 0, 1, 0],
+        ngram_counts=[0, 2, 8],
+        ngram_indexes=[3, 1, 0, 2, 6, 5, 4],
+        weights=sample(7).tolist(),
+    )
