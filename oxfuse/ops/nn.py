@@ -8,8 +8,9 @@ from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axis
 from oxfuse.ops.creation import iota
-from oxfuse.ops.elementwise import equal, maximum, sqrt, where
-from oxfuse.ops.functions import erf, exp, log1p, tanh
+from oxfuse.ops.elementwise import clip, equal, maximum, sqrt, where
+from oxfuse.ops.functions import erf, exp, expm1, log1p, tanh
+from oxfuse.ops.layers import avg_pool, conv, conv_transpose, max_pool
 from oxfuse.ops.promotion import Operand, asarray, promote_to_float, widened
 from oxfuse.ops.recording import require
 from oxfuse.ops.shapes import expand_dims, reshape, take
@@ -17,14 +18,25 @@ from oxfuse.ops.windows import spatial
 
 __all__ = [
     "attention",
+    "avg_pool",
     "batch_norm",
+    "conv",
+    "conv_transpose",
+    "elu",
     "embedding",
     "gelu",
+    "group_norm",
+    "hardswish",
+    "instance_norm",
     "layer_norm",
+    "leaky_relu",
     "log_softmax",
+    "max_pool",
+    "mish",
     "relu",
     "rms_norm",
     "sigmoid",
+    "silu",
     "softmax",
     "softplus",
 ]
@@ -50,6 +62,39 @@ def softplus(x: Operand, /) -> Array:
     """`maximum(x, 0) + log1p(exp(-abs(x)))`"""
     x = _floats(x)
     return maximum(x, 0) + log1p(exp(-abs(x)))
+
+
+@widened
+def silu(x: Operand, /) -> Array:
+    """`x * sigmoid(x)`"""
+    return _floats(x) * sigmoid(x)
+
+
+@widened
+def mish(x: Operand, /) -> Array:
+    """`x * tanh(softplus(x))`"""
+    return _floats(x) * tanh(softplus(x))
+
+
+@widened
+def hardswish(x: Operand, /) -> Array:
+    """`x * clip(x * (1/6) + 0.5, 0, 1)`"""
+    x = _floats(x)
+    return x * clip(x * (1 / 6) + 0.5, 0, 1)
+
+
+@widened
+def leaky_relu(x: Operand, /, negative_slope: Operand = 0.01) -> Array:
+    """`x * negative_slope` where `x < 0`, and elsewhere `x`."""
+    x = asarray(x)
+    return where(x < 0, x * negative_slope, x)
+
+
+@widened
+def elu(x: Operand, /, alpha: float = 1.0) -> Array:
+    """`expm1(x) * alpha` where `x < 0`, and elsewhere `x`."""
+    x = _floats(x)
+    return where(x < 0, expm1(x) * alpha, x)
 
 
 @widened

@@ -76,6 +76,19 @@ def slides(
     return [Slide(*each, ceil) for each in zip(sizes, window, strides, dilations, pads[:rank], pads[rank:])]
 
 
+def split_padding(totals: Sequence[Dim], upper: bool) -> list[Dim]:
+    """Pads that share each total between the two ends. With `upper`, an odd element goes last."""
+    totals = [dims.maximum(total, 0) for total in totals]
+    small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return small + large if upper else large + small
+
+
+def same_padding(axes: Sequence[Slide], upper: bool) -> list[Dim]:
+    """The pads that leave `ceil(size / stride)` outputs."""
+    totals = [(axis.size - 1) // axis.stride * axis.stride + axis.extent - axis.size for axis in axes]
+    return split_padding(totals, upper)
+
+
 def _settings(axes: Sequence[Slide], fewest: int) -> dict[str, Shape]:
     """The attributes of a primitive, which must have at least `fewest` outputs along each axis."""
     extents, sizes = show(axis.extent for axis in axes), show(axis.size for axis in axes)

@@ -4,29 +4,27 @@ from collections.abc import Sequence
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
-from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, show
-from oxfuse.graph.dtypes import OBJECT
+from oxfuse.graph.dtypes import INT64, OBJECT
 from oxfuse.onnx.operators.operands import fixed_ints, same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
 
 
-def _pad_or_crop(x: Array, widths: dict[int, tuple[Dim, Dim]], mode: str, fill: Array | None) -> Array:
-    """A negative width removes elements, before any are added."""
-    added: list[list[Dim]] = [[0, 0] for _ in x.shape]
-    for axis, pair in widths.items():
-        front, back = (dims.maximum(-width, 0) for width in pair)
-        left = x.shape[axis] - front - back
-        # Cropping past the far end goes on into the padding there.
-        lacking = dims.maximum(-left, 0)
-        added[axis] = [dims.maximum(width, 0) - lacking * dims.less(0, width) for width in pair]
-        ops.require(0, "is at most", x.shape[axis] + sum(pair), lambda: "the pads remove more than there is")
-        x = ops.window(x, axis, front, left + lacking)
+def _pad_or_crop(x: Array, axes: Sequence[int], widths: Array, mode: str, fill: Array | None) -> Array:
+    """`widths` has what comes before each axis, then what comes after. Negative ones crop, and do so first."""
+    if widths.size != 2 * len(axes):
+        raise InvalidAttribute(f"{len(axes)} axes need {2 * len(axes)} pads, not {widths.size}")
+    more, fewer = (sizes(ops.maximum(each, 0), "pads") for each in (widths, -widths))
+    added: list[Sequence[Dim]] = [[0, 0]] * x.ndim
+    for i, axis in enumerate(axes):
+        (front, back), added[axis] = fewer[i :: len(axes)], more[i :: len(axes)]
+        ops.require(front + back, "is at most", x.shape[axis], lambda: "the pads remove more than there is")
+        x = ops.window(x, axis, front, x.shape[axis] - front - back)
     if fill is None:
         fill = ops.asarray("" if x.dtype == OBJECT else 0, x.dtype)
-    return ops.pad(x, added, mode, constant_values=fill) if widths else x
+    return ops.pad(x, added, mode, constant_values=fill) if axes else x
 
 
 @operator("Pad", since=11)
@@ -40,11 +38,8 @@ def pad(
 ) -> Array:
     same_type(data, constant_value)
     along = normal_axes(None if axes is None else fixed_ints(axes, "axes"), data.ndim)
-    widths = sizes(pads, "pads", signed=True)
-    if len(widths) != 2 * len(along):
-        raise InvalidAttribute(f"{len(along)} axes need {2 * len(along)} pads, not {len(widths)}")
     fill = None if constant_value is None or constant_value.size == 0 else ops.reshape(constant_value, ())
-    return _pad_or_crop(data, dict(zip(along, zip(widths, widths[len(along) :]))), mode, fill)
+    return _pad_or_crop(data, along, pads, mode, fill)
 
 
 @operator("Pad", since=2)
@@ -54,15 +49,10 @@ def pad_by_attributes(data: Array, pads: Array, *, mode: str = "constant", value
 
 @operator("CenterCropPad", since=18)
 def center_crop_pad(input_data: Array, shape: Array, *, axes: Sequence[int] | None = None) -> Array:
-    along, wanted = normal_axes(axes, input_data.ndim), sizes(shape, "the shape")
-    if len(wanted) != len(along):
-        raise InvalidAttribute(f"{len(along)} axes need as many sizes, not {len(wanted)}")
-    widths = {}
-    for axis, size in zip(along, wanted):
-        growth = size - input_data.shape[axis]
-        before = dims.maximum(growth, 0) // 2 - dims.maximum(-growth, 0) // 2
-        widths[axis] = (before, growth - before)
-    return _pad_or_crop(input_data, widths, "constant", None)
+    along = normal_axes(axes, input_data.ndim)
+    growth = ops.astype(shape, INT64) - ops.asarray([input_data.shape[axis] for axis in along])
+    before = ops.truncating_divide(growth, 2)
+    return _pad_or_crop(input_data, along, ops.concat([before, growth - before]), "constant", None)
 
 
 def _block_order(x: Array, blocksize: int, mode: str) -> list[int]:

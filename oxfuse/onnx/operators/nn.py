@@ -37,6 +37,15 @@ def _along_an_axis(name: str, function: Callable[[Array, int], Array]) -> None:
         return function(input, axis)
 
 
+def _hardmax(x: Array, axis: int) -> Array:
+    if x.size == 0:
+        return x
+    rows = ops.moveaxis(x, axis, -1)
+    first = ops.iota(rows.shape[-1]) == ops.argmax(rows, -1, keepdims=True)
+    return ops.moveaxis(ops.astype(first, x.dtype), -1, axis)
+
+
+_along_an_axis("Hardmax", _hardmax)
 _along_an_axis("Softmax", nn.softmax)
 _along_an_axis("LogSoftmax", nn.log_softmax)
 

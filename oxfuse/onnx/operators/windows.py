@@ -15,12 +15,6 @@ from oxfuse.ops.windows import Slide, spatial
 Ints = Sequence[int] | None
 
 
-def split_padding(totals: Sequence[Dim], auto_pad: str) -> list[Dim]:
-    """Pads that share each total between the two ends. SAME_UPPER puts an odd element last."""
-    small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return small + large if auto_pad == "SAME_UPPER" else large + small
-
-
 def is_same(auto_pad: str) -> bool:
     if auto_pad not in (choices := ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")) and auto_pad:
         raise InvalidAttribute(f"auto_pad is one of {', '.join(choices)}, not {auto_pad!r}")
@@ -34,8 +28,7 @@ def padding(
     if not is_same(auto_pad):
         return None if auto_pad == "VALID" else pads
     axes = windows.slides(spatial(x), window, strides, None, dilations)
-    totals = [(axis.size - 1) // axis.stride * axis.stride + axis.extent - axis.size for axis in axes]
-    return split_padding([dims.maximum(total, 0) for total in totals], auto_pad)
+    return windows.same_padding(axes, auto_pad == "SAME_UPPER")
 
 
 def weights_window(w: Array, kernel_shape: Ints) -> Shape:

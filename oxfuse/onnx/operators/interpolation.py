@@ -1,0 +1,67 @@
+"""Reading an image between its pixels."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import product
+from typing import NamedTuple, TypeVar
+
+from oxfuse import ops
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import INT64
+from oxfuse.ops.array import Array
+
+Choice = TypeVar("Choice")
+Tap = tuple[Array, Array]
+"""Whole coordinates along one axis, and their weights."""
+
+
+def chosen(choices: Mapping[str, Choice], name: str, what: str) -> Choice:
+    if name not in choices:
+        raise InvalidAttribute(f"{what} is one of {', '.join(choices)}, not {name!r}")
+    return choices[name]
+
+
+def linear(distance: Array) -> Array:
+    return ops.maximum(1 - distance, 0)
+
+
+def cubic(distance: Array, a: float = -0.75) -> Array:
+    """Keys's kernel, in factors that make it exactly 0 at distances of 1 and 2."""
+    near = (distance - 1) * ((distance * (a + 2) - 1) * distance - 1)
+    far = (distance - 1) * ops.square(distance - 2) * a
+    return ops.where(distance >= 2, 0, ops.where(distance <= 1, near, far))
+
+
+class Kernel(NamedTuple):
+    radius: int
+    weight: Callable[[Array], Array]
+    """Of an element at some distance."""
+
+    def taps(self, at: Array) -> list[Tap]:
+        below = ops.floor(at)
+        steps = range(1 - self.radius, 1 + self.radius)
+        return [(below + step, self.weight(abs(at - below - step))) for step in steps]
+
+
+def pixels(x: Array, images: Array, coordinates: Sequence[Array]) -> tuple[Array, Array]:
+    """Pixels of [batch, channels, *spatial] as [..., channels], and whether each lies in its image."""
+    place, inside = ops.astype(images, INT64), ops.asarray(True)
+    for at, size in zip(coordinates, x.shape[2:], strict=True):
+        place = place * size + ops.clip(ops.astype(at, INT64), 0, size - 1)
+        inside = inside & (at >= 0) & (at < size)
+    rows = ops.reshape(ops.moveaxis(x, 1, -1), (x.shape[0] * dims.product(x.shape[2:]), x.shape[1]))
+    return ops.take(rows, place, axis=0), inside[..., None]
+
+
+def weighted_corners(x: Array, images: Array, axes: Sequence[Sequence[Tap]]) -> Iterator[Array]:
+    """For each choice of a tap on every axis, in row-major order, its term. Outside the image that is 0."""
+    for corner in product(*axes):
+        values, inside = pixels(x, images, [at for at, _ in corner])
+        weight = reduce(operator.mul, (weight for _, weight in corner))
+        yield ops.where(inside, values * weight[..., None], 0)
+
+
+def interpolate(x: Array, images: Array, axes: Sequence[Sequence[Tap]]) -> Array:
+    return reduce(operator.add, weighted_corners(x, images, axes))

@@ -1,0 +1,96 @@
+"""Pooling over regions of interest.
+
+Samples have the axes [region, row, column, sample's row, sample's column]. Every region gets as many
+samples as the largest needs, and those beyond its own are masked.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from oxfuse import ops
+from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.graph.dims import Dim, show
+from oxfuse.graph.dtypes import INT64
+from oxfuse.onnx.operators.interpolation import Kernel, chosen, interpolate, linear, pixels, weighted_corners
+from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops.array import Array
+
+
+def _columns(x: Array, rois: Array, count: int, bins: Sequence[int]) -> list[Array]:
+    same_type(x, rois)
+    if (x.ndim, rois.ndim) != (4, 2):
+        raise ShapeRule(
+            f"an image has four axes and regions have two, not {show(x.shape)} and {show(rois.shape)}"
+        )
+    if len(bins) != 2 or min(bins) < 1:
+        raise InvalidAttribute(f"the pooled height and width must be positive, not {show(bins)}")
+    ops.require(rois.shape[1], "equals", count, lambda: f"a region has {count} numbers, not {rois.shape[1]}")
+    return [rois[:, i, None, None, None, None] for i in range(count)]
+
+
+def _counting(size: Dim, axis: int, like: Array) -> Array:
+    return ops.astype(ops.reshape(ops.iota(size), (size, *[1] * (4 - axis))), like.dtype)
+
+
+def _most(counts: Array) -> Dim:
+    return ops.measure(ops.maximum(ops.max(ops.astype(counts, INT64)), 1))
+
+
+@operator("RoiAlign", since=10)
+@ops.widened
+def roi_align(
+    x: Array,
+    rois: Array,
+    batch_indices: Array,
+    *,
+    coordinate_transformation_mode: str | None = None,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    opset: int,
+) -> Array:
+    transformation = coordinate_transformation_mode or ("half_pixel" if opset >= 16 else "output_half_pixel")
+    shift = chosen(
+        {"half_pixel": 0.5, "output_half_pixel": 0.0}, transformation, "coordinate_transformation_mode"
+    )
+    bins = (output_height, output_width)
+    left, top, right, bottom = (each * spatial_scale - shift for each in _columns(x, rois, 4, bins))
+    images = ops.reshape(ops.take(ops.iota(x.shape[0]), batch_indices), left.shape)
+    axes, counts, used, inside = [], [], ops.asarray(True), ops.asarray(True)
+    for i, (start, end) in enumerate([(top, bottom), (left, right)]):
+        step, size = (end - start if shift else ops.maximum(end - start, 1)) / bins[i], x.shape[2 + i]
+        count = ops.full_like(step, sampling_ratio) if sampling_ratio > 0 else ops.maximum(ops.ceil(step), 0)
+        sample = _counting(sampling_ratio if sampling_ratio > 0 else _most(count), 3 + i, x)
+        at = start + _counting(bins[i], 1 + i, x) * step + (sample + 0.5) * step / count
+        used, inside = used & (sample < count), inside & (at >= -1) & (at <= size)
+        counts.append(count[..., 0])
+        axes.append(Kernel(1, linear).taps(ops.clip(at, 0, size - 1)))
+    area = counts[0] * counts[1]
+    if chosen({"avg": True, "max": False}, mode, "mode"):
+        samples = ops.where((used & inside)[..., None], interpolate(x, images, axes), 0)
+        y = ops.sum(ops.sum(samples, 4), 3) / ops.maximum(area, 1)
+    else:
+        samples = ops.where(inside[..., None], reduce(ops.maximum, weighted_corners(x, images, axes)), 0)
+        y = ops.where(area > 0, ops.max(ops.where(used[..., None], samples, -float("inf")), (3, 4)), 0)
+    return ops.moveaxis(y, -1, 1)
+
+
+@operator("MaxRoiPool")
+@ops.widened
+def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Array:
+    image, *corners = _columns(x, rois, 5, pooled_shape)
+    scaled = [corner * spatial_scale for corner in corners]
+    left, top, right, bottom = (ops.copysign(ops.floor(abs(each) + 0.5), each) for each in scaled)
+    places, used = [], ops.asarray(True)
+    for i, (start, end) in enumerate([(top, bottom), (left, right)]):
+        step, index = ops.maximum(end - start + 1, 1) / pooled_shape[i], _counting(pooled_shape[i], 1 + i, x)
+        edges = ops.floor(index * step), ops.ceil((index + 1) * step)
+        first, stop = (ops.clip(edge + start, 0, x.shape[2 + i]) for edge in edges)
+        places.append(first + _counting(_most(stop - first), 3 + i, x))
+        used = used & (places[i] < stop)
+    values, _ = pixels(x, ops.take(ops.iota(x.shape[0]), ops.astype(image, INT64)), places)
+    y = ops.max(ops.where(used[..., None], values, -float("inf")), (3, 4))
+    return ops.moveaxis(ops.where(ops.any(used[..., None], (3, 4)), y, 0), -1, 1)

@@ -1,0 +1,104 @@
+"""Convolutions and pools as PyTorch spells them, on images of shape [batch, channels, *spatial].
+
+A setting is one number for every spatial axis, or one for each.
+"""
+
+from collections.abc import Sequence
+
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph.dims import Dim
+from oxfuse.ops import transposed, windows
+from oxfuse.ops.array import Array
+from oxfuse.ops.promotion import Operand, asarray, promote, promote_to_float
+from oxfuse.ops.windows import Slide, slides, spatial
+
+Setting = int | Sequence[int]
+
+
+def _each(setting: Setting, x: Array) -> list[int]:
+    rank = len(spatial(x))
+    values = list(setting) if isinstance(setting, Sequence) else [setting] * rank
+    if len(values) != rank:
+        raise InvalidAttribute(f"{setting} is not one number for each of {rank} spatial axes")
+    return values
+
+
+def _operands(x: Operand, weight: Operand, bias: Operand | None) -> tuple[Array, Array, Array | None]:
+    image, weights, *rest = promote(x, weight, *([] if bias is None else [bias]))
+    return image, weights, rest[0] if rest else None
+
+
+def conv(
+    x: Operand,
+    /,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting | str = 0,
+    dilation: Setting = 1,
+    groups: int = 1,
+) -> Array:
+    """`weight` is [output channels, input channels of a group, *window]. `padding` may be "same" or "valid"."""
+    x, weight, bias = _operands(x, weight, bias)
+    strides, dilations = _each(stride, x), _each(dilation, x)
+    pads: Sequence[Dim] | None = None
+    if not isinstance(padding, str):
+        pads = _each(padding, x) * 2
+    elif padding == "same":
+        pads = windows.same_padding(slides(spatial(x), weight.shape[2:], strides, None, dilations), True)
+    elif padding != "valid":
+        raise InvalidAttribute(f"padding is numbers, 'same' or 'valid', not {padding!r}")
+    return windows.conv(x, weight, bias, strides=strides, pads=pads, dilations=dilations, groups=groups)
+
+
+def conv_transpose(
+    x: Operand,
+    /,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting = 0,
+    output_padding: Setting = 0,
+    groups: int = 1,
+    dilation: Setting = 1,
+) -> Array:
+    """`weight` is [input channels, output channels of a group, *window]."""
+    x, weight, bias = _operands(x, weight, bias)
+    axes = slides(spatial(x), weight.shape[2:], _each(stride, x), _each(padding, x) * 2, _each(dilation, x))
+    sizes = [transposed.spread_size(axis) + more for axis, more in zip(axes, _each(output_padding, x))]
+    return transposed.conv_transpose(x, weight, bias, axes, sizes, groups)
+
+
+def _pooling(
+    x: Array, window: Setting, stride: Setting | None, padding: Setting, dilation: Setting, ceil: bool
+) -> list[Slide]:
+    strides = _each(window if stride is None else stride, x)
+    return slides(spatial(x), _each(window, x), strides, _each(padding, x) * 2, _each(dilation, x), ceil)
+
+
+def max_pool(
+    x: Operand,
+    /,
+    kernel_size: Setting,
+    stride: Setting | None = None,
+    padding: Setting = 0,
+    dilation: Setting = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    """The maximum of each window. `stride` defaults to `kernel_size`."""
+    x = asarray(x)
+    return windows.window_max(x, _pooling(x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+def avg_pool(
+    x: Operand,
+    /,
+    kernel_size: Setting,
+    stride: Setting | None = None,
+    padding: Setting = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """The sum of each window in row-major order, divided by its count. `stride` defaults to `kernel_size`."""
+    (x,) = promote_to_float(x)
+    return windows.window_mean(x, _pooling(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
