@@ -8,8 +8,10 @@ from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators import heads
+from oxfuse.onnx.operators.control import Body
 from oxfuse.onnx.operators.operands import same_type
 from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 
 
@@ -71,6 +73,35 @@ def _covering(mask: Array, keys: Dim) -> Array:
         mask = heads.wide(mask)
     rest = ops.full((*mask.shape[:-1], keys - length), False if mask.dtype == BOOL else -math.inf, mask.dtype)
     return ops.concat([mask, rest], axis=-1)
+
+
+@operator("ai.onnx.preview.FlexAttention")
+def flex_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    prob_mod: Body | None = None,
+    scale: float | None = None,
+    score_mod: Body | None = None,
+    softmax_precision: int | None = None,
+) -> Array:
+    def modified(body: Body | None, x: Array) -> Array:
+        if body is None:
+            return x
+        (y,) = body(x)
+        same_type(x, y)
+        heads.check_shape(y, "a modifier's result", x.shape)
+        return y
+
+    same_type(q, k, v)
+    heads.check_heads(q, k, v)
+    query, key, value = (heads.by_group(heads.wide(x), k.shape[1]) for x in (q, k, v))
+    precision = query.dtype if softmax_precision is None else element_type(softmax_precision)
+    scores = ops.astype(heads.ungrouped(nn.attention_scores(query, key, scale)), precision)
+    weights = ops.astype(nn.masked_softmax(heads.wide(modified(score_mod, scores))), precision)
+    weights = ops.astype(modified(prob_mod, weights), value.dtype)
+    return ops.astype(heads.ungrouped(heads.by_group(weights, k.shape[1]) @ value), q.dtype)
 
 
 @operator("RotaryEmbedding", since=23)

@@ -21,7 +21,7 @@ class Node:
             [self._declared(name, x) for name, x in self.feeds.items()],
             [helper.make_empty_tensor_value_info(name) for name in results],
         )
-        opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", opset), *[helper.make_opsetid(domain, 1)] * bool(domain)]
         self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     @staticmethod

@@ -25,6 +25,12 @@ def test_attention_agrees_with_onnxruntime(node, varied):
     ).check_against_onnxruntime()
 
 
+def test_flex_attention_without_modifiers_is_attention(node, draw):
+    inputs = [draw(2, 4, 3, 8), draw(2, 2, 5, 8), draw(2, 2, 5, 6)]
+    plain, flex = (node(op, inputs).run()[0] for op in ("Attention", "ai.onnx.preview.FlexAttention"))
+    assert ox.digest(flex) == ox.digest(plain)
+
+
 def padding_mask(draw, queries, keys):
     ends, starts = draw.integers(2, keys + 1, 2), draw.integers(0, 2, 2)
     flags = np.arange(keys) < ends[:, None]
