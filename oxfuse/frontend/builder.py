@@ -36,6 +36,7 @@ class GraphBuilder:
             raise InvalidAttribute(f"an opset is a whole number from 1, not {opset!r}")
         self._recorder = Recorder(limits or Limits(), evaluate)
         self._opset = opset
+        self._node_count = 0
         self._values: dict[str, Array] = {}
         self._names: dict[int, str] = {}
 
@@ -73,12 +74,13 @@ class GraphBuilder:
         """
         names = list(name) if isinstance(name, list | tuple) else [name]
         self._check_new(names)
-        with self._recorder.recording(Origin(str(names[0]), op)):
+        with self._recorder.recording(Origin(str(names[0]), op), position=(self._node_count,)):
             inputs = _listed(inputs, "inputs")
             for value in inputs:
                 if value is not None:
                     self._name_of(value)
             results = find_operator(op, self._opset).apply(inputs, attributes, len(names))
+        self._node_count += 1
         named = tuple(self._named(str(each), result) for each, result in zip(names, results))
         return named[0] if isinstance(name, str) else named
 

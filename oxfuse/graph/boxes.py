@@ -67,4 +67,4 @@ class BoxSpec(Spec):
         return *super()._identity(), self.containers
 
     def __repr__(self) -> str:
-        return f"Box{super().__repr__()[:-1]}, containers={self.containers!r})"
+        return f"BoxSpec({list(self.shape)!r}, {self.dtype.name!r}, {self.name!r}, {self.containers!r})"

@@ -12,6 +12,7 @@ from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.primitives import multiply_adds
 from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.spec import Spec
 
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
@@ -21,7 +22,8 @@ class Signature:
 
     def __init__(self, graph: Graph) -> None:
         self.inputs = graph.inputs
-        self._required = [spec for spec in graph.inputs if spec.required]
+        self._order = [spec.name for spec in graph.inputs]
+        self._names = frozenset(self._order)
         self._dtypes = [value.dtype for value in graph.arguments]
         self._shapes = [value.shape for value in graph.arguments]
         self._guards = [(guard, dims.symbols(guard), complaint) for guard, complaint in graph.guards.items()]
@@ -35,49 +37,17 @@ class Signature:
 
     def collect(self, feeds: Feeds) -> list[Data]:
         """An array of the declared type for every input, in order."""
-        given = self._by_name(feeds) if isinstance(feeds, dict | Mapping) else self._by_position(feeds)
+        given: Any = feeds
+        if type(feeds) is dict and feeds.keys() == self._names:
+            given = map(feeds.__getitem__, self._order)
+        elif type(feeds) is not list or len(feeds) != len(self.inputs):
+            named = by_name(self.inputs, feeds)
+            in_order = not isinstance(feeds, Mapping) and len(feeds) == len(self.inputs)
+            given = feeds if in_order else [named.get(spec.name, spec.default) for spec in self.inputs]
         return [
             feed if type(feed) is np.ndarray and feed.dtype is dtype else spec.convert(feed)
             for spec, dtype, feed in zip(self.inputs, self._dtypes, given)
         ]
-
-    def _by_position(self, feeds: Sequence[Any]) -> Sequence[Any]:
-        if not isinstance(feeds, list | tuple | Sequence) or isinstance(feeds, str | bytes):
-            found = type(feeds).__name__
-            raise InputType(
-                f"feeds are a mapping by name or a list in order, not a bare {found}",
-                name="",
-                expected="mapping or sequence",
-                found=found,
-            )
-        if len(feeds) == len(self.inputs):
-            return feeds
-        if len(feeds) != len(self._required):
-            fewer = f" (or the {len(self._required)} without defaults)" * (
-                len(self._required) < len(self.inputs)
-            )
-            raise InputCount(
-                f"expected {len(self.inputs)} inputs{fewer}, found {len(feeds)}",
-                expected=len(self.inputs),
-                found=len(feeds),
-            )
-        rest = iter(feeds)
-        return [next(rest) if spec.required else spec.default for spec in self.inputs]
-
-    def _by_name(self, feeds: Mapping[str, Any]) -> Sequence[Any]:
-        if len(feeds) == len(self.inputs):
-            given = [feeds[spec.name] for spec in self.inputs if spec.name in feeds]
-            if len(given) == len(feeds):
-                return given
-        names = [spec.name for spec in self.inputs]
-        counts = {"expected": len(names), "found": len(feeds)}
-        for name in feeds:
-            if name not in names:
-                raise ExtraInput(f"there is no input `{name}`; the inputs are {names}", name=name, **counts)
-        for spec in self._required:
-            if spec.name not in feeds:
-                raise MissingInput(f"input `{spec.name}` is not fed", name=spec.name, **counts)
-        return [feeds.get(spec.name, spec.default) for spec in self.inputs]
 
     def bind(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
         """The symbols' values for inputs of these shapes, checked against the guards and limits."""
@@ -111,6 +81,34 @@ class Signature:
         if bound >= dims.symbols([self._macs]):
             limits.check_macs(self._limits, sizes[self._macs])
         return sizes
+
+
+def by_name(inputs: Sequence[Spec], feeds: Feeds) -> Mapping[str, Any]:
+    """The feeds under the names of their inputs. None is unknown, and none that is required is missing."""
+    required = [spec for spec in inputs if spec.required]
+    if not isinstance(feeds, Mapping):
+        return _by_position(inputs, required, feeds)
+    names = dict.fromkeys(spec.name for spec in inputs)
+    counts = {"expected": len(inputs), "found": len(feeds)}
+    for name in feeds:
+        if name not in names:
+            raise ExtraInput(f"there is no input `{name}`; the inputs are {[*names]}", name=name, **counts)
+    for spec in required:
+        if spec.name not in feeds:
+            raise MissingInput(f"input `{spec.name}` is not fed", name=spec.name, **counts)
+    return feeds
+
+
+def _by_position(inputs: Sequence[Spec], required: Sequence[Spec], feeds: Sequence[Any]) -> Mapping[str, Any]:
+    if not isinstance(feeds, Sequence) or isinstance(feeds, str | bytes):
+        found = type(feeds).__name__
+        problem = f"feeds are a mapping by name or a list in order, not a bare {found}"
+        raise InputType(problem, name="", expected="mapping or sequence", found=found)
+    if len(feeds) not in (len(inputs), len(required)):
+        fewer = f" (or the {len(required)} without defaults)" * (len(required) < len(inputs))
+        problem = f"expected {len(inputs)} inputs{fewer}, found {len(feeds)}"
+        raise InputCount(problem, expected=len(inputs), found=len(feeds))
+    return {spec.name: feed for spec, feed in zip(inputs if len(feeds) == len(inputs) else required, feeds)}
 
 
 def _values(names: Iterable[str], sizes: Sizes) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
@@ -100,6 +100,18 @@ class Complaint(NamedTuple):
     origin: Origin
 
 
+class Variants(Protocol):
+    """The other graphs that one model file can be read as."""
+
+    inputs: tuple[Spec, ...]
+    """Every input of the file, also those whose defaults the graph holds as constants."""
+    shares_symbols: bool
+    """Whether a name stands for several sizes of the inputs, which the feeds may contradict."""
+
+    def __call__(self, fed: Collection[str], separate: bool, /) -> Graph:
+        """The graph that takes the inputs in `fed` too. With `separate`, each size has its own symbol."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """An immutable program: nodes in an order that can be run.
@@ -116,6 +128,7 @@ class Graph:
     nodes: tuple[Node, ...]
     guards: Mapping[Guard, Complaint] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
+    variants: Variants | None = None
 
     @property
     def values(self) -> tuple[Value, ...]:

@@ -32,7 +32,7 @@ def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = 
         return graph, 0
     results = [replaced.get(value, value) for value in graph.results]
     made = draft.finish(results, [spec.name for spec in graph.outputs])
-    return replace(made, outputs=graph.outputs), len(replaced)
+    return replace(made, outputs=graph.outputs, variants=graph.variants), len(replaced)
 
 
 def prune(graph: Graph) -> Graph:

@@ -127,5 +127,5 @@ class Spec:
         return hash((self.name, self.dtype, self.shape))
 
     def __repr__(self) -> str:
-        default = "" if self.default is None else ", default=..."
+        default = "" if self.required else ", default=..."
         return f"Spec({list(self.shape)!r}, {self.dtype.name!r}, name={self.name!r}{default})"

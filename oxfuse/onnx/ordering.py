@@ -2,12 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx
 
 from oxfuse.errors import Cycle, DuplicateName, UnknownReference
 from oxfuse.graph.model import Origin
+from oxfuse.onnx.files import initializers
 
 
 def origin_of(node: onnx.NodeProto) -> Origin:
@@ -15,8 +16,22 @@ def origin_of(node: onnx.NodeProto) -> Origin:
     return Origin(str(node.name or next(filter(None, node.output), "")), str(node.op_type))
 
 
-def in_order(nodes: Sequence[onnx.NodeProto], defined: Collection[str]) -> list[onnx.NodeProto]:
-    """The nodes in the file's own order, except that each comes after those that it reads."""
+def subgraphs(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
+    return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
+
+
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """The node's inputs, and the outer names that its subgraphs use."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node).values():
+        own = {info.name for info in graph.input} | dict(initializers(graph)).keys()
+        own.update(name for inner in graph.node for name in inner.output)
+        yield from (name for inner in graph.node for name in names_read(inner) if name not in own)
+        yield from (info.name for info in graph.output if info.name not in own)
+
+
+def in_order(nodes: Sequence[onnx.NodeProto], defined: Collection[str], outer: Collection[str]) -> list[int]:
+    """The nodes' numbers in the file's own order, except that each comes after those that it reads."""
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
@@ -27,18 +42,18 @@ def in_order(nodes: Sequence[onnx.NodeProto], defined: Collection[str]) -> list[
     readers = defaultdict(list)
     waiting = [0] * len(nodes)
     for index, node in enumerate(nodes):
-        for name in filter(None, node.input):
+        for name in names_read(node):
             if name in producers:
                 readers[producers[name]].append(index)
                 waiting[index] += 1
-            elif name not in defined:
+            elif name not in defined and name not in outer:
                 raise origin_of(node).blame(UnknownReference(f"nothing defines `{name}`", name=name))
 
     ready = [index for index, count in enumerate(waiting) if count == 0]
     order = []
     while ready:
         index = heapq.heappop(ready)
-        order.append(nodes[index])
+        order.append(index)
         for reader in readers[index]:
             waiting[reader] -= 1
             if waiting[reader] == 0:

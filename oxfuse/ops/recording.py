@@ -45,9 +45,10 @@ class Recorder:
         return inner
 
     @contextmanager
-    def recording(self, origin: Origin) -> Iterator[None]:
+    def recording(self, origin: Origin, position: tuple[int, ...] | None = None) -> Iterator[None]:
         """Send operations to this draft. An error is blamed on `origin` and leaves the draft as it was."""
-        outer, self.draft.origin = self.draft.origin, origin
+        outer = self.draft.origin, self.position
+        self.draft.origin, self.position = origin, position or self.position
         roll_back = self.draft.checkpoint()
         token = _active.set(self)
         try:
@@ -60,7 +61,7 @@ class Recorder:
             raise
         finally:
             _active.reset(token)
-            self.draft.origin = outer
+            self.draft.origin, self.position = outer
 
 
 def is_recording() -> bool:

@@ -28,11 +28,15 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
 
 def load(source: Source, *, limits: Limits | None = None) -> Graph:
     """The graph of an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`."""
+    return _load(source, limits, fold_defaults=False)
+
+
+def _load(source: Source, limits: Limits | None, fold_defaults: bool) -> Graph:
     if isinstance(source, Graph):
         return source if limits is None else _limited(source, limits)
     from oxfuse.onnx.importer import import_model  # The onnx package takes a while to import.
 
-    return import_model(source, limits or Limits(), evaluate)
+    return import_model(source, limits or Limits(), evaluate, fold_defaults)
 
 
 def _limited(graph: Graph, limits: Limits) -> Graph:
@@ -72,7 +76,7 @@ def compile(
         options["threads"] = threads
     compiler = Compiler(chosen, options, strict, _optimized if optimize else _verified)
     with ieee_mode():
-        return Model(compiler.prepare(load(source, limits=limits)), compiler)
+        return Model(compiler.prepare(_load(source, limits, fold_defaults=True)), compiler)
 
 
 def _verified(graph: Graph) -> Graph:

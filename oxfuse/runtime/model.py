@@ -1,7 +1,16 @@
 """The compiled model."""
 
+from collections.abc import Callable
+from functools import lru_cache, partial
+
 from oxfuse.backends.driver.program import Compiler, Program
-from oxfuse.graph.model import Graph
+from oxfuse.backends.executable import Outputs
+from oxfuse.errors import InputCount, InputShape, ShapeRule
+from oxfuse.graph.feeds import Feeds, by_name
+from oxfuse.graph.model import Graph, Variants
+
+# How many further plans a model keeps, for feeds that override initializers or contradict dimension names.
+PLANS_KEPT = 4
 
 
 class Model(Program):
@@ -14,6 +23,50 @@ class Model(Program):
     def __init__(self, graph: Graph, compiler: Compiler) -> None:
         super().__init__(graph, compiler)
         self.backend = compiler.backend.name
+        self._variant: Callable[[frozenset[str], bool], Program] | None = None
+        self._shares_symbols = graph.variants is not None and graph.variants.shares_symbols
+        if graph.variants is not None:
+            self.inputs = graph.variants.inputs
+            self._variant = lru_cache(PLANS_KEPT)(partial(_plan_again, graph.variants, compiler))
+
+    def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:
+        """Compute the outputs: new arrays that the caller owns.
+
+        `feeds` is a mapping by name, or a sequence of either every input or exactly those
+        without defaults. `seed` keys the random operators that have no seed of their own.
+        """
+        try:
+            arrays = self._signature.collect(feeds)
+            sizes = self._bind(tuple([array.shape for array in arrays]))
+        except (InputCount, InputShape) as error:
+            if self._variant is None:
+                raise
+            misfit = error
+        else:
+            return Outputs((self._whole or self._execute)(arrays, sizes, (seed,)), self._names)
+
+        named = by_name(self.inputs, feeds)
+        fed = frozenset(spec.name for spec in self.inputs if spec.name in named and not spec.required)
+        if isinstance(misfit, InputCount):
+            try:
+                return self._variant(fed, False).run(named, seed)
+            except InputShape as error:
+                misfit = error
+        if not (self._shares_symbols and _only_symbols_disagree(misfit)):
+            raise misfit
+        try:
+            return self._variant(fed, True).run(named, seed)
+        except ShapeRule as error:
+            raise misfit from error  # The names were right, and they explain it best.
 
     def __repr__(self) -> str:
         return f"<Model on {self.backend}: {len(self.inputs)} inputs, {len(self.outputs)} outputs>"
+
+
+def _plan_again(variants: Variants, compiler: Compiler, fed: frozenset[str], separate: bool) -> Program:
+    return compiler.late(variants(fed, separate))
+
+
+def _only_symbols_disagree(error: InputShape) -> bool:
+    fixed_sizes_fit = all(a == b or not isinstance(a, int) for a, b in zip(error.expected, error.found))
+    return len(error.expected) == len(error.found) and fixed_sizes_fit

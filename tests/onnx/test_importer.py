@@ -94,7 +94,6 @@ def test_one_error_lists_every_unsupported_operator(parse):
         ("(float x) => (float x) { x = Neg(x) }", errors.DuplicateName, "x"),
         ("(float x, float x) => (float x) {}", errors.DuplicateName, None),
         ("() => (float w) <float w = {1}, float w = {2}> {}", errors.DuplicateName, None),
-        ("(seq(float) x) => (float x) {}", errors.InvalidModel, "x"),
         ("(complex64 x) => (float x) {}", errors.TypeRule, "x"),
         ("(float[2] x, float[3] z) => (float y) { [join] y = Add(x, z) }", errors.ShapeRule, "join"),
         ("(float x) => (float y) { y = Neg(x, x) }", errors.WrongArity, "y"),

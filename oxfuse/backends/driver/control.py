@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from oxfuse.backends.executable import Seed
-from oxfuse.errors import ShapeRule
+from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import box, unbox
 from oxfuse.graph.dtypes import FLOAT32, HOST, OBJECT, Data
@@ -127,6 +127,8 @@ def _random_key(node: Node, bodies: Sequence[Body], compile: Compile) -> Step:
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         given, *iterations = seed
+        if not isinstance(given, int | np.integer):
+            raise InvalidAttribute(f"a seed is a whole number, not {given!r}")
         source = f"{given:d} at {dims.show(position)}" if own is None else float(own).hex()
         hashed = hashlib.sha256(f"{source} in {dims.show(iterations)}".encode()).digest()
         return [np.array(int.from_bytes(hashed[:8], "little", signed=True), np.int64)]

@@ -75,7 +75,9 @@ def _alone(node: Node) -> Segment:
     return Segment(Graph((), (), (), node.outputs, (), (node,)), Runner.CORE, node.inputs, ())
 
 
-def _segment(whole: Graph, nodes: Sequence[Node], runner: Runner, exported: set[Value], only: bool) -> Segment:
+def _segment(
+    whole: Graph, nodes: Sequence[Node], runner: Runner, exported: set[Value], only: bool
+) -> Segment:
     computed = dict.fromkeys(value for node in nodes for value in node.outputs)
     read = dict.fromkeys(value for node in nodes for value in node.inputs if value not in computed)
     # The only segment keeps the graph's own order of arguments and results, so that it can stand for it.

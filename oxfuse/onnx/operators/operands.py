@@ -1,11 +1,12 @@
 """Reading operands that hold sizes, axes and other settings."""
 
 from oxfuse import ops
-from oxfuse.errors import TypeRule, UnsupportedOperator
+from oxfuse.errors import TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import INT64, INTEGERS, Data
 from oxfuse.graph.primitives import shared_dtype
+from oxfuse.onnx.operators.questions import ask
 from oxfuse.ops.array import Array
 
 
@@ -15,11 +16,12 @@ def same_type(*operands: Array | None) -> None:
 
 
 def fixed(x: Array, what: str) -> Data:
-    """The contents of an operand that decides the structure of the graph, such as a rank."""
+    """The contents of an operand that decides the structure of the graph, such as a rank.
+
+    If they are known only at run time, each new value compiles the rest of the model again.
+    """
     numbers = ops.known_numbers(x)
-    if numbers is None:
-        raise UnsupportedOperator(f"{what} must be known when the model is loaded", operators=())
-    return numbers
+    return ask(x, what) if numbers is None else numbers
 
 
 def fixed_ints(x: Array, what: str) -> list[int]:

@@ -22,6 +22,7 @@ from oxfuse.errors import (
 )
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOATS, INT64
+from oxfuse.onnx.operators.questions import require_tensors
 from oxfuse.ops.array import Array
 
 Function = TypeVar("Function", bound=Callable[..., Array | Sequence[Array]])
@@ -72,6 +73,8 @@ class Operator:
         self, inputs: Sequence[Array | None], attributes: Mapping[str, Any], outputs: int
     ) -> list[Array]:
         definition = self.definition
+        if not definition.boxes:
+            require_tensors(*inputs)
         given = self._bind(inputs, attributes)
         positional = [given.pop(name, definition.parameters[name].default) for name in definition.inputs]
         given |= {k: v for k, v in zip(_SUPPLIED, (self.opset, outputs)) if k in definition.parameters}

@@ -17,7 +17,7 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes, normal_axis
 
 
-@operator("Identity")
+@operator("Identity", boxes=True)
 def identity(input: Array) -> Array:
     return input
 

@@ -1,0 +1,240 @@
+"""Records the nodes of a graph, a subgraph or a function.
+
+A node that cannot be recorded yet, because it needs the contents of a run-time value or a look
+inside a box, waits. So does whatever depends on it. Together they become one `deferred` node,
+which records them when the graph runs and the answer is at hand.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import onnx
+
+from oxfuse import ops
+from oxfuse.errors import UnknownOutput, WrongArity
+from oxfuse.graph import dims
+from oxfuse.graph.bodies import not_given
+from oxfuse.graph.dtypes import HOST, Data
+from oxfuse.graph.known import Evaluator
+from oxfuse.graph.model import Graph, Origin, Value
+from oxfuse.graph.primitives import carrier
+from oxfuse.graph.primitives.control import Form
+from oxfuse.graph.rewrite import prune
+from oxfuse.graph.spec import Spec
+from oxfuse.onnx.catalog import Catalog, Opsets, instantiate, opsets_of, schema_function
+from oxfuse.onnx.files import ModelFile, initializers
+from oxfuse.onnx.interface import declared_tensor
+from oxfuse.onnx.operators.questions import StillBoxed, Undecided, answering
+from oxfuse.onnx.operators.registry import Operator
+from oxfuse.onnx.ordering import in_order, names_read, origin_of, subgraphs
+from oxfuse.ops.array import Array
+from oxfuse.ops.boxes import BOX, unboxed
+from oxfuse.ops.recording import Recorder, recorder
+
+# None stands for an optional input that the call of a function left out.
+Names: TypeAlias = MutableMapping[str, Array | None]
+
+
+class Step(NamedTuple):
+    position: tuple[int, ...]
+    node: onnx.NodeProto
+
+
+@dataclass(frozen=True)
+class Reader:
+    file: ModelFile
+    catalog: Catalog
+    opsets: Opsets
+
+    def graph(
+        self,
+        graph: onnx.GraphProto,
+        inputs: Mapping[str, Array],
+        outer: Names,
+        position: tuple[int, ...] = (),
+    ) -> list[Array]:
+        """The graph's outputs. An input takes the place of the initializer with its name."""
+        own: Names = dict(inputs)
+        for name, tensor in initializers(graph):
+            if name not in inputs:
+                with recorder().recording(Origin(str(name))):
+                    own[name] = ops.constant(self.file.tensor(tensor))
+        return self._nodes(graph.node, own, outer, [info.name for info in graph.output], position)
+
+    def _nodes(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        own: Names,
+        outer: Names,
+        wanted: Sequence[str],
+        position: tuple[int, ...],
+    ) -> list[Array]:
+        steps = [Step((*position, index), nodes[index]) for index in in_order(nodes, own, outer)]
+        return self.steps(steps, ChainMap(own, outer), wanted)
+
+    def steps(
+        self,
+        steps: Sequence[Step],
+        names: Names,
+        wanted: Sequence[str],
+        answers: Sequence[Data] | None = None,
+    ) -> list[Array]:
+        """The values of the wanted names. `answers` is given where the first step has waited for them."""
+        waiting: list[Step] = []
+        missing: set[str] = set()
+        question, answered = None, answers or ()
+        for step in steps:
+            resumed = answers if step is steps[0] else None
+            if not missing or missing.isdisjoint(names_read(step.node)):
+                obstacle = self._attempt(step, names, resumed)
+                if obstacle is None:
+                    continue
+                if not waiting:
+                    question = obstacle.operand if isinstance(obstacle, Undecided) else None
+                    answered = resumed or ()
+            waiting.append(step)
+            missing.update(filter(None, step.node.output))
+        if late := [name for name in dict.fromkeys(wanted) if name in missing]:
+            read = {name: names[name] for s in waiting for name in names_read(s.node) if name not in missing}
+            with recorder().recording(origin_of(waiting[0].node)):
+                names.update(zip(late, _defer(self, waiting, read, late, question, answered)))
+        return [_output(names, name) for name in wanted]
+
+    def _attempt(
+        self, step: Step, names: Names, answers: Sequence[Data] | None
+    ) -> Undecided | StillBoxed | None:
+        """Record a node, or say what it must wait for."""
+        with recorder().recording(origin_of(step.node), step.position):
+            try:
+                with answering(answers or ()):
+                    results = self._apply(step, names)
+            except (Undecided, StillBoxed) as obstacle:
+                if isinstance(obstacle, StillBoxed) and answers is not None:
+                    raise  # The boxes have been opened, and this one holds no tensor.
+                return obstacle
+        names.update(zip(step.node.output, results))
+        return None
+
+    def _apply(self, step: Step, names: Names) -> list[Array]:
+        position, node = step
+        inputs = [names[name] if name else None for name in node.input]
+        found = self.catalog.find(node, self.opsets)
+        if not isinstance(found, Operator):
+            local = isinstance(found, onnx.FunctionProto)
+            return self._call(
+                found if local else schema_function(found, node, inputs, self.opsets), step, inputs
+            )
+        attributes: dict[str, Any] = {each.name: self.file.attribute(each) for each in node.attribute}
+        for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
+            attributes[name] = Subgraph(self, graph, names, (*position, number))
+        return found.apply(inputs, attributes, len(node.output))
+
+    def _call(self, function: onnx.FunctionProto, step: Step, inputs: Sequence[Array | None]) -> list[Array]:
+        for kind, found, most in (
+            ("inputs", len(inputs), len(function.input)),
+            ("outputs", len(step.node.output), len(function.output)),
+        ):
+            if found > most:
+                raise WrongArity(f"has at most {most} {kind}, not {found}", expected=f"{most}", found=found)
+        own: Names = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        inner = replace(self, opsets={**self.opsets, **opsets_of(function)})
+        wanted = function.output[: len(step.node.output)]
+        return inner._nodes(instantiate(function, step.node), own, {}, wanted, step.position)
+
+
+def _output(names: Names, name: str) -> Array:
+    if (value := names.get(name)) is None:
+        raise UnknownOutput(f"nothing defines the output `{name}`", name=name)
+    return value
+
+
+class Subgraph:
+    """A graph in an attribute, as its operator sees it (`operators.control.Body`)."""
+
+    def __init__(
+        self, reader: Reader, graph: onnx.GraphProto, outer: Names, position: tuple[int, ...]
+    ) -> None:
+        self._reader, self._graph, self._outer, self._position = reader, graph, outer, position
+        self.inputs = [declared_tensor(info) for info in graph.input]
+        self.outputs = [declared_tensor(info) for info in graph.output]
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        names = [info.name for info in self._graph.input]
+        defaults = dict(initializers(self._graph))
+        if len(arguments) > len(names) or any(name not in defaults for name in names[len(arguments) :]):
+            problem = f"its subgraph takes {len(names)} inputs, and is given {len(arguments)}"
+            raise WrongArity(problem, expected=str(len(names)), found=len(arguments))
+        return self._reader.graph(self._graph, dict(zip(names, arguments)), self._outer, self._position)
+
+
+def _defer(
+    reader: Reader,
+    steps: Sequence[Step],
+    read: Names,
+    wanted: Sequence[str],
+    question: Array | None,
+    answers: Sequence[Data],
+) -> list[Array]:
+    outer = recorder()
+    values = list(dict.fromkeys(x.value for x in read.values() if x is not None))
+    operands = [value for value in values if value.data is None]
+    known = {value: contents for value in operands if (contents := outer.known.contents(value)) is not None}
+    used = dims.symbols(
+        dim for x in (*(v.shape for v in operands), *(c.flat for c in known.values())) for dim in x
+    )
+    symbols = not_given(used, operands)
+    # The nodes are copied, since the caller may go on to change a model that it passed as a proto.
+    kept = [Step(position, copy(node)) for position, node in steps]
+    scope = f"{outer.fresh_symbol()}/"
+    region = _Region(reader, kept, read, values, known, symbols, wanted, answers, scope, outer.known.evaluate)
+    asked = [] if question is None else [question]
+    return ops.emit_all(
+        "deferred",
+        *asked,
+        *map(Array, operands),
+        region=region,
+        asks=bool(asked),
+        sizes=tuple(map(dims.symbol, symbols)),
+        types=(BOX,) * len(wanted),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Region:
+    """Waiting nodes, with all that is needed to record them later."""
+
+    reader: Reader
+    steps: Sequence[Step]
+    read: Names
+    values: Sequence[Value]
+    known: Mapping[Value, Data]
+    symbols: Sequence[str]
+    wanted: Sequence[str]
+    answers: Sequence[Data]
+    scope: str
+    evaluate: Evaluator
+
+    def __call__(self, answer: Data | None, forms: Sequence[Form], /) -> Graph:
+        inner = Recorder(self.reader.file.limits, self.evaluate)
+        inner.scope = self.scope
+        for value in self.values:
+            inner.draft.adopt(value)
+        for dtype, shape in map(carrier, self.symbols):
+            inner.draft.input(Spec(shape, dtype))
+        for value, contents in self.known.items():
+            inner.known.assume(value, contents)
+        with inner.recording(origin_of(self.steps[0].node)):
+            boxes = (value for value in self.values if value.dtype == HOST)
+            opened = {value: unboxed(Array(value), *form) for value, form in zip(boxes, forms) if form}
+            names = {name: x if x is None else opened.get(x.value, x) for name, x in self.read.items()}
+            answers = self.answers if answer is None else [*self.answers, answer]
+            results = self.reader.steps(self.steps, names, self.wanted, answers)
+        return prune(inner.draft.finish([x.value for x in results], self.wanted))
+
+    def __repr__(self) -> str:
+        return dims.show(step.node.op_type for step in self.steps)
