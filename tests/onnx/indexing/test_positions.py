@@ -39,6 +39,14 @@ def test_top_k_breaks_ties_by_position(like_onnxruntime, sample, dtype, k, large
     )
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_of_a_long_row_is_the_start_of_its_sort(run, sample, largest):
+    x = np.round(sample(4, 1500), 2)
+    x[sample(4, 1500) > [[2], [0.995], [0], [-0.995]]] = np.nan
+    few, every = (run("TopK", x, [k], outputs=2, largest=largest)[1] for k in (9, 1500))
+    np.testing.assert_array_equal(few, every[:, :9])
+
+
 def test_top_k_finds_nan_largest_and_refuses_too_many(run):
     row = np.r_[np.arange(100), np.nan, np.inf].astype("float16")
     assert run("TopK", row, [3], outputs=2)[1].tolist() == [100, 101, 99]

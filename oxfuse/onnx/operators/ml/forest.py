@@ -21,7 +21,7 @@ MODES = (
     "BRANCH_MEMBER",
     "LEAF",
 )
-MEMBER, LEAF = MODES.index("BRANCH_MEMBER"), MODES.index("LEAF")
+_UNEQUAL, _MEMBER, LEAF = map(MODES.index, ("BRANCH_NEQ", "BRANCH_MEMBER", "LEAF"))
 _COMPARISONS: list[Callable[[Array, Array], Array]] = [
     ops.less_equal,
     ops.less,
@@ -117,45 +117,44 @@ class Forest:
         _check_range(self.features[branches], np.iinfo(INT32).max, "feature")
         needed = int(self.features[branches].max(initial=-1)) + 1
         ops.require(needed, "is at most", rows.shape[1], lambda: f"the trees read {needed} features")
-        # A leaf leads to itself, so that shallow trees wait for deep ones.
-        children = np.where(branches[:, None], self.children, np.arange(len(branches))[:, None])
+        # A third child is for a missing value. A leaf leads to itself, so shallow trees wait for deep ones.
+        if_missing = np.where(self.missing_holds | (self.modes == _UNEQUAL), *self.children.T[::-1])
+        children = np.column_stack([self.children, if_missing])
+        children = np.where(branches[:, None], children, np.arange(len(branches))[:, None])
         steps = ops.asarray(children.ravel(), INT32)
         features = ops.asarray(np.where(branches, self.features, 0), INT32)
         starts = ops.positions_along(rows.shape, 0) * rows.shape[1]
         holds = self._test(rows)
-        nodes = ops.broadcast_to(ops.asarray(self.roots, INT32), (rows.shape[0], len(self.roots)))
+        nodes = ops.asarray(self.roots, INT32)
         for _ in range(depth):
             values = ops.take(rows, starts + ops.take(features, nodes))
-            nodes = ops.take(steps, nodes + nodes + holds(nodes, values))
-        return nodes
+            way = ops.where(ops.isnan(values), 2, ops.astype(holds(nodes, values), INT32))
+            nodes = ops.take(steps, nodes * 3 + way)
+        return ops.broadcast_to(nodes, (rows.shape[0], len(self.roots)))
 
     def _test(self, like: Array) -> Callable[[Array, Array], Array]:
         """A function that says whether the nodes' tests hold. It makes only the comparisons that occur."""
         splits, modes = ops.asarray(self.splits, like.dtype), ops.asarray(self.modes, "uint8")
         used = [mode for mode in np.unique(self.modes).tolist() if mode != LEAF]
-        missing = self.missing_holds[self.modes != LEAF]
-        missing_holds = ops.asarray(self.missing_holds)
-        is_member = self._membership(like) if MEMBER in used else None
+        is_member = self._membership(like) if _MEMBER in used else None
 
         def holds(nodes: Array, values: Array) -> Array:
             split = ops.take(splits, nodes)
             tests = [
                 is_member(nodes, values)
-                if is_member and mode == MEMBER
+                if is_member and mode == _MEMBER
                 else _COMPARISONS[mode](values, split)
                 for mode in used
             ]
             result, *others = tests
             for mode, test in zip(used[1:], others):
                 result = ops.where(ops.take(modes, nodes) == mode, test, result)
-            if missing.any():
-                result |= ops.isnan(values) & (True if missing.all() else ops.take(missing_holds, nodes))
             return result
 
         return holds
 
     def _membership(self, like: Array) -> Callable[[Array, Array], Array]:
-        owners = np.flatnonzero(self.modes == MEMBER)
+        owners = np.flatnonzero(self.modes == _MEMBER)
         members = np.array([]) if self.members is None else self.members
         sets = [each[:-1] for each in np.split(members, np.flatnonzero(np.isnan(members)) + 1)[:-1]]
         if len(sets) != len(owners):
