@@ -13,16 +13,20 @@ from typing import Any
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.draft import Draft
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, Kind, kind_of
 from oxfuse.graph.rewrite import prune, rewrite
-from oxfuse.plan.views import inverse, matching_axes
+from oxfuse.numerics.reductions import RUN
+from oxfuse.plan.views import inverse, matching_axes, typical
 
 # The graph has met its own limits, and the views added here take no memory.
 _UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})
 # How many views one operation sinks. It bounds the recursion on a long chain of them.
 _DEEPEST = 8
+# Fewer rows than this cannot keep the threads busy.
+_FEW_ROWS = 32
 
 
 def arrange(graph: Graph) -> Graph:
@@ -94,10 +98,34 @@ class _Arranger:
         shape = (*(x.shape[axis] for axis in kept), dims.product(x.shape[axis] for axis in axes))
         rows = self._reshape(self._transpose(x, kept + axes), shape)
         last = {"axes": (len(kept),)} if "axes" in node.attributes else {"axis": len(kept)}
-        result = self._emit(node.op, rows, **last)
+        few_and_long = typical(shape[-1]) > 4 * RUN and typical(dims.product(shape[:-1])) < _FEW_ROWS
+        if few_and_long and node.op in ("sum", "mean", "max", "min"):
+            result = self._by_runs(node.op, rows)
+        else:
+            result = self._emit(node.op, rows, **last)
         if kind_of(node) is Kind.SCAN:
             return self._transpose(result, inverse(kept + axes))
         return self._reshape(result, node.output.shape)
+
+    def _by_runs(self, op: str, rows: Value) -> Value:
+        """Rule 4's totals of runs as values of their own, so that threads can share one long row."""
+        *leading, count = rows.shape
+        axis, whole = len(leading), count // RUN
+        each = "sum" if op == "mean" else op
+        wide = FLOAT64 if each == "sum" and rows.dtype == FLOAT32 else rows.dtype
+        totals = []
+        # The last run may be empty. Its total, +0 or the far extreme, then changes nothing.
+        for start, runs, length in ((0, whole, RUN), (whole * RUN, 1, count - whole * RUN)):
+            part = self._emit("slice", rows, axis=axis, start=start, step=1, size=runs * length)
+            part = self._cast(self._reshape(part, (*leading, runs, length)), wide)
+            totals.append(self._reshape(self._emit(each, part, axes=(axis + 1,)), (*leading, runs)))
+        total = self._emit(each, self._emit("concatenate", *totals, axis=axis), axes=(axis,))
+        if op == "mean":
+            total = self._emit("divide", total, self._cast(self._emit("sizes", values=(count,)), wide))
+        return self._cast(total, rows.dtype)
+
+    def _cast(self, x: Value, dtype: DType) -> Value:
+        return x if x.dtype == dtype else self._emit("cast", x, dtype=dtype)
 
     def _sink(
         self, op: str, inputs: Sequence[Value], attributes: Mapping[str, Any], shape: Shape, depth: int = 0

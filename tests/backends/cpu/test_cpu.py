@@ -80,3 +80,14 @@ def test_the_default_thread_count_respects_a_quota(tmp_path, monkeypatch, files,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_a_long_row_that_threads_share_keeps_its_bits(name, dtype):
+    graph = ox.trace(lambda x: getattr(ox, name)(x, axis=(1, 2)), ox.Spec([2, "n", 2048], dtype))
+    model, reference = ox.compile(graph, threads=3), ox.compile(graph, "reference")
+    assert len(model.plan[0].steps) > 2
+    for count in (0, 1, 8, 9, 300):
+        x = (RNG.standard_normal((2, count, 2048)) * 10.0 ** RNG.integers(-6, 6, 2048)).astype(dtype)
+        assert ox.digest(model.run([x])[0]) == ox.digest(reference.run([x])[0])
