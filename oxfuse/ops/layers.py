@@ -38,7 +38,10 @@ def conv(
     dilation: Setting = 1,
     groups: int = 1,
 ) -> Array:
-    """`weight` is [output channels, input channels of a group, *window]. `padding` may be "same" or "valid"."""
+    """`weight` is [output channels, input channels of a group, *window].
+
+    `padding` may also be "same" or "valid".
+    """
     x, weight, bias = _operands(x, weight, bias)
     strides, dilations = _each(stride, x), _each(dilation, x)
     pads: Sequence[Dim] | None = None

@@ -1,4 +1,7 @@
-"""Transposed convolution (rule 3): tap `k` of output `o` reads input `(o + before - k * dilation) / stride`."""
+"""Transposed convolution (rule 3).
+
+Tap `k` of output `o` reads input `(o + before - k * dilation) / stride`, if there is one.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +12,7 @@ import numpy as np
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape, show
 from oxfuse.graph.primitives import with_size
-from oxfuse.numerics.products import RUN
+from oxfuse.numerics.reductions import RUN
 from oxfuse.ops.array import Array
 from oxfuse.ops.creation import zeros
 from oxfuse.ops.promotion import widened

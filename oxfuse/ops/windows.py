@@ -176,11 +176,12 @@ def window_max(x: Array, axes: Sequence[Slide]) -> Array:
 
 @widened
 def window_mean(x: Array, axes: Sequence[Slide], count_padding: bool) -> Array:
-    """What hangs over the padding never counts."""
+    """Taps beyond the padding do not count. On a dilated axis, ONNX's node tests make them padding too."""
     count = asarray(1)
     for i, axis in enumerate(axes):
         low, high = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
-        if not axis.ceil and (count_padding or axis.before == axis.after == 0):
+        overhangs = axis.ceil and not (count_padding and axis.dilation > 1)
+        if not overhangs and (count_padding or axis.before == axis.after == 0):
             count = count * axis.taps
         else:
             at = axis.positions()

@@ -14,16 +14,7 @@ import oxfuse as ox
 from oxfuse.errors import UnsupportedOperator
 
 UNSUPPORTED = {
-    "average_pool": "AveragePool",
     "axes_given_at_run_time": "axes that are an input",
-    "conv_deep": "Conv",
-    "conv_depthwise_subnormal": "Conv",
-    "conv_grouped": "Conv",
-    "conv_padding_times_infinity": "Conv",
-    "conv_rounds_once": "Conv",
-    "conv_strided": "Conv",
-    "same_padding_with_dilation": "Conv",
-    "zero_pad_before_max_pool": "Pad and MaxPool",
 }
 
 

@@ -1,6 +1,6 @@
 """Padding, cropping and moving pixels between space and channels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
@@ -12,19 +12,28 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
 
 
-def _pad_or_crop(x: Array, axes: Sequence[int], widths: Array, mode: str, fill: Array | None) -> Array:
-    """`widths` has what comes before each axis, then what comes after. Negative ones crop, and do so first."""
-    if widths.size != 2 * len(axes):
-        raise InvalidAttribute(f"{len(axes)} axes need {2 * len(axes)} pads, not {widths.size}")
-    more, fewer = (sizes(ops.maximum(each, 0), "pads") for each in (widths, -widths))
-    added: list[Sequence[Dim]] = [[0, 0]] * x.ndim
-    for i, axis in enumerate(axes):
-        (front, back), added[axis] = fewer[i :: len(axes)], more[i :: len(axes)]
+def _crop(x: Array, widths: Mapping[int, Sequence[Dim]]) -> Array:
+    for axis, (front, back) in widths.items():
         ops.require(front + back, "is at most", x.shape[axis], lambda: "the pads remove more than there is")
         x = ops.window(x, axis, front, x.shape[axis] - front - back)
+    return x
+
+
+def _pad_or_crop(x: Array, axes: Sequence[int], widths: Array, mode: str, fill: Array | None) -> Array:
+    """`widths` has what comes before each axis, then what comes after. Negative ones crop."""
+    if widths.size != 2 * len(axes):
+        raise InvalidAttribute(f"{len(axes)} axes need {2 * len(axes)} pads, not {widths.size}")
+    if not axes:
+        return x
+    amounts = [sizes(ops.maximum(each, 0), "pads") for each in (widths, -widths)]
+    more, fewer = ({axis: each[i :: len(axes)] for i, axis in enumerate(axes)} for each in amounts)
+    added = [more.get(axis, [0, 0]) for axis in range(x.ndim)]
+    if mode != "constant":
+        return ops.pad(_crop(x, fewer), added, mode)
     if fill is None:
         fill = ops.asarray("" if x.dtype == OBJECT else 0, x.dtype)
-    return ops.pad(x, added, mode, constant_values=fill) if axes else x
+    # A crop may pass the far end and go on into the padding there.
+    return _crop(ops.pad(x, added, constant_values=fill), fewer)
 
 
 @operator("Pad", since=11)

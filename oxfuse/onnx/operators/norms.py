@@ -79,8 +79,9 @@ def lp_normalization(input: Array, *, axis: int = -1, p: int = 2) -> Array:
 
 @operator("MeanVarianceNormalization", since=9)
 @ops.widened
-def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3)) -> Array:
-    return (x - ops.mean(x, axes, keepdims=True)) / (ops.std(x, axes, keepdims=True) + 1e-9)
+def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Array:
+    along = axes or None
+    return (x - ops.mean(x, along, keepdims=True)) / (ops.std(x, along, keepdims=True) + epsilon)
 
 
 @operator("LRN")

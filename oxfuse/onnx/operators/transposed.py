@@ -80,9 +80,8 @@ def max_unpool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    shape = (*x.shape[:2], *map(spread_size, slides(spatial(x), kernel_shape, strides, pads)))
-    y = ops.reshape(ops.emit("scatter", ops.zeros(dims.product(shape), x.dtype), i, x, combine="copy"), shape)
-    if output_shape is None:
-        return y
-    wanted = sizes(output_shape, "output_shape")
-    return ops.pad(y, [(0, want - have) for want, have in zip(wanted, shape, strict=True)])
+    shape = [*x.shape[:2], *map(spread_size, slides(spatial(x), kernel_shape, strides, pads))]
+    shape = shape if output_shape is None else sizes(output_shape, "output_shape")
+    return ops.reshape(
+        ops.emit("scatter", ops.zeros(dims.product(shape), x.dtype), i, x, combine="copy"), shape
+    )
