@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 import oxfuse as ox
 from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule
@@ -92,6 +93,16 @@ def test_a_broken_forest_is_refused(run, sample, rows, change, error, message):
             n_targets=1,
             **forest(sample, "target", lambda _: [0]) | change,
         )
+
+
+def test_trees_may_share_leaves(like_onnxruntime, rows):
+    stumps = {f"nodes_{way}leafs": [1, 1] for way in ("true", "false")}
+    stumps |= {"nodes_truenodeids": [0, 1], "nodes_falsenodeids": [1, 0], "nodes_featureids": [0, 2]}
+    stumps |= {"nodes_modes": from_array(np.uint8([0, 3])), "nodes_splits": from_array(np.float32([0, 0.5]))}
+    leaves = {"leaf_targetids": [1, 0], "leaf_weights": from_array(np.float32([1, 10]))}
+    like_onnxruntime(
+        ML + "TreeEnsemble", rows, ml_opset=5, n_targets=2, tree_roots=[0, 1], **stumps, **leaves
+    )
 
 
 @pytest.mark.parametrize("post_transform", TRANSFORMS)

@@ -103,7 +103,7 @@ class Forest:
             owners = tree_of[nodes[done]]
             tree_of[nodes[done]] = trees[done]
             if ((tree_of[nodes[done]] != trees[done]) | ((owners >= 0) & (owners != trees[done]))).any():
-                raise InvalidAttribute("two trees share a leaf")
+                raise InvalidAttribute("two trees share a node")
             if done.all():
                 return depth, tree_of
             trees, nodes = np.divmod(

@@ -162,23 +162,27 @@ def tree_ensemble(
     nodes_missing_value_tracks_true: Integers = (),
     post_transform: int = 0,
 ) -> Array:
-    branches, count = len(nodes_featureids), len(leaf_targetids)
+    children = np.column_stack([nodes_falsenodeids, nodes_truenodeids])
+    are_leaves = np.column_stack([nodes_falseleafs, nodes_trueleafs]) != 0
+    # Trees may share a leaf, so each mention of one becomes a node of its own.
+    mentioned = children[are_leaves]
+    branches, count = len(children), len(mentioned)
+    children[are_leaves] = leaves = np.arange(count) + branches
 
     def with_leaves(values: Any, filler: int = 0) -> Data:
         """The leaves are numbered after the branches."""
         given = np.asarray(values)
         return np.concatenate([given, np.full((count, *given.shape[1:]), filler, given.dtype)])
 
-    ids, are_leaves = np.array([[nodes_falsenodeids, nodes_truenodeids], [nodes_falseleafs, nodes_trueleafs]])
     forest = Forest(
         roots=np.array(tree_roots, INT64),
         modes=with_leaves(nodes_modes, LEAF),
         features=with_leaves(nodes_featureids),
         splits=with_leaves(nodes_splits),
-        children=with_leaves((ids + are_leaves * branches).T),
+        children=with_leaves(children),
         missing_holds=with_leaves(nodes_missing_value_tracks_true or [0] * branches).astype(BOOL),
         members=membership_values,
     )
-    votes = Votes(np.arange(count) + branches, np.array(leaf_targetids, INT64), leaf_weights)
+    votes = Votes(leaves, np.array(leaf_targetids, INT64)[mentioned], leaf_weights[mentioned])
     scores = forest.scores(_rows(x), votes, n_targets, AGGREGATES[aggregate_function])
     return ops.astype(transformed(scores, list(TRANSFORMS)[post_transform]), x.dtype)
