@@ -11,9 +11,9 @@ import json
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
-from oxfuse.errors import ShapeRule
+from oxfuse.errors import ShapeRule, TypeRule
 
 # No size reaches this, so a slice that ends at INT64_MAX provably ends at the axis's end.
 LARGEST_SIZE = 2**53
@@ -83,14 +83,14 @@ class Expr:
 
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
-            return NotImplemented
+            return self._fraction(other)
         terms = dict(self.terms)
         for factors, count in terms_of(other).items():
             terms[factors] = terms.get(factors, 0) + count
         return _from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _multiply(self, other) if isinstance(other, int | Expr) else self._fraction(other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -99,7 +99,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        return self + -other if isinstance(other, int | Expr) else self._fraction(other)
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -116,12 +116,30 @@ class Expr:
     def __rmod__(self, other: Dim) -> Dim:
         return other - other // self * self
 
+    def __pow__(self, other: int) -> Dim:
+        return product([self] * other) if isinstance(other, int) and other >= 0 else self._fraction(other)
+
+    def _fraction(self, other: object) -> Any:
+        if not isinstance(other, int | float | Expr):
+            return NotImplemented  # An array takes a size as an operand.
+        raise TypeRule(
+            f"the size `{self}` is a whole number known only when the graph runs; "
+            'to compute with fractions, make it an array first: `ox.asarray(size, "float32")`'
+        )
+
+    __truediv__ = __rtruediv__ = __rpow__ = _fraction
+
+    def _compare(self, other: object) -> Any:
+        return self._unknown() if isinstance(other, int | float | Expr) else NotImplemented
+
+    __lt__ = __le__ = __gt__ = __ge__ = _compare
+
     def _unknown(self, *_: object) -> NoReturn:
         raise ShapeRule(
             f"the size `{self}` is known only when the graph runs, so Python cannot count or branch on it"
         )
 
-    __bool__ = __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
+    __bool__ = __index__ = __float__ = _unknown
 
 
 Dim: TypeAlias = int | Expr

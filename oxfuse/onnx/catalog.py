@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import defs, helper
@@ -17,6 +17,8 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.boxes import is_box
 
 Opsets: TypeAlias = Mapping[str, int]
+# An `onnx.defs.OpSchema`, whose stubs lack the members for function bodies.
+Schema: TypeAlias = Any
 
 _DEFAULT_DOMAIN = "ai.onnx"
 
@@ -50,7 +52,7 @@ class Catalog:
             problem = f"unsupported operators: {', '.join(sorted(listed))}"
             raise origins[0].blame(UnsupportedOperator(problem, operators=tuple(sorted(self._missing))))
 
-    def find(self, node: onnx.NodeProto, opsets: Opsets) -> Operator | onnx.FunctionProto | defs.OpSchema:
+    def find(self, node: onnx.NodeProto, opsets: Opsets) -> Operator | onnx.FunctionProto | Schema:
         """Our own definition comes first, then the model's, and last the function body in ONNX's schema."""
         domain, name = _domain(node.domain), _full_name(node)
         try:
@@ -90,7 +92,7 @@ class Catalog:
             raise origin_of(call).blame(Cycle(f"the function `{key[0]}` calls itself"))
 
 
-def _schema_with_body(node: onnx.NodeProto, opset: int) -> defs.OpSchema | None:
+def _schema_with_body(node: onnx.NodeProto, opset: int) -> Schema | None:
     domain = "" if node.domain == _DEFAULT_DOMAIN else str(node.domain)
     try:
         schema = defs.get_schema(str(node.op_type), min(opset, 2**31 - 1), domain)
@@ -99,13 +101,13 @@ def _schema_with_body(node: onnx.NodeProto, opset: int) -> defs.OpSchema | None:
     return schema if _body_version(schema, opset) else None
 
 
-def _body_version(schema: defs.OpSchema, opset: int) -> int:
+def _body_version(schema: Schema, opset: int) -> int:
     versions = (*schema.function_opset_versions, *schema.context_dependent_function_opset_versions)
     return max((version for version in versions if version <= opset), default=0)
 
 
 def schema_function(
-    schema: defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Array | None], opsets: Opsets
+    schema: Schema, node: onnx.NodeProto, inputs: Sequence[Array | None], opsets: Opsets
 ) -> onnx.FunctionProto:
     """The body that ONNX gives for this use of an operator, with the schema's defaults."""
     version = _body_version(schema, opsets[_domain(node.domain)])
@@ -116,7 +118,7 @@ def schema_function(
         body = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), types
         )
-    function = onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.name)
     return function

@@ -24,7 +24,7 @@ class FoldedSpec(Spec):
         vars(self).update(shape=spec.shape, dtype=spec.dtype, name=spec.name, _read=read)
 
     @cached_property
-    def default(self) -> Data:  # type: ignore[override]
+    def default(self) -> Data:
         return frozen(self._read())
 
     @property

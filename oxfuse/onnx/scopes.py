@@ -124,11 +124,10 @@ class Reader:
         position, node = step
         inputs = [names[name] if name else None for name in node.input]
         found = self.catalog.find(node, self.opsets)
+        if isinstance(found, onnx.FunctionProto):
+            return self._call(found, step, inputs)
         if not isinstance(found, Operator):
-            local = isinstance(found, onnx.FunctionProto)
-            return self._call(
-                found if local else schema_function(found, node, inputs, self.opsets), step, inputs
-            )
+            return self._call(schema_function(found, node, inputs, self.opsets), step, inputs)
         attributes: dict[str, Any] = {each.name: self.file.attribute(each) for each in node.attribute}
         for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
             attributes[name] = Subgraph(self, graph, names, (*position, number))
@@ -184,9 +183,8 @@ def _defer(
     values = list(dict.fromkeys(x.value for x in read.values() if x is not None))
     operands = [value for value in values if value.data is None]
     known = {value: contents for value in operands if (contents := outer.known.contents(value)) is not None}
-    used = dims.symbols(
-        dim for x in (*(v.shape for v in operands), *(c.flat for c in known.values())) for dim in x
-    )
+    used = dims.symbols(dim for value in operands for dim in value.shape)
+    used |= dims.symbols(dim for contents in known.values() for dim in contents.flat)
     symbols = not_given(used, operands)
     # The nodes are copied, since the caller may go on to change a model that it passed as a proto.
     kept = [Step(position, copy(node)) for position, node in steps]

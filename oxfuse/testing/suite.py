@@ -13,6 +13,7 @@ from oxfuse.testing.checks import (
     products,
     reductions,
     searching,
+    windows,
 )
 from oxfuse.testing.target import Target, Work, targets
 
@@ -27,7 +28,7 @@ def contract_checks(examples: int = EXAMPLES, seed: int = 0) -> dict[str, Callab
     """
     checks = {
         name.removeprefix(_PREFIX): check
-        for module in (interface, elementwise, products, reductions, movement, searching, invariance)
+        for module in (interface, elementwise, products, reductions, movement, searching, windows, invariance)
         for name, check in vars(module).items()
         if name.startswith(_PREFIX)
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oxfuse.backends.discovery import find_backend, installed_backends, why_unavailable
+from oxfuse.backends.driver.plans import CORE
 from oxfuse.backends.protocol import Backend
 from oxfuse.runtime.api import Source, compile
 from oxfuse.runtime.model import Model
@@ -59,7 +60,8 @@ class Target:
         """`oxfuse.compile` on this target. `options` go before the target's own."""
         model = compile(source, self.backend, **(self.options | options))
         for part in model.plan:
-            (self.work.own if part.backend == model.backend else self.work.left).update(part.primitives)
+            if part.backend != CORE:
+                (self.work.own if part.backend == model.backend else self.work.left).update(part.primitives)
         return model
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 import oxfuse as ox
-from oxfuse.graph.primitives import PRIMITIVES
+from oxfuse.graph.primitives import PRIMITIVES, Kind
 from oxfuse.testing import Target, Work, check_backend, contract_checks, targets
 from oxfuse.testing.fuzz.moves import MOVES
 from oxfuse.testing.fuzz.search import random_case
@@ -40,7 +40,8 @@ def test_a_backend_that_does_nothing_itself_is_shown_up(install_plugin):
     install_plugin("fake", PLUGIN)
     work = check_backend("wide", isa="v1", examples=0)
     assert work.share == 0
-    assert work.left.keys() == PRIMITIVES.keys(), "the fixed checks must reach every primitive"
+    offered = {name for name, primitive in PRIMITIVES.items() if primitive.kind is not Kind.CORE}
+    assert work.left.keys() == offered, "the fixed checks must reach every primitive"
     with pytest.raises(AssertionError, match=r"`wide-v1` fails .* strict=True forbids"):
         check_backend("wide", strict=True)
 

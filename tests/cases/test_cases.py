@@ -11,26 +11,15 @@ import onnx.parser
 import pytest
 
 import oxfuse as ox
-from oxfuse.errors import UnsupportedOperator
 
-UNSUPPORTED = {
-    "axes_given_at_run_time": "axes that are an input",
-}
-
-
-def case(path):
-    lacking = UNSUPPORTED.get(path.stem)
-    fails = pytest.mark.xfail(
-        bool(lacking), reason=f"needs {lacking}", raises=UnsupportedOperator, strict=True
-    )
-    return pytest.param(path, id=path.stem, marks=fails)
+PATHS = sorted(Path(__file__).parent.glob("*/*.onnxtxt"))
 
 
 def bits(array):
     return array.dtype, array.shape, ox.digest(array)
 
 
-@pytest.mark.parametrize("path", [case(path) for path in sorted(Path(__file__).parent.glob("*/*.onnxtxt"))])
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 def test_the_outputs_have_the_expected_bits(target, path):
     graph = ox.load(onnx.parser.parse_model(path.read_text("utf-8")))
     with np.load(path.with_suffix(".npz")) as arrays:

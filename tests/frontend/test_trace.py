@@ -236,3 +236,14 @@ def test_a_bad_call_is_refused(arguments, error):
 def test_limits_apply_while_tracing():
     with pytest.raises(ox.errors.TensorLimit):
         ox.trace(lambda x: ox.tile(x, 9), PAIR, limits=ox.Limits(max_elements=10))
+
+
+@pytest.mark.parametrize("use", [lambda n: 1 / n, lambda n: n**-0.5, lambda n: 0.5 * n, lambda n: 1.5 - n])
+def test_a_symbolic_size_in_a_fraction_says_what_to_write(use):
+    with pytest.raises(ox.errors.TypeRule, match=r"ox\.asarray"):
+        ox.trace(lambda x: x * use(x.shape[0]), ox.Spec(["n"]))
+
+
+def test_a_symbolic_size_compares_with_an_array_and_has_whole_powers():
+    function = ox.jit(lambda x: (x.shape[0] ** 2 > x) & (x.shape[0] / x < 2), ox.Spec(["n"]))
+    assert function(np.float32([1, 8, 9])).tolist() == [False, True, False]

@@ -56,7 +56,7 @@ def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
     for stage, nodes in stages.items():
         exported.update(value for node in nodes for value in node.inputs if ready.get(value) != stage)
         exported.update(value for node in nodes if node.new_symbols for value in node.outputs)
-    segments = []
+    segments: list[Segment] = []
     for stage, nodes in sorted(stages.items()):
         if (runner := Runner(stage % len(Runner))) is Runner.CORE:
             segments += map(_alone, nodes)

@@ -1,0 +1,83 @@
+"""Convolution, pooling and scatter: the primitives in which the order of a few terms shows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from oxfuse import ops
+from oxfuse.errors import IndexOutOfRange
+from oxfuse.graph.dims import Shape
+from oxfuse.ops.array import Array
+from oxfuse.testing.case import Case, by_hand, case, each_case, record
+from oxfuse.testing.data import float32
+from oxfuse.testing.expect import expect_error
+from oxfuse.testing.target import Target
+
+# Adding 1 to it changes nothing in float32.
+_LARGE = 2.0**24
+
+
+def _row(size: int, start: int = 0) -> dict[str, Shape]:
+    return {"sizes": (size,), "starts": (start,), "strides": (1,), "dilations": (1,)}
+
+
+@each_case
+def check_a_convolution_goes_over_channels_inside_each_tap() -> Iterator[Case]:
+    def function(x: Array, w: Array) -> Array:
+        return ops.emit("convolve", x, w, groups=1, **_row(1))
+
+    x = float32([[[_LARGE, -_LARGE], [1, 1]]])
+    yield by_hand(function, [x, np.ones((2, 2, 1), x.dtype)], float32([[[2]]]))
+
+
+@each_case
+def check_padding_is_an_operand() -> Iterator[Case]:
+    def function(x: Array, w: Array) -> list[Array]:
+        pools = [ops.emit(op, x, window=(2,), **_row(2, -1)) for op in ("window_sum", "window_max")]
+        return [ops.emit("convolve", x, w, groups=1, **_row(2, -1)), *pools]
+
+    feeds = float32([[[-2], [-3]]]), float32([[[np.inf]], [[1]]])
+    wanted = [np.nan, -np.inf], [-2, -5], [-2, -2]
+    yield by_hand(function, feeds, *(float32(row).reshape(1, 2, 1) for row in wanted))
+
+
+@each_case
+def check_a_window_is_summed_in_order_in_its_own_type() -> Iterator[Case]:
+    def function(x: Array) -> Array:
+        return ops.emit("window_sum", x, window=(3,), **_row(2))
+
+    yield by_hand(function, [float32([[[_LARGE], [1], [1], [_LARGE]]])], float32([[[_LARGE], [_LARGE + 2]]]))
+
+
+@each_case
+def check_windows_take_groups_strides_and_dilations() -> Iterator[Case]:
+    def function(x: Array, w: Array) -> list[Array]:
+        slide = {"sizes": (4, 9), "starts": (-1, -2), "strides": (2, 1), "dilations": (1, 2)}
+        pools = [ops.emit(op, x, window=(3, 2), **slide) for op in ("window_sum", "window_max")]
+        return [ops.emit("convolve", x, w, groups=18 // int(w.shape[2]), **slide), *pools]
+
+    normal = np.random.default_rng(0).standard_normal
+    for dtype in ("float32", "float64"):
+        for channels in (18, 6, 1):
+            yield case(
+                function, [normal((2, 7, 8, 18)).astype(dtype), normal((3, 2, channels, 18)).astype(dtype)]
+            )
+
+
+def _scatters(x: Array, indices: Array, updates: Array) -> list[Array]:
+    combiners = "copy", "add", "multiply", "maximum", "minimum"
+    return [ops.emit("scatter", x, indices, updates, combine=combine) for combine in combiners]
+
+
+@each_case
+def check_a_scatter_applies_its_updates_in_order() -> Iterator[Case]:
+    feeds = float32([7, _LARGE]), np.array([1, -1, 1]), float32([1, 1, -2])
+    wanted = -2, _LARGE - 2, -2 * _LARGE, _LARGE, -2
+    yield by_hand(_scatters, feeds, *(float32([7, last]) for last in wanted))
+
+
+def check_a_scatter_refuses_an_index_out_of_range(target: Target) -> None:
+    feeds = float32([0, 0]), np.array([0, 2]), float32([1, 1])
+    model = target.compile(record(_scatters, feeds))
+    with expect_error(IndexOutOfRange, index=2, size=2):
+        model.run(feeds)

@@ -1,0 +1,158 @@
+import pickle
+import signal
+
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse import errors
+
+GROWING = """(int64 n, float[k] x) => (float[?] y, int64[?] numbers) {
+    y, numbers = Loop(n, "", x) <body = g (int64 i, bool c, float[?] a) => (bool c, float[?] b, int64 i) {
+        b = Concat<axis = 0>(a, x)
+    }>
+}"""
+
+
+def choice(then, otherwise, after="y = Neg(z)", shape="n"):
+    return f"""(bool c, float[{shape}] x) => (float y) <int64[1] zero = {{0}}, int64[1] three = {{3}}> {{
+        {after}
+        z = If(c) <then_branch = t () => (float a) {{ {then} }},
+                   else_branch = e () => (float a) {{ {otherwise} }}>
+    }}"""
+
+
+def test_branches_may_differ_in_size(runner, late_graphs):
+    run = runner(choice("a = Identity(x)", "a = Concat<axis = 0>(b, x)  b = Abs(x)"))
+    assert (run(True, [-1, 2]), run(False, [-1, 2])) == ([[1, -2]], [[-1, -2, 1, -2]])
+    assert not late_graphs
+
+
+def test_branches_may_differ_in_rank(runner):
+    run = runner(choice("a = Identity(x)", "a = Unsqueeze(x, zero)"))
+    assert (run(True, [1]), run(False, [1])) == ([[-1]], [[[-1]]])
+
+
+@pytest.mark.parametrize("shape", ["n", "2"])
+def test_a_branch_that_does_not_fit_fails_only_if_it_runs(runner, shape):
+    run = runner(choice("[bad] a = Reshape(x, three)", "a = Identity(x)", shape=shape))
+    assert run(False, [1, 2]) == [[-1, -2]]
+    with pytest.raises(errors.ShapeRule, match="node `bad`"):
+        run(True, [1, 2])
+
+
+def test_a_condition_known_at_load_leaves_no_branch(parse):
+    text = choice("a = Abs(x)", "a = Exp(x)", "y = Neg(z)  c = Less(zero, three)").replace("bool c, ", "")
+    assert [node.op for node in ox.load(parse(text)).nodes] == ["abs", "negative"]
+
+
+def test_a_carried_value_may_grow_and_a_loop_may_never_run(runner, late_graphs):
+    run = runner(GROWING)
+    assert run(2, [1, 2]) == [[1, 2] * 3, [0, 1]]
+    assert run(0, [5]) == run(-1, [5]) == [[5], []]
+    assert not late_graphs
+
+
+def test_a_carried_value_may_change_its_rank(runner):
+    run = runner(GROWING.replace("Concat<axis = 0>(a, x)", "Unsqueeze<axes = [0]>(a)"), opset=11)
+    assert run(2, [7]) == [[[[7]]], [0, 1]]
+
+
+def test_a_loop_stops_when_its_body_says_so(runner):
+    run = runner("""(bool go, float x) => (float y, float[?] all) <float limit = {10}> {
+        y, all = Loop("", go, x) <body = g (int64 i, bool c, float a) => (bool d, float b, float a) {
+            b = Add(a, a)  d = Less(b, limit)
+        }>
+    }""")
+    assert (run(True, 1), run(False, 1)) == ([16, [1, 2, 4, 8]], [1, []])
+
+
+def test_a_body_that_does_not_fit_fails_only_if_it_runs(runner):
+    run = runner(GROWING.replace("axis = 0", "axis = 5"))
+    assert run(0, [1]) == [[1], []]
+    with pytest.raises(errors.InvalidAttribute, match="node `b`"):
+        run(1, [1])
+
+
+def test_stacked_results_must_keep_their_shape(runner):
+    with pytest.raises(errors.ShapeRule, match=r"node `y`: Loop: cannot stack .* \[1\] and \[2\]"):
+        runner(GROWING.replace("float[?] b, int64 i", "float[?] b, float[?] a"))(2, [1])
+
+
+def test_an_inner_loop_reads_values_and_sizes_from_two_scopes_out(runner):
+    run = runner("""(float[n] x, int64 m) => (int64[?, ?] y) {
+        size = Size(x)
+        y = Loop(m, "") <body = g (int64 i, bool c) => (bool c, int64[?] row) {
+            row = Loop(size, "") <body = h (int64 j, bool d) => (bool d, int64 cell) {
+                start = Mul(i, size)  cell = Add(start, j)
+            }>
+        }>
+    }""")
+    assert run([0, 0, 0], 2) == [[[0, 1, 2], [3, 4, 5]]]
+
+
+def test_scan_takes_axes_and_directions(runner):
+    run = runner("""(float[2] s, float[2, t] x) => (float last, float y) {
+        last, y = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [-1], scan_input_directions = [1],
+            scan_output_axes = [1], scan_output_directions = [1],
+            body = g (float[2] a, float[2] e) => (float[2] b, float[2] b) { b = Add(a, e) }>
+    }""")
+    assert run([0, 0], [[1, 2, 3], [4, 5, 6]]) == [[6, 15], [[6, 5, 3], [15, 11, 6]]]
+
+
+def test_the_first_scan_gives_each_row_its_own_length(runner):
+    text = """(int64[2] lens, float[2] s, float[2, 3] x) => (float last, float y) {
+        last, y = Scan(lens, s, x) <num_scan_inputs = 1, directions = [1],
+            body = g (float a, float e) => (float b, float b) { b = Add(a, e) }>
+    }"""
+    assert runner(text, 8)([3, 2], [0, 0], [[1, 2, 3], [4, 5, 6]]) == [[6, 9], [[3, 5, 6], [5, 9, 0]]]
+
+
+def test_a_weight_that_is_prepared_outside_a_body_is_a_constant_inside(parse):
+    text = GROWING.replace("Concat<axis = 0>(a, x)", "MatMul(a, v)").replace(
+        "numbers) {", "numbers) <float[2, 2] w = {1, 2, 3, 4}> { v = Transpose(w)"
+    )
+    graph = ox.optimize(parse(text.replace("[k]", "[2]"))).graph
+    (product,) = (node for node in graph.nodes[-1].bodies[0].nodes if node.op == "matmul")
+    assert product.inputs[1].data.tolist() == [[1, 3], [2, 4]]
+
+
+def test_strict_holds_inside_a_body(parse):
+    class Idle(ox.Backend):
+        name = "idle"
+        supports = compile = staticmethod(lambda _: False)
+
+    with pytest.raises(errors.BackendError, match="lacks abs"):
+        ox.compile(parse(choice("a = Abs(x)", "a = Abs(x)", "y = Identity(z)")), Idle(), strict=True)
+
+
+@pytest.mark.parametrize("name", ["cpu", "reference"])
+def test_a_backend_runs_a_pickled_graph_with_control_flow_by_itself(parse, name):
+    graph = ox.load(parse(choice("a = Abs(x)", "a = Unsqueeze(x, zero)")))
+    copied = pickle.loads(pickle.dumps(graph))
+    assert str(copied) == str(graph)
+    assert ox.available_backends()[name].compile(copied).run([False, [1]])[0].tolist() == [[-1]]
+
+
+def test_the_plan_shows_a_body_beneath_its_node(parse):
+    plan = ox.compile(parse(GROWING)).plan
+    assert [(part.backend, part.depth) for part in plan] == [("core", 0), ("cpu", 1)]
+    assert "\n    cpu: " in str(plan)
+
+
+def test_a_result_that_passes_straight_through_is_a_copy(parse):
+    x = np.ones(2, "f")
+    assert not np.shares_memory(ox.compile(parse(GROWING)).run([0, x])[0], x)
+
+
+def test_an_interrupt_stops_an_endless_loop(runner):
+    run = runner("""(float x) => (float y) {
+        y = Loop("", "", x) <body = g (int64 i, bool c, float a) => (bool c, float b) { b = Neg(a) }>
+    }""")
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+            run(1)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
