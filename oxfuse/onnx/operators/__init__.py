@@ -17,6 +17,7 @@ from oxfuse.onnx.operators import mixers as mixers
 from oxfuse.onnx.operators import ml as ml
 from oxfuse.onnx.operators import nn as nn
 from oxfuse.onnx.operators import norms as norms
+from oxfuse.onnx.operators import optimizers as optimizers
 from oxfuse.onnx.operators import packing as packing
 from oxfuse.onnx.operators import quantization as quantization
 from oxfuse.onnx.operators import quantized_products as quantized_products
