@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from oxfuse.graph.boxes import BoxSpec
 from oxfuse.graph.spec import Spec
 from oxfuse.onnx.element_types import type_code
 
@@ -59,9 +60,9 @@ def describe_input(info: onnx.ValueInfoProto) -> NodeArg:
 
 def describe_output(info: onnx.ValueInfoProto, inferred: Spec, names: Collection[object]) -> NodeArg:
     """The declaration, corrected by what oxfuse knows. `names` are those of the inputs' dimensions."""
-    declared: Sequence[int | str | None] = _declared_shape(info.type)
-    if info.type.WhichOneof("value") not in (None, "tensor_type") or inferred.shape is None:
+    if isinstance(inferred, BoxSpec) or info.type.WhichOneof("value") not in (None, "tensor_type"):
         return describe_input(info)
+    declared: Sequence[int | str | None] = _declared_shape(info.type)
     if len(declared) != len(inferred.shape):
         declared = [None] * len(inferred.shape)
     shape: list[Any] = [

@@ -75,10 +75,11 @@ class InferenceSession:
             describe_output(info, spec, names) for info, spec in zip(graph.output, self._compiled.outputs)
         ]
         self._model_meta = metadata(file.model)
-        self._absent = {arg.name: None for arg in self._inputs_meta if arg.type.startswith("optional")}
         self._strings = {arg.name for arg in declared if arg.type == "tensor(string)"}
-        self._scalars = {spec.name for spec in self._compiled.inputs if spec.shape == ()} & {
-            arg.name for arg in declared if arg.type.startswith("tensor")
+        self._scalars = {
+            info.name
+            for info in graph.input
+            if info.type.tensor_type.HasField("shape") and not info.type.tensor_type.shape.dim
         }
 
     def run(
@@ -92,7 +93,7 @@ class InferenceSession:
             if run_options is not None and run_options.terminate:
                 raise BackendError("the run was stopped, since its `terminate` option is set")
             feeds = {name: self._feed(name, feed) for name, feed in input_feed.items() if feed is not None}
-            outputs = self._compiled.run(self._absent | feeds, environment.seed)
+            outputs = self._compiled.run(feeds, environment.seed)
             return [outputs[name] for name in output_names] if output_names else list(outputs)
         except OxfuseError as error:
             raise translated(error) from error.__cause__

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from oxfuse.errors import DataLength, FileError, InvalidAttribute, InvalidModel
+from oxfuse.errors import DataLength, InvalidAttribute, InvalidModel
 from oxfuse.graph.dtypes import BOOL, INT64, OBJECT, Data
 from oxfuse.graph.limits import Limits, check_tensor
 from oxfuse.graph.spec import as_shape
 from oxfuse.onnx.element_types import element_type, stored_bits
-from oxfuse.onnx.storage import ExternalData, read_bytes, read_file
+from oxfuse.onnx.storage import ExternalData, WeightReader, read_bytes, read_file
 from oxfuse.onnx.wire import SPAN_KEY
 
 
@@ -28,26 +28,24 @@ class ModelFile:
     """
 
     model: onnx.ModelProto
-    _weights: dict[str, Data]
+    _read_weights: WeightReader
     _external: ExternalData
-    _stamp: tuple[Path, int, int] | None = None
     _borrowed = False
 
     def __init__(self, source: object, limits: Limits, folder: Path | None = None) -> None:
         self.limits = limits
         if isinstance(source, ModelFile):
-            self.model, self._weights, self._external = source.model, source._weights, source._external
-            self._stamp, self._borrowed = source._stamp, source._borrowed
+            self.model, self._read_weights = source.model, source._read_weights
+            self._external, self._borrowed = source._external, source._borrowed
             return
         if isinstance(source, str | os.PathLike):
-            self.model, self._weights = read_file(Path(source))
-            self._stamp = _stamp(Path(source))
+            self.model, self._read_weights = read_file(Path(source))
             # Not resolved: where the model is a link, its data lies beside the link.
             folder = folder or Path(source).parent
         elif isinstance(source, bytes | bytearray | memoryview):
-            self.model, self._weights = read_bytes(bytes(source))
+            self.model, self._read_weights = read_bytes(bytes(source))
         elif isinstance(source, onnx.ModelProto):
-            self.model, self._weights, self._borrowed = source, {}, True
+            self.model, self._read_weights, self._borrowed = source, dict, True
         else:
             raise InvalidModel(
                 f"a model is a path, bytes, a ModelProto or a Graph, not {type(source).__name__}"
@@ -56,23 +54,16 @@ class ModelFile:
             raise InvalidModel("this is not an ONNX model, or the file is truncated: it holds no graph")
         self._external = ExternalData(folder and folder.absolute())
 
+    @cached_property
+    def _weights(self) -> dict[str, Data]:
+        return self._read_weights()
+
     def reopener(self) -> "Callable[[], ModelFile]":
         """A way to get this model again as it is now. It keeps none of the weights that lie in a file."""
-        kept = copy(self)
+        kept = ModelFile(self, self.limits)
         if self._borrowed:
             kept.model = copy(self.model)
-        if self._stamp and self._weights:
-            kept._weights = {}
-            return kept._reloaded
-        return partial(copy, kept)
-
-    def _reloaded(self) -> "ModelFile":
-        assert self._stamp
-        file, path = copy(self), self._stamp[0]
-        _, file._weights = read_file(path)
-        if _stamp(path) != self._stamp:
-            raise FileError(f"`{path}` has changed since it was loaded; load it again", path=str(path))
-        return file
+        return partial(ModelFile, kept, self.limits)
 
     def tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Data:
         stored = proto.values if isinstance(proto, onnx.SparseTensorProto) else proto
@@ -128,11 +119,6 @@ class ModelFile:
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return self.tensor(value)
         return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-
-
-def _stamp(path: Path) -> tuple[Path, int, int] | None:
-    """What tells whether a file has changed. A pipe has none, since it cannot be read twice."""
-    return (path.absolute(), path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
 
 
 def initializers(graph: onnx.GraphProto) -> list[tuple[str, onnx.TensorProto | onnx.SparseTensorProto]]:

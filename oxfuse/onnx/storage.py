@@ -1,11 +1,15 @@
 """Getting at the bytes of a model and of its external data.
 
-A model file is read, so nothing that later happens to it matters. External data is mapped.
+The weights in a model file are read, since a mapping would let later writes reach them. External data
+is mapped.
 """
 
 import mmap
 import os
+import weakref
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -16,34 +20,58 @@ from oxfuse.graph.dtypes import Data
 from oxfuse.graph.mapping import MappedFile
 from oxfuse.onnx.wire import parse_without_weights
 
+# Gives the bytes of each weight that was cut out of a model.
+WeightReader: TypeAlias = Callable[[], dict[str, Data]]
+
 _LFS_MARK = b"version https://git-lfs"
 _LFS_ADVICE = "fetch it with `git lfs pull`"
-_TRUNCATED = "this is not an ONNX model, or the file is truncated"
 
 
-def read_bytes(data: bytes) -> tuple[onnx.ModelProto, dict[str, Data]]:
-    """The model, and views of the weights that were cut out of it."""
+def read_bytes(data: bytes) -> tuple[onnx.ModelProto, WeightReader]:
     model, spans = _parse(data)
-    return model, {key: np.frombuffer(data, np.uint8)[span] for key, span in spans.items()}
+    return model, {key: np.frombuffer(data, np.uint8)[span] for key, span in spans.items()}.copy
 
 
-def read_file(path: Path) -> tuple[onnx.ModelProto, dict[str, Data]]:
-    """The model, and its weights. Each has aligned memory of its own, which is freed with it."""
+def read_file(path: Path) -> tuple[onnx.ModelProto, WeightReader]:
     try:
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:  # A pipe or an empty file cannot be mapped.
                 return read_bytes(file.read())
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 model, spans = _parse(data)
-            weights: dict[str, Data] = {}
-            for key, span in spans.items():
-                weight = weights[key] = np.empty(span.stop - span.start, np.uint8)
-                file.seek(span.start)
-                if file.readinto(weight.data) < weight.size:
-                    raise InvalidModel(_TRUNCATED)
-            return model, weights
+            return model, _OpenFile(path, file.fileno(), spans).read if spans else dict
     except OSError as error:
-        raise FileError(f"cannot read `{path}`: {error.strerror}", path=str(path)) from None
+        raise _unreadable(path, error.strerror) from None
+
+
+class _OpenFile:
+    """Keeps a model file open, so that its weights can be read again after it is moved or deleted."""
+
+    def __init__(self, path: Path, descriptor: int, spans: dict[str, slice]) -> None:
+        self._path, self._descriptor, self._spans = path, os.dup(descriptor), spans
+        weakref.finalize(self, os.close, self._descriptor)
+        self._first_stamp = self._stamp()
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+    def read(self) -> dict[str, Data]:
+        """Each weight gets aligned memory of its own, which is freed with it."""
+        weights: dict[str, Data] = {}
+        for key, span in self._spans.items():
+            weight = weights[key] = np.empty(span.stop - span.start, np.uint8)
+            try:
+                count = os.preadv(self._descriptor, [weight.data], span.start)
+            except OSError as error:
+                raise _unreadable(self._path, error.strerror) from None
+            if count < weight.size or self._stamp() != self._first_stamp:
+                raise _unreadable(self._path, "it has changed since it was loaded; load it again")
+        return weights
+
+
+def _unreadable(path: Path, why: str | None) -> FileError:
+    return FileError(f"cannot read `{path}`: {why}", path=str(path))
 
 
 def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, slice]]:
@@ -54,7 +82,7 @@ def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, slice]]:
     try:
         return parse_without_weights(data)
     except DecodeError:
-        raise InvalidModel(_TRUNCATED) from None
+        raise InvalidModel("this is not an ONNX model, or the file is truncated") from None
 
 
 class ExternalData:

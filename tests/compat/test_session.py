@@ -50,6 +50,7 @@ def test_feeds_and_output_names_are_taken_alike(both, source, feeds, names, chan
         ("(string[n] x) => (string[n] y) { y = Identity(x) }", np.array(["é", ""])),
         ("(string[n] x) => (string[n] y) { y = Identity(x) }", np.array(["a", 3], object)),
         ("(int64 x) => (int64[2] y) <int64[2] w = {1, 2}> { y = Add(x, w) }", np.array([7])),
+        ("(float[] x) => (float[] y) { y = Neg(x) }", X[:1, :1]),
         ("(seq(float[n]) x) => (seq(float[n]) y) { y = Identity(x) }", [X[0], X[1, :1]]),
         ("(optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", None),
         (
@@ -58,7 +59,7 @@ def test_feeds_and_output_names_are_taken_alike(both, source, feeds, names, chan
             X,
         ),
     ],
-    ids=["text", "objects", "scalar", "sequence", "optional", "maps"],
+    ids=["text", "objects", "scalar", "any rank", "sequence", "optional", "maps"],
 )
 def test_other_kinds_of_value_pass_alike(both, parse, graph, feed):
     model = parse(graph)

@@ -99,6 +99,18 @@ def test_a_model_file_may_change_once_it_is_loaded(save):
     assert (result(graph) == WEIGHT).all()
 
 
+def test_a_later_plan_outlives_the_deletion_of_the_file_and_notices_a_rewrite(save, parse):
+    model = parse("(float b) => (y) <float b = {0}> { y = Add(b, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(WEIGHT, "w"))
+    deleted = ox.compile(path := save(model))
+    path.unlink()
+    rewritten = ox.compile(save(model))
+    path.write_bytes(b"")
+    with pytest.raises(FileError, match="has changed"):
+        rewritten.run({"b": 1})
+    assert (deleted.run({"b": 1})[0] == WEIGHT + 1).all()
+
+
 def test_a_file_cut_short_within_a_weight_is_refused(save):
     data = returning(numpy_helper.from_array(WEIGHT, "w")).SerializeToString()
     with pytest.raises(InvalidModel, match="truncated"):
