@@ -19,6 +19,11 @@ EXCEPTIONS = [
         AssertionError,
         "ONNX leaves a float outside the integer's range undefined; these expect 0, and rule 11 saturates",
     ),
+    (
+        r"bernoulli.*|training_dropout(_default)?(_mask)?",
+        AssertionError,
+        "these expect the numbers of NumPy's generator, and rule 12 fixes another",
+    ),
 ]
 LEAST_SHARE_PASSING = 0.96
 
@@ -57,8 +62,9 @@ def digests(value):
 
 @pytest.mark.parametrize("case", [pytest.param(c, id=c.name, marks=expected_failures(c)) for c in CASES])
 def test_a_node_test_passes_with_the_same_bits_on_both_backends(case):
-    cpu = backend.prepare(case.model, strict=True)
-    reference = backend.prepare(case.model, backend="reference")
+    graph = ox.load(case.model)
+    cpu = backend.prepare(graph, strict=True)
+    reference = backend.prepare(graph, backend="reference", optimize=False)
     for inputs, outputs in case.data_sets:
         found = cpu.run(inputs)
         if digests(found) != digests(reference.run(inputs)):
