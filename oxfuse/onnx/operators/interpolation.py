@@ -1,26 +1,18 @@
 """Reading an image between its pixels."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from oxfuse import ops
-from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import INT64
 from oxfuse.ops.array import Array
 
-Choice = TypeVar("Choice")
 Tap = tuple[Array, Array]
 """Whole coordinates along one axis, and their weights."""
-
-
-def chosen(choices: Mapping[str, Choice], name: str, what: str) -> Choice:
-    if name not in choices:
-        raise InvalidAttribute(f"{what} is one of {', '.join(choices)}, not {name!r}")
-    return choices[name]
 
 
 def linear(distance: Array) -> Array:

@@ -9,7 +9,8 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
-from oxfuse.onnx.operators.interpolation import Kernel, chosen, cubic, linear
+from oxfuse.onnx.operators.choices import chosen
+from oxfuse.onnx.operators.interpolation import Kernel, cubic, linear
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes

@@ -7,7 +7,8 @@ from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, show
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64
-from oxfuse.onnx.operators.interpolation import Kernel, chosen, cubic, interpolate, linear, pixels
+from oxfuse.onnx.operators.choices import chosen
+from oxfuse.onnx.operators.interpolation import Kernel, cubic, interpolate, linear, pixels
 from oxfuse.onnx.operators.operands import same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.onnx.operators.windows import Ints, weights_window

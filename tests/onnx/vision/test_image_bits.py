@@ -93,13 +93,23 @@ def test_scales_given_at_run_time_do_not_mix_the_batch(layer, floats):
     ("function", "op", "weights", "ours", "theirs"),
     [
         ("conv", "Conv", [(3, 4, 2, 3)], {"padding": "same"}, {"auto_pad": "SAME_UPPER"}),
-        ("conv_transpose", "ConvTranspose", [(4, 3, 3, 3)], {"stride": 2, "padding": (1, 0), "output_padding": 1},
-         {"strides": [2, 2], "pads": [1, 0, 1, 0], "output_padding": [1, 1]}),
+        (
+            "conv_transpose",
+            "ConvTranspose",
+            [(4, 3, 3, 3)],
+            {"stride": 2, "padding": (1, 0), "output_padding": 1},
+            {"strides": [2, 2], "pads": [1, 0, 1, 0], "output_padding": [1, 1]},
+        ),
         ("max_pool", "MaxPool", [], {"kernel_size": 2}, {"kernel_shape": [2, 2], "strides": [2, 2]}),
-        ("avg_pool", "AveragePool", [], {"kernel_size": 3, "stride": 1, "padding": 1},
-         {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
+        (
+            "avg_pool",
+            "AveragePool",
+            [],
+            {"kernel_size": 3, "stride": 1, "padding": 1},
+            {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1},
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_layer_has_the_bits_of_its_operator(layer, floats, function, op, weights, ours, theirs):
     inputs = [floats(*shape) for shape in (IMAGE, *weights)]
     found = np.asarray(getattr(ox.nn, function)(*inputs, **ours))
