@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from oxfuse.backends.afterwards import compiling
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.driver.program import Compiler
 from oxfuse.backends.protocol import Backend
@@ -75,7 +76,7 @@ def compile(
             raise BackendError(f"threads must be a whole number from 1, not {threads!r}")
         options["threads"] = threads
     compiler = Compiler(chosen, options, strict, _optimized if optimize else _verified)
-    with ieee_mode():
+    with ieee_mode(), compiling():
         return Model(compiler.prepare(_load(source, limits, fold_defaults=True)), compiler)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from oxfuse._kernels.step import Step as Kernel
-from oxfuse.backends.cpu.constants import contiguous
+from oxfuse.backends.cpu.constants import Packer, contiguous
 from oxfuse.backends.cpu.programs import Strides
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
@@ -25,7 +25,7 @@ class Addresses:
         """The buffers of one place take turns in the same memory."""
         self.constants: list[Data] = []
         """Those that a kernel reads. One that only products read is kept packed, and no other way."""
-        self.packed: dict[object, View] = {}
+        self.packer = Packer()
         self._numbers = {buffer: i for i, shared in enumerate(places) for buffer in shared}
         self._first_constant = len(places)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oxfuse._kernels.executor import Binding, Executor, IndexFault
+from oxfuse.backends.afterwards import afterwards
 from oxfuse.backends.cpu.addresses import Addresses
 from oxfuse.backends.cpu.constants import contiguous
 from oxfuse.backends.cpu.lowering import lower
@@ -51,9 +52,13 @@ class CpuExecutable(Executable):
         self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]
         self._labels = [Label.of(step.group.all_nodes()) for step in plan.steps]
         self._steps = [str(step) for step in plan.steps]
+        self._packer = addresses.packer
+        afterwards(self._packer.fill)
 
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         try:
+            if self._packer.waiting:  # A plugin is running this while it compiles.
+                self._packer.fill()
             binding, types = self._bound(sizes.key)
             outputs = [np.empty(shape, dtype) for shape, dtype in types]
             buffers = [*map(contiguous, arrays), *outputs]

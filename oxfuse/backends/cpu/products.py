@@ -1,7 +1,5 @@
 """Lowers matrix products, attention, convolutions and pools."""
 
-import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -14,7 +12,7 @@ from oxfuse.backends.cpu.addresses import Addresses, Lowered, block_strides, pro
 from oxfuse.backends.cpu.programs import compile_program
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
-from oxfuse.graph.dtypes import WIDE_FLOATS, Data, DType
+from oxfuse.graph.dtypes import WIDE_FLOATS, DType
 from oxfuse.graph.model import Node
 from oxfuse.plan.schedule import Step
 from oxfuse.plan.space import product_space
@@ -24,13 +22,6 @@ from oxfuse.plan.views import View
 @cache
 def _multiplier(isa: str, dtype: DType, kind: str = "dense") -> Multiplier:
     return Multiplier(isa, dtype, kind)
-
-
-def _packed(addresses: Addresses, key: object, matrices: Callable[[], Data], multiplier: Multiplier) -> View:
-    key = key, multiplier
-    if key not in addresses.packed:
-        addresses.packed[key] = constants.pack(matrices(), multiplier)
-    return addresses.packed[key]
 
 
 def _as_left(view: View, domain: Shape) -> View:
@@ -63,9 +54,7 @@ def lower_matmul(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowe
     multiplier = _multiplier(isa, node.output.dtype, "dense" if node.op == "matmul" else _byte_kind(given))
     # The kernel takes bytes four at a time.
     together = node.output.dtype.itemsize // given.dtype.itemsize
-    right = (
-        _packed(addresses, given, lambda: constants.contents(given), multiplier) if given.is_fixed else given
-    )
+    right = addresses.packer.place(given, multiplier) if given.is_fixed else given
     operands = program_operands(step, group)
     views = [_as_left(left, group.domain), _as_right(right, group.domain), *operands.values()]
     space = product_space(group.domain, views, shared=[1])
@@ -150,12 +139,7 @@ def _by_group(view: View, groups: int) -> View:
 
 def _weights(view: View, groups: int, addresses: Addresses, multiplier: Multiplier) -> View:
     """A matrix for each group, packed if it is constant."""
+    if view.is_fixed:
+        return addresses.packer.place(view, multiplier, groups)
     depth, channels = dims.product(view.shape[:-1]), view.shape[-1]
-    if not view.is_fixed:
-        return _by_group(View(view.buffer, (depth, channels), (channels, 1), view.offset), groups)
-
-    def matrices() -> Data:
-        data = constants.contents(view)
-        return data.reshape(math.prod(data.shape[:-1]), groups, data.shape[-1] // groups).swapaxes(0, 1)
-
-    return _packed(addresses, (view, groups), matrices, multiplier)
+    return _by_group(View(view.buffer, (depth, channels), (channels, 1), view.offset), groups)
