@@ -13,6 +13,7 @@ from oxfuse.onnx.operators import losses as losses
 from oxfuse.onnx.operators import microsoft as microsoft
 from oxfuse.onnx.operators import microsoft_attention as microsoft_attention
 from oxfuse.onnx.operators import microsoft_decoding as microsoft_decoding
+from oxfuse.onnx.operators import microsoft_qlinear as microsoft_qlinear
 from oxfuse.onnx.operators import mixers as mixers
 from oxfuse.onnx.operators import ml as ml
 from oxfuse.onnx.operators import nn as nn

@@ -2,7 +2,8 @@
 
 Parameters carry ONNX's names, with inputs in lower case. One that is an attribute in some
 opsets and an input in others is written as an input, and always arrives as an Array. A
-function that needs them also gets the keywords `opset` and `outputs` (how many are wanted).
+function that needs them also gets the keywords `opset` and `outputs` (how many are wanted),
+so an attribute with one of those names takes a trailing underscore.
 """
 
 import inspect
@@ -95,7 +96,7 @@ class Operator:
         definition = self.definition
         given: dict[str, Any] = {name: x for name, x in zip(definition.inputs, inputs) if x is not None}
         for key, value in attributes.items():
-            name = key.lower() if key.lower() in definition.inputs else key
+            name = key.lower() if key.lower() in definition.inputs else key + "_" * (key in _SUPPLIED)
             if name not in definition.keywords or name in given:
                 problem = "is given twice" if name in given else "is not one of its attributes"
                 raise UnexpectedAttribute(f"`{key}` {problem}", attribute=key)
