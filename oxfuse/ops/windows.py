@@ -73,7 +73,10 @@ def slides(
             raise InvalidAttribute(f"{name} must be {rank} positive numbers, not {show(values)}")
     if len(pads) != 2 * rank or any(dims.at_most(pad, -1) for pad in pads):
         raise InvalidAttribute(f"pads must be {2 * rank} numbers, none negative, not {show(pads)}")
-    return [Slide(*each, ceil) for each in zip(sizes, window, strides, dilations, pads[:rank], pads[rank:])]
+    return [
+        Slide(size, window[i], strides[i], dilations[i], pads[i], pads[rank + i], ceil)
+        for i, size in enumerate(sizes)
+    ]
 
 
 def split_padding(totals: Sequence[Dim], upper: bool) -> list[Dim]:
