@@ -14,10 +14,21 @@ from oxfuse.onnx import backend
 
 # The tests that must fail, the way in which they fail, and why.
 EXCEPTIONS = [
+    (r"image_decoder_.*", ox.errors.UnsupportedOperator, "ImageDecoder needs image codecs"),
     (
-        r"cast(like)?_FLOAT(16)?_to_INT[24](_expanded)?",
+        r"logsoftmax_small_log_probability_.*_expanded(_ver18)?",
         AssertionError,
-        "ONNX leaves a float outside the integer's range undefined; these expect 0, and rule 11 saturates",
+        "the expanded graph rounds 1 + tiny to 1 before its logarithm, and the test expects the tiny part",
+    ),
+    (
+        r"attention_4d_causal_fp16_expanded",
+        AssertionError,
+        "the tolerance is about one float16 step, and two elements differ by two",
+    ),
+    (
+        r"dft_inverse(_opset19)?",
+        AssertionError,
+        "where the result is 0, these expect rounding noise that is larger than their tolerance",
     ),
     (
         r"bernoulli.*|training_dropout(_default)?(_mask)?",
