@@ -17,7 +17,7 @@ def origin_of(node: onnx.NodeProto) -> Origin:
 
 
 def subgraphs(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
-    return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
+    return {str(attribute.name): attribute.g for attribute in node.attribute if attribute.HasField("g")}
 
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:

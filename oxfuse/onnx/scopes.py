@@ -128,7 +128,7 @@ class Reader:
             return self._call(found, step, inputs)
         if not isinstance(found, Operator):
             return self._call(schema_function(found, node, inputs, self.opsets), step, inputs)
-        attributes: dict[str, Any] = {each.name: self.file.attribute(each) for each in node.attribute}
+        attributes: dict[str, Any] = {str(each.name): self.file.attribute(each) for each in node.attribute}
         for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
             attributes[name] = Subgraph(self, graph, names, (*position, number))
         return found.apply(inputs, attributes, len(node.output))

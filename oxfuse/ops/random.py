@@ -19,7 +19,7 @@ _KEY_PARITY = 0x1BD11BDA
 
 def random_key(seed: float | None) -> Array:
     """The int64 key of the operator in hand, from its own seed or else its position and the run's seed."""
-    return emit("random_key", position=recorder().position, seed=seed)
+    return emit("random_key", position=recorder().position, seed=None if seed is None else float(seed))
 
 
 def _words(x: Array) -> tuple[Array, Array]:

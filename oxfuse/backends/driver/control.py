@@ -129,7 +129,7 @@ def _random_key(node: Node, bodies: Sequence[Body], compile: Compile) -> Step:
         given, *iterations = seed
         if not isinstance(given, int | np.integer):
             raise InvalidAttribute(f"a seed is a whole number, not {given!r}")
-        source = f"{given:d} at {dims.show(position)}" if own is None else float(own).hex()
+        source = f"{given:d} at {dims.show(position)}" if own is None else own.hex()
         hashed = hashlib.sha256(f"{source} in {dims.show(iterations)}".encode()).digest()
         return [np.array(int.from_bytes(hashed[:8], "little", signed=True), np.int64)]
 

@@ -107,12 +107,17 @@ def _piece_sizes(whole: int, split: Data) -> list[int]:
     return [min(each, whole - start) for start in range(0, whole, each)]
 
 
-def _pieces(x: Data, split: Data, axis: int, keep: bool) -> list[Data]:
+def _drops_axis(split: Data | None, keepdims: int) -> bool:
+    """A split of 1 counts as none, as in ONNX Runtime. PyTorch's `unbind` relies on that."""
+    return not keepdims and split is not None and split.tolist() == 1
+
+
+def _pieces(x: Data, split: Data, axis: int, keepdims: int) -> list[Data]:
     counts = _piece_sizes(x.shape[axis], split)
     if sum(counts) != x.shape[axis] or min(counts, default=0) < 0:
         raise ShapeRule(f"cannot split a size of {x.shape[axis]} into {counts}")
     pieces = np.split(x, np.cumsum(counts, dtype=INT64), axis)[:-1]
-    return pieces if keep else [piece.squeeze(axis) for piece in pieces]
+    return [piece.squeeze(axis) for piece in pieces] if _drops_axis(split, keepdims) else pieces
 
 
 def _mapped_item(operand: Any, position: Data) -> Any:
@@ -163,7 +168,7 @@ def concat_from_sequence(input_sequence: Array, *, axis: int, new_axis: int = 0)
 
 @operator("SplitToSequence", since=11)
 def split_to_sequence(input: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> Array:
-    axis, keep = normal_axis(axis, input.ndim), split is not None or bool(keepdims)
+    axis = normal_axis(axis, input.ndim)
     split = ops.asarray(1) if split is None else split
     whole, each = input.shape[axis], ops.known_numbers(split)
     if split.ndim and isinstance(split.size, int) and split.size <= _MOST_PIECES:
@@ -171,8 +176,9 @@ def split_to_sequence(input: Array, split: Array | None = None, *, axis: int = 0
     elif each is not None and isinstance(whole, int) and whole <= _MOST_PIECES * int(each.max(initial=0)):
         counts = [*_piece_sizes(whole, each)]
     else:
-        return on_host(_pieces, input, split, settings=(axis, keep))
-    return _sequence([x if keep else ops.squeeze(x, axis) for x in ops.split_sizes(input, counts, axis)])
+        return on_host(_pieces, input, split, settings=(axis, keepdims))
+    pieces = ops.split_sizes(input, counts, axis)
+    return _sequence([ops.squeeze(x, axis) for x in pieces] if _drops_axis(each, keepdims) else pieces)
 
 
 @operator("SequenceMap", since=17, boxes=True)

@@ -35,6 +35,13 @@ def test_a_split_of_a_symbolic_size_may_end_in_a_short_piece(runner):
     assert (run([1, 2, 3], 2), run([], 2)) == ([[[1, 2], [3]]], [[]])
 
 
+@pytest.mark.parametrize("size", ["n", "2"])
+@pytest.mark.parametrize(("each", "wanted"), [(1, [1, 2]), (2, [[1, 2]])])
+def test_only_a_split_into_ones_may_drop_the_axis(runner, size, each, wanted):
+    nodes = "{ s = SplitToSequence<keepdims = 0>(x, k) }"
+    assert runner(f"(float[{size}] x) => (seq(float) s) <int64 k = {{{each}}}> {nodes}")([1, 2]) == [wanted]
+
+
 def test_a_fed_sequence_is_checked_and_never_shared(parse):
     model = ox.compile(parse("(seq(float) s, int64 i) => (float y, seq(float) s) { y = SequenceAt(s, i) }"))
     x = np.ones(2, "f")
