@@ -146,6 +146,6 @@ def _fill_in(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.Attribute
             if (actual := given.get(attribute.ref_attr_name)) is None:
                 node.attribute.remove(attribute)
             else:
-                name = attribute.name
+                name = str(attribute.name)
                 attribute.CopyFrom(actual)
                 attribute.name = name

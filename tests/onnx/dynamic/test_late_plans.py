@@ -10,7 +10,7 @@ import pytest
 import oxfuse as ox
 from oxfuse import errors
 from oxfuse.backends.driver.control import REGIONS_KEPT
-from oxfuse.onnx import files
+from oxfuse.onnx.files import ModelFile
 
 SUM = """(float[n, m] x, int64[k] axes) => (float[?] y, float early) {
     s = ReduceSum<keepdims = 0>(x, axes)  u = Unsqueeze(s, axes)  y = Neg(u)  early = Abs(x)
@@ -79,14 +79,14 @@ def weighted(parse, tmp_path):
 
 
 def test_an_initializer_is_packed_and_let_go_but_can_be_overridden(weighted, monkeypatch, late_graphs):
-    read, read_file = [], files.read_file
+    read, tensor = [], ModelFile.tensor
 
-    def spy(path):
-        model, weights = read_file(path)
-        read.extend(map(weakref.ref, weights.values()))
-        return model, weights
+    def spy(file, proto):
+        weight = tensor(file, proto)
+        read.append(weakref.ref(weight.base))
+        return weight
 
-    monkeypatch.setattr(files, "read_file", spy)
+    monkeypatch.setattr(ModelFile, "tensor", spy)
     model, x = ox.compile(weighted), np.ones((1, 256), "f")
     gc.collect()
     assert [weight() for weight in read] == [None]
