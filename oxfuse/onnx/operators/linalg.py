@@ -1,12 +1,14 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from oxfuse import ops
 from oxfuse.errors import ShapeRule
 from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.graph.primitives import shared_dtype
+from oxfuse.onnx.operators.operands import fixed_ints, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
+from oxfuse.ops.determinant import determinant
 
 
 @operator("MatMul")
@@ -32,9 +34,30 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    opset: int,
 ) -> Array:
     same_type(a, b, c)
-    if (a.ndim, b.ndim) != (2, 2):
+    if b.ndim != 2 or (a.ndim != 2 and opset < 29):
         raise ShapeRule(f"operands must be matrices: {show(a.shape)} x {show(b.shape)}")
-    product = _scaled(alpha, (a.mT if transA else a) @ (b.mT if transB else b))
-    return product if c is None else product + _scaled(beta, c)
+    product = _scaled(alpha, (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB else b))
+    if c is None:
+        return product
+    ops.broadcast_to(c, product.shape)  # Refuses a C that would enlarge the result.
+    # With beta = 0 the operator ignores C, even if that is infinite.
+    return product + _scaled(beta, c) if beta else product
+
+
+@operator("Einsum", since=12)
+def einsum(first: Array, *others: Array, equation: str) -> Array:
+    same_type(first, *others)
+    return ops.einsum(equation, first, *others)
+
+
+@operator("Det", since=11)
+def det(x: Array) -> Array:
+    shared_dtype([x.value], FLOATS)
+    problem = f"a determinant needs square matrices, not {show(x.shape)}"
+    ops.require(2, "is at most", x.ndim, lambda: problem)
+    ops.require(x.shape[-2], "equals", x.shape[-1], lambda: problem)
+    (order,) = fixed_ints(ops.asarray([x.shape[-1]]), "the order of a determinant")
+    return determinant(x, order)

@@ -136,3 +136,12 @@ def check_symbols_broadcast_when_they_turn_out_to_be_one() -> Iterator[Case]:
         return [*_mixed(x, y), *reduced, ops.reshape(stretched, whole.size), whole @ whole.mT]
 
     yield case(function, *runs, shapes=[["a", "c"], ["b", "d"]])
+
+
+@each_case
+def check_numbers_become_strings_and_back() -> Iterator[Case]:
+    def function(x: Array) -> list[Array]:
+        return [ops.emit("parse_numbers", ops.emit("format_numbers", x * 2), dtype=x.dtype) + 1]
+
+    yield by_hand(function, [np.array([1 / 3, -np.inf])], np.array([0.66666667 + 1, -np.inf]))
+    yield by_hand(function, [np.array([2**60 + 1, -4], np.int64)], np.array([2**61 + 3, -7], np.int64))

@@ -1,0 +1,146 @@
+"""Fourier transforms, windows and mel filters. Each is computed in float64 and rounded once."""
+
+from collections.abc import Sequence
+
+from numpy.typing import DTypeLike
+
+from oxfuse import ops
+from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import FLOAT64, FLOATS
+from oxfuse.graph.primitives import shared_dtype
+from oxfuse.onnx.element_types import element_type
+from oxfuse.onnx.operators.operands import fixed_ints, same_type, sizes
+from oxfuse.onnx.operators.registry import operator
+from oxfuse.ops import fourier
+from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axis
+
+
+def _size(x: Array, what: str, least: int = 1) -> Dim:
+    if len(found := sizes(x, what)) != 1:
+        raise ShapeRule(f"{what} is one number, not {len(found)}")
+    ops.require(least, "is at most", found[0], lambda: f"{what} must be at least {least}")
+    return found[0]
+
+
+def _check_signal(x: Array) -> Array:
+    shared_dtype([x.value], FLOATS)
+    problem = f"a signal's last axis has its one or two parts, unlike that of {dims.show(x.shape)}"
+    if x.ndim < 2 or (parts := fixed_ints(ops.asarray([x.shape[-1]]), "a signal's parts")[0]) not in (1, 2):
+        raise ShapeRule(problem)
+    return ops.reshape(x, (*x.shape[:-1], parts))
+
+
+@operator("DFT", since=17)
+def dft(
+    input: Array,
+    dft_length: Array | None = None,
+    axis: Array | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+    opset: int,
+) -> Array:
+    x = _check_signal(input)
+    (along,) = [1 if opset < 20 else -2] if axis is None else fixed_ints(axis, "DFT's axis")
+    if (along := normal_axis(along, x.ndim)) == x.ndim - 1:
+        raise InvalidAttribute("the last axis holds real and imaginary parts, and cannot be transformed")
+    x = ops.moveaxis(x, along, -2)
+    natural = 2 * (x.shape[-2] - 1) if inverse and onesided else x.shape[-2]
+    length = _size(ops.asarray(natural) if dft_length is None else dft_length, "a transform's length")
+    if inverse and onesided:
+        y = ops.window(fourier.transform(fourier.mirrored(x, length), length, inverse=True), -1, 0, 1)
+    else:
+        bins = length // 2 + 1 if onesided else length
+        y = fourier.transform(fourier.with_length(x, length), bins, bool(inverse))
+    return ops.moveaxis(ops.astype(y, input.dtype), -2, along)
+
+
+@operator("STFT", since=17)
+def stft(
+    signal: Array,
+    frame_step: Array,
+    window: Array | None = None,
+    frame_length: Array | None = None,
+    *,
+    onesided: int = 1,
+) -> Array:
+    same_type(signal, window)
+    # PyTorch leaves out the last axis of a real signal.
+    x = _check_signal(ops.expand_dims(signal, 2) if signal.ndim == 2 else signal)
+    total, step = x.shape[-2], _size(frame_step, "frame_step")
+    natural = total if window is None else window.size
+    length = _size(ops.asarray(natural) if frame_length is None else frame_length, "a frame's length")
+    ops.require(length, "is at most", total, lambda: f"a frame of {length} is longer than the signal")
+    starts = ops.iota((total - length) // step + 1) * step
+    frames = ops.take(ops.astype(x, FLOAT64), ops.expand_dims(starts, 1) + ops.iota(length), axis=-2)
+    if window is not None:
+        ops.require(window.size, "equals", length, lambda: f"the window does not fit a frame of {length}")
+        frames = frames * ops.reshape(ops.astype(window, FLOAT64), (length, 1))
+    return ops.astype(fourier.transform(frames, length // 2 + 1 if onesided else length), signal.dtype)
+
+
+def _cosine_window(weights: Sequence[float], size: Array, periodic: int, dtype: int | DTypeLike) -> Array:
+    length = _size(size, "a window's size", least=0)
+    period = dims.maximum(length if periodic else length - 1, 1)
+    total = ops.asarray(weights[0], FLOAT64)
+    for harmonic, weight in enumerate(weights[1:], start=1):
+        total = total + fourier.unit_circle(ops.iota(length) * harmonic, period)[0] * weight
+    return ops.astype(total, element_type(dtype))
+
+
+@operator("HannWindow", since=17)
+def hann_window(size: Array, *, periodic: int = 1, output_datatype: int | DTypeLike = 1) -> Array:
+    return _cosine_window([0.5, -0.5], size, periodic, output_datatype)
+
+
+@operator("HammingWindow", since=17)
+def hamming_window_17(size: Array, *, periodic: int = 1, output_datatype: int | DTypeLike = 1) -> Array:
+    return _cosine_window([25 / 46, -21 / 46], size, periodic, output_datatype)
+
+
+@operator("HammingWindow", since=29)
+def hamming_window(
+    size: Array,
+    *,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    periodic: int = 1,
+    output_datatype: int | DTypeLike = 1,
+) -> Array:
+    # Attributes are float32, so a default has the same bits whether or not a file spells it out.
+    weights = [float(ops.host_data(weight, "float32")) for weight in (alpha, -beta)]
+    return _cosine_window(weights, size, periodic, output_datatype)
+
+
+@operator("BlackmanWindow", since=17)
+def blackman_window(size: Array, *, periodic: int = 1, output_datatype: int | DTypeLike = 1) -> Array:
+    return _cosine_window([0.42, -0.5, 0.08], size, periodic, output_datatype)
+
+
+@operator("MelWeightMatrix", since=17)
+def mel_weight_matrix(
+    num_mel_bins: Array,
+    dft_length: Array,
+    sample_rate: Array,
+    lower_edge_hertz: Array,
+    upper_edge_hertz: Array,
+    *,
+    output_datatype: int | DTypeLike = 1,
+) -> Array:
+    bands, length = _size(num_mel_bins, "num_mel_bins", least=0), _size(dft_length, "dft_length")
+    rate, lower, upper = (
+        ops.reshape(ops.astype(x, FLOAT64), ()) for x in (sample_rate, lower_edge_hertz, upper_edge_hertz)
+    )
+    # Equal steps in mels are equal steps in this logarithm, whatever its base and factor.
+    low, high = ops.log1p(lower / 700), ops.log1p(upper / 700)
+    place = ops.iota(bands + 2)
+    hertz = ops.where(ops.equal(place, 0), lower, ops.expm1(place * ((high - low) / (bands + 2)) + low) * 700)
+    corners = ops.floor(hertz * (length + 1) / rate)
+    left, peak, right = (ops.window(corners, 0, i, bands) for i in range(3))
+    row = ops.expand_dims(ops.astype(ops.iota(length // 2 + 1), FLOAT64), 1)
+    slope = ops.where(row < peak, (row - left) / (peak - left), (right - row) / (right - peak))
+    weights = ops.where(ops.equal(row, peak), 1, ops.where((left < row) & (row < right), slope, 0))
+    return ops.astype(weights, element_type(output_datatype))
