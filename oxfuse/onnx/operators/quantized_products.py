@@ -1,12 +1,17 @@
-"""Matrix products of quantized operands."""
+"""Matrix products and convolutions of quantized operands."""
 
 import numpy as np
 
 from oxfuse import ops
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from oxfuse.graph.primitives import shared_dtype
+from oxfuse.onnx.operators.quantization import along
 from oxfuse.onnx.operators.registry import operator
+from oxfuse.onnx.operators.windows import Ints, conv
 from oxfuse.ops.array import Array
 from oxfuse.ops.integer_products import integer_matmul
+from oxfuse.ops.quantization import dequantize, encode
 
 BYTES = frozenset({np.dtype(np.int8), np.dtype(np.uint8)})
 
@@ -32,3 +37,98 @@ def matmul_integer(
     check_bytes(b, b_zero_point)
     a_zero = None if a_zero_point is None else _by_row(a_zero_point)
     return integer_matmul(a, b, a_zero, None if b_zero_point is None else _by_column(b_zero_point))
+
+
+def _requantized(total: Array, a_scale: Array, b_scale: Array, y_scale: Array, y_zero: Array) -> Array:
+    total, a_scale, b_scale, y_scale = (ops.astype(x, FLOAT32) for x in (total, a_scale, b_scale, y_scale))
+    return encode(total * (a_scale * b_scale / _by_column(y_scale)), _by_column(y_zero), y_zero.dtype)
+
+
+@operator("QLinearMatMul", since=10)
+def qlinear_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero_point: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+) -> Array:
+    if {a.dtype, b.dtype} <= BYTES:
+        total = matmul_integer(a, b, a_zero_point, b_zero_point)
+    else:
+        one = ops.asarray(1.0)
+        total = dequantize(a, one, _by_row(a_zero_point)) @ dequantize(b, one, _by_column(b_zero_point))
+    return _requantized(total, _by_row(a_scale), _by_column(b_scale), y_scale, y_zero_point)
+
+
+@operator("ConvInteger", since=10)
+def conv_integer(
+    x: Array,
+    w: Array,
+    x_zero_point: Array | None = None,
+    w_zero_point: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    check_bytes(x, x_zero_point)
+    check_bytes(w, w_zero_point)
+    # Floats have the fast kernels, and are exact while every partial sum fits their significand.
+    exact = FLOAT32 if dims.at_most(dims.product(w.shape[1:]) * 255 * 255, 2**24) else FLOAT64
+    x, w = (
+        ops.astype(codes, exact) - (0 if zero is None else along(zero, codes, axis))
+        for codes, zero, axis in ((x, x_zero_point, 1), (w, w_zero_point, 0))
+    )
+    total = conv(
+        x,
+        w,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    # Straight from a float, a sum beyond int32 would saturate and not wrap.
+    return ops.astype(total if exact == FLOAT32 else ops.astype(total, INT64), INT32)
+
+
+@operator("QLinearConv", since=10)
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero_point: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    total = conv_integer(
+        x,
+        w,
+        x_zero_point,
+        w_zero_point,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    total = total if b is None else total + along(b, total, 1)
+    return _requantized(total, _by_column(x_scale), along(w_scale, total, 1), y_scale, y_zero_point)
