@@ -1,5 +1,6 @@
 """Checks the real all-MiniLM-L6-v2 against digests from an independent implementation of the contract."""
 
+import argparse
 import itertools
 import sys
 from pathlib import Path
@@ -19,11 +20,14 @@ DIGESTS = {
 }
 
 
-def failures(model: ox.Model) -> list[str]:
-    found = {size: model.run(model_zoo.feeds("minilm", *size))[0] for size in DIGESTS}
+def failures(model: ox.Model, quick: bool) -> list[str]:
+    sizes = [min(DIGESTS)] if quick else DIGESTS
+    found = {size: model.run(model_zoo.feeds("minilm", *size))[0] for size in sizes}
     wrong = [
         f"{batch}x{length}" for (batch, length), y in found.items() if ox.digest(y) != DIGESTS[batch, length]
     ]
+    if quick:
+        return wrong
     alone = model_zoo.feeds("minilm", 1, 21)
     padded = {name: np.pad(x, [(0, 0), (0, 12)]) for name, x in alone.items()}
     rows = {"a row alone": model.run(alone)[0], "a padded row": model.run(padded)[0][:, :21]}
@@ -31,12 +35,21 @@ def failures(model: ox.Model) -> list[str]:
 
 
 def main() -> int:
-    graph = ox.load(model_zoo.path("minilm"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, help="the ONNX file; default: download it")
+    parser.add_argument(
+        "--quick", action="store_true", help="only the cpu backend, on 8 tokens and 2 threads"
+    )
+    options = parser.parse_args()
+
+    graph = ox.load(options.model or model_zoo.path("minilm"))
+    cpu_settings = [(2, True)] if options.quick else list(itertools.product((1, 2, 7), (True, False)))
     failed = False
-    for target in (target for target in targets() if not target.unavailable_reason()):
-        settings = itertools.product((1, 2, 7), (True, False)) if target.backend == "cpu" else [(1, True)]
-        for threads, optimize in settings:
-            wrong = failures(target.compile(graph, threads=threads, optimize=optimize))
+    for target in targets("cpu" if options.quick else None):
+        if target.unavailable_reason() and not options.quick:
+            continue
+        for threads, optimize in cpu_settings if target.backend == "cpu" else [(1, True)]:
+            wrong = failures(target.compile(graph, threads=threads, optimize=optimize), options.quick)
             verdict = f"differs on {', '.join(wrong)}" if wrong else "matches"
             print(f"{target.name}, threads={threads}, optimize={optimize}: {verdict}", flush=True)
             failed |= bool(wrong)
