@@ -6,8 +6,8 @@ Each function adds primitives to the draft that is recording, and computes nothi
 # ruff: noqa: F403
 from oxfuse.ops import nn as nn
 from oxfuse.ops.array import Array as Array
-from oxfuse.ops.control import *
 from oxfuse.ops.contraction import *
+from oxfuse.ops.control import *
 from oxfuse.ops.creation import *
 from oxfuse.ops.derived import *
 from oxfuse.ops.elementwise import *

@@ -11,7 +11,7 @@ from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.manipulation import pad
 from oxfuse.ops.promotion import astype
-from oxfuse.ops.shapes import expand_dims, reshape, window
+from oxfuse.ops.shapes import reshape, stack, window
 
 
 def unsigned_type(bits: int) -> DType:
@@ -29,7 +29,8 @@ def regroup(x: Array, old: int, new: int, count: Dim) -> Array:
     """Read unsigned numbers of `old` bits as `count` numbers of `new` bits."""
     digit, dtype = math.gcd(old, new), unsigned_type(new)
     if digit < old:
-        digits = (expand_dims(x, -1) >> np.arange(0, old, digit, dtype=x.dtype)) & ((1 << digit) - 1)
+        # No step is larger than its operands, as a broadcast shift would be, so packed weights fold.
+        digits = stack([(x >> shift) & ((1 << digit) - 1) for shift in range(0, old, digit)], axis=-1)
         x = reshape(digits, (*x.shape[:-1], x.shape[-1] * (old // digit)))
     groups = in_groups(astype(x, dtype), count, new // digit)
     if digit == new:

@@ -28,8 +28,10 @@ class _Layout:
             raise InvalidAttribute("needs either bits from 1 to 8, or both radix and group_size")
         if not (2 <= radix <= 256 and 0 < group_size < 63 and radix**group_size < 2**63):
             raise InvalidAttribute(f"cannot make groups of {group_size} digits in radix {radix}")
-        self.radix, self.group_size = radix, group_size
-        self.width, self.word_width = (radix**group_size - 1).bit_length(), 8 * word.itemsize
+        self.radix = radix
+        self.group_size = group_size
+        self.width: int = (radix**group_size - 1).bit_length()
+        self.word_width = 8 * word.itemsize
         self.places = np.array([radix**place for place in range(group_size)], unsigned_type(self.width))
 
     def groups(self, codes: Dim) -> Dim:

@@ -154,10 +154,13 @@ def matmul_n_bits(
     """`accuracy_level` permits rounding `a`, which is never done."""
     blocks = -(-K // block_size)
     codes, scales = regroup(ops.reshape(b, (N, -1)), 8, bits, K), ops.reshape(scales, (N, blocks))
-    zero = ops.full((N, blocks), 1 << bits - 1) if zero_points is None else ops.reshape(zero_points, (N, -1))
-    zero = regroup(zero, 8, bits, blocks) if zero.dtype in BYTES else zero
+    if zero_points is None:
+        codes, zero = ops.astype(codes, FLOAT32) - (1 << bits - 1), None
+    else:
+        zero = ops.reshape(zero_points, (N, -1))
+        zero = regroup(zero, 8, bits, blocks) if zero.dtype in BYTES else zero
     if g_idx is None:
         weights = by_blocks(dequantize, codes, scales, zero, 1, block_size)
     else:
-        weights = dequantize(codes, scales[:, g_idx[:K]], zero[:, g_idx[:K]])
+        weights = dequantize(codes, scales[:, g_idx[:K]], None if zero is None else zero[:, g_idx[:K]])
     return a @ weights.mT if bias is None else a @ weights.mT + bias
