@@ -9,9 +9,12 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import os
 from collections.abc import Iterable
 from functools import lru_cache
+from threading import RLock
 from typing import Any, NoReturn, TypeAlias
+from weakref import WeakValueDictionary
 
 from oxfuse.errors import ShapeRule, TypeRule
 
@@ -19,6 +22,8 @@ from oxfuse.errors import ShapeRule, TypeRule
 LARGEST_SIZE = 2**53
 # Longer texts are replaced by their hash, or nested expressions would grow exponentially.
 _LONGEST_TEXT = 240
+# A model asks the same few questions about sizes in every layer.
+_remembered = lru_cache(maxsize=4096, typed=True)
 
 
 class Factor:
@@ -51,18 +56,30 @@ Terms: TypeAlias = dict[tuple[Factor, ...], int]
 
 
 class Expr:
-    """A dimension that depends on symbols. `==` compares form, not value."""
+    """A dimension that depends on symbols. `==` compares form, not value.
 
-    __slots__ = ("symbols", "terms", "text")
+    Each form exists once, so shapes are compared and hashed without running any Python.
+    """
 
-    def __init__(self, terms: Terms) -> None:
+    __slots__ = ("__weakref__", "symbols", "terms", "text")
+    symbols: frozenset[str]
+    terms: Terms
+    text: str
+
+    def __new__(cls, terms: Terms) -> Expr:
+        self = super().__new__(cls)
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
-        self.symbols = frozenset[str]().union(*(f.symbols for factors in terms for f in factors))
-        parts = [
+        self.symbols = NO_SYMBOLS.union(*[f.symbols for factors in terms for f in factors])
+        first, *rest = [
             "*".join([str(count)] * (count != 1 or not factors) + [f.text for f in factors])
             for factors, count in self.terms.items()
         ]
-        self.text = " + ".join(parts).replace("+ -", "- ")
+        self.text = first + "".join([f" - {part[1:]}" if part[0] == "-" else f" + {part}" for part in rest])
+        with _forms_lock:
+            return _forms.setdefault(self.text, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.terms,)
 
     @property
     def factor(self) -> Factor | None:
@@ -73,24 +90,11 @@ class Expr:
     def __repr__(self) -> str:
         return self.text
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Expr):
-            return self.terms == other.terms
-        return False if isinstance(other, int) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return self._fraction(other)
-        terms = dict(self.terms)
-        for factors, count in terms_of(other).items():
-            terms[factors] = terms.get(factors, 0) + count
-        return _from_terms(terms)
+        return _add(self, other) if isinstance(other, Dim) else self._fraction(other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other) if isinstance(other, int | Expr) else self._fraction(other)
+        return _multiply(self, other) if isinstance(other, Dim) else self._fraction(other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -145,6 +149,14 @@ class Expr:
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 
+NO_SYMBOLS = frozenset[str]()
+_forms: WeakValueDictionary[str, Expr] = WeakValueDictionary()
+_forms_lock = RLock()
+# A child must not inherit the lock from a thread that it does not have.
+os.register_at_fork(
+    before=_forms_lock.acquire, after_in_parent=_forms_lock.release, after_in_child=_forms_lock.release
+)
+
 
 def symbol(name: str) -> Expr:
     return Expr({(Factor(name),): 1})
@@ -157,18 +169,25 @@ def symbol_name(dim: Dim) -> str | None:
 
 
 def symbols(dims: Iterable[object]) -> frozenset[str]:
-    return frozenset[str]().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    return NO_SYMBOLS.union(*[dim.symbols for dim in dims if type(dim) is Expr])
 
 
 def is_static(shape: Iterable[Dim]) -> bool:
-    return all(isinstance(dim, int) for dim in shape)
+    return Expr not in map(type, shape)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result *= dim
+    result: Dim = math.prod(dims)  # type: ignore[arg-type]
     return result
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """Unlike `sum`, it builds no expression for each partial sum."""
+    terms: Terms = {}
+    for dim in dims:
+        for factors, count in terms_of(dim).items():
+            terms[factors] = terms.get(factors, 0) + count
+    return _from_terms(terms)
 
 
 def show(shape: Iterable[object]) -> str:
@@ -189,7 +208,12 @@ def _opaque(function: str, *operands: Dim) -> Dim:
     return factor.low if factor.low == factor.high else Expr({(factor,): 1})
 
 
-@lru_cache(maxsize=4096)
+@_remembered
+def _add(a: Dim, b: Dim) -> Dim:
+    return total((a, b))
+
+
+@_remembered
 def _multiply(a: Dim, b: Dim) -> Dim:
     terms: Terms = {}
     for left, m in terms_of(a).items():
@@ -199,6 +223,7 @@ def _multiply(a: Dim, b: Dim) -> Dim:
     return _from_terms(terms)
 
 
+@_remembered
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """The polynomial q with q * b == a, if there is one."""
     if b == 0:
@@ -219,6 +244,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     return quotient
 
 
+@_remembered
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if b == 0:
         return 0
@@ -253,10 +279,12 @@ def _unordered(function: str, *dims: Dim) -> Dim:
     return _opaque(function, *sorted(operands, key=str))
 
 
+@_remembered
 def minimum(a: Dim, b: Dim) -> Dim:
     return a if at_most(a, b) else b if at_most(b, a) else _unordered("min", a, b)
 
 
+@_remembered
 def maximum(a: Dim, b: Dim) -> Dim:
     return b if at_most(a, b) else a if at_most(b, a) else _unordered("max", a, b)
 
@@ -289,6 +317,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     return _unordered("broadcast", a, b)
 
 
+@_remembered
 def bounds(dim: Dim) -> tuple[int, int]:
     """Values that `dim` never goes below and above."""
     low = high = 0
@@ -318,12 +347,13 @@ def _factor_bounds(function: str, operands: list[tuple[int, int]]) -> tuple[int,
     return (0 if min(lows) >= 0 else -reach), reach
 
 
+@_remembered
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b can be proved for every value of the symbols."""
     return a <= b if isinstance(a, int) and isinstance(b, int) else _never_negative(b - a, 3)
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def _never_negative(dim: Dim, depth: int) -> bool:
     if bounds(dim)[0] >= 0:
         return True

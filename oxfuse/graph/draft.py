@@ -7,7 +7,7 @@ from typing import Any
 
 from oxfuse.errors import ForeignValue, ShapeRule
 from oxfuse.graph import limits as limit
-from oxfuse.graph.dims import Dim
+from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import Data, as_dtype, frozen
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Complaint, FrozenDict, Graph, Node, Origin, Value
@@ -28,6 +28,7 @@ class Draft:
         self.producers: dict[Value, Node | None] = {}
         """Every value so far, with the node that computes it."""
         self._macs = 0
+        self._admitted: set[tuple[Shape, int]] = set()
 
     @classmethod
     def reopen(cls, graph: Graph) -> Draft:
@@ -65,7 +66,7 @@ class Draft:
         """Check a primitive against its type rule and the limits, and add it."""
         self.check_owned(inputs)
         types = infer(op, inputs, attributes, self.require)
-        outputs = tuple(self._admit(Value(dtype, shape)) for dtype, shape in types)
+        outputs = tuple([self._admit(Value(dtype, shape)) for dtype, shape in types])
         node = Node(op, inputs, outputs, FrozenDict(attributes), self.origin)
         self.append(node)
         return node
@@ -120,5 +121,7 @@ class Draft:
 
     def _admit(self, value: Value) -> Value:
         limit.check_values(self.limits, len(self.producers) + 1)
-        limit.check_tensor(self.limits, value.shape, value.dtype.itemsize)
+        if (size := (value.shape, value.dtype.itemsize)) not in self._admitted:
+            limit.check_tensor(self.limits, *size)
+            self._admitted.add(size)
         return value

@@ -87,7 +87,7 @@ class Node:
         return bodies
 
     def needed_symbols(self) -> frozenset[str]:
-        found = [dim for value in (*self.inputs, *self.outputs) for dim in value.shape]
+        found = [dim for value in self.inputs + self.outputs for dim in value.shape]
         for attribute in self.attributes.values():
             found.extend(attribute if isinstance(attribute, tuple) else [attribute])
         return dims.symbols(found).difference(self.new_symbols)

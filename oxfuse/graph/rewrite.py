@@ -21,7 +21,8 @@ def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = 
     replaced = dict(replacements or {})
     for node in graph.nodes:
         if not replaced.keys().isdisjoint(node.inputs):
-            node = replace(node, inputs=tuple(replaced.get(value, value) for value in node.inputs))
+            inputs = tuple(map(replaced.get, node.inputs, node.inputs))
+            node = Node(node.op, inputs, node.outputs, node.attributes, node.origin)
         draft.origin = node.origin
         values = rule(draft, node)
         if values is None:

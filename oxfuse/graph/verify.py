@@ -1,6 +1,7 @@
 """The verifier: a graph must be what its type rules would build again."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from oxfuse.errors import OxfuseError, ShapeRule, VerifierFailure
 from oxfuse.graph import dims
@@ -10,24 +11,29 @@ from oxfuse.graph.primitives import PRIMITIVES, infer
 from oxfuse.graph.sizes import Guard, Relation
 
 
-def verify(graph: Graph) -> None:
-    """Raise VerifierFailure unless the graph is consistent."""
+# Nodes whose type rule is known to hold, with the symbols that each needs.
+Typed: TypeAlias = dict[Node, frozenset[str]]
+
+
+def verify(graph: Graph, typed: Typed | None = None) -> None:
+    """Raise VerifierFailure unless the graph is consistent. `typed` may come from earlier calls."""
+    typed = {} if typed is None else typed
     for specs, values in ((graph.inputs, graph.arguments), (graph.outputs, graph.results)):
         if [spec.value_type for spec in specs] != [(v.dtype, v.shape) for v in values]:
             raise VerifierFailure("the declared inputs or outputs do not match their values")
     for value in graph.constants:
         if value.data is None or (value.data.dtype, value.data.shape) != (value.dtype, value.shape):
             raise VerifierFailure(f"a constant of type {value} lacks data of that type")
-    if len(set(graph.values)) != len(graph.values):
+    if len(set(every := graph.values)) != len(every):
         raise VerifierFailure("a value is defined twice")
 
     defined = {*graph.arguments, *graph.constants}
     bound = set(dims.symbols(dim for value in graph.arguments for dim in value.shape))
     for node in graph.nodes:
-        if problem := _problem(node, defined, bound):
+        if problem := _problem(node, defined, bound, typed):
             raise node.origin.blame(VerifierFailure(f"{node.op}: {problem}"))
         for body in node.bodies:
-            verify(body)
+            verify(body, typed)
         defined.update(node.outputs)
         bound.update(node.new_symbols)
     if not defined.issuperset(graph.results):
@@ -36,19 +42,23 @@ def verify(graph: Graph) -> None:
         raise VerifierFailure("a guard uses a symbol that nothing gives a size")
 
 
-def _problem(node: Node, defined: set[Value], bound: set[str]) -> str | None:
+def _problem(node: Node, defined: set[Value], bound: set[str], typed: Typed) -> str | None:
     if node.op not in PRIMITIVES:
         return "no such primitive"
     if not defined.issuperset(node.inputs):
         return "an operand is used before it is computed"
-    if unbound := node.needed_symbols() - bound:
-        return f"nothing gives a size to {sorted(unbound)}"
+    needed = typed[node] if node in typed else node.needed_symbols()
+    if not needed <= bound:
+        return f"nothing gives a size to {sorted(needed - bound)}"
+    if node in typed:
+        return None
     try:
         types = infer(node.op, node.inputs, node.attributes, _refuse_the_impossible)
     except (OxfuseError, TypeError) as error:
         return str(error)
     if list(types) != [(value.dtype, value.shape) for value in node.outputs]:
         return f"the results are typed {list(node.outputs)}, against the type rule"
+    typed[node] = needed
     return None
 
 

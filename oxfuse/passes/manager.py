@@ -10,7 +10,7 @@ from oxfuse.graph.bodies import map_bodies
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph
 from oxfuse.graph.rewrite import prune
-from oxfuse.graph.verify import verify
+from oxfuse.graph.verify import Typed, verify
 from oxfuse.passes.cse import merge_duplicates
 from oxfuse.passes.fold import fold_constants
 from oxfuse.passes.layout import merge_layouts
@@ -68,10 +68,11 @@ def run_passes(graph: Graph, passes: dict[str, Pass], skip: Iterable[str] = ()) 
         if name not in passes:
             raise UnknownPass(f"there is no pass `{name}`; the passes are {', '.join(passes)}", name=name)
     report = []
+    typed: Typed = {}
     for name, run in passes.items():
         after, changes = (graph, 0) if name in skipped else _everywhere(run, graph)
         if after is not graph:
-            _verify_after(name, graph, after)
+            _verify_after(name, graph, after, typed)
         counts = len(graph.nodes), len(after.nodes), len(graph.values), len(after.values)
         report.append(PassReport(name, name in skipped, changes, *counts))
         graph = after
@@ -91,9 +92,9 @@ def _everywhere(run: Pass, graph: Graph) -> tuple[Graph, int]:
     return map_bodies(graph, inside), total
 
 
-def _verify_after(name: str, before: Graph, after: Graph) -> None:
+def _verify_after(name: str, before: Graph, after: Graph, typed: Typed) -> None:
     try:
-        verify(after)
+        verify(after, typed)
         if (before.inputs, before.outputs) != (after.inputs, after.outputs):
             raise VerifierFailure("the inputs or outputs changed")
     except VerifierFailure as failure:

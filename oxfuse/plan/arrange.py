@@ -155,7 +155,8 @@ class _Arranger:
             ]
             moved = {**attributes} if elementwise else {**attributes, "axis": perm[attributes["axis"]]}
             return self._transpose(apply(operands, tuple(shape[axis] for axis in back), **moved), perm)
-        if view.op == "reshape" and elementwise and source is not None:
+        # The stretches of an empty array's axes do not say which sizes they share.
+        if view.op == "reshape" and elementwise and source is not None and 0 not in shape:
             shapes = [_shape_before(view, p) for p in padded]
             if None not in shapes:
                 operands = [

@@ -4,8 +4,8 @@ A rule takes a `Require`, the operands and the attributes, and returns the type 
 result. Building and verifying run the same rule.
 """
 
-from oxfuse.graph.primitives import control as control
-from oxfuse.graph.primitives import (  # noqa: F401  # noqa: F401
+from oxfuse.graph.primitives import (  # noqa: F401
+    control,
     elementwise,
     movement,
     numerals,

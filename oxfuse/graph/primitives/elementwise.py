@@ -26,7 +26,7 @@ def _elementwise(
         if len(operands) != arity:
             raise TypeRule(f"takes {arity} operands, not {len(operands)}")
         dtype = shared_dtype(operands, allowed)
-        return [(dtype if gives is None else gives, broadcast_shapes(require, *(x.shape for x in operands)))]
+        return [(dtype if gives is None else gives, broadcast_shapes(require, *[x.shape for x in operands]))]
 
 
 _elementwise(["negative", "abs"], 1, NUMBERS, None)

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape, show
-from oxfuse.graph.dtypes import (
-    OBJECT,
-    DType,
-)
+from oxfuse.graph.dtypes import OBJECT, DType
 from oxfuse.graph.model import Node, Value
 from oxfuse.graph.sizes import Relation
 
@@ -58,7 +56,7 @@ def kind_of(node: Node) -> Kind:
 
 
 def stays_on_host(node: Node) -> bool:
-    return kind_of(node) is Kind.HOST or any(x.dtype == OBJECT for x in (*node.inputs, *node.outputs))
+    return kind_of(node) is Kind.HOST or OBJECT in [x.dtype for x in node.inputs + node.outputs]
 
 
 def multiply_adds(node: Node) -> Dim:
@@ -70,28 +68,29 @@ def multiply_adds(node: Node) -> Dim:
 
 def shared_dtype(operands: Sequence[Value], allowed: Collection[DType] | None = None) -> DType:
     dtype = operands[0].dtype
-    if any(operand.dtype != dtype for operand in operands):
-        raise TypeRule(f"operand types differ: {' and '.join(str(operand.dtype) for operand in operands)}")
+    for operand in operands:
+        if operand.dtype != dtype:
+            raise TypeRule(f"operand types differ: {' and '.join(str(x.dtype) for x in operands)}")
     if allowed is not None and dtype not in allowed:
         raise TypeRule(f"operands of type {dtype} are not allowed")
     return dtype
 
 
 def broadcast_shapes(require: Require, *shapes: Shape) -> Shape:
-    if all(shape in (shapes[0], ()) for shape in shapes):
-        return shapes[0]
+    result, doubts = _broadcast(shapes)
+    for size, whole in doubts:
+        require(size, "stretches to", whole, lambda: f"cannot broadcast {' with '.join(map(show, shapes))}")
+    return result
+
+
+@lru_cache(maxsize=4096)
+def _broadcast(shapes: tuple[Shape, ...]) -> tuple[Shape, tuple[tuple[Dim, Dim], ...]]:
+    """The common shape, and each size that is not plainly 1 or the common one."""
     rank = max(map(len, shapes))
-    result = []
-    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
-        size: Dim = 1
-        for other in sizes:
-            size = dims.broadcast(size, other)
-        for other in sizes:
-            require(
-                other, "stretches to", size, lambda: f"cannot broadcast {' with '.join(map(show, shapes))}"
-            )
-        result.append(size)
-    return tuple(result)
+    axes = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)))
+    result = tuple(reduce(dims.broadcast, sizes) for sizes in axes)
+    pairs = ((size, whole) for sizes, whole in zip(axes, result) for size in sizes)
+    return result, tuple((size, whole) for size, whole in pairs if size not in (1, whole))
 
 
 def check_axes(x: Value, axes: Sequence[int]) -> None:
