@@ -24,6 +24,7 @@ from oxfuse.frontend import functions as _functions
 from oxfuse.frontend.builder import GraphBuilder
 from oxfuse.frontend.constants import *  # noqa: F403
 from oxfuse.frontend.functions import *  # noqa: F403
+from oxfuse.frontend.gradients.transforms import grad, stop_gradient, value_and_grad, vjp
 from oxfuse.frontend.jit import jit
 from oxfuse.frontend.lazy.tensor import Tensor, prepare, realize, tensor
 from oxfuse.frontend.trace import trace
@@ -60,6 +61,7 @@ __all__ = [
     "errors",
     "get_available_providers",
     "get_device",
+    "grad",
     "hookimpl",
     "install",
     "installed_backends",
@@ -71,8 +73,11 @@ __all__ = [
     "realize",
     "set_default_logger_severity",
     "set_seed",
+    "stop_gradient",
     "tensor",
     "trace",
+    "value_and_grad",
+    "vjp",
 ]
 __all__ += _constants.__all__
 __all__ += _functions.__all__

@@ -116,7 +116,7 @@ class _ByTypes(Jitted):
                 feeds.append(np.asarray(leaf))
                 return ops.Number, (), FLOAT64 if kind is float else INT64
             if kind is not np.ndarray:
-                if not _is_array(leaf):
+                if not is_array(leaf):
                     return _fixed(leaf)
                 leaf = np.asarray(_unleaked(leaf))
             feeds.append(leaf)
@@ -136,7 +136,7 @@ class _ByTypes(Jitted):
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # Or NumPy, with its own bits, would do the work on captured arrays.
         def captured(leaf: Any) -> Any:
-            return ops.asarray(leaf) if _is_array(leaf) and not isinstance(leaf, ops.Array) else leaf
+            return ops.asarray(leaf) if is_array(leaf) and not isinstance(leaf, ops.Array) else leaf
 
         return self._function(
             *(x if i in self._places else trees.mapped(captured, x) for i, x in enumerate(args)),
@@ -154,7 +154,7 @@ def _static_places(function: Function, static: set[str]) -> set[int]:
     return {i for i, name in enumerate(parameter_names(function, len(parameters))) if name in static}
 
 
-def _is_array(leaf: Any) -> bool:
+def is_array(leaf: Any) -> bool:
     return hasattr(leaf, "__array__") and not isinstance(leaf, type | str)
 
 
@@ -201,7 +201,7 @@ class _BySpecs(Jitted):
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (
-            ops.asarray(value, None if _is_array(value) and ops.weak_dtype(value) is None else spec.dtype)
+            ops.asarray(value, None if is_array(value) and ops.weak_dtype(value) is None else spec.dtype)
             for spec, value in self._matched(args, kwargs)
         )
         return self._function(*trees.mapped(lambda _: next(values), self._specs))

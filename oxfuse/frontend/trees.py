@@ -28,8 +28,15 @@ def build(structure: Structure, leaf: Callable[[Any], Any]) -> Any:
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    return build(structure_of(tree, lambda leaf: leaf), function)
+def mapped(function: Callable[[Any], Any], tree: Any, kind: type = object) -> Any:
+    """A copy of the tree, with the function applied to each leaf of this kind, in order."""
+    structure = structure_of(tree, lambda leaf: leaf)
+    return build(structure, lambda leaf: function(leaf) if isinstance(leaf, kind) else leaf)
+
+
+def leaves(tree: Any, kind: type = object) -> list[Any]:
+    """The leaves of this kind, in order."""
+    return [leaf for _, leaf in named_leaves(tree, "") if isinstance(leaf, kind)]
 
 
 def children(tree: Any) -> dict[Any, Any] | None:

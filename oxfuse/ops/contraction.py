@@ -42,8 +42,15 @@ def einsum(
     """As `numpy.einsum`. Operands contract from the left, or along a `path` from `numpy.einsum_path`."""
     if not isinstance(subscripts, str) or not operands:
         raise InvalidAttribute("einsum takes a string of subscripts, and then at least one operand")
-    steps = [range(len(operands))] if path is None else [step for step in path if step != "einsum_path"]
-    return _einsum(subscripts, steps, *promote(*operands))
+    return _einsum(subscripts, [range(len(operands))] if path is None else _steps(path), *promote(*operands))
+
+
+def _steps(path: Sequence[str | Sequence[int]]) -> list[Sequence[int]]:
+    match path:
+        case ["einsum_path", *steps] | [*steps] if all(isinstance(step, tuple | list) for step in steps):
+            return [step for step in steps if not isinstance(step, str)]
+    # A search, as by "greedy", would let the sizes decide the bits.
+    raise InvalidAttribute(f"a path is the list that `np.einsum_path(...)[0]` gives, not {path!r}")
 
 
 @widened

@@ -10,6 +10,7 @@ from oxfuse.graph.dims import Dim
 from oxfuse.ops import transposed, windows
 from oxfuse.ops.array import Array
 from oxfuse.ops.promotion import Operand, asarray, promote, promote_to_float
+from oxfuse.ops.recording import as_whole
 from oxfuse.ops.windows import Slide, slides, spatial
 
 Setting = int | Sequence[int]
@@ -69,7 +70,15 @@ def conv_transpose(
     x, weight, bias = _operands(x, weight, bias)
     axes = slides(spatial(x), weight.shape[2:], _each(stride, x), _each(padding, x) * 2, _each(dilation, x))
     sizes = [transposed.spread_size(axis) + more for axis, more in zip(axes, _each(output_padding, x))]
-    return transposed.conv_transpose(x, weight, bias, axes, sizes, groups)
+    return spread(x, weight, bias, axes, sizes, groups)
+
+
+def spread(
+    x: Array, w: Array, bias: Array | None, axes: Sequence[Slide], sizes: Sequence[Dim], groups: int
+) -> Array:
+    """A transposed convolution. Its graph depends on whether `w` is known, and its gradients must not."""
+    y = transposed.conv_transpose(x, w, bias, axes, sizes, groups)
+    return as_whole("conv_transpose", y, x, w, *([] if bias is None else [bias]), axes=axes, groups=groups)
 
 
 def _pooling(

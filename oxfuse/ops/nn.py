@@ -12,7 +12,7 @@ from oxfuse.ops.elementwise import clip, equal, maximum, sqrt, where
 from oxfuse.ops.functions import erf, exp, expm1, log1p, tanh
 from oxfuse.ops.layers import avg_pool, conv, conv_transpose, max_pool
 from oxfuse.ops.promotion import Operand, asarray, promote_to_float, widened
-from oxfuse.ops.recording import require
+from oxfuse.ops.recording import as_whole, require
 from oxfuse.ops.shapes import expand_dims, reshape, take
 from oxfuse.ops.windows import spatial
 
@@ -48,20 +48,22 @@ def _floats(x: Operand) -> Array:
 
 def relu(x: Operand, /) -> Array:
     """`maximum(x, +0)`"""
-    return maximum(x, 0)
+    x = asarray(x)
+    return as_whole("relu", maximum(x, 0), x)
 
 
 @widened
 def sigmoid(x: Operand, /) -> Array:
     """`1 / (1 + exp(-x))`"""
-    return 1 / (1 + exp(-_floats(x)))
+    x = _floats(x)
+    return as_whole("sigmoid", 1 / (1 + exp(-x)), x)
 
 
 @widened
 def softplus(x: Operand, /) -> Array:
     """`maximum(x, 0) + log1p(exp(-abs(x)))`"""
     x = _floats(x)
-    return maximum(x, 0) + log1p(exp(-abs(x)))
+    return as_whole("softplus", maximum(x, 0) + log1p(exp(-abs(x))), x)
 
 
 @widened
@@ -113,7 +115,7 @@ def softmax(x: Operand, /, axis: Axes = -1) -> Array:
     """`e = exp(x - max(x))`; `e / sum(e)`"""
     x = _floats(x)
     e = exp(x - reductions.max(x, axis, keepdims=True))
-    return e / reductions.sum(e, axis, keepdims=True)
+    return as_whole("softmax", e / reductions.sum(e, axis, keepdims=True), x, axis=axis)
 
 
 @widened
@@ -126,7 +128,7 @@ def log_softmax(x: Operand, /, axis: int = -1) -> Array:
     d = x - reductions.max(x, axis, keepdims=True)
     positions = reshape(iota(x.shape[axis]), (x.shape[axis],) + (1,) * (x.ndim - axis - 1))
     e = where(equal(positions, reductions.argmax(x, axis, keepdims=True)), 0, exp(d))
-    return d - log1p(reductions.sum(e, axis, keepdims=True))
+    return as_whole("log_softmax", d - log1p(reductions.sum(e, axis, keepdims=True)), x, axis=axis)
 
 
 def _affine(x: Array, scale: Operand | None, bias: Operand | None) -> Array:
@@ -222,7 +224,8 @@ def masked_softmax(scores: Array) -> Array:
     """Softmax over the last axis, in which a row of only -inf gives +0."""
     top = reductions.max(scores, -1, keepdims=True)
     e = exp(scores - top)
-    return where(equal(top, -math.inf), 0, e / reductions.sum(e, -1, keepdims=True))
+    weights = where(equal(top, -math.inf), 0, e / reductions.sum(e, -1, keepdims=True))
+    return as_whole("softmax", weights, scores, axis=-1)
 
 
 def attention_scores(q: Array, k: Array, scale: Operand | None) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 from oxfuse.errors import ForeignValue, OxfuseError
 from oxfuse.graph import dims
@@ -24,6 +24,14 @@ from oxfuse.ops.array import Array
 _active: ContextVar[Recorder] = ContextVar("recorder")
 
 
+class Whole(NamedTuple):
+    """A composite that has a derivative of its own, so that gradients do not look inside it."""
+
+    name: str
+    operands: tuple[Value, ...]
+    settings: dict[str, Any]
+
+
 class Recorder:
     """A draft, and what is known of its values."""
 
@@ -34,6 +42,8 @@ class Recorder:
         """Starts the name of each new symbol, so that those of a body differ from all outside it."""
         self.position: tuple[int, ...] = ()
         """Where the operator in hand stands in the source graph."""
+        self.wholes: dict[Value, Whole] = {}
+        """By their results."""
 
     def fresh_symbol(self) -> str:
         return f"{self.scope}{len(self.draft.nodes)}"
@@ -86,6 +96,12 @@ def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:
 def emit(op: str, *operands: Array, **attributes: Any) -> Array:
     """Apply a primitive."""
     return emit_all(op, *operands, **attributes)[0]
+
+
+def as_whole(name: str, result: Array, *operands: Array, **settings: Any) -> Array:
+    """Note that `result`, which was just computed, is differentiated by the rule `name`."""
+    recorder().wholes[result.value] = Whole(name, tuple(x.value for x in operands), settings)
+    return result
 
 
 def constant(data: Data) -> Array:

@@ -1,24 +1,16 @@
-"""The arguments and results of a call, in which arrays may lie inside tuples, lists and dicts."""
+"""Tells when two calls have the same arguments, which may nest in tuples, lists and dicts."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from types import EllipsisType, NoneType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from oxfuse.frontend import trees
 from oxfuse.graph.model import Value
-
-Leaf = TypeVar("Leaf")
 
 # A longer list is data, which is unlikely to come again.
 _LONGEST_COMPARED = 64
 _IMMUTABLE = (int, str, NoneType, EllipsisType, type, np.dtype)
-
-
-def replaced(item: Any, kind: type[Leaf], replace: Callable[[Leaf], Any]) -> Any:
-    """A copy of the nest, with `replace` applied to each leaf of this kind, from the left."""
-    return trees.mapped(lambda leaf: replace(leaf) if isinstance(leaf, kind) else leaf, item)
 
 
 class _Incomparable(Exception):

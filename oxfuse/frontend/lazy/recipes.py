@@ -12,7 +12,8 @@ from weakref import WeakValueDictionary
 
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import ForeignValue, OxfuseError
-from oxfuse.frontend.lazy.arguments import fingerprint, replaced
+from oxfuse.frontend import trees
+from oxfuse.frontend.lazy.arguments import fingerprint
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import FLOATS, Data
 from oxfuse.graph.limits import Limits
@@ -95,10 +96,11 @@ def _expand(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     recorder = Recorder(Limits(), _evaluate_sizes)
     draft = recorder.draft
     with recorder.recording(Origin(operator=function.__name__)):
-        args, kwargs = replaced((args, kwargs), Value, lambda x: Array(draft.input(Spec(x.shape, x.dtype))))
+        args, kwargs = trees.mapped(
+            lambda x: Array(draft.input(Spec(x.shape, x.dtype))), (args, kwargs), Value
+        )
         returned = function(*args, **kwargs)
-        arrays: list[Array] = []
-        replaced(returned, Array, arrays.append)
+        arrays = trees.leaves(returned, Array)
         graph = prune(draft.finish([array.value for array in arrays], [""] * len(arrays)))
         symbols = {symbol for node in graph.nodes for symbol in node.new_symbols}
         if any(not node.needed_symbols() <= symbols for node in graph.nodes):
@@ -113,7 +115,7 @@ def _expand(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
         _recipe(graph, inputs, computed),
         constants=tuple(value.data for value in graph.constants if value.data is not None),
         reads=tuple(numbers[value] for value in inputs),
-        returned=replaced(returned, Array, lambda array: Numbered(numbers[array.value])),
+        returned=trees.mapped(lambda array: Numbered(numbers[array.value]), returned, Array),
         sized_by_data=bool(symbols),
     )
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.backends.protocol import Backend
 from oxfuse.errors import ShapeRule, TypeRule
-from oxfuse.frontend.lazy.arguments import replaced
+from oxfuse.frontend import trees
 from oxfuse.frontend.lazy.history import Call, Cell
 from oxfuse.frontend.lazy.plans import Prepared
 from oxfuse.frontend.lazy.recipes import Numbered, record
@@ -128,7 +128,7 @@ def _wrapped(cell: Cell, like: Value | Data) -> Tensor:
 def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a function of `ops`: into the trace if there is one, and otherwise lazily."""
     if is_recording():
-        args, kwargs = replaced((args, kwargs), Tensor, Tensor._contents)
+        args, kwargs = trees.mapped(Tensor._contents, (args, kwargs), Tensor)
         return function(*args, **kwargs)
 
     operands: list[Tensor] = []
@@ -137,7 +137,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         operands.append(operand)
         return operand._type
 
-    recording = record(function, *replaced((args, kwargs), Tensor, stand_in))
+    recording = record(function, *trees.mapped(stand_in, (args, kwargs), Tensor))
     # New cells each time: whether two scalars are equal must not change the graph.
     cells = [operand._cell for operand in operands] + [Cell(data) for data in recording.constants]
     call = Call(recording.recipe, tuple([cells[number] for number in recording.reads]))
@@ -149,7 +149,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         types = [cell.source for cell in results]
     cells += results
     types = [*operands, *recording.constants, *types]
-    return replaced(recording.returned, Numbered, lambda at: _wrapped(cells[at.number], types[at.number]))
+    return trees.mapped(lambda at: _wrapped(cells[at.number], types[at.number]), recording.returned, Numbered)
 
 
 def tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:

@@ -1,0 +1,7 @@
+"""Reverse-mode differentiation: the nodes that a function recorded give rise to those of its gradient.
+
+Users store digests of gradients, so no rule may be changed or reordered. docs/gradients.md lists them.
+"""
+
+# Importing a module of rules registers them.
+from oxfuse.frontend.gradients import elementwise, movement, products, reductions  # noqa: F401

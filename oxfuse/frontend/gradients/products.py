@@ -1,0 +1,103 @@
+"""Gradients of matrix products, convolutions and pools."""
+
+from collections.abc import Sequence
+
+from oxfuse import ops
+from oxfuse.frontend.gradients.rules import rule
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Shape
+from oxfuse.ops import layers, windows
+from oxfuse.ops.array import Array
+from oxfuse.ops.windows import Slide
+
+
+@rule("matmul")
+def _matmul(i: int, g: Array, y: Array, a: Array, b: Array) -> Array:
+    if i == 0:
+        return g @ b.mT
+    if b.ndim == 2:
+        # One product over every row of the batch, in place of a matrix for each item and their sum.
+        a, g = (ops.merge_axes(x, 0, x.ndim - 1) for x in (a, g))
+    return a.mT @ g
+
+
+def _slides(
+    x: Array, window: Shape, sizes: Shape, starts: Shape, strides: Shape, dilations: Shape
+) -> list[Slide]:
+    """How the window of a primitive moves over the channels-last image."""
+    axes = []
+    for size, taps, outputs, start, stride, dilation in zip(
+        x.shape[1:], window, sizes, starts, strides, dilations
+    ):
+        after = start + (outputs - 1) * stride + (taps - 1) * dilation + 1 - size
+        axes.append(Slide(size, taps, int(stride), int(dilation), -start, after))
+    return axes
+
+
+def _convolve(x: Array, w: Array, groups: int, sizes: Shape, axes: Sequence[Slide], swap: bool) -> Array:
+    """The primitive. With `swap`, outputs lie a dilation apart and taps a stride apart."""
+    steps = tuple(axis.stride for axis in axes), tuple(axis.dilation for axis in axes)
+    strides, dilations = steps[::-1] if swap else steps
+    starts = tuple(-axis.before for axis in axes)
+    return ops.emit(
+        "convolve", x, w, groups=groups, sizes=sizes, starts=starts, strides=strides, dilations=dilations
+    )
+
+
+def _for_weights(x: Array, g: Array, axes: Sequence[Slide], groups: int) -> Array:
+    """The image convolved with the gradient as its window, where batch and channels have changed places."""
+    batch, *sizes, channels = x.shape
+    grouped = ops.swapaxes(ops.reshape(x, (batch, *sizes, groups, channels // groups)), 0, -1)
+    image = ops.merge_axes(grouped, len(sizes) + 1, 2)
+    window = tuple(axis.taps for axis in axes)
+    return ops.moveaxis(_convolve(image, ops.moveaxis(g, 0, -2), groups, window, axes, swap=True), 0, -2)
+
+
+@rule("convolve")
+def _convolution(i: int, g: Array, y: Array, x: Array, w: Array, *, groups: int, **settings: Shape) -> Array:
+    if i:
+        return _for_weights(x, g, _slides(x, w.shape[:-2], **settings), groups)
+    axes = [
+        Slide(outputs, axis.taps, axis.stride, axis.dilation, axis.before)
+        for outputs, axis in zip(g.shape[1:], _slides(x, w.shape[:-2], **settings))
+    ]
+    weights = ops.moveaxis(w, (-1, -2), (0, 1))
+    return ops.moveaxis(
+        layers.spread(ops.moveaxis(g, -1, 1), weights, None, axes, x.shape[1:-1], groups), 1, -1
+    )
+
+
+@rule("conv_transpose")
+def _transposed(
+    i: int, g: Array, y: Array, x: Array, w: Array, *bias: Array, axes: Sequence[Slide], groups: int
+) -> Array:
+    g = ops.moveaxis(g, 1, -1)
+    if i == 0:
+        weights = ops.moveaxis(w, (0, 1), (-1, -2))
+        return ops.moveaxis(_convolve(g, weights, groups, x.shape[2:], axes, swap=False), -1, 1)
+    if i == 1:
+        return ops.moveaxis(_for_weights(g, ops.moveaxis(x, 1, -1), axes, groups), (-1, -2), (0, 1))
+    return g
+
+
+@rule("window_sum")
+def _window_sum(i: int, g: Array, y: Array, x: Array, **settings: Shape) -> Array:
+    places, inside = windows.tap_places(_slides(x, **settings))
+    # With the pixels first, each update is one long row of every image and channel.
+    updates = ops.where(inside[..., None, None], ops.moveaxis(g, 0, -2)[..., None, :, :], 0)
+    batch, *sizes, channels = x.shape
+    pixels = ops.scatter(
+        ops.zeros((dims.product(sizes), batch, channels), g.dtype), places, updates, combine="add"
+    )
+    return ops.reshape(ops.moveaxis(pixels, 0, 1), x.shape)
+
+
+@rule("window_max")
+def _window_max(i: int, g: Array, y: Array, x: Array, **settings: Shape) -> Array:
+    axes = _slides(x, **settings)
+    image = ops.moveaxis(x, -1, 1)
+    places = windows.flat_image(windows.window_argmax(image, axes))
+    _, inside = windows.tap_places(axes)
+    updates = windows.flat_image(ops.where(ops.any(inside, -1), ops.moveaxis(g, -1, 1), 0))
+    pixels = ops.scatter_along_axis(ops.zeros_like(windows.flat_image(image)), places, updates, combine="add")
+    return ops.moveaxis(ops.reshape(pixels, image.shape), 1, -1)

@@ -1,0 +1,54 @@
+"""The table of rules, and the arithmetic that they share."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from oxfuse import ops
+from oxfuse.graph.dims import Dim, Shape
+from oxfuse.ops.array import Array
+
+# rule(i, g, y, *operands, **attributes) is the gradient for operand `i`, given the gradient `g` for the
+# result `y`. It may still have the axes and the type that the operand took on, and is None if it is zero.
+Rule: TypeAlias = Callable[..., Array | None]
+
+RULES: dict[str, Rule] = {}
+"""By the name of a primitive or of a whole composite."""
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def times(a: Array, b: Array) -> Array:
+    """A product in which zero beats infinity and NaN, so that what has no effect spoils no gradient."""
+    # As a whole, or a second derivative would take a factor that happens to be zero for a constant.
+    return ops.as_whole("multiply", ops.where((a == 0) | (b == 0), 0, a * b), a, b)
+
+
+def over(a: Array, b: Array) -> Array:
+    """A quotient that is zero wherever `a` is."""
+    return ops.as_whole("divide", ops.where(a == 0, 0, a / b), a, b)
+
+
+def ones_where(condition: Array, like: Array) -> Array:
+    return ops.astype(condition, like.dtype)
+
+
+def sum_to(g: Array, shape: Shape) -> Array:
+    """Undo a broadcast from `shape`, by one sum."""
+    if g.shape == shape:
+        return g
+    parted: list[Dim] = []
+    axes = []
+    for size, stretched in zip((1,) * (g.ndim - len(shape)) + shape, g.shape, strict=True):
+        # Only a run shows whether a symbolic size stretched. There is one copy of it if it did not.
+        if size != stretched:
+            axes.append(len(parted))
+            parted.append(stretched // size if size != 0 else 1)
+        if size != 1 or size == stretched:
+            parted.append(size)
+    return ops.reshape(ops.sum(ops.reshape(g, parted), axes) if axes else g, shape)

@@ -1,0 +1,103 @@
+"""What a function recorded, and the walk back along it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from oxfuse import ops
+from oxfuse.errors import UnsupportedOperator
+from oxfuse.frontend.gradients.rules import RULES, rule, sum_to
+from oxfuse.graph.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
+from oxfuse.graph.model import Node, Value
+from oxfuse.ops.array import Array
+
+
+class _Step(NamedTuple):
+    """A primitive, or a whole composite that ends in `node`."""
+
+    name: str
+    operands: tuple[Value, ...]
+    settings: Mapping[str, Any]
+    node: Node
+
+
+def alias(x: Array) -> Array:
+    """A new value equal to x. Nothing is known of its contents, so no composite takes a short cut."""
+    return Array(ops.recorder().draft.emit("reshape", x.value, shape=x.shape).output)
+
+
+class Tape:
+    """Watches the trace from now until `stop`. Only what reads `variables` counts as depending on them."""
+
+    def __init__(self, primals: Sequence[Array]) -> None:
+        self._recorder = ops.recorder()
+        self.variables = [alias(x) for x in primals]
+        self._start = len(self._recorder.draft.nodes)
+        self._steps: list[_Step] = []
+        self._varying = {x.value for x in self.variables}
+        """Floats that follow from the variables through floats alone."""
+        self._cut_off: dict[Value, _Step] = {}
+        """Other values that follow from them, each with a step that turned floats into something else."""
+
+    def stop(self) -> None:
+        for node in self._recorder.draft.nodes[self._start :]:
+            whole = self._recorder.wholes.get(node.outputs[0])
+            step = _Step(*whole, node) if whole else _Step(node.op, node.inputs, node.attributes, node)
+            if not self._varying.isdisjoint(step.operands):
+                self._steps.append(step)
+                self._varying.update(y for y in node.outputs if y.dtype in FLOATS)
+                self._cut_off.update({y: step for y in node.outputs if y.dtype not in FLOATS})
+            elif cause := next((self._cut_off[x] for x in step.operands if x in self._cut_off), None):
+                self._cut_off.update(dict.fromkeys(node.outputs, cause))
+
+    def check_reaches(self, results: Sequence[Array]) -> None:
+        """A gradient of zero is a mistake if the results do change with the variables, but only in jumps."""
+        if self._varying.isdisjoint(y.value for y in results):
+            for y in results:
+                if step := self._cut_off.get(y.value):
+                    kind = step.node.outputs[0].dtype
+                    raise _no_gradient(
+                        step, f", since it gives {kind}, and the result depends on nothing that has one"
+                    )
+
+    def pull_back(self, results: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
+        """The gradient for each variable, given that for each result."""
+        gradients: dict[Value, Array] = {}
+
+        def contribute(value: Value, g: Array) -> None:
+            g = ops.astype(sum_to(g, value.shape), value.dtype)
+            gradients[value] = gradients[value] + g if value in gradients else g
+
+        for y, g in zip(results, cotangents, strict=True):
+            if y.value in self._varying:
+                contribute(y.value, g)
+        for step in reversed(self._steps):
+            if gradients.keys().isdisjoint(step.node.outputs):
+                continue
+            if step.name not in RULES:
+                raise _no_gradient(step, "")
+            arrays = [gradients.pop(step.node.output), *map(Array, (step.node.output, *step.operands))]
+            arrays = [ops.astype(x, FLOAT32) if x.dtype in NARROW_FLOATS else x for x in arrays]
+            for i, operand in enumerate(step.operands):
+                if (
+                    operand in self._varying
+                    and (part := RULES[step.name](i, *arrays, **step.settings)) is not None
+                ):
+                    contribute(operand, part)
+        return [self._finished(gradients.get(x.value), x) for x in self.variables]
+
+    def _finished(self, g: Array | None, x: Array) -> Array:
+        g = ops.zeros_like(x) if g is None else g
+        # Or the sign of a zero would show whether a sum over one element was needed, as for symbolic sizes.
+        return ops.as_whole("gradient", g + 0, g, *self.variables)
+
+
+@rule("gradient")
+def _gradient(i: int, g: Array, y: Array, *operands: Array) -> Array | None:
+    """A gradient has a gradient even where it is a step, as that of relu is."""
+    return None if i else g
+
+
+def _no_gradient(step: _Step, reason: str) -> UnsupportedOperator:
+    advice = "`ox.stop_gradient` makes a value count as a constant"
+    error = UnsupportedOperator(f"`{step.name}` has no gradient{reason}; {advice}", operators=(step.name,))
+    return step.node.origin.blame(error)
