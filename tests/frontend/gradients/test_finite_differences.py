@@ -26,7 +26,7 @@ CASES = {
     "whole powers": (lambda x: x**2 + x**3 + x**4, "k"),
     "powers": (lambda a, b: abs(a) ** b, "k", "k"),
     "acosh": (lambda x: ox.acosh(x + 2.5), "k"),
-    **{name: (lambda x, f=getattr(ox, name): f(abs(x)), "k") for name in ("log", "log2", "log10")},
+    **{f.__name__: (lambda x, f=f: f(abs(x)), "k") for f in (ox.log, ox.log2, ox.log10)},
     **{name: (getattr(ox, name), "k") for name in ("exp", "expm1", "log1p", "erf", "sin", "cos", "tan")},
     **{name: (getattr(ox, name), "k") for name in ("asin", "acos", "atan", "asinh", "atanh")},
     **{name: (getattr(ox, name), "k") for name in ("sinh", "cosh", "tanh")},
