@@ -1,0 +1,147 @@
+"""One GPU and its memory, through NVIDIA's driver."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from oxfuse.errors import BackendError, OutOfMemory
+from oxfuse.graph.dtypes import Data
+
+_ATTRIBUTE = driver.CUdevice_attribute
+# The oldest that CUDA 13 compiles for.
+_OLDEST_ARCH = 75
+# The blocks of dropped results that wait for the next run, since the driver is slow to allocate.
+_SPARES_KEPT = 32
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of a driver function, or its failure as an error."""
+    status, *results = function(*arguments)
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemory("the GPU is out of memory")
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise BackendError(f"the GPU's driver failed in {function.__name__}: {status.name}")
+    return results[0] if results else None
+
+
+class Device:
+    """Driver calls belong inside `with device:`, which leaves the thread's own context as it found it."""
+
+    def __init__(self, number: int) -> None:
+        call(driver.cuInit, 0)
+        if number >= (count := call(driver.cuDeviceGetCount)):
+            raise BackendError(f"there is no GPU {number}; this machine has {count}")
+        handle = call(driver.cuDeviceGet, number)
+
+        def attribute(name: str) -> int:
+            return int(call(driver.cuDeviceGetAttribute, _ATTRIBUTE[f"CU_DEVICE_ATTRIBUTE_{name}"], handle))
+
+        self.number = number
+        self.arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+        if self.arch < _OLDEST_ARCH:
+            raise BackendError(f"the GPU's compute capability is {self.arch / 10}, not at least 7.5")
+        self.processors = attribute("MULTIPROCESSOR_COUNT")
+        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        # PyTorch, JAX and CuPy use the primary context too, so addresses mean the same to all.
+        self._context = call(driver.cuDevicePrimaryCtxRetain, handle)
+        self.spares: deque[Block] = deque(maxlen=_SPARES_KEPT)
+        self.hoarders: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Whatever keeps memory for its next run, and has `release()` to give it up."""
+
+    def __enter__(self) -> None:
+        call(driver.cuCtxPushCurrent, self._context)
+
+    def __exit__(self, *_: object) -> None:
+        driver.cuCtxPopCurrent()
+
+    def own(self, owner: object, destroy: Callable[[Any], Any], handle: Any) -> None:
+        """Destroy a handle when its owner goes. At exit the driver does that itself."""
+        weakref.finalize(owner, self._destroy, destroy, handle).atexit = False
+
+    def _destroy(self, destroy: Callable[[Any], Any], handle: Any) -> None:
+        # After a fork, or a failure that ended the context, there is nothing left to destroy.
+        with suppress(BackendError), self:
+            destroy(handle)
+
+    def allocate(self, size: int) -> Block:
+        try:
+            return Block(self, size)
+        except OutOfMemory:
+            for hoarder in list(self.hoarders):
+                hoarder.release()
+            gc.collect()
+            self.spares.clear()
+        try:
+            return Block(self, size)
+        except OutOfMemory:
+            raise OutOfMemory(f"the GPU has no room for {size:,} bytes more") from None
+
+    def recycle(self, size: int) -> Block:
+        """A spare block if one fits, or else a new one."""
+        for block in self.spares.copy():
+            if size <= block.size <= 2 * size:
+                with suppress(ValueError):  # Another thread was quicker.
+                    self.spares.remove(block)
+                    if block.lent:
+                        call(driver.cuCtxSynchronize)
+                        block.lent = False
+                    return block
+        return self.allocate(size)
+
+    def upload(self, array: Data) -> Block:
+        block = self.allocate(array.nbytes)
+        block.write(array, 0)
+        call(driver.cuStreamSynchronize, 0)
+        return block
+
+
+class Block:
+    """Memory on a GPU, freed with this object."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self.size = size
+        self.address = int(call(driver.cuMemAlloc, size)) if size else 0
+        self.lent = False
+        """Whether another library has had it, and may still have work queued on it."""
+        if size:
+            device.own(self, driver.cuMemFree, self.address)
+
+    def write(self, array: Data, stream: Any) -> None:
+        """The driver stages ordinary host memory before it returns, so a temporary copy may then go."""
+        if array.size:
+            array = np.ascontiguousarray(array)
+            call(driver.cuMemcpyHtoDAsync, self.address, array.ctypes.data, array.nbytes, stream)
+
+
+def download(address: int, array: Data, stream: Any) -> None:
+    """Fill a row-major array. It holds the elements once the stream has been synchronized."""
+    if array.size:
+        call(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, stream)
+
+
+@cache
+def open_device(number: int) -> Device:
+    return Device(number)
+
+
+def why_no_device() -> str | None:
+    """It makes no context, which would take memory on the GPU."""
+    try:
+        call(driver.cuInit, 0)
+        version = call(driver.cuDriverGetVersion)
+    except BackendError as error:
+        return error.message
+    except RuntimeError:
+        return "NVIDIA's driver is not installed"
+    if version < 13000:
+        return f"NVIDIA's driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 13 or later"
+    return None
