@@ -21,6 +21,8 @@ Opsets: TypeAlias = Mapping[str, int]
 Schema: TypeAlias = Any
 
 _DEFAULT_DOMAIN = "ai.onnx"
+# The weights of these operators are in blocks as wide as the saver's vectors, which the file does not give.
+_BLOCKED_LAYOUT = "com.microsoft.nchwc."
 
 
 def _domain(name: str) -> str:
@@ -50,6 +52,8 @@ class Catalog:
         if self._missing:
             listed, origins = zip(*self._missing.values())
             problem = f"unsupported operators: {', '.join(sorted(listed))}"
+            if any(name.startswith(_BLOCKED_LAYOUT) for name in self._missing):
+                problem += "; ONNX Runtime saved this model for one processor: use ORT_ENABLE_EXTENDED"
             raise origins[0].blame(UnsupportedOperator(problem, operators=tuple(sorted(self._missing))))
 
     def find(self, node: onnx.NodeProto, opsets: Opsets) -> Operator | onnx.FunctionProto | Schema:

@@ -58,7 +58,7 @@ def transform(x: Array, bins: Dim, inverse: bool = False) -> Array:
         parts.append(window(whole, -2, 0, bins * balanced))
     if uneven != 0:
         parts.append(window(_chirped(window(x, -2, 0, length * uneven), sign), -2, 0, bins * uneven))
-    spectrum = reshape(concat(parts, axis=-2), (*x.shape[:-2], bins, 2))
+    spectrum = reshape(concat(parts, axis=-2) if parts[1:] else parts[0], (*x.shape[:-2], bins, 2))
     return spectrum / length if inverse else spectrum
 
 

@@ -1,44 +1,81 @@
 """Constant folding: compute now whatever depends on no input."""
 
 import math
+from dataclasses import replace
 
 from oxfuse.errors import OxfuseError
 from oxfuse.graph.bodies import move_constants_in
 from oxfuse.graph.draft import Draft
+from oxfuse.graph.dtypes import Data
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of, multiply_adds
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.sizes import Sizes
 
-# A result may have this many elements, or as many as its operands, so that a small model
-# cannot fold into a huge one.
-_FREE_ELEMENTS = 1 << 18
+# Any node may make this many elements, which is enough for a table of Fourier coefficients.
+_FREE_ELEMENTS = 1 << 20
+# Beyond that, unpacking is what makes a result larger than its operands, and a byte holds eight codes.
+_GROWTH = 8
+# So that a small model cannot fold into a huge one, all results together have this many elements,
+# and a few for each bit of the model's constants.
+_SPARE_ELEMENTS = 1 << 23
+_ELEMENTS_PER_BYTE = 4 * _GROWTH
+# A result that is not needed any more goes at once, unless it is small enough to wait for the next pass.
+_SMALL = 1 << 10
 # The evaluator takes nanoseconds for each; a larger product is left to the backend.
 _LARGEST_PRODUCT = 1 << 26
 
+_STATIC = Sizes({})
+
 
 def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
-    static = Sizes({})
+    results, left, count = _evaluated(graph, evaluate)
+    if count:
+        draft = Draft.reopen(graph)
+        constants = {value: draft.constant(data) for value, data in results.items()}
+        graph = replace(graph, nodes=tuple(left), constants=tuple(draft.constants))
+        graph, changes = rewrite(graph, _with_constants_inside, constants)
+        return graph, count + changes - len(constants)
+    return rewrite(graph, _with_constants_inside)
 
-    def fold(draft: Draft, node: Node) -> list[Value] | None:
-        if kind_of(node) is Kind.CORE:
-            return _with_constants_inside(draft, node)
-        operands = [value.data for value in node.inputs if value.data is not None]
-        if len(operands) < len(node.inputs) or node.new_symbols or node.needed_symbols():
-            return None
-        elements = sum(math.prod(static.shape(value.shape)) for value in node.outputs)
-        if elements > max(_FREE_ELEMENTS, sum(operand.size for operand in operands)):
-            return None
-        if static[multiply_adds(node)] > _LARGEST_PRODUCT:
-            return None
-        try:
-            results = evaluate(node, operands)
-        except OxfuseError:
-            return None  # The node fails when it runs, as it would without this pass.
-        return [draft.constant(result) for result in results]
 
-    return rewrite(graph, fold)
+def _evaluated(graph: Graph, evaluate: Evaluator) -> tuple[dict[Value, Data], list[Node], int]:
+    """The results that stay as constants, the nodes that are left, and how many values were computed."""
+    stored = sum(value.data.nbytes for value in graph.constants if value.data is not None)
+    room, count = _SPARE_ELEMENTS + _ELEMENTS_PER_BYTE * stored, 0
+    last_reader = {value: node for node in graph.nodes for value in node.inputs}
+    needed = set(graph.results)
+    results: dict[Value, Data] = {}
+    left = []
+    for node in graph.nodes:
+        operands = [data for value in node.inputs if (data := results.get(value, value.data)) is not None]
+        made = _folded(node, operands, room, evaluate) if len(operands) == len(node.inputs) else None
+        if made is None:
+            left.append(node)
+            needed.update(node.inputs)
+            continue
+        results.update(zip(node.outputs, made))
+        room, count = room - sum(data.size for data in made), count + len(made)
+        for value in set(node.inputs) - needed:
+            if last_reader[value] is node and value in results and results[value].size > _SMALL:
+                room += results.pop(value).size
+    return results, left, count
+
+
+def _folded(node: Node, operands: list[Data], room: int, evaluate: Evaluator) -> list[Data] | None:
+    if kind_of(node) is Kind.CORE or node.new_symbols or node.needed_symbols():
+        return None
+    elements = sum(math.prod(_STATIC.shape(value.shape)) for value in node.outputs)
+    given = sum(operand.size for operand in operands)
+    # A run pays nothing for a broadcast, and memory would.
+    most = max(_FREE_ELEMENTS // 4, given) if node.op == "broadcast" else max(_FREE_ELEMENTS, _GROWTH * given)
+    if elements > min(most, room) or _STATIC[multiply_adds(node)] > _LARGEST_PRODUCT:
+        return None
+    try:
+        return list(evaluate(node, operands))
+    except OxfuseError:
+        return None  # The node fails when it runs, as it would without this pass.
 
 
 def _with_constants_inside(draft: Draft, node: Node) -> list[Value] | None:

@@ -76,6 +76,11 @@ def test_a_missing_opset_is_not_guessed(parse):
         ox.load(model)
 
 
+def test_a_model_that_was_saved_for_one_processor_says_so(parse):
+    with pytest.raises(errors.UnsupportedOperator, match="ORT_ENABLE_EXTENDED"):
+        ox.load(parse("(float[1, 8, 2, 2] x) => (float y) { y = com.microsoft.nchwc.ReorderInput(x) }"))
+
+
 def test_one_error_lists_every_unsupported_operator(parse):
     text = "(float[2] x) => (float y) { a = Sharpen(x)  b = acme.Blur(a)  c = Sharpen(b)  y = Gelu(c) }"
     with pytest.raises(errors.UnsupportedOperator, match=r"Gelu \(in opset 17\)") as caught:

@@ -39,6 +39,33 @@ def test_a_small_model_does_not_fold_into_a_large_one(builder, optimized):
     assert [value.shape for value in optimized(builder.finish([y])).constants] == [()]
 
 
+def stored_elements(graph):
+    return sum(value.data.size for value in graph.constants)
+
+
+def test_growing_in_small_steps_does_not_make_a_large_model(builder):
+    value = builder.constant("c", np.ones(1, np.uint8))
+    for i in range(30):
+        value = builder.node(f"n{i}", "Concat", [value, value], axis=0)
+    assert stored_elements(ox.optimize(builder.finish([value])).graph) <= 2**23
+
+
+def test_many_moderate_results_do_not_make_a_large_model(builder):
+    row, column = (builder.constant(f"c{n}", np.ones((n, 1000 // n), np.uint8)) for n in (1, 1000))
+    values = [builder.node("sum", "Add", [row, column])]
+    for i in range(40):
+        values.append(builder.node(f"n{i}", "BitwiseNot", values[-1:]))
+    assert stored_elements(ox.optimize(builder.finish(values)).graph) <= 2**24
+
+
+def test_the_steps_towards_a_large_result_are_not_kept(builder):
+    value = builder.constant("w", np.ones(5000, "f"))
+    for i in range(10):
+        value = builder.node(f"n{i}", "Neg", [value])
+    graph = ox.optimize(builder.finish([value]), skip=["cse", "dce"]).graph
+    assert (graph.nodes, stored_elements(graph)) == ((), 2 * 5000)
+
+
 def test_a_large_weight_folds_into_one_of_its_own_size(builder, ops_after):
     y = builder.node("y", "Transpose", [builder.constant("w", np.eye(600, 500, 1, dtype="f"))])
     assert ops_after(builder.finish([y])) == []

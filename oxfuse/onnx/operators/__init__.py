@@ -14,6 +14,7 @@ from oxfuse.onnx.operators import microsoft as microsoft
 from oxfuse.onnx.operators import microsoft_attention as microsoft_attention
 from oxfuse.onnx.operators import microsoft_decoding as microsoft_decoding
 from oxfuse.onnx.operators import microsoft_qlinear as microsoft_qlinear
+from oxfuse.onnx.operators import microsoft_quantized as microsoft_quantized
 from oxfuse.onnx.operators import mixers as mixers
 from oxfuse.onnx.operators import ml as ml
 from oxfuse.onnx.operators import nn as nn
@@ -27,6 +28,7 @@ from oxfuse.onnx.operators import recurrent as recurrent
 from oxfuse.onnx.operators import reductions as reductions
 from oxfuse.onnx.operators import regions as regions
 from oxfuse.onnx.operators import resize as resize
+from oxfuse.onnx.operators import retired as retired
 from oxfuse.onnx.operators import sampling as sampling
 from oxfuse.onnx.operators import searching as searching
 from oxfuse.onnx.operators import sequences as sequences

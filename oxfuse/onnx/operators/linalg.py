@@ -5,6 +5,7 @@ from oxfuse.errors import ShapeRule
 from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
 from oxfuse.graph.primitives import shared_dtype
+from oxfuse.onnx.operators.choices import chosen
 from oxfuse.onnx.operators.operands import fixed_ints, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
@@ -61,3 +62,11 @@ def det(x: Array) -> Array:
     ops.require(x.shape[-2], "equals", x.shape[-1], lambda: problem)
     (order,) = fixed_ints(ops.asarray([x.shape[-1]]), "the order of a determinant")
     return determinant(x, order)
+
+
+@operator("com.microsoft.CDist")
+def distances(a: Array, b: Array, *, metric: str = "sqeuclidean") -> Array:
+    same_type(a, b)
+    finish = chosen({"euclidean": ops.sqrt, "sqeuclidean": ops.asarray}, metric, "metric")
+    difference = ops.expand_dims(a, 1) - b
+    return finish(ops.sum(difference * difference, -1))

@@ -40,7 +40,7 @@ def matmul_integer(
     return integer_matmul(a, b, a_zero, None if b_zero_point is None else _by_column(b_zero_point))
 
 
-def _requantized(total: Array, a_scale: Array, b_scale: Array, y_scale: Array, y_zero: Array) -> Array:
+def requantized(total: Array, a_scale: Array, b_scale: Array, y_scale: Array, y_zero: Array) -> Array:
     total, a_scale, b_scale, y_scale = (ops.astype(x, FLOAT32) for x in (total, a_scale, b_scale, y_scale))
     return encode(total * (a_scale * b_scale / _by_column(y_scale)), _by_column(y_zero), y_zero.dtype)
 
@@ -61,7 +61,7 @@ def qlinear_matmul(
     else:
         one = ops.asarray(1.0)
         total = dequantize(a, one, _by_row(a_zero_point)) @ dequantize(b, one, _by_column(b_zero_point))
-    return _requantized(total, _by_row(a_scale), _by_column(b_scale), y_scale, y_zero_point)
+    return requantized(total, _by_row(a_scale), _by_column(b_scale), y_scale, y_zero_point)
 
 
 @operator("ConvInteger", since=10)
@@ -132,7 +132,7 @@ def qlinear_conv(
         strides=strides,
     )
     total = total if b is None else total + along(b, total, 1)
-    return _requantized(total, _by_column(x_scale), along(w_scale, total, 1), y_scale, y_zero_point)
+    return requantized(total, _by_column(x_scale), along(w_scale, total, 1), y_scale, y_zero_point)
 
 
 @operator("com.microsoft.MatMulNBits")

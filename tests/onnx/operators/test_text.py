@@ -44,10 +44,10 @@ def test_stop_words_go_and_letters_change_one_for_one(run):
 
 
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
-def test_ngrams_are_counted_with_skips(like_onnxruntime, sample, mode):
+def test_ngrams_are_counted_with_skips(like_onnxruntime, floats, mode):
     like_onnxruntime(
         "TfIdfVectorizer",
-        np.int64(abs(sample(4, 60)) * 4),
+        np.int64(abs(floats(4, 60)) * 4),
         mode=mode,
         min_gram_length=1,
         max_gram_length=3,
@@ -55,5 +55,5 @@ def test_ngrams_are_counted_with_skips(like_onnxruntime, sample, mode):
         pool_int64s=[2, 0, 0, 1, 0, 2, 2, 2, 0, 1, 2, 0, 1, 0],
         ngram_counts=[0, 2, 8],
         ngram_indexes=[3, 1, 0, 2, 6, 5, 4],
-        weights=sample(7).tolist(),
+        weights=floats(7).tolist(),
     )

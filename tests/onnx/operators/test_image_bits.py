@@ -72,7 +72,7 @@ def test_a_composite_keeps_its_bits(layer, floats, name):
     domain = "ai.onnx.preview.training." if "norm_coefficient" in attributes else ""
     node = layer(domain + name.split()[0], x, *inputs, opset=29, **attributes)
     for backend in ("cpu", "reference"):
-        assert ox.digest(np.concatenate(node.run(backend), None))[:16] == DIGESTS[name]
+        assert ox.digest(np.concatenate(node.run_on(backend), None))[:16] == DIGESTS[name]
 
 
 def test_an_infinite_weight_meets_the_zeros_of_a_transposed_convolution(layer):

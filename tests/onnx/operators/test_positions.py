@@ -9,9 +9,9 @@ from oxfuse.errors import IndexOutOfRange, ShapeRule
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
-def test_element_indices_may_cover_part_of_the_data(like_onnxruntime, sample):
+def test_element_indices_may_cover_part_of_the_data(like_onnxruntime, floats):
     like_onnxruntime("GatherElements", GRID, [[2, -1], [0, 1]])
-    like_onnxruntime("ScatterElements", GRID, [[2, -1, 2]], sample(1, 3), axis=1, reduction="add")
+    like_onnxruntime("ScatterElements", GRID, [[2, -1, 2]], floats(1, 3), axis=1, reduction="add")
 
 
 @pytest.mark.parametrize(
@@ -33,16 +33,16 @@ def test_an_index_must_fit_its_own_axis(run, op, inputs):
 @pytest.mark.parametrize("largest", [0, 1])
 @pytest.mark.parametrize("k", [0, 3, 200])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
-def test_top_k_breaks_ties_by_position(like_onnxruntime, sample, dtype, k, largest):
+def test_top_k_breaks_ties_by_position(like_onnxruntime, floats, dtype, k, largest):
     like_onnxruntime(
-        "TopK", np.round(sample(200, 3) * 9).astype(dtype), [k], outputs=2, axis=0, largest=largest
+        "TopK", np.round(floats(200, 3) * 9).astype(dtype), [k], outputs=2, axis=0, largest=largest
     )
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-def test_top_k_of_a_long_row_is_the_start_of_its_sort(run, sample, largest):
-    x = np.round(sample(4, 1500), 2)
-    x[sample(4, 1500) > [[2], [0.995], [0], [-0.995]]] = np.nan
+def test_top_k_of_a_long_row_is_the_start_of_its_sort(run, floats, largest):
+    x = np.round(floats(4, 1500), 2)
+    x[floats(4, 1500) > [[2], [0.995], [0], [-0.995]]] = np.nan
     few, every = (run("TopK", x, [k], outputs=2, largest=largest)[1] for k in (9, 1500))
     np.testing.assert_array_equal(few, every[:, :9])
 
@@ -65,23 +65,23 @@ def test_a_condition_need_not_have_the_length_of_the_axis(like_onnxruntime, leng
 
 
 @pytest.mark.parametrize("settings", [{}, {"sorted": 0}, {"axis": 0}, {"axis": -1, "sorted": 0}])
-def test_unique_takes_numbers_and_strings(like_onnxruntime, sample, settings):
-    bits = (sample(9, 3) > 0).astype(np.int64)
+def test_unique_takes_numbers_and_strings(like_onnxruntime, floats, settings):
+    bits = (floats(9, 3) > 0).astype(np.int64)
     for x in (bits, np.array(["b", "ab"], object)[bits]):
         like_onnxruntime("Unique", x, outputs=4, **settings)
 
 
 @pytest.mark.parametrize("center_point_box", [0, 1])
 @pytest.mark.parametrize("given", range(4))
-def test_suppression_works_across_many_boxes(like_onnxruntime, sample, given, center_point_box):
-    boxes, scores = sample(2, 400, 4), np.round(sample(2, 3, 400), 1)
+def test_suppression_works_across_many_boxes(like_onnxruntime, floats, given, center_point_box):
+    boxes, scores = floats(2, 400, 4), np.round(floats(2, 3, 400), 1)
     boxes[:, ::50] = 0
     settings = [[150], np.float32([0.4]), np.float32([-0.5])][:given]
     like_onnxruntime("NonMaxSuppression", boxes, scores, *settings, center_point_box=center_point_box)
 
 
-def test_a_running_log_sum_has_the_same_bits_on_a_symbolic_axis(run, sample):
-    x = sample(37, 2) * 500
+def test_a_running_log_sum_has_the_same_bits_on_a_symbolic_axis(run, floats):
+    x = floats(37, 2) * 500
     (symbolic,), (fixed,) = run("LogCumSumExp", x, opset=29), run("LogCumSumExp", x.T, axis=1, opset=29)
     assert ox.digest(symbolic) == ox.digest(fixed.T)
     np.testing.assert_allclose(symbolic, np.logaddexp.accumulate(x), rtol=1e-6)

@@ -13,7 +13,7 @@ KERNELS = ["LINEAR", "POLY", "RBF", "SIGMOID"]
 WORDS = np.array([["b", "q"], ["a", "b"]], object)
 
 
-def forest(sample, prefix, targets, weights=lambda w: w):
+def forest(floats, prefix, targets, weights=lambda w: w):
     """Three trees of two branches and three leaves, with every mode between them."""
     modes = [("LEQ", "GT"), ("LT", "EQ"), ("GTE", "NEQ")]
     votes = [(tree, leaf, target) for tree in range(3) for leaf in (2, 3, 4) for target in targets(tree)]
@@ -27,50 +27,56 @@ def forest(sample, prefix, targets, weights=lambda w: w):
         "nodes_falsenodeids": [2, 4, 0, 0, 0] * 3,
         "nodes_missing_value_tracks_true": [i % 2 for i in range(15)],
         **{f"{prefix}_{name}": list(ids) for name, ids in zip(("treeids", "nodeids", "ids"), zip(*votes))},
-        f"{prefix}_weights": weights(sample(len(votes))).tolist(),
+        f"{prefix}_weights": weights(floats(len(votes))).tolist(),
     }
 
 
-def machine(sample, count):
+def machine(floats, count):
     pairs = count * (count - 1) // 2
     return {
         "classlabels_ints": list(range(5, 5 + count)),
         "vectors_per_class": [2] * count,
-        "support_vectors": sample(6 * count).tolist(),
-        "coefficients": sample(2 * count * (count - 1)).tolist(),
-        "rho": sample(pairs).tolist(),
+        "support_vectors": floats(6 * count).tolist(),
+        "coefficients": floats(2 * count * (count - 1)).tolist(),
+        "rho": floats(pairs).tolist(),
         "kernel_params": [0.5, 0.25, 3.0],
-    }, {"prob_a": (sample(pairs) * 9).tolist(), "prob_b": sample(pairs).tolist()}
+    }, {"prob_a": (floats(pairs) * 9).tolist(), "prob_b": floats(pairs).tolist()}
 
 
 @pytest.fixture
-def rows(sample):
+def floats(draw):
+    """The data of the digests below."""
+    return lambda *shape: np.float32(draw.integers(-999, 1000, shape) / 1000)
+
+
+@pytest.fixture
+def rows(floats):
     """Values that lie on the splits, beside them, or are missing."""
-    x = np.round(sample(100, 3) * 2) / 2
-    return np.where(sample(100, 3) > 0.7, np.nan, x)
+    x = np.round(floats(100, 3) * 2) / 2
+    return np.where(floats(100, 3) > 0.7, np.nan, x)
 
 
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
-def test_trees_aggregate_their_votes(like_onnxruntime, sample, rows, aggregate):
-    trees = forest(sample, "target", lambda tree: range(tree, 3))
-    settings = {"n_targets": 3, "aggregate_function": aggregate, "base_values": sample(3).tolist()}
+def test_trees_aggregate_their_votes(like_onnxruntime, floats, rows, aggregate):
+    trees = forest(floats, "target", lambda tree: range(tree, 3))
+    settings = {"n_targets": 3, "aggregate_function": aggregate, "base_values": floats(3).tolist()}
     like_onnxruntime(ML + "TreeEnsembleRegressor", rows, **trees, **settings)
 
 
 @pytest.mark.parametrize("post_transform", TRANSFORMS)
-def test_the_scores_of_trees_are_transformed(like_onnxruntime, sample, rows, post_transform):
-    trees = forest(sample, "class", lambda tree: [tree], abs)
+def test_the_scores_of_trees_are_transformed(like_onnxruntime, floats, rows, post_transform):
+    trees = forest(floats, "class", lambda tree: [tree], abs)
     settings = {"classlabels_strings": ["a", "b", "c"], "post_transform": post_transform}
     like_onnxruntime(ML + "TreeEnsembleClassifier", rows, outputs=2, **trees, **settings)
-    trees = forest(sample, "target", lambda _: [0], lambda w: abs(w) / 3)
+    trees = forest(floats, "target", lambda _: [0], lambda w: abs(w) / 3)
     like_onnxruntime(ML + "TreeEnsembleRegressor", rows, n_targets=1, post_transform=post_transform, **trees)
 
 
 @pytest.mark.parametrize("post_transform", ["NONE", "LOGISTIC"])
 @pytest.mark.parametrize("base", [None, [-0.5]])
 @pytest.mark.parametrize("weights", [np.positive, lambda w: abs(w) / 2], ids=["signed", "positive"])
-def test_trees_classify_in_two(like_onnxruntime, sample, rows, weights, base, post_transform):
-    trees = forest(sample, "class", lambda _: [0], weights)
+def test_trees_classify_in_two(like_onnxruntime, floats, rows, weights, base, post_transform):
+    trees = forest(floats, "class", lambda _: [0], weights)
     settings = {"classlabels_int64s": [0, 1], "base_values": base, "post_transform": post_transform}
     like_onnxruntime(ML + "TreeEnsembleClassifier", rows, outputs=2, **trees, **settings)
 
@@ -85,13 +91,13 @@ def test_trees_classify_in_two(like_onnxruntime, sample, rows, weights, base, po
         ({"nodes_featureids": [3] * 15}, ShapeRule, "4 features"),
     ],
 )
-def test_a_broken_forest_is_refused(run, sample, rows, change, error, message):
+def test_a_broken_forest_is_refused(run, floats, rows, change, error, message):
     with pytest.raises(error, match=message):
         run(
             ML + "TreeEnsembleRegressor",
             rows,
             n_targets=1,
-            **forest(sample, "target", lambda _: [0]) | change,
+            **forest(floats, "target", lambda _: [0]) | change,
         )
 
 
@@ -107,9 +113,9 @@ def test_trees_may_share_leaves(like_onnxruntime, rows):
 
 @pytest.mark.parametrize("post_transform", TRANSFORMS)
 @pytest.mark.parametrize("count", [1, 3])
-def test_linear_models(like_onnxruntime, sample, count, post_transform):
-    x = sample(9, 3) / 9
-    model = {"coefficients": sample(3 * count).tolist(), "intercepts": [0.5] * count}
+def test_linear_models(like_onnxruntime, floats, count, post_transform):
+    x = floats(9, 3) / 9
+    model = {"coefficients": floats(3 * count).tolist(), "intercepts": [0.5] * count}
     like_onnxruntime(ML + "LinearRegressor", x, targets=count, post_transform=post_transform, **model)
     if count > 1 or post_transform != "PROBIT":  # There ONNX Runtime misplaces its results.
         model |= {"classlabels_ints": [7, 8, 9][: max(count, 2)], "post_transform": post_transform}
@@ -118,11 +124,11 @@ def test_linear_models(like_onnxruntime, sample, count, post_transform):
 
 @pytest.mark.parametrize("kernel_type", KERNELS)
 @pytest.mark.parametrize("count", [2, 5])
-def test_support_vectors_vote_and_give_probabilities(like_onnxruntime, sample, count, kernel_type):
-    model, calibration = machine(sample, count)
+def test_support_vectors_vote_and_give_probabilities(like_onnxruntime, floats, count, kernel_type):
+    model, calibration = machine(floats, count)
     for extra in ({}, calibration, {"post_transform": "LOGISTIC"}):
         like_onnxruntime(
-            ML + "SVMClassifier", sample(200, 3), outputs=2, kernel_type=kernel_type, **model, **extra
+            ML + "SVMClassifier", floats(200, 3), outputs=2, kernel_type=kernel_type, **model, **extra
         )
 
 
@@ -161,10 +167,10 @@ def test_maps_become_rows(like_onnxruntime):
         like_onnxruntime(ML + "CastMap", entries, cast_to=cast_to, map_form="SPARSE", max_map=5)
 
 
-def test_the_composites_keep_their_bits(run, sample, rows):
+def test_the_composites_keep_their_bits(run, floats, rows):
     """Users store these, so they never change."""
-    x, (svm, calibration) = sample(20, 3), machine(sample, 3)
-    trees = forest(sample, "target", lambda tree: range(tree, 3), lambda w: abs(w) / 3) | {"n_targets": 3}
+    x, (svm, calibration) = floats(20, 3), machine(floats, 3)
+    trees = forest(floats, "target", lambda tree: range(tree, 3), lambda w: abs(w) / 3) | {"n_targets": 3}
     calls = {
         **{
             name: (ML + "TreeEnsembleRegressor", [rows], trees | {"post_transform": name})

@@ -31,26 +31,26 @@ def sliding(rng):
 
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
-def test_convolutions(like_onnxruntime, floats, rng, op):
+def test_convolutions(check_layer, floats, rng, op):
     (sizes, settings), (group, inputs, outputs) = sliding(rng), several(rng, 3, 1, 3)
     channels = (group * outputs, inputs) if op == "Conv" else (group * inputs, outputs)
     x, w = floats(2, group * inputs, *sizes), floats(*channels, *settings["kernel_shape"])
-    like_onnxruntime(op, x, w, floats(group * outputs), group=group, **settings)
+    check_layer(op, x, w, floats(group * outputs), group=group, **settings)
 
 
-def test_pools(like_onnxruntime, floats, rng):
+def test_pools(check_layer, floats, rng):
     sizes, settings = sliding(rng)
     x, flag = floats(2, 3, *sizes), rng.randint(0, 1)
     settings["ceil_mode"] = rng.randint(0, 1)
-    like_onnxruntime("MaxPool", np.int8(x * 4), outputs=2, storage_order=flag, **settings)
-    like_onnxruntime("LpPool", x, p=rng.randint(1, 3), **settings)
+    check_layer("MaxPool", np.int8(x * 4), outputs=2, storage_order=flag, **settings)
+    check_layer("LpPool", x, p=rng.randint(1, 3), **settings)
     if flag:
         settings.pop("dilations", None)
-    like_onnxruntime("AveragePool", x, count_include_pad=flag, **settings)
+    check_layer("AveragePool", x, count_include_pad=flag, **settings)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-def test_resize(like_onnxruntime, floats, rng, mode):
+def test_resize(check_layer, floats, rng, mode):
     transformations = [
         "half_pixel",
         "half_pixel_symmetric",
@@ -66,31 +66,29 @@ def test_resize(like_onnxruntime, floats, rng, mode):
     settings["exclude_outside"] = int(mode == "cubic" and rng.random() < 0.5)
     scales = np.float32([1, 1, *rng.choices([0.5, 0.7, 1.5, 2, 2.3], k=2)])
     wanted = rng.choice([[scales], [None, [2, 3, *several(rng, 2, 2, 20)]]])
-    like_onnxruntime("Resize", floats(2, 3, *several(rng, 2, 4, 10)), None, *wanted, mode=mode, **settings)
+    check_layer("Resize", floats(2, 3, *several(rng, 2, 4, 10)), None, *wanted, mode=mode, **settings)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
-def test_resize_of_opset_10(like_onnxruntime, floats, mode):
-    like_onnxruntime("Resize", floats(1, 2, 10, 5), np.float32([1, 1, 0.7, 2.5]), mode=mode, opset=10)
+def test_resize_of_opset_10(check_layer, floats, mode):
+    check_layer("Resize", floats(1, 2, 10, 5), np.float32([1, 1, 0.7, 2.5]), mode=mode, opset=10)
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
-def test_pads_of_either_sign(like_onnxruntime, floats, mode):
-    like_onnxruntime("Pad", floats(1, 2, 6, 7), [0, 0, -1, 2, 0, 0, 3, -2], mode=mode)
+def test_pads_of_either_sign(check_layer, floats, mode):
+    check_layer("Pad", floats(1, 2, 6, 7), [0, 0, -1, 2, 0, 0, 3, -2], mode=mode)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("corners", [0, 1])
-def test_a_grid_that_leaves_the_image(like_onnxruntime, floats, mode, padding, corners):
+def test_a_grid_that_leaves_the_image(check_layer, floats, mode, padding, corners):
     x, grid = floats(2, 3, 4, 5), floats(2, 6, 7, 2) * 3
-    like_onnxruntime("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
+    check_layer("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
 
 
-def test_regions_of_different_sizes(like_onnxruntime, floats):
+def test_regions_of_different_sizes(check_layer, floats):
     x, boxes = floats(2, 3, 9, 8), np.float32([[1, 2, 14, 9.5], [-4, 3, 5, 25], [4, 4, 4.5, 5]])
-    like_onnxruntime(
-        "RoiAlign", x, boxes, [1, 0, 1], output_height=2, output_width=3, spatial_scale=0.5, opset=21
-    )
+    check_layer("RoiAlign", x, boxes, [1, 0, 1], output_height=2, output_width=3, spatial_scale=0.5, opset=21)
     rois = np.float32(np.c_[[1, 0, 1], boxes])
-    like_onnxruntime("MaxRoiPool", x, rois, pooled_shape=[2, 3], spatial_scale=0.5, opset=21)
+    check_layer("MaxRoiPool", x, rois, pooled_shape=[2, 3], spatial_scale=0.5, opset=21)

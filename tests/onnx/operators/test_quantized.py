@@ -1,0 +1,134 @@
+"""Products and look-ups with quantized weights."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import oxfuse as ox
+
+SCALE, ZERO = np.float32(0.0131), np.uint8(121)
+
+
+@pytest.fixture
+def codes(draw):
+    return lambda *shape, dtype=np.uint8: draw.integers(0, 256, shape).astype(np.uint8).view(dtype)
+
+
+@pytest.fixture
+def cases(draw, codes):
+    """Operators with their inputs and attributes. Signed weights are small, or ONNX Runtime may saturate."""
+    left, right = (
+        [codes(3, 9), SCALE, ZERO],
+        [codes(9, 5, dtype=np.int8) // 2, abs(draw(5)), np.int8([0] * 5)],
+    )
+    result, bias = [np.float32(1.7), ZERO], np.int32(draw(5) * 999)
+    kernels = [codes(5, 4, 3, 2, dtype=np.int8) // 2, *right[1:]]
+    ids, table = np.int32([[0, 1, 1, 0, 1]]), [codes(2, 8), codes(5, 8), codes(2, 8), codes(8), codes(8)]
+    nibbles = {"K": 24, "N": 5, "block_size": 16}
+    return {
+        "QLinearMatMul": ([*left, *right, *result], {}),
+        "QLinearConv": ([codes(2, 4, 5, 6), SCALE, ZERO, *kernels, *result, bias], {"pads": [1] * 4}),
+        "DynamicQuantizeLinear": ([draw(3, 9)], {"outputs": 3}),
+        "com.microsoft.QLinearConv": (
+            [codes(2, 5, 6, 4), SCALE, ZERO, *kernels, *result, bias],
+            {"channels_last": 1, "strides": [2, 1]},
+        ),
+        "com.microsoft.NhwcMaxPool": ([codes(2, 5, 6, 4)], {"kernel_shape": [2, 3], "pads": [1] * 4}),
+        "com.microsoft.QGemm": ([*left, right[0].T, *right[1:], bias, *result], {"transB": 1, "alpha": 0.7}),
+        "com.microsoft.QGemm to floats": ([left[0].T, *left[1:], *right], {"transA": 1, "alpha": 0.7}),
+        "com.microsoft.DynamicQuantizeMatMul": ([draw(2, 3, 9), *right, draw(5)], {}),
+        "com.microsoft.MatMulIntegerToFloat": ([left[0], right[0], SCALE, right[1], ZERO, None, draw(5)], {}),
+        "com.microsoft.MatMulInteger16": ([codes(3, 8, dtype=np.int16), codes(4, 4, dtype=np.int16)], {}),
+        "com.microsoft.QuantizeLinear": ([draw(3, 9), SCALE / 99, np.int16(7)], {}),
+        "com.microsoft.DequantizeLinear": (
+            [codes(3, 8, dtype=np.uint16), draw(3), np.uint16([1, 2, 3])],
+            {"axis": 0},
+        ),
+        "com.microsoft.MatMulNBits": ([draw(2, 24), codes(5, 2, 8), draw(5, 2)], nibbles),
+        "com.microsoft.MatMulNBits with float zero points": (
+            [draw(2, 24), codes(5, 2, 8), draw(5, 2), draw(5, 2) + 8],
+            nibbles,
+        ),
+        "com.microsoft.MatMulNBits with groups": (
+            [draw(2, 32), codes(5, 2, 8), draw(5, 2), draw(5, 2), np.int32([1, 0] * 16)],
+            nibbles | {"K": 32},
+        ),
+        "com.microsoft.MatMulBnb4": ([draw(2, 24), codes(60), draw(8)], nibbles | {"quant_type": 0}),
+        "com.microsoft.MatMulBnb4 of quantiles": (
+            [draw(2, 24), codes(60), draw(8)],
+            nibbles | {"quant_type": 1},
+        ),
+        "com.microsoft.GatherBlockQuantized": ([codes(4, 24), ids - 1, draw(4, 3)], {"block_size": 16}),
+        "com.microsoft.QEmbedLayerNormalization": (
+            [ids, ids, *table, ids * 0 + 1, *[SCALE] * 5, *[ZERO] * 5],
+            {"outputs": 2},
+        ),
+    }
+
+
+DIGESTS = {
+    "QLinearMatMul": "178426c2be1033c6",
+    "QLinearConv": "e77ccb4c3c132c21",
+    "DynamicQuantizeLinear": "5cfc9a7c93a89a25",
+    "com.microsoft.QLinearConv": "681ef682e510e13b",
+    "com.microsoft.NhwcMaxPool": "9717c83e610f9b66",
+    "com.microsoft.QGemm": "c838daf166df44ce",
+    "com.microsoft.QGemm to floats": "534d038e340638e4",
+    "com.microsoft.DynamicQuantizeMatMul": "75d8a811960749cf",
+    "com.microsoft.MatMulIntegerToFloat": "64b197280e1ed8b5",
+    "com.microsoft.MatMulInteger16": "88b9cac880ea320d",
+    "com.microsoft.QuantizeLinear": "71943671449eefd7",
+    "com.microsoft.DequantizeLinear": "9d99b81908876b9a",
+    "com.microsoft.MatMulNBits": "c7cda0faed45dc59",
+    "com.microsoft.MatMulNBits with float zero points": "b6a0e209038d8840",
+    "com.microsoft.MatMulNBits with groups": "89bd3fb2f0fdcc91",
+    "com.microsoft.MatMulBnb4": "53e4995ddadb423b",
+    "com.microsoft.MatMulBnb4 of quantiles": "eb5194e8d635e19c",
+    "com.microsoft.GatherBlockQuantized": "4168bc519707ce50",
+    "com.microsoft.QEmbedLayerNormalization": "1715128ee63dcf70",
+}
+
+
+@pytest.mark.parametrize("case", DIGESTS)
+def test_an_operator_agrees_with_onnxruntime(node, cases, case):
+    inputs, settings = cases[case]
+    node(case.split()[0], inputs, opset=21, **settings).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize("case", DIGESTS)
+def test_an_operator_keeps_its_bits(node, cases, case):
+    inputs, settings = cases[case]
+    assert ox.digest(node(case.split()[0], inputs, **settings).run()[0])[:16] == DIGESTS[case]
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("with_zero_points", [False, True])
+def test_packed_weights_multiply_as_in_onnxruntime(node, draw, codes, bits, with_zero_points):
+    zero = codes(5, -(-3 * bits // 8)) if with_zero_points else None
+    inputs = [draw(2, 40), codes(5, 3, 2 * bits), draw(5, 3) / 64, zero, None, draw(5)]
+    node("com.microsoft.MatMulNBits", inputs, K=40, N=5, bits=bits, block_size=16).check_against_onnxruntime()
+
+
+def test_large_packed_weights_are_decoded_once(node, draw, codes):
+    inputs, sizes = [draw(1, 1024), codes(1100, 32, 8), draw(1100, 32)], {"K": 1024, "N": 1100}
+    model = node("com.microsoft.MatMulNBits", inputs, stored=[1, 2], bits=2, block_size=32, **sizes).model
+    assert [each.op for each in ox.optimize(model).graph.nodes] == ["matmul"]
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_rows_of_packed_bytes_are_looked_up_as_in_onnxruntime(node, draw, codes, bits):
+    inputs = [codes(4, 6 * bits), [[3, -1], [0, 2]], draw(4, 3), codes(4, -(-3 * bits // 8))]
+    lookup = node("com.microsoft.GatherBlockQuantized", inputs, stored=[0, 2, 3], bits=bits, block_size=16)
+    lookup.check_against_onnxruntime()
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize(("gathered", "blocked"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_nibbles_are_looked_up_on_any_axis_as_in_onnxruntime(node, draw, dtype, gathered, blocked):
+    blocks = (20, 3) if blocked else (2, 40)
+    data, zero = (draw.integers(0, 16, shape).astype(dtype) for shape in ((20, 40), blocks))
+    inputs = [data, [[17, -1], [0, 2]], draw(*blocks), zero]
+    settings = {"gather_axis": gathered, "quantize_axis": blocked, "block_size": 16}
+    node(
+        "com.microsoft.GatherBlockQuantized", inputs, stored=[0, 2, 3], **settings
+    ).check_against_onnxruntime()
