@@ -1,83 +1,28 @@
-"""oxfuse: a tensor-graph compiler and ONNX runtime that returns the same bits everywhere."""
+"""oxfuse: a tensor-graph compiler and ONNX runtime that returns the same bits everywhere.
 
-from oxfuse import errors, nn
-from oxfuse.backends.discovery import available_backends, installed_backends
-from oxfuse.backends.executable import Outputs
-from oxfuse.backends.protocol import Backend, hookimpl
-from oxfuse.compat import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    InferenceSession,
-    OrtValue,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-    set_seed,
-)
-from oxfuse.compat.installation import install
-from oxfuse.errors import OxfuseError
-from oxfuse.frontend import constants as _constants
-from oxfuse.frontend import functions as _functions
-from oxfuse.frontend.builder import GraphBuilder
-from oxfuse.frontend.constants import *  # noqa: F403
-from oxfuse.frontend.functions import *  # noqa: F403
-from oxfuse.frontend.gradients.transforms import grad, stop_gradient, value_and_grad, vjp
-from oxfuse.frontend.jit import jit
-from oxfuse.frontend.lazy.tensor import Tensor, prepare, realize, tensor
-from oxfuse.frontend.trace import trace
-from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Graph, Node
-from oxfuse.graph.spec import Spec
-from oxfuse.numerics.digests import digest
-from oxfuse.runtime.api import compile, load, optimize
-from oxfuse.runtime.model import Model
+The names, which `_public.py` lists, are imported on first use, so that the command line starts at once.
+"""
+
+import importlib.util as _util
+import typing as _typing
+from importlib import import_module as _import_module
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Backend",
-    "ExecutionMode",
-    "ExecutionOrder",
-    "Graph",
-    "GraphBuilder",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "Limits",
-    "Model",
-    "Node",
-    "OrtValue",
-    "Outputs",
-    "OxfuseError",
-    "RunOptions",
-    "SessionOptions",
-    "Spec",
-    "Tensor",
-    "available_backends",
-    "compile",
-    "digest",
-    "errors",
-    "get_available_providers",
-    "get_device",
-    "grad",
-    "hookimpl",
-    "install",
-    "installed_backends",
-    "jit",
-    "load",
-    "nn",
-    "optimize",
-    "prepare",
-    "realize",
-    "set_default_logger_severity",
-    "set_seed",
-    "stop_gradient",
-    "tensor",
-    "trace",
-    "value_and_grad",
-    "vjp",
-]
-__all__ += _constants.__all__
-__all__ += _functions.__all__
+if _typing.TYPE_CHECKING:
+    from oxfuse._public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        # `from oxfuse import ops` asks here first, also from the modules that `_public` needs.
+        if name.isidentifier() and _util.find_spec(f"{__name__}.{name}"):
+            return _import_module(f"{__name__}.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = _import_module(f"{__name__}._public")
+            if name == "__all__" or name in public.__all__:
+                globals()[name] = getattr(public, name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return [*globals(), *__getattr__("__all__")]

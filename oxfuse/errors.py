@@ -8,12 +8,14 @@ class OxfuseError(Exception):
     """The base of every error.
 
     `node` is the name of the node (or the Python line) at fault and `operator` is its
-    operator; both are None where no node is involved.
+    operator; both are None where no node is involved. `location` is the place in a JSON file,
+    such as `nodes[0]`, or None.
     """
 
     code: ClassVar[str] = "E000"
     node: str | None = None
     operator: str | None = None
+    location: str | None = None
 
     def __init__(self, message: str, **facts: Any) -> None:
         super().__init__(message)
@@ -22,7 +24,13 @@ class OxfuseError(Exception):
 
     def __str__(self) -> str:
         parts = (None if self.node is None else f"node `{self.node}`", self.operator, self.message)
-        return ": ".join(part for part in parts if part)
+        return ": ".join(part for part in parts if part) + f" (at {self.location})" * bool(self.location)
+
+
+class FormatVersion(OxfuseError):
+    """A JSON graph is of a version that oxfuse does not read."""
+
+    code = "E001"
 
 
 class DuplicateName(OxfuseError):
@@ -111,6 +119,12 @@ class NoOutputs(OxfuseError):
     code = "E011"
 
 
+class NonFiniteNumber(OxfuseError):
+    """A number in a JSON file is not finite, or too large for its type."""
+
+    code = "E012"
+
+
 class InputCount(OxfuseError):
     """A run was fed `found` inputs and needs `expected`."""
 
@@ -180,11 +194,29 @@ class BackendError(OxfuseError):
     code = "E021"
 
 
+class InvalidGraphFile(OxfuseError):
+    """A file is not a well-formed JSON graph."""
+
+    code = "E100"
+
+
 class FileError(OxfuseError):
-    """The file at `path` cannot be read."""
+    """The file at `path` cannot be read or written."""
 
     code = "E101"
     path: str
+
+
+class InvalidTensorFile(OxfuseError):
+    """A file of tensors is malformed, or its format cannot hold what is to be written."""
+
+    code = "E102"
+
+
+class InputsNeeded(OxfuseError):
+    """A model has inputs, and none were given or could be made up."""
+
+    code = "E103"
 
 
 class UnknownPass(OxfuseError):
@@ -192,6 +224,24 @@ class UnknownPass(OxfuseError):
 
     code = "E106"
     name: str
+
+
+class OutputsDiffer(OxfuseError):
+    """Results that should have the same bits do not."""
+
+    code = "E110"
+
+
+class NotComparable(OxfuseError):
+    """Two sets of tensors differ in their names, types or shapes."""
+
+    code = "E111"
+
+
+class InvalidManifest(OxfuseError):
+    """A manifest or a file of golden digests is malformed, or of an unknown version."""
+
+    code = "E112"
 
 
 class ForeignValue(OxfuseError):

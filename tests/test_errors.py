@@ -9,6 +9,7 @@ from oxfuse import errors
 
 # Scripts match on these, so a line here never changes.
 CODES = {
+    "FormatVersion": "E001",
     "DuplicateName": "E002",
     "UnknownReference": "E003",
     "UnknownOutput": "E004",
@@ -19,6 +20,7 @@ CODES = {
     "InvalidShape": "E009",
     "GraphLimit": "E010",
     "NoOutputs": "E011",
+    "NonFiniteNumber": "E012",
     "InputCount": "E013",
     "InputShape": "E014",
     "VerifierFailure": "E015",
@@ -28,11 +30,17 @@ CODES = {
     "UnexpectedAttribute": "E019",
     "InvalidAttribute": "E020",
     "BackendError": "E021",
+    "InvalidGraphFile": "E100",
     "FileError": "E101",
+    "InvalidTensorFile": "E102",
+    "InputsNeeded": "E103",
     "MissingInput": "E104",
     "ExtraInput": "E105",
     "UnknownPass": "E106",
     "WorkLimit": "E109",
+    "OutputsDiffer": "E110",
+    "NotComparable": "E111",
+    "InvalidManifest": "E112",
     "ForeignValue": "E201",
     "TypeRule": "E202",
     "InputType": "E203",

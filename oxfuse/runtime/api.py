@@ -13,6 +13,8 @@ from oxfuse.backends.driver.program import Compiler
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import BackendError
+from oxfuse.formats.graphs import read_graph
+from oxfuse.formats.sources import json_text, located
 from oxfuse.graph import limits as limit
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
@@ -28,13 +30,20 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
 
 
 def load(source: Source, *, limits: Limits | None = None) -> Graph:
-    """The graph of an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`."""
-    return _load(source, limits, fold_defaults=False)
+    """The graph of an ONNX model or a JSON graph.
+
+    `source` is a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
+    """
+    return read(source, limits, fold_defaults=False)
 
 
-def _load(source: Source, limits: Limits | None, fold_defaults: bool) -> Graph:
+def read(source: Source, limits: Limits | None, fold_defaults: bool) -> Graph:
+    """With `fold_defaults`, the graph as `compile` takes it: initializers are constants, not defaults."""
     if isinstance(source, Graph):
         return source if limits is None else _limited(source, limits)
+    source = located(source)
+    if (text := json_text(source)) is not None:
+        return read_graph(text, limits or Limits(), evaluate)
     from oxfuse.onnx.importer import import_model  # The onnx package takes a while to import.
 
     return import_model(source, limits or Limits(), evaluate, fold_defaults)
@@ -77,7 +86,7 @@ def compile(
         options["threads"] = threads
     compiler = Compiler(chosen, options, strict, _optimized if optimize else _verified)
     with ieee_mode(), compiling():
-        return Model(compiler.prepare(_load(source, limits, fold_defaults=True)), compiler)
+        return Model(compiler.prepare(read(source, limits, fold_defaults=True)), compiler)
 
 
 def _verified(graph: Graph) -> Graph:

@@ -1,0 +1,162 @@
+"""`run`, `replay` and `bench`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from oxfuse.cli import options
+from oxfuse.cli.console import lines_of, require, say, say_json, tell, tensor_line
+from oxfuse.cli.inspecting import tell_graphs
+from oxfuse.errors import FileError, UnknownOutput
+
+if TYPE_CHECKING:
+    from oxfuse.formats.tensors import Named
+
+# A terminal gets a summary of outputs that have more values than this.
+_SHOWN_VALUES = 256
+_SUMMARY_VALUES = 4
+
+
+@click.command()
+@options.model
+@options.inputs
+@click.option("--random", is_flag=True, help="Draw the inputs that are not given. --dim alone does too.")
+@options.dims
+@options.seed
+@click.option(
+    "-o",
+    "--output",
+    "files",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="Write the outputs, or the one named, to .npz, .npy, .safetensors, .pb or .json. May be repeated.",
+)
+@click.option("--manifest", metavar="FILE", help="Record what produced the result, for `replay`.")
+@options.compiling
+@options.dump_ir
+@options.as_json
+def run(
+    model: str, files: Sequence[str], manifest: str | None, dump_ir: bool, as_json: bool, **given: Any
+) -> None:
+    """Run a model once.
+
+    MODEL is an ONNX model or a JSON graph: a file, or hf://OWNER/REPO/FILE. The outputs are printed as
+    one line of JSON. Those that go to a file, and large ones on a terminal, are summarised.
+    """
+    from oxfuse import evidence
+    from oxfuse.evidence.manifests import described
+    from oxfuse.formats.files import write_whole
+    from oxfuse.formats.json_tensors import outputs_line, plain_values
+    from oxfuse.formats.sources import located
+    from oxfuse.formats.tensors import check_suffix, flattened
+
+    for file in files:
+        check_suffix(file)
+    source = located(model)
+    if dump_ir:
+        tell_graphs(source, given)
+    result = evidence.run(source, manifest=manifest is not None, **given)
+    tensors = flattened(zip(result.outputs.names, result.outputs))
+    contents = [_output_file(file, tensors) for file in files]
+    if manifest is not None:
+        contents.append((manifest, f"{json.dumps(result.manifest, indent=2)}\n".encode()))
+    _keep_sources([path for path, _ in contents], [model, *given["inputs"]], list(result.inputs))
+    write_whole(*contents)
+
+    large = sum(array.size for _, array in tensors) > _SHOWN_VALUES
+    if files and as_json:
+        say_json({"outputs": described(dict(tensors))})
+    elif files or (large and sys.stdout.isatty() and not as_json):
+        for entry, array in zip(described(dict(tensors)), dict(tensors).values()):
+            first = [json.dumps(x) for x in plain_values(array.flat[:_SUMMARY_VALUES])]
+            say(tensor_line(entry), f"  [{', '.join(first + ['...'] * (array.size > len(first)))}]")
+        if not files:
+            tell("--json prints every value, and --output FILE saves them")
+    else:
+        click.echo(outputs_line(tensors))
+
+
+def _output_file(file: str, tensors: Named) -> tuple[str, bytes]:
+    from oxfuse.formats.tensors import encoded, named_file
+
+    by_name = dict(tensors)
+    name, path = named_file(file, by_name)
+    if name is not None and name not in by_name:
+        raise UnknownOutput(f"there is no output `{name}`; the outputs are {list(by_name)}", name=name)
+    return str(path), encoded(path, tensors if name is None else [(name, by_name[name])])
+
+
+def _keep_sources(written: Sequence[str], read: Sequence[str], names: Sequence[str]) -> None:
+    from oxfuse.formats.tensors import named_file
+
+    taken = {Path(named_file(file, names)[1]).resolve() for file in read}
+    for file in written:
+        if Path(file).resolve() in taken:
+            raise FileError(f"cannot write `{file}`: this command also reads or writes it", path=file)
+        taken.add(Path(file).resolve())
+
+
+@click.command()
+@click.argument("manifest")
+@options.model
+@options.inputs
+@options.compiling
+@options.as_json
+def replay(as_json: bool, **given: Any) -> None:
+    """Confirm a recorded run on this machine, or name what differs.
+
+    MANIFEST comes from `run --manifest`. Random inputs are drawn again. Others need --inputs.
+    """
+    from oxfuse import evidence
+
+    result = evidence.replay(**given)
+    if as_json:
+        say_json(result, confirmed=result.confirmed, verdict=result.verdict)
+    else:
+        say(f"recorded: {_environment(result.recorded)}", f"here:     {_environment(result.here)}")
+        say(*result.findings, f"verdict: {result.verdict}")
+    require(result.confirmed, "the replay differs from the manifest")
+
+
+def _environment(record: Mapping[str, Any]) -> str:
+    target = " ".join(filter(None, [record["backend"], record["isa"]]))
+    threads, passes = record["options"]["threads"], record["options"]["passes"]
+    parts = [f"oxfuse {record['versions'].get('oxfuse')}", record["machine"], target]
+    return ", ".join([*parts, *[f"threads {threads}"] * bool(threads), f"passes {' '.join(passes) or 'off'}"])
+
+
+@click.command()
+@options.model
+@options.inputs
+@options.dims
+@options.seed
+@click.option(
+    "--seconds", type=click.FloatRange(0), default=2.0, metavar="S", help="How long to run. The default is 2."
+)
+@options.compiling
+@options.as_json
+def bench(as_json: bool, **given: Any) -> None:
+    """Time a model, and each of its steps.
+
+    Inputs that are not given are random.
+    """
+    from oxfuse import evidence
+
+    timing = evidence.bench(**given)
+    if as_json:
+        return say_json(timing)
+    if timing.profile:
+        say(*lines_of(timing.profile), "")
+    say(*(f"input {entry['name']}: {entry['dtype']}{entry['shape']}" for entry in timing.inputs))
+    say(
+        f"backend: {timing.target}" + f", threads {timing.threads}" * bool(timing.threads),
+        f"load and compile: {timing.compiling * 1e3:.1f} ms",
+        f"run: median {timing.median * 1e3:.3f} ms, fastest {timing.fastest * 1e3:.3f} ms, of {timing.runs}",
+    )
+    return None

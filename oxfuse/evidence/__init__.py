@@ -1,0 +1,25 @@
+"""What the `oxfuse` command does, as functions. docs/cli.md describes both."""
+
+from oxfuse.evidence.comparison import compare
+from oxfuse.evidence.inputs import random_inputs
+from oxfuse.evidence.inspection import check, inspect
+from oxfuse.evidence.machine import backends, selftest
+from oxfuse.evidence.manifests import replay
+from oxfuse.evidence.runs import bench, run
+from oxfuse.evidence.verification import verify
+from oxfuse.formats.tensors import read_tensors, write_tensors
+
+__all__ = [
+    "backends",
+    "bench",
+    "check",
+    "compare",
+    "inspect",
+    "random_inputs",
+    "read_tensors",
+    "replay",
+    "run",
+    "selftest",
+    "verify",
+    "write_tensors",
+]

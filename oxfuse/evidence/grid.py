@@ -1,0 +1,140 @@
+"""The table of `verify`: one row for each way to run a model."""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from oxfuse.errors import OxfuseError
+from oxfuse.evidence.trials import PADDING, ROWS, Trial
+from oxfuse.graph.dtypes import Data
+from oxfuse.numerics.digests import digest
+
+Tensors: TypeAlias = dict[str, Data]
+Runner: TypeAlias = Callable[[Mapping[str, Any]], Tensors]
+
+
+class Outcome(StrEnum):
+    BASELINE = "baseline"
+    PASS = "pass"
+    DIFFERS = "differs"
+    FAILED = "failed"
+    NOT_CHECKED = "not checked"
+
+
+@dataclass
+class Row:
+    """`bits` holds the outputs to the baseline's. `rows` and `padding` hold them to this row's own."""
+
+    target: str
+    threads: int | None
+    passes: bool
+    digest: str | None = None
+    compile_seconds: float | None = None
+    run_seconds: float | None = None
+    bits: Outcome = Outcome.NOT_CHECKED
+    rows: Outcome = Outcome.NOT_CHECKED
+    padding: Outcome = Outcome.NOT_CHECKED
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        return f"{self.target} ({threads}, passes {'on' if self.passes else 'off'})"
+
+
+def fingerprint(tensors: Tensors) -> str:
+    """The digest of a lone output, or else the SHA-256 of the digests joined."""
+    digests = list(map(digest, tensors.values()))
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+@dataclass
+class Grid:
+    """The first row must run. A kind of trial that it cannot make is dropped, with a note."""
+
+    feeds: Mapping[str, Any]
+    trials: list[Trial]
+    time_limit: float
+    rows: list[Row] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    outputs: dict[str, Tensors] = field(default_factory=dict)
+    """By fingerprint."""
+    broken: dict[str, Trial] = field(default_factory=dict)
+    """The first trial of each kind whose bits changed."""
+    _seen: list[dict[int, str]] = field(default_factory=list)
+    _deadlines: dict[str, float] = field(default_factory=dict)
+
+    def add(self, row: Row, compile: Callable[[], Runner]) -> None:
+        self.rows.append(row)
+        self._seen.append({})
+        self._deadlines.setdefault(row.target, time.perf_counter() + self.time_limit)
+        if len(self.rows) > 1 and self._is_late(row):
+            return
+        try:
+            start = time.perf_counter()
+            run = compile()
+            compiled = time.perf_counter()
+            outputs = run(self.feeds)
+        except OxfuseError as error:
+            if len(self.rows) == 1:
+                raise
+            row.bits = Outcome.FAILED
+            self.note(f"{row.target} failed: {error}")
+            return
+        row.compile_seconds, row.run_seconds = compiled - start, time.perf_counter() - compiled
+        row.digest = fingerprint(outputs)
+        self.outputs.setdefault(row.digest, outputs)
+        row.rows, row.padding = (self._attempt(kind, row, run, outputs) for kind in (ROWS, PADDING))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _is_late(self, row: Row) -> bool:
+        if late := time.perf_counter() > self._deadlines[row.target]:
+            self.note(
+                f"{row.target}: the rest is not checked after {self.time_limit:g} s; raise --time-limit"
+            )
+        return late
+
+    def _attempt(self, kind: str, row: Row, run: Runner, outputs: Tensors) -> Outcome:
+        verdicts: list[bool | None] = []
+        for trial in [trial for trial in self.trials if trial.kind == kind]:
+            if self._is_late(row):
+                verdicts.append(None)
+                break
+            try:
+                own = run(trial.feeds)
+            except OxfuseError as error:
+                if len(self.rows) > 1:
+                    self.note(f"{row.target} failed: {error}")
+                    return Outcome.FAILED
+                self.note(f"{kind} not checked: {error}")
+                self.trials = [other for other in self.trials if other.kind != kind]
+                self.broken.pop(kind, None)
+                return Outcome.NOT_CHECKED
+            self._seen[-1][id(trial)] = fingerprint(own)
+            for name in {**outputs, **own}:
+                verdicts.append(
+                    trial.agrees(outputs[name], own[name]) if name in outputs and name in own else None
+                )
+                if verdicts[-1] is None:
+                    self.note(f"{kind} not checked for `{name}`: its shape does not follow the inputs")
+                elif not verdicts[-1]:
+                    self.broken.setdefault(kind, trial)
+        if False in verdicts:
+            return Outcome.DIFFERS
+        return Outcome.PASS if verdicts and all(verdicts) else Outcome.NOT_CHECKED
+
+    def settle(self, preferred: Sequence[Row] = ()) -> Row:
+        """Hold every run of every row to the baseline: the first of `preferred` that ran, or the first row."""
+        baseline = next(row for row in (*preferred, *self.rows) if row.digest)
+        wanted: dict[int, str] = {}
+        for row, seen in sorted(zip(self.rows, self._seen), key=lambda pair: pair[0] is not baseline):
+            if row.digest:
+                wanted = seen | wanted
+                same = row.digest == baseline.digest and seen.items() <= wanted.items()
+                row.bits = Outcome.PASS if same else Outcome.DIFFERS
+        baseline.bits = Outcome.BASELINE
+        return baseline

@@ -1,0 +1,218 @@
+"""The record of what produced a result, and its replay on another machine."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from oxfuse.backends.executable import Outputs
+from oxfuse.errors import InputsNeeded, InvalidAttribute, InvalidManifest, OxfuseError
+from oxfuse.evidence.comparison import tensors_of
+from oxfuse.evidence.inputs import Fed, Inputs, gather
+from oxfuse.evidence.settings import Settings
+from oxfuse.formats.documents import Part, parse
+from oxfuse.formats.files import AnyPath, accessing, read_bytes
+from oxfuse.formats.json_tensors import dtype_name
+from oxfuse.formats.sources import external_locations, json_text, located
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import Data
+from oxfuse.graph.model import Graph
+from oxfuse.numerics.digests import digest
+from oxfuse.runtime.api import Source
+
+Manifest: TypeAlias = dict[str, Any]
+
+VERSION = 1
+_DESCRIPTIVE = ("versions", "machine", "backend", "isa", "options")
+
+
+def model_digests(source: Source) -> dict[str, Any]:
+    """The SHA-256 of the model's file, and of each file of external data in the order of their names."""
+    if isinstance(source, Graph):
+        raise InvalidAttribute("a manifest needs the model's file or bytes, not a Graph")
+    external = []
+    if (text := json_text(source)) is not None:
+        # How the text was saved must not matter: a checkout may change its line ends.
+        canonical = json.dumps(json.loads(text, parse_int=float), sort_keys=True, separators=(",", ":"))
+        whole = hashlib.sha256(canonical.encode()).hexdigest()
+    elif isinstance(source, str | os.PathLike):
+        from oxfuse.onnx.storage import ExternalData  # The onnx package takes a while to import.
+
+        path = Path(source)
+        whole = _file_digest(path)
+        for location in external_locations(path):
+            ExternalData(path.parent).read("", {"location": location}, 0)  # It refuses what lies outside.
+            external.append(_file_digest(path.parent / location))
+    else:
+        data = source if isinstance(source, bytes | bytearray | memoryview) else source.SerializeToString()
+        whole = hashlib.sha256(data).hexdigest()
+    return {"sha256": whole, "external_data": external}
+
+
+def _file_digest(path: Path) -> str:
+    with accessing(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def described(tensors: Mapping[str, Data]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "dtype": dtype_name(x.dtype), "shape": list(x.shape), "sha256": digest(x)}
+        for name, x in tensors.items()
+    ]
+
+
+def read_described(part: Part, optional: Iterable[str] = ()) -> dict[str, dict[str, Any]]:
+    """What `described` wrote, by name."""
+    found = {}
+    for entry in part.items():
+        fields = entry.fields("name", "dtype", "shape", "sha256", optional=tuple(optional))
+        if (name := fields["name"].of(str)) in found:
+            raise fields["name"].refuse(f"`{name}` is listed twice")
+        found[name] = {
+            "name": name,
+            "dtype": fields["dtype"].of(str),
+            "shape": [size.of(int) for size in fields["shape"].items()],
+            "sha256": _read_digest(fields["sha256"]),
+        }
+    return found
+
+
+def _read_digest(part: Part) -> str:
+    if not re.fullmatch("[0-9a-fA-F]{64}", part.of(str)):
+        raise part.refuse(f"expected a SHA-256 of 64 hex digits, found {part}")
+    return part.of(str).lower()
+
+
+def environment(settings: Settings) -> Manifest:
+    versions = {name: metadata.version(name) for name in ("oxfuse", "numpy", "onnx")}
+    return {
+        "versions": versions | {"python": platform.python_version()},
+        "machine": f"{platform.system()} {platform.machine()}",
+        "backend": settings.backend.name,
+        "isa": settings.isa,
+        "options": {"threads": settings.threads, "passes": settings.passes},
+    }
+
+
+def _read_environment(fields: Mapping[str, Part]) -> Manifest:
+    options = fields["options"].fields("threads", "passes")
+    texts = [*fields["versions"].members().values(), fields["machine"], fields["backend"]]
+    for part in texts + options["passes"].items() + [fields["isa"]] * (fields["isa"].value is not None):
+        part.of(str)
+    return {key: fields[key].value for key in _DESCRIPTIVE}
+
+
+def manifest_of(model: Manifest, settings: Settings, seed: int, fed: Fed, outputs: Outputs) -> Manifest:
+    return {
+        "format_version": VERSION,
+        **environment(settings),
+        "seed": seed,
+        "model": model,
+        "random": {"inputs": list(fed.made_up), "dims": fed.sizes},
+        "inputs": described(tensors_of(fed.feeds)),
+        "outputs": described(tensors_of(outputs)),
+    }
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`problem` is None where this machine has what the manifest records."""
+
+    subject: str
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.problem or 'identical'}"
+
+
+@dataclass(frozen=True)
+class Replay:
+    recorded: Manifest
+    """The versions, machine, backend, instruction set and options then. None of them may change a bit."""
+    here: Manifest
+    findings: tuple[Finding, ...]
+
+    @property
+    def confirmed(self) -> bool:
+        return not any(each.problem for each in self.findings)
+
+    @property
+    def verdict(self) -> str:
+        causes = [f.subject for f in self.findings if f.problem and not f.subject.startswith("output")]
+        if causes:
+            return f"different: this is not the recorded run, because of the {', the '.join(causes)}"
+        return "confirmed" if self.confirmed else "different: the same model and inputs gave other bits"
+
+
+def replay(
+    manifest: AnyPath | Manifest,
+    model: Source,
+    inputs: Inputs = (),
+    *,
+    skip: Iterable[str] = (),
+    **options: Any,
+) -> Replay:
+    """Run the model as the manifest records, but with these `options`, and compare every digest.
+
+    Random inputs are made again. A manifest holds only the digests of any others, so give those.
+    """
+    root = parse(
+        json.dumps(manifest).encode() if isinstance(manifest, dict) else read_bytes(manifest), InvalidManifest
+    )
+    root.require_version(VERSION)
+    fields = root.fields("format_version", "seed", "model", "random", "inputs", "outputs", *_DESCRIPTIVE)
+    files = fields["model"].fields("sha256", "external_data")
+    whole, external = _read_digest(files["sha256"]), list(map(_read_digest, files["external_data"].items()))
+    random = fields["random"].fields("inputs", "dims")
+    made_up = [name.of(str) for name in random["inputs"].items()]
+    sizes = {name: size.of(int) for name, size in random["dims"].members().items()}
+    then_inputs, then_outputs = read_described(fields["inputs"]), read_described(fields["outputs"])
+    seed = fields["seed"].of(int)
+    recorded = _read_environment(fields)
+
+    settings, source = Settings.of(skip, options), located(model)
+    now = model_digests(source)
+    findings = [Finding("model", _changed([now["sha256"]], [whole]))]
+    if external or now["external_data"]:
+        findings.append(Finding("external data", _changed(now["external_data"], external)))
+    same_model = not any(each.problem for each in findings)
+    needed = [name for name in then_inputs if name not in made_up and name.partition("[")[0] not in made_up]
+    if needed and not inputs and same_model:
+        names = ", ".join(f"`{name}`" for name in needed)
+        raise InputsNeeded(f"the manifest has only the digests of {names}: give --inputs FILE")
+    try:
+        graph = settings.load(source)
+        feeds = gather(graph, inputs, None if needed and not made_up else sizes, seed, bool(made_up)).feeds
+        findings += _findings("input", then_inputs, tensors_of(feeds))
+        findings += _findings("output", then_outputs, tensors_of(settings.compile(graph).run(feeds, seed)))
+    except OxfuseError as error:
+        if not any(each.problem for each in findings):
+            raise
+        findings.append(Finding("outputs", f"not checked: {error}"))
+    return Replay(recorded, environment(settings), tuple(findings))
+
+
+def _changed(now: list[str], then: list[str]) -> str | None:
+    if len(now) != len(then):
+        return f"{len(now)} files, and {len(then)} were recorded"
+    return next((f"SHA-256 {a[:16]}, and {b[:16]} was recorded" for a, b in zip(now, then) if a != b), None)
+
+
+def _findings(kind: str, recorded: Mapping[str, Manifest], tensors: Mapping[str, Data]) -> Iterator[Finding]:
+    found = {entry["name"]: entry for entry in described(tensors)}
+    for name in {**recorded, **found}:
+        yield Finding(f"{kind} `{name}`", mismatch(found.get(name), recorded.get(name)))
+
+
+def mismatch(now: Manifest | None, then: Manifest | None) -> str | None:
+    """How one described tensor differs from its record, if it does."""
+    if now is None or then is None:
+        return "it is missing" if now is None else "it was not recorded"
+    have, want = (f"{entry['dtype']}{dims.show(entry['shape'])}" for entry in (now, then))
+    return f"{have}, and {want} was recorded" if have != want else _changed([now["sha256"]], [then["sha256"]])

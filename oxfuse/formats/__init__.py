@@ -1,0 +1,1 @@
+"""The files that are not ONNX models: JSON graphs, and tensors in several formats."""

@@ -1,0 +1,47 @@
+"""Reading and writing whole files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+from oxfuse.errors import FileError
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def accessing(path: AnyPath, verb: str = "read") -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has seen enough.
+    except OSError as error:
+        raise FileError(f"cannot {verb} `{path}`: {error.strerror or error}", path=str(path)) from None
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    with accessing(path):
+        return Path(path).read_bytes()
+
+
+def write_whole(*files: tuple[AnyPath, bytes]) -> None:
+    """Each file ends up with all of its data, or as it was. None is replaced before all are ready."""
+    with ExitStack() as stack:
+        drafts = []
+        for path, data in files:
+            with accessing(path, "write"):
+                if Path(path).exists() and not Path(path).is_file():  # A device or a pipe is not replaced.
+                    Path(path).write_bytes(data)
+                    continue
+                target = Path(path).resolve()
+                draft = Path(stack.enter_context(TemporaryDirectory(".draft", ".", target.parent)), "draft")
+                draft.write_bytes(data)
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                drafts.append((draft, target))
+        for draft, target in drafts:
+            with accessing(target, "write"):
+                draft.replace(target)

@@ -1,0 +1,128 @@
+"""Tensors as JSON: a shape, and flat values in row-major order."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from oxfuse.errors import DataLength, InvalidShape, InvalidTensorFile, NonFiniteNumber
+from oxfuse.formats.documents import Part, parse
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import BOOL, CASTABLE, FLOAT32, FLOAT64, FLOATS, OBJECT, Data, DType
+from oxfuse.graph.limits import Limits, check_tensor
+from oxfuse.numerics.casts import cast
+from oxfuse.numerics.mode import ieee_mode
+
+# JSON has no such numbers, so they are written as these strings.
+_NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_DTYPES = {dtype.name: dtype for dtype in CASTABLE} | {"f32": FLOAT32, "string": OBJECT}
+
+
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype.kind in "OU" else dtype.name
+
+
+def read_dtype(part: Part) -> DType:
+    if part.of(str) not in _DTYPES:
+        raise part.refuse(f"{part} is not an element type, such as f32, float16, int64, bool or string")
+    return _DTYPES[part.value]
+
+
+def read_size(part: Part) -> int:
+    if type(part.value) is not int or part.value < 0:
+        raise part.refuse(f"a size is a whole number from 0, not {part}", InvalidShape)
+    return part.value
+
+
+def read_array(shape: Part, values: Part, dtype: DType, limits: Limits | None = None) -> Data:
+    sizes = tuple(map(read_size, shape.items()))
+    with shape.blamed():
+        check_tensor(limits or Limits(), sizes, dtype.itemsize)
+    items = values.of(list)
+    if items and type(items[0]) is list:
+        raise values.refuse("the values must be one flat array, in row-major order")
+    if len(items) != math.prod(sizes):
+        problem = f"the shape {dims.show(sizes)} needs {math.prod(sizes)} values, not {len(items)}"
+        raise values.refuse(problem, DataLength)
+    if dtype in FLOATS:
+        return _floats(values, dtype).reshape(sizes)
+    if dtype == OBJECT:
+        _require(values, "a string", lambda x: type(x) is str)
+    elif dtype == BOOL:
+        _require(values, "true or false", lambda x: x in (0, 1))
+    else:
+        bounds = ml_dtypes.iinfo(dtype.type)  # type: ignore[no-untyped-call]
+        _require(values, f"a whole number that fits {dtype}", lambda x: _is_whole(x, bounds.min, bounds.max))
+        items = list(map(int, items))
+    return np.array(items, dtype).reshape(sizes)
+
+
+def _is_whole(x: Any, low: int, high: int) -> bool:
+    # A larger float has lost digits already.
+    return (type(x) is int or (type(x) is float and x.is_integer() and abs(x) < 2**53)) and low <= x <= high
+
+
+def _require(values: Part, what: str, fits: Callable[[Any], bool]) -> None:
+    for index, item in enumerate(values.value):
+        if not fits(item):
+            raise values[index].refuse(f"expected {what}, found {values[index]}")
+
+
+@ieee_mode()
+def _floats(values: Part, dtype: DType) -> Data:
+    items = values.value
+    if not set(map(type, items)) <= {int, float}:
+        _require(values, "a number", lambda x: type(x) in (int, float) or x in tuple(_NON_FINITE))
+        items = [_NON_FINITE.get(x, x) for x in items]
+    array = cast(np.array(items, FLOAT64), dtype)
+    for index in np.flatnonzero(~np.isfinite(array)).tolist():
+        if type(values.value[index]) is not str:
+            problem = f'{values[index]} is not a finite {dtype}; for those write "NaN" or "Infinity", quoted'
+            raise values[index].refuse(problem, NonFiniteNumber)
+    return array
+
+
+@ieee_mode()
+def plain_values(array: Data) -> list[Any]:
+    """The elements for `json.dumps`. A float has the fewest digits that read back as the same bits."""
+    flat = array.ravel()
+    if array.dtype not in FLOATS:
+        return list(flat.tolist())
+    if array.dtype != FLOAT64:
+        exact = cast(flat, FLOAT32)
+        flat = np.array([float(np.format_float_scientific(x)) for x in exact])
+        # Reading rounds twice, which a rare shortest form does not survive.
+        for digits in (8, 9):
+            for index in np.flatnonzero(np.isfinite(exact) & (cast(flat, FLOAT32) != exact)):
+                flat[index] = float(f"{exact[index].item():.{digits}g}")
+    return [x if math.isfinite(x) else json.dumps(x) for x in flat.tolist()]
+
+
+def outputs_line(tensors: Iterable[tuple[str, Data]]) -> str:
+    entries = [
+        {"name": name}
+        | ({} if array.dtype == FLOAT32 else {"dtype": dtype_name(array.dtype)})
+        | {"shape": array.shape, "values": plain_values(array)}
+        for name, array in tensors
+    ]
+    return json.dumps({"outputs": entries}, separators=(",", ":"))
+
+
+def read_json_tensors(data: bytes, dtypes: Mapping[str, DType]) -> list[tuple[str, Data]]:
+    """An inputs file or an outputs line. A tensor that names no type has that of `dtypes`, or float32."""
+    root = parse(data, InvalidTensorFile)
+    if isinstance(root.of(dict).get("outputs"), list):
+        entries = root.fields("outputs")["outputs"].items()
+        listed = [entry.fields("name", "shape", "values", optional=["dtype"]) for entry in entries]
+        named = [(fields["name"].of(str), fields) for fields in listed]
+    else:
+        members = root.members().items()
+        named = [(name, part.fields("shape", "values", optional=["dtype"])) for name, part in members]
+    tensors = []
+    for name, fields in named:
+        dtype = read_dtype(fields["dtype"]) if "dtype" in fields else dtypes.get(name, FLOAT32)
+        tensors.append((name, read_array(fields["shape"], fields["values"], dtype)))
+    return tensors
