@@ -3,13 +3,14 @@
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import OxfuseError
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import OBJECT, Data, DType
+from oxfuse.graph.known import Evaluator
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Origin, Value
 from oxfuse.numerics.digests import digest
@@ -25,10 +26,8 @@ def _users_line(innermost_first: Iterable[tuple[FrameType, int]]) -> Origin:
     return Origin()
 
 
-class _TraceDraft(Draft):
-    def __init__(self, limits: Limits) -> None:
-        super().__init__(limits)
-        self._captured: dict[tuple[DType, tuple[int, ...], str], Value] = {}
+class LineDraft(Draft):
+    """Each node's origin is the line of user's code that caused it."""
 
     @property
     def origin(self) -> Origin:
@@ -37,6 +36,12 @@ class _TraceDraft(Draft):
     @origin.setter
     def origin(self, _: Origin) -> None:
         """The stack knows better."""
+
+
+class _TraceDraft(LineDraft):
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits)
+        self._captured: dict[tuple[DType, tuple[int, ...], str], Value] = {}
 
     def constant(self, data: Data) -> Value:
         """Equal data is one constant, so that a weight that is used twice is kept and packed once."""
@@ -48,11 +53,15 @@ class _TraceDraft(Draft):
         return self._captured[key]
 
 
+def tracing(limits: Limits | None) -> AbstractContextManager[Draft]:
+    return recording_lines(_TraceDraft(limits or Limits()), evaluate)
+
+
 @contextmanager
-def tracing(limits: Limits | None) -> Iterator[Draft]:
-    """Record into a new draft. Its nodes, and any error, name the line of user's code that caused them."""
-    recorder = Recorder(limits or Limits(), evaluate)
-    draft = recorder.draft = _TraceDraft(recorder.draft.limits)
+def recording_lines(draft: LineDraft, evaluator: Evaluator) -> Iterator[Draft]:
+    """Record into the draft. Like its nodes, any error names the line of user's code that caused it."""
+    recorder = Recorder(draft.limits, evaluator)
+    recorder.draft = draft
     with recorder.recording(draft.origin):
         try:
             yield draft

@@ -1,6 +1,7 @@
 """Functions of floats that the contract defines in terms of its own.
 
-Users store digests of the results, so no operation here may be changed or reordered.
+Users store digests of the results, so no operation here may be changed or reordered. Each is
+differentiated as a whole, since its graph treats ties and exact cases apart.
 """
 
 import math
@@ -26,6 +27,7 @@ from oxfuse.ops.elementwise import (
 )
 from oxfuse.ops.functions import atan, exp, log, log1p
 from oxfuse.ops.promotion import Operand, astype, promote_to_float, widened
+from oxfuse.ops.recording import as_whole
 from oxfuse.ops.shapes import take
 
 _LN_2 = 0.6931471805599453
@@ -39,7 +41,7 @@ _POWERS_OF_TEN = np.array([float(10**n) for n in range(23)])
 def logaddexp(x1: Operand, x2: Operand, /) -> Array:
     """`maximum(a, b) + log1p(exp(-abs(a - b)))`, and `a + ln 2` where they are equal."""
     a, b = promote_to_float(x1, x2)
-    return where(a == b, a + _LN_2, maximum(a, b) + log1p(exp(-abs(a - b))))
+    return as_whole("logaddexp", where(a == b, a + _LN_2, maximum(a, b) + log1p(exp(-abs(a - b)))), a, b)
 
 
 @widened
@@ -50,7 +52,8 @@ def log10(x: Operand, /) -> Array:
     natural = log(wide)
     logarithm = fma(natural, _HIGH, natural * _LOW)
     whole = clip(round(logarithm), 0, len(_POWERS_OF_TEN) - 1)
-    return astype(where(wide == take(_POWERS_OF_TEN, astype(whole, INT64)), whole, logarithm), x.dtype)
+    exact = wide == take(_POWERS_OF_TEN, astype(whole, INT64))
+    return as_whole("log10", astype(where(exact, whole, logarithm), x.dtype), x)
 
 
 @widened
@@ -62,7 +65,7 @@ def hypot(x1: Operand, x2: Operand, /) -> Array:
     scale = where(large > 2.0**400, 2.0**-600, where(large < 2.0**-400, 2.0**600, np.float64(1)))
     large, small = large * scale, small * scale
     length = sqrt(fma(large, large, small * small)) / scale
-    return astype(where(isinf(a) | isinf(b), math.inf, length), x1.dtype)
+    return as_whole("hypot", astype(where(isinf(a) | isinf(b), math.inf, length), x1.dtype), x1, x2)
 
 
 @widened
@@ -72,7 +75,7 @@ def atan2(x1: Operand, x2: Operand, /) -> Array:
     y, x = astype(x1, FLOAT64), astype(x2, FLOAT64)
     # Two zeros and two infinities have an angle but no quotient.
     angle = atan(where(abs(y) == abs(x), astype(y != 0, FLOAT64), abs(y / x)))
-    return astype(copysign(where(signbit(x), math.pi - angle, angle), y), x1.dtype)
+    return as_whole("atan2", astype(copysign(where(signbit(x), math.pi - angle, angle), y), x1.dtype), x1, x2)
 
 
 def nextafter(x1: Operand, x2: Operand, /) -> Array:
@@ -83,4 +86,4 @@ def nextafter(x1: Operand, x2: Operand, /) -> Array:
     bits = bitcast(abs(a), f"int{8 * a.dtype.itemsize}")
     outwards = (a == 0) | ((a < b) == (a > 0))
     stepped = copysign(bitcast(where(outwards, bits + 1, bits - 1), a.dtype), where(a == 0, b, a))
-    return where(isnan(a) | isnan(b), math.nan, where(a == b, b, stepped))
+    return as_whole("nextafter", where(isnan(a) | isnan(b), math.nan, where(a == b, b, stepped)), a, b)

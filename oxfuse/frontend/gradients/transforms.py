@@ -10,6 +10,7 @@ from oxfuse.frontend import trees
 from oxfuse.frontend.gradients.replay import Replay
 from oxfuse.frontend.gradients.tape import Tape, alias
 from oxfuse.frontend.jit import is_array
+from oxfuse.frontend.lazy.recipes import record_anew
 from oxfuse.frontend.lazy.tensor import Tensor, apply, realize, tensor
 from oxfuse.frontend.trace import parameter_names
 from oxfuse.graph import dims
@@ -108,16 +109,11 @@ def _run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], lazy
         return tensor(leaf) if is_array(leaf) and not isinstance(leaf, Array | Tensor) else leaf
 
     args, kwargs = trees.mapped(operand, (args, kwargs))
-    results = apply(gradient, (function, args, kwargs), {})
+    results = apply(function, args, kwargs, record_anew)
     if lazy or ops.is_recording():
         return results
     realize(*trees.leaves(results, Tensor))
     return trees.mapped(Tensor.numpy, results, Tensor)
-
-
-def gradient(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """As an argument, the function keeps this call out of the cache of recordings, so it is always called."""
-    return function(*args, **kwargs)
 
 
 def _with_value(function: Function, argnums: int | Sequence[int], has_aux: bool) -> Function:

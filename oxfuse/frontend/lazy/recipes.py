@@ -14,6 +14,7 @@ from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import ForeignValue, OxfuseError
 from oxfuse.frontend import trees
 from oxfuse.frontend.lazy.arguments import fingerprint
+from oxfuse.frontend.trace_draft import LineDraft, recording_lines
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import FLOATS, Data
 from oxfuse.graph.limits import Limits
@@ -72,17 +73,25 @@ _recordings: dict[Hashable, Recording] = {}
 
 
 def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
-    """Expand a call in which a Value stands for each lazy operand."""
+    """Expand a call of the vocabulary, in which a Value stands for each lazy operand."""
     key = fingerprint((args, kwargs))
     recording = _recordings.get((function, key))
     if recording is None:
-        recording = _expand(function, args, kwargs)
+        recorder = Recorder(Limits(), _evaluate_sizes)
+        with recorder.recording(Origin(operator=function.__name__)):
+            recording = _expand(recorder.draft, function, args, kwargs)
         if key is not None and sum(data.nbytes for data in recording.constants) <= _LARGEST_KEPT_BYTES:
             # Forgetting all at once needs no lock, and costs each call one more expansion.
             if len(_recordings) >= _RECORDINGS_KEPT:
                 _recordings.clear()
             _recordings[function, key] = recording
     return recording
+
+
+def record_anew(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
+    """As `record`, for a function that runs the user's code, which may do something else each time."""
+    with recording_lines(LineDraft(Limits()), _evaluate_sizes) as draft:
+        return _expand(draft, function, args, kwargs)
 
 
 def _evaluate_sizes(node: Node, operands: Sequence[Data]) -> Sequence[Data]:
@@ -92,19 +101,16 @@ def _evaluate_sizes(node: Node, operands: Sequence[Data]) -> Sequence[Data]:
     return evaluate(node, operands)
 
 
-def _expand(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
-    recorder = Recorder(Limits(), _evaluate_sizes)
-    draft = recorder.draft
-    with recorder.recording(Origin(operator=function.__name__)):
-        args, kwargs = trees.mapped(
-            lambda x: Array(draft.input(Spec(x.shape, x.dtype))), (args, kwargs), Value
-        )
-        returned = function(*args, **kwargs)
-        arrays = trees.leaves(returned, Array)
-        graph = prune(draft.finish([array.value for array in arrays], [""] * len(arrays)))
-        symbols = {symbol for node in graph.nodes for symbol in node.new_symbols}
-        if any(not node.needed_symbols() <= symbols for node in graph.nodes):
-            raise ForeignValue("a symbolic size cannot be used outside the trace that made it")
+def _expand(
+    draft: Draft, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Recording:
+    args, kwargs = trees.mapped(lambda x: Array(draft.input(Spec(x.shape, x.dtype))), (args, kwargs), Value)
+    returned = function(*args, **kwargs)
+    arrays = trees.leaves(returned, Array)
+    graph = prune(draft.finish([array.value for array in arrays], [""] * len(arrays)))
+    symbols = {symbol for node in graph.nodes for symbol in node.new_symbols}
+    if any(not node.needed_symbols() <= symbols for node in graph.nodes):
+        raise ForeignValue("a symbolic size cannot be used outside the trace that made it")
 
     given = (*graph.arguments, *graph.constants)
     read = {value for node in graph.nodes for value in node.inputs}

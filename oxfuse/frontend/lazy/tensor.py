@@ -15,7 +15,7 @@ from oxfuse.errors import ShapeRule, TypeRule
 from oxfuse.frontend import trees
 from oxfuse.frontend.lazy.history import Call, Cell
 from oxfuse.frontend.lazy.plans import Prepared
-from oxfuse.frontend.lazy.recipes import Numbered, record
+from oxfuse.frontend.lazy.recipes import Numbered, Recording, record
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, DType
 from oxfuse.graph.model import Value
@@ -125,7 +125,12 @@ def _wrapped(cell: Cell, like: Value | Data) -> Tensor:
     return made
 
 
-def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def apply(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    expand: Callable[..., Recording] = record,
+) -> Any:
     """Call a function of `ops`: into the trace if there is one, and otherwise lazily."""
     if is_recording():
         args, kwargs = trees.mapped(Tensor._contents, (args, kwargs), Tensor)
@@ -137,7 +142,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         operands.append(operand)
         return operand._type
 
-    recording = record(function, *trees.mapped(stand_in, (args, kwargs), Tensor))
+    recording = expand(function, *trees.mapped(stand_in, (args, kwargs), Tensor))
     # New cells each time: whether two scalars are equal must not change the graph.
     cells = [operand._cell for operand in operands] + [Cell(data) for data in recording.constants]
     call = Call(recording.recipe, tuple([cells[number] for number in recording.reads]))
