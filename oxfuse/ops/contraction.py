@@ -15,7 +15,7 @@ from oxfuse.ops.linalg import matmul
 from oxfuse.ops.manipulation import diagonal
 from oxfuse.ops.promotion import Operand, promote, widened
 from oxfuse.ops.recording import require
-from oxfuse.ops.shapes import broadcast_shapes, broadcast_to, permute_dims, reshape
+from oxfuse.ops.shapes import broadcast_to, permute_dims, reshape
 
 __all__ = ["einsum"]
 
@@ -115,10 +115,18 @@ def _summed(term: _Term, needed: Collection[str]) -> _Term:
     return _Term(x, [label for label in labels if label in needed])
 
 
+def _common_size(label: str, first: Dim, second: Dim) -> Dim:
+    size = dims.broadcast(first, second)
+    axis = f"the subscript {label!r}" if label.isalpha() else "an axis of the ellipsis"
+    for given in (first, second):
+        require(given, "stretches to", size, lambda: f"{axis} has the sizes {first} and {second}")
+    return size
+
+
 def _contract(a: _Term, b: _Term, needed: set[str]) -> _Term:
     a, b = _summed(a, {*needed, *b.labels}), _summed(b, {*needed, *a.labels})
     shared = [label for label in a.labels if label in b.labels]
-    sizes = dict(zip(shared, broadcast_shapes(map(a.size, shared), map(b.size, shared))))
+    sizes = {label: _common_size(label, a.size(label), b.size(label)) for label in shared}
     inner = [label for label in shared if label not in needed]
     batch = [label for label in shared if label in needed]
     rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))

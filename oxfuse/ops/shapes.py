@@ -81,7 +81,7 @@ def squeeze(x: Operand, /, axis: Axes = None) -> Array:
 
 
 def broadcast_shapes(*shapes: Iterable[Dim]) -> Shape:
-    return primitives.broadcast_shapes(require, (), *map(to_shape, shapes))
+    return primitives.broadcast_shapes(require, *map(to_shape, shapes or [()]))
 
 
 def broadcast_to(x: Operand, /, shape: Dim | Iterable[Dim]) -> Array:
