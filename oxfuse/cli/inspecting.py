@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @options.dump_ir
 @options.as_json
 def check(model: str, dump_ir: bool, as_json: bool, **given: Any) -> None:
-    """Load and compile a model without running it, and list its inputs and outputs."""
+    """Compile a model, and list its inputs and outputs."""
     from oxfuse import evidence
     from oxfuse.formats.sources import located
 

@@ -48,7 +48,7 @@ dims = click.option(
 )
 seed = click.option(
     "--seed",
-    type=click.IntRange(0, 2**63 - 1),
+    type=click.IntRange(0),
     default=0,
     metavar="N",
     help="The seed of random inputs and operators. The default is 0.",

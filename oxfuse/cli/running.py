@@ -50,7 +50,7 @@ def run(
     one line of JSON. Those that go to a file, and large ones on a terminal, are summarised.
     """
     from oxfuse import evidence
-    from oxfuse.evidence.manifests import described
+    from oxfuse.evidence.records import described
     from oxfuse.formats.files import write_whole
     from oxfuse.formats.json_tensors import outputs_line, plain_values
     from oxfuse.formats.sources import located

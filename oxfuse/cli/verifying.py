@@ -45,7 +45,7 @@ _DIGITS = 12
     type=click.FloatRange(0),
     default=60.0,
     metavar="S",
-    help="Start no further run on a backend or instruction set after this many seconds. The default is 60.",
+    help="The seconds after which a backend or instruction set starts no run. The default is 60.",
 )
 @options.limits
 @options.as_json
@@ -66,7 +66,7 @@ def verify(as_json: bool, **given: Any) -> None:
         say(*(f"output {tensor_line(entry)}" for entry in result.outputs))
         _say_grid(result.table, result.notes)
         if peer := result.against:
-            say(f"against {peer.name}:")
+            say(*[""] * bool(result.notes), f"against {peer.name}:")
             _say_grid(peer.table, peer.notes)
             say(*(each.summary for each in peer.distances), peer.conclusion, "")
         say(f"verdict: {result.verdict}")

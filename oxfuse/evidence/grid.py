@@ -38,6 +38,10 @@ class Row:
     rows: Outcome = Outcome.NOT_CHECKED
     padding: Outcome = Outcome.NOT_CHECKED
 
+    @property
+    def failed(self) -> bool:
+        return Outcome.FAILED in (self.bits, self.rows, self.padding)
+
     def __str__(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
         return f"{self.target} ({threads}, passes {'on' if self.passes else 'off'})"
@@ -64,14 +68,17 @@ class Grid:
     """The first trial of each kind whose bits changed."""
     _seen: list[dict[int, str]] = field(default_factory=list)
     _deadlines: dict[str, float] = field(default_factory=dict)
+    _too_slow: set[str] = field(default_factory=set)
 
-    def add(self, row: Row, compile: Callable[[], Runner]) -> None:
+    def add(
+        self, row: Row, compile: Callable[[], Runner], forecast: Callable[[], float] | None = None
+    ) -> None:
+        """`forecast` guesses the seconds of one run."""
         self.rows.append(row)
         self._seen.append({})
-        self._deadlines.setdefault(row.target, time.perf_counter() + self.time_limit)
-        if len(self.rows) > 1 and self._is_late(row):
-            return
         try:
+            if not self._has_time(row, forecast):
+                return
             start = time.perf_counter()
             run = compile()
             compiled = time.perf_counter()
@@ -90,6 +97,15 @@ class Grid:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def _has_time(self, row: Row, forecast: Callable[[], float] | None) -> bool:
+        if row.target in self._deadlines:
+            return row.target not in self._too_slow and not self._is_late(row)
+        self._deadlines[row.target] = time.perf_counter() + self.time_limit
+        if forecast and len(self.rows) > 1 and (seconds := forecast()) > self.time_limit:
+            self._too_slow.add(row.target)
+            self.note(f"{row.target} not checked: a run would take about {seconds:.0f} s; raise --time-limit")
+        return row.target not in self._too_slow
 
     def _is_late(self, row: Row) -> bool:
         if late := time.perf_counter() > self._deadlines[row.target]:
@@ -115,20 +131,21 @@ class Grid:
                 self.broken.pop(kind, None)
                 return Outcome.NOT_CHECKED
             self._seen[-1][id(trial)] = fingerprint(own)
-            for name in {**outputs, **own}:
-                verdicts.append(
-                    trial.agrees(outputs[name], own[name]) if name in outputs and name in own else None
-                )
-                if verdicts[-1] is None:
-                    self.note(f"{kind} not checked for `{name}`: its shape does not follow the inputs")
-                elif not verdicts[-1]:
-                    self.broken.setdefault(kind, trial)
+            verdicts += [self._agrees(trial, name, outputs, own) for name in {**outputs, **own}]
         if False in verdicts:
             return Outcome.DIFFERS
         return Outcome.PASS if verdicts and all(verdicts) else Outcome.NOT_CHECKED
 
+    def _agrees(self, trial: Trial, name: str, original: Tensors, own: Tensors) -> bool | None:
+        agrees = trial.agrees(original[name], own[name]) if name in original and name in own else None
+        if agrees is None:
+            self.note(f"{trial.kind} not checked for `{name}`: its shape does not follow the inputs")
+        elif not agrees:
+            self.broken.setdefault(trial.kind, trial)
+        return agrees
+
     def settle(self, preferred: Sequence[Row] = ()) -> Row:
-        """Hold every run of every row to the baseline: the first of `preferred` that ran, or the first row."""
+        """Hold every run to the baseline: the first of `preferred` that ran, or else the first."""
         baseline = next(row for row in (*preferred, *self.rows) if row.digest)
         wanted: dict[int, str] = {}
         for row, seen in sorted(zip(self.rows, self._seen), key=lambda pair: pair[0] is not baseline):

@@ -1,6 +1,7 @@
 """A model's feeds, from files and from a seed."""
 
 import hashlib
+import itertools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -49,10 +50,10 @@ def gather(
     dims: Mapping[str, int] | None,
     seed: int,
     random: bool,
-    rows: int = 1,
+    preferred: Mapping[str, int] | None = None,
     mask: str | None = None,
 ) -> Fed:
-    """The given inputs, and with `random`, seeded ones for the rest."""
+    """The given inputs, and with `random`, seeded ones for the rest. `complete_sizes` sizes those."""
     specs = declared_inputs(graph)
     feeds = given_inputs(specs, inputs)
     missing = [spec for spec in specs if spec.required and spec.name not in feeds]
@@ -63,7 +64,7 @@ def gather(
     known = known_sizes(graph, dims or {}, feeds)
     if not missing:
         return Fed(feeds, (), {})
-    sizes = complete_sizes(graph, known, rows)
+    sizes = complete_sizes(graph, known, preferred)
     masks = {spec.name for spec in missing if spec.name == mask or "mask" in spec.name.lower()}
     feeds = _accepted(graph, feeds, missing, Sizes(sizes), seed, masks)
     return Fed(
@@ -112,20 +113,26 @@ def _from_files(specs: Sequence[Spec], files: Sequence[AnyPath]) -> dict[str, Da
 def _accepted(
     graph: Graph, given: dict[str, Any], specs: Sequence[Spec], sizes: Sizes, seed: int, masks: set[str]
 ) -> dict[str, Any]:
-    """Integers may be indices, lengths or switches. Where random ones are refused, plainer ones are tried."""
+    """Inputs may be indices, lengths or scales. Where random ones are refused, plainer ones are tried."""
     tables = _table_sizes(graph, sizes)
 
-    def made(plain: int | None) -> dict[str, Any]:
+    def made(integers: int | None, scales: int | None) -> dict[str, Any]:
         feeds = dict(given)
         for spec in specs:
-            fill = 1 if spec.name in masks else None if spec.dtype in (*FLOATS, OBJECT) else plain
+            if spec.name in masks:
+                fill: int | None = 1
+            elif spec.dtype in FLOATS:
+                fill = scales if len(spec.shape) < 2 else None
+            else:
+                fill = None if spec.dtype == OBJECT else integers
             feeds[spec.name] = _feed(spec, sizes, seed, tables.get(spec.name), fill)
         return feeds
 
-    if all(spec.dtype in FLOATS for spec in specs):
-        return made(None)
+    if all(spec.dtype in FLOATS for spec in specs) and not any(node.new_symbols for node in graph.nodes):
+        return made(None, None)
     model, refusals = compile(graph), []
-    for feeds in map(made, (None, 1, 0)):
+    for scales, integers in itertools.product((None, 1), (None, 1, 0)):
+        feeds = made(integers, scales)
         try:
             model.run(feeds, seed)
         except (errors.IndexOutOfRange, errors.ShapeRule, errors.InvalidAttribute) as refusal:

@@ -12,10 +12,10 @@ from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import FileError, LimitExceeded, OxfuseError
 from oxfuse.evidence.settings import Settings
 from oxfuse.evidence.sizing import bound, complete_sizes, known_sizes, symbols_of
+from oxfuse.evidence.workload import work_of
 from oxfuse.formats.files import AnyPath, write_whole
 from oxfuse.formats.text import printable
 from oxfuse.graph.model import Graph
-from oxfuse.graph.primitives import multiply_adds
 from oxfuse.graph.sizes import Sizes
 from oxfuse.passes.manager import PassReport, pipeline
 from oxfuse.plan.schedule import schedule
@@ -84,10 +84,8 @@ def inspect(
             graphs[name] = graph
     plan = Settings(settings.backend, {**settings.options, "optimize": False}).compile(graph).plan
 
-    work = arena = None
+    work, arena = work_of(graph, sizes), None
     with suppress(KeyError):  # A size that depends on data.
-        work = Sizes(sizes)[sum(map(multiply_adds, graph.nodes))]
-    with suppress(KeyError):
         arena = _arena_bytes(graph, settings, bound(graph, sizes)) if settings.backend.name == "cpu" else None
     return Inspection(graphs, tuple(reports), settings.target, plan, sizes, work, arena)
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import platform
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -15,15 +14,13 @@ from oxfuse.backends.executable import Outputs
 from oxfuse.errors import InputsNeeded, InvalidAttribute, InvalidManifest, OxfuseError
 from oxfuse.evidence.comparison import tensors_of
 from oxfuse.evidence.inputs import Fed, Inputs, gather
+from oxfuse.evidence.records import Record, changed_digest, described, mismatch, read_described, read_digest
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.documents import Part, parse
 from oxfuse.formats.files import AnyPath, accessing, read_bytes
-from oxfuse.formats.json_tensors import dtype_name
 from oxfuse.formats.sources import external_locations, json_text, located
-from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph
-from oxfuse.numerics.digests import digest
 from oxfuse.runtime.api import Source
 
 Manifest: TypeAlias = dict[str, Any]
@@ -58,35 +55,6 @@ def model_digests(source: Source) -> dict[str, Any]:
 def _file_digest(path: Path) -> str:
     with accessing(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def described(tensors: Mapping[str, Data]) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "dtype": dtype_name(x.dtype), "shape": list(x.shape), "sha256": digest(x)}
-        for name, x in tensors.items()
-    ]
-
-
-def read_described(part: Part, optional: Iterable[str] = ()) -> dict[str, dict[str, Any]]:
-    """What `described` wrote, by name."""
-    found = {}
-    for entry in part.items():
-        fields = entry.fields("name", "dtype", "shape", "sha256", optional=tuple(optional))
-        if (name := fields["name"].of(str)) in found:
-            raise fields["name"].refuse(f"`{name}` is listed twice")
-        found[name] = {
-            "name": name,
-            "dtype": fields["dtype"].of(str),
-            "shape": [size.of(int) for size in fields["shape"].items()],
-            "sha256": _read_digest(fields["sha256"]),
-        }
-    return found
-
-
-def _read_digest(part: Part) -> str:
-    if not re.fullmatch("[0-9a-fA-F]{64}", part.of(str)):
-        raise part.refuse(f"expected a SHA-256 of 64 hex digits, found {part}")
-    return part.of(str).lower()
 
 
 def environment(settings: Settings) -> Manifest:
@@ -168,7 +136,7 @@ def replay(
     root.require_version(VERSION)
     fields = root.fields("format_version", "seed", "model", "random", "inputs", "outputs", *_DESCRIPTIVE)
     files = fields["model"].fields("sha256", "external_data")
-    whole, external = _read_digest(files["sha256"]), list(map(_read_digest, files["external_data"].items()))
+    whole, external = read_digest(files["sha256"]), list(map(read_digest, files["external_data"].items()))
     random = fields["random"].fields("inputs", "dims")
     made_up = [name.of(str) for name in random["inputs"].items()]
     sizes = {name: size.of(int) for name, size in random["dims"].members().items()}
@@ -178,9 +146,9 @@ def replay(
 
     settings, source = Settings.of(skip, options), located(model)
     now = model_digests(source)
-    findings = [Finding("model", _changed([now["sha256"]], [whole]))]
+    findings = [Finding("model", changed_digest([now["sha256"]], [whole]))]
     if external or now["external_data"]:
-        findings.append(Finding("external data", _changed(now["external_data"], external)))
+        findings.append(Finding("external data", changed_digest(now["external_data"], external)))
     same_model = not any(each.problem for each in findings)
     needed = [name for name in then_inputs if name not in made_up and name.partition("[")[0] not in made_up]
     if needed and not inputs and same_model:
@@ -188,7 +156,7 @@ def replay(
         raise InputsNeeded(f"the manifest has only the digests of {names}: give --inputs FILE")
     try:
         graph = settings.load(source)
-        feeds = gather(graph, inputs, None if needed and not made_up else sizes, seed, bool(made_up)).feeds
+        feeds = gather(graph, inputs, sizes, seed, bool(made_up)).feeds
         findings += _findings("input", then_inputs, tensors_of(feeds))
         findings += _findings("output", then_outputs, tensors_of(settings.compile(graph).run(feeds, seed)))
     except OxfuseError as error:
@@ -198,21 +166,7 @@ def replay(
     return Replay(recorded, environment(settings), tuple(findings))
 
 
-def _changed(now: list[str], then: list[str]) -> str | None:
-    if len(now) != len(then):
-        return f"{len(now)} files, and {len(then)} were recorded"
-    return next((f"SHA-256 {a[:16]}, and {b[:16]} was recorded" for a, b in zip(now, then) if a != b), None)
-
-
-def _findings(kind: str, recorded: Mapping[str, Manifest], tensors: Mapping[str, Data]) -> Iterator[Finding]:
+def _findings(kind: str, recorded: Mapping[str, Record], tensors: Mapping[str, Data]) -> Iterator[Finding]:
     found = {entry["name"]: entry for entry in described(tensors)}
     for name in {**recorded, **found}:
         yield Finding(f"{kind} `{name}`", mismatch(found.get(name), recorded.get(name)))
-
-
-def mismatch(now: Manifest | None, then: Manifest | None) -> str | None:
-    """How one described tensor differs from its record, if it does."""
-    if now is None or then is None:
-        return "it is missing" if now is None else "it was not recorded"
-    have, want = (f"{entry['dtype']}{dims.show(entry['shape'])}" for entry in (now, then))
-    return f"{have}, and {want} was recorded" if have != want else _changed([now["sha256"]], [then["sha256"]])

@@ -10,7 +10,8 @@ from oxfuse.backends.executable import Outputs
 from oxfuse.backends.profile import Profile
 from oxfuse.evidence.comparison import tensors_of
 from oxfuse.evidence.inputs import Inputs, gather
-from oxfuse.evidence.manifests import Manifest, described, manifest_of, model_digests
+from oxfuse.evidence.manifests import Manifest, manifest_of, model_digests
+from oxfuse.evidence.records import Record, described
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.sources import located
 from oxfuse.runtime.api import Source
@@ -55,7 +56,7 @@ class Timing:
 
     target: str
     threads: int | None
-    inputs: list[dict[str, Any]]
+    inputs: list[Record]
     compiling: float
     runs: int
     median: float

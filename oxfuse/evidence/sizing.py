@@ -60,14 +60,20 @@ def known_sizes(graph: Graph, given: Mapping[str, int], feeds: Mapping[str, Any]
     return known
 
 
-def complete_sizes(graph: Graph, known: Mapping[str, int], rows: int = 1) -> dict[str, int]:
-    """A size for every symbol of the inputs, such that the model's guards hold. A batch gets `rows`."""
+def complete_sizes(
+    graph: Graph, known: Mapping[str, int], preferred: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """A size for every symbol of the inputs, such that the model's guards hold.
+
+    Unless a guard objects, a symbol has its `preferred` size, and otherwise a batch has one row.
+    """
     free = [name for name in symbols_of(graph.inputs) if name not in known]
-    batch = {*batch_symbols(graph), *(name for name in free if "batch" in name.lower())}
+    batch = [name for name in free if name in batch_symbols(graph) or "batch" in name.lower()]
+    wishes = dict.fromkeys(batch, 1) | dict(preferred or {})
     problems = []
     for usual in _USUAL:
-        sizes = {name: rows if name in batch else usual for name in free} | dict(known)
-        _satisfy(list(graph.guards), sizes, sorted(free, key=lambda name: name not in batch))
+        sizes = {name: wishes.get(name, usual) for name in free} | dict(known)
+        _satisfy(list(graph.guards), sizes, sorted(free, key=lambda name: name not in wishes))
         try:
             bound(graph, sizes)
         except ShapeRule as problem:

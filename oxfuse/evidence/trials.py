@@ -61,9 +61,12 @@ class Trial:
 
 def _axes(specs: Sequence[Spec], feeds: Mapping[str, Any], symbols: Sequence[object]) -> dict[str, list[int]]:
     """For each fed tensor that has any, the axes that the symbols size."""
-    fed = [spec for spec in specs if isinstance(feeds.get(spec.name), np.ndarray)]
-    found = {spec.name: [axis for axis, dim in enumerate(spec.shape) if dim in symbols] for spec in fed}
-    return {name: axes for name, axes in found.items() if axes}
+    found = {spec.name: [axis for axis, dim in enumerate(spec.shape) if dim in symbols] for spec in specs}
+    found = {name: axes for name, axes in found.items() if axes and name in feeds}
+    for name in found:
+        if not isinstance(feeds[name], np.ndarray):
+            raise NotChecked(f"the input `{name}` is not one tensor")
+    return found
 
 
 def rows_alone(specs: Sequence[Spec], feeds: Mapping[str, Any], symbols: Sequence[str]) -> list[Trial]:

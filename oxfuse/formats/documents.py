@@ -97,6 +97,8 @@ def _integer(text: str) -> int | float:
 
 
 def parse(data: bytes, error: type[OxfuseError]) -> Part:
+    if not data.strip():
+        raise error("the file is empty")
     try:
         root = Part(json.loads(data, object_pairs_hook=_object, parse_int=_integer), "", error)
     except json.JSONDecodeError as problem:

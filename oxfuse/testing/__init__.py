@@ -1,9 +1,18 @@
-"""The contract suite, which holds any backend to the reference backend's bits.
+"""Assertions on bits for a user's tests, and the contract suite, which holds a backend to the reference.
 
 Only the check of random graphs needs Hypothesis, and nothing here needs pytest.
 """
 
+from oxfuse.testing.bits import assert_golden, assert_same_bits
 from oxfuse.testing.suite import check_backend, contract_checks
 from oxfuse.testing.target import Target, Work, targets
 
-__all__ = ["Target", "Work", "check_backend", "contract_checks", "targets"]
+__all__ = [
+    "Target",
+    "Work",
+    "assert_golden",
+    "assert_same_bits",
+    "check_backend",
+    "contract_checks",
+    "targets",
+]

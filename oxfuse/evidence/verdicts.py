@@ -1,0 +1,50 @@
+"""The one sentence that sums up the table of `verify`."""
+
+from collections.abc import Mapping, Sequence
+
+from oxfuse.evidence.culprits import Culprit
+from oxfuse.evidence.grid import Outcome, Row
+from oxfuse.evidence.trials import PADDING, ROWS
+
+BITS = "bits"
+_HELD = {ROWS: "alone as in a batch", PADDING: "padded or not"}
+_BROKEN = {ROWS: "mixes the rows of a batch", PADDING: "lets padding change real positions"}
+
+
+def is_reproducible(table: Sequence[Row]) -> bool:
+    return not any(row.bits is Outcome.DIFFERS or row.failed for row in table)
+
+
+def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None]) -> str:
+    def at(kind: str) -> str:
+        return f", first at node {culprits[kind]}" if culprits.get(kind) else ""
+
+    def kinds_with(outcome: Outcome) -> list[str]:
+        return [kind for kind in (ROWS, PADDING) if any(getattr(row, kind) is outcome for row in table)]
+
+    for row in table:
+        if row.bits is Outcome.DIFFERS:
+            return f"fail: {row} gives other bits than the baseline{at(BITS)}"
+    for row in table:
+        if row.failed:
+            return f"fail: {row} could not run the model"
+
+    ran = sum(row.digest is not None for row in table)
+    same = f"all {ran} ways of running gave the same bits" if ran > 1 else "only one way of running was tried"
+    if broken := kinds_with(Outcome.DIFFERS):
+        faults = ", and ".join(_BROKEN[kind] + at(kind) for kind in broken)
+        return f"not invariant: {same}, but the model itself {faults}"
+    held = kinds_with(Outcome.PASS)
+    sentence = f"{'pass' if ran > 1 else 'not checked'}: {', '.join([same, *map(_HELD.__getitem__, held)])}"
+    gaps = [kind for kind in _HELD if kind not in held] + _unchecked_targets(table, held)
+    return f"{sentence}; not checked: {', '.join(gaps)}" if gaps else sentence
+
+
+def _unchecked_targets(table: Sequence[Row], kinds: Sequence[str]) -> list[str]:
+    started = {row.target for row in table if row.digest}
+    short = [
+        row for row in table if any(getattr(row, kind) is Outcome.NOT_CHECKED for kind in (BITS, *kinds))
+    ]
+    return list(
+        dict.fromkeys(f"{row.target} in part" if row.target in started else row.target for row in short)
+    )
