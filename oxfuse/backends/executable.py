@@ -8,7 +8,7 @@ from typing import TypeAlias, overload
 from oxfuse.backends.profile import Profile, StepTime, profiled
 from oxfuse.errors import UnknownOutput
 from oxfuse.graph.dtypes import Data
-from oxfuse.graph.feeds import Feeds, Signature
+from oxfuse.graph.feeds import Adopt, Feeds, Signature
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
 
@@ -55,11 +55,11 @@ class Outputs(Sequence[Data]):
 class Executable(ABC):
     """A compiled graph. It can be run any number of times, from any number of threads."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, adopt: Adopt | None = None) -> None:
         self.inputs = graph.inputs
         self.outputs = graph.outputs
         self._names = tuple(spec.name for spec in graph.outputs)
-        self._signature = Signature(graph)
+        self._signature = Signature(graph, adopt)
         self._bind = lru_cache(BINDINGS_KEPT)(self._signature.bind)
 
     def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:

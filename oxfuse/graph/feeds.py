@@ -1,27 +1,31 @@
 """From a caller's feeds to checked arrays and the sizes of the symbols."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from oxfuse.errors import ExtraInput, InputCount, InputType, MissingInput, OxfuseError, ShapeRule
+from oxfuse.errors import ExtraInput, InputCount, InputType, MissingInput, OxfuseError, ShapeRule, TypeRule
 from oxfuse.graph import dims, limits
 from oxfuse.graph.dims import Dim, Expr, Shape
-from oxfuse.graph.dtypes import Data
+from oxfuse.graph.dtypes import Data, DType
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.primitives import multiply_adds
+from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec
 
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
+# Gives a feed that lies on the backend's device, and None for any other.
+Adopt: TypeAlias = Callable[[object], Resident | None]
 
 
 class Signature:
     """All that checking a run needs from a graph. It keeps none of the weights alive."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, adopt: Adopt | None = None) -> None:
         self.inputs = graph.inputs
+        self._adopt = adopt
         self._order = [spec.name for spec in graph.inputs]
         self._names = frozenset(self._order)
         self._dtypes = [value.dtype for value in graph.arguments]
@@ -45,9 +49,20 @@ class Signature:
             in_order = not isinstance(feeds, Mapping) and len(feeds) == len(self.inputs)
             given = feeds if in_order else [named.get(spec.name, spec.default) for spec in self.inputs]
         return [
-            feed if type(feed) is np.ndarray and feed.dtype is dtype else spec.convert(feed)
+            feed if type(feed) is np.ndarray and feed.dtype is dtype else self._convert(spec, dtype, feed)
             for spec, dtype, feed in zip(self.inputs, self._dtypes, given)
         ]
+
+    def _convert(self, spec: Spec, dtype: DType, feed: object) -> Any:
+        try:
+            resident = self._adopt and self._adopt(feed)
+        except TypeRule as error:
+            raise spec._wrong_type(type(feed).__name__, f": {error.message}") from None
+        if resident is None:
+            return spec.convert(feed)
+        if resident.dtype != dtype:
+            raise spec._wrong_type(str(resident.dtype))
+        return resident
 
     def bind(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
         """The symbols' values for inputs of these shapes, checked against the guards and limits."""

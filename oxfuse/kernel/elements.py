@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+from oxfuse.graph.dims import Dim
 from oxfuse.graph.model import Node, Value
 from oxfuse.kernel.builder import KernelBuilder, Pointer, Scalar
 from oxfuse.kernel.program import Program
@@ -23,6 +24,16 @@ def unravel(k: KernelBuilder, index: Scalar, axes: Sequence[Axis]) -> Position:
         inner.append((axis, index - outer * k.extent(axis.size)))
         index = outer
     return [*((axis, index) for axis in axes[:1]), *reversed(inner)]
+
+
+def offset_at(k: KernelBuilder, start: Dim, position: Position, operand: int) -> Scalar:
+    """Where a position lies in the operand that has this number among the axes' strides."""
+    terms = [] if start == 0 else [k.extent(start)]
+    for axis, index in position:
+        stride = axis.strides[operand]
+        if stride != 0:
+            terms.append(index if stride == 1 else index * k.extent(stride))
+    return sum(terms[1:], terms[0]) if terms else k.constant(0)
 
 
 class Elements:
@@ -93,10 +104,6 @@ class Elements:
         self.store(range(len(stores)), known, position)
 
     def _element(self, number: int, position: Position) -> tuple[Pointer, Scalar]:
-        k, view = self._k, self._views[number]
-        terms = [] if view.offset == 0 else [k.extent(view.offset)]
-        for axis, index in position:
-            stride = axis.strides[number - len(self._views)]
-            if stride != 0:
-                terms.append(index if stride == 1 else index * k.extent(stride))
-        return self._pointers[view.buffer], sum(terms[1:], terms[0]) if terms else k.constant(0)
+        view = self._views[number]
+        index = offset_at(self._k, view.offset, position, number - len(self._views))
+        return self._pointers[view.buffer], index

@@ -1,7 +1,10 @@
 """Lowers a program to SSA. Sizes, strides and offsets that depend on symbols become arguments."""
 
+from collections.abc import Callable
+
 from oxfuse.graph import dims
-from oxfuse.kernel.builder import KernelBuilder
+from oxfuse.graph.dims import Dim
+from oxfuse.kernel.builder import KernelBuilder, Scalar
 from oxfuse.kernel.elements import Elements, unravel
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.rows import lower_rows
@@ -9,7 +12,7 @@ from oxfuse.kernel.ssa import Kernel
 from oxfuse.plan.space import free_space
 
 # Eight warps: enough for a GPU's processor to fill up before it runs out of groups.
-_LANES = 256
+LANES = 256
 
 
 def lower(program: Program) -> Kernel:
@@ -17,12 +20,17 @@ def lower(program: Program) -> Kernel:
     return _lower_elementwise(program) if program.axis is None else lower_rows(program, program.axis)
 
 
+def for_each(k: KernelBuilder, size: Dim, write: Callable[[Scalar], None]) -> Kernel:
+    """Finish a kernel in which neighbouring lanes take neighbouring indices, and stride over the grid."""
+    with k.range(k.group * k.lanes + k.lane, k.extent(size), k.groups * k.lanes) as index:
+        write(index)
+    return k.finish((size + k.lanes - 1) // k.lanes)
+
+
 def _lower_elementwise(program: Program) -> Kernel:
-    """Neighbouring lanes take neighbouring elements of the last store, and stride over the grid."""
-    k = KernelBuilder(program.name, _LANES)
+    """The elements go in the order of the last store."""
+    k = KernelBuilder(program.name, LANES)
     elements = Elements(k, program)
     space = free_space(program.domain, program.views())
-    size = dims.product(program.domain)
-    with k.range(k.group * _LANES + k.lane, k.extent(size), k.groups * _LANES) as index:
-        elements.finish(unravel(k, index, [*space.outer, space.rows, space.cols]))
-    return k.finish((size + _LANES - 1) // _LANES)
+    axes = [*space.outer, space.rows, space.cols]
+    return for_each(k, dims.product(program.domain), lambda index: elements.finish(unravel(k, index, axes)))

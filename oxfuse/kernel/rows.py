@@ -1,15 +1,16 @@
 """Lowers a program with reductions or scans: a group of 32 lanes, one warp, for each row.
 
-The lanes sweep the row once for each reduction that waits for another, and each sweep computes again the
-elements that it needs. So a row of any length needs no memory.
+The lanes sweep the row once for each reduction that waits for another. They hold its first elements in
+registers, and each sweep computes the rest again. So a row of any length needs no memory.
 """
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from typing import NamedTuple
 
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT64
-from oxfuse.graph.model import Node
+from oxfuse.graph.model import Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, Kind
 from oxfuse.kernel.builder import KernelBuilder, Scalar
 from oxfuse.kernel.elements import Elements, Position, unravel
@@ -20,9 +21,13 @@ from oxfuse.numerics.reductions import RUN
 from oxfuse.plan.space import Axis, row_space
 
 # Rule 4's lanes.
-_LANES = 32
+WARP = 32
 # Runs of runs of runs hold 2**42 terms, which is more than any memory does.
 _DEEPEST_RUNS = 2
+# The turns of 32 elements that are held: all those of a short row, and a few of one that may be long.
+_MOST_HELD, _FEW_HELD = 32, 4
+# Each held turn is a copy of the program, so a long program holds none.
+_MOST_COPIED_NODES = 512
 
 
 def lower_rows(program: Program, axis: int) -> Kernel:
@@ -33,10 +38,10 @@ def lower_rows(program: Program, axis: int) -> Kernel:
     outer = [*space.outer, space.rows]
     rows = dims.product(each.size for each in outer)
 
-    k = KernelBuilder(program.name, _LANES)
+    k = KernelBuilder(program.name, WARP)
     elements = Elements(k, program)
     with k.range(k.group, k.extent(rows), k.groups) as row:
-        _Row(k, program, elements, unravel(k, row, outer), space.cols, axis).write()
+        Row(k, program, elements, unravel(k, row, outer), space.cols, axis).write()
     return k.finish(rows)
 
 
@@ -44,7 +49,18 @@ def _is(node: Node, kind: Kind) -> bool:
     return node.op != "copy" and PRIMITIVES[node.op].kind is kind
 
 
-class _Row:
+class _Turn(NamedTuple):
+    """One element for each lane."""
+
+    column: Scalar
+    inside: Scalar | None
+    """Whether the lane's column is in the row, unless all are."""
+    known: dict[Value, Scalar]
+
+
+class Row:
+    """Writes what one group does with one row."""
+
     def __init__(
         self, k: KernelBuilder, program: Program, elements: Elements, row: Position, cols: Axis, axis: int
     ) -> None:
@@ -59,6 +75,17 @@ class _Row:
             self._first_sweep[node.output] = max(self._first_sweep[x] for x in node.inputs) + reduces
             if _is(node, Kind.SCAN) or not (reduces or self._varying.isdisjoint(node.inputs)):
                 self._varying.add(node.output)
+        self._held = [self._turn(first) for first in range(0, self._turns_to_hold() * WARP, WARP)]
+
+    def _turns_to_hold(self) -> int:
+        nodes, size = self._program.nodes, self._cols.size
+        turns = -(-size // WARP) if isinstance(size, int) and size <= _MOST_HELD * WARP else _FEW_HELD
+        one_sweep = not any(self._first_sweep[x] for x in self._varying)
+        return 0 if one_sweep or any(map(is_chain, nodes)) or turns * len(nodes) > _MOST_COPIED_NODES else turns
+
+    def _turn(self, first: int) -> _Turn:
+        column, size = self._k.lane + first, self._cols.size
+        return _Turn(column, None if dims.at_most(first + WARP, size) else column < self._k.extent(size), {})
 
     def write(self) -> None:
         k, program, ready = self._k, self._program, self._first_sweep
@@ -95,21 +122,45 @@ class _Row:
         folds = {node: start_fold(k, node) for node in (*scans, *reductions) if node not in sums}
         together = any(map(is_chain, folds))
 
+        def compute(turn: _Turn) -> None:
+            def scan(node: Node, x: Scalar) -> Scalar:
+                return folds[node].add(x, turn.column, turn.inside).astype(x.dtype)
+
+            elements.compute(wanted, turn.known, [*self._row, (self._cols, turn.column)], turn.inside, scan)
+
+        def add(nodes: Iterable[Node], turn: _Turn) -> None:
+            for node in nodes:
+                folds[node].add(turn.known[node.inputs[0]], turn.column, turn.inside)
+
+        def store(turn: _Turn) -> None:
+            with k.when(turn.inside) if stores and turn.inside is not None else nullcontext():
+                elements.store(stores, turn.known, [*self._row, (self._cols, turn.column)])
+
+        # Loads come first, so that they overlap.
+        for turn in self._held:
+            turn.known.update(self._known)
+            loads = elements.needs(wanted, turn.known)[0]
+            elements.compute(loads, turn.known, [*self._row, (self._cols, turn.column)], turn.inside)
+        for turn in self._held:
+            compute(turn)
+            add((node for node in reductions if node not in sums), turn)
+            store(turn)
+        held = len(self._held) * WARP
+
         def run(start: Scalar, stop: Scalar) -> list[Scalar]:
             folds.update({node: start_fold(k, node) for node in sums})
-            with k.range(start if together else start + k.lane, stop, _LANES) as index:
-                column = index + k.lane if together else index
-                inside = column < stop if together else None
-
-                def scan(node: Node, x: Scalar) -> Scalar:
-                    return folds[node].add(x, column, inside).astype(x.dtype)
-
-                known, position = dict(self._known), [*self._row, (self._cols, column)]
-                elements.compute(wanted, known, position, inside, scan)
-                for node in reductions:
-                    folds[node].add(known[node.inputs[0]], column, inside)
-                with k.when(inside) if stores and inside is not None else nullcontext():
-                    elements.store(stores, known, position)
+            if held:
+                with k.when(start == 0):
+                    for turn in self._held:
+                        add(sums, turn)
+                start = k.apply("maximum", start, held)
+            if not dims.at_most(self._cols.size, held):
+                with k.range(start if together else start + k.lane, stop, WARP) as index:
+                    column = index + k.lane if together else index
+                    turn = _Turn(column, column < stop if together else None, dict(self._known))
+                    compute(turn)
+                    add(reductions, turn)
+                    store(turn)
             return [folds[node].total() for node in sums]
 
         length, longest = k.extent(self._cols.size), dims.bounds(self._cols.size)[1]
@@ -138,7 +189,7 @@ class _Row:
         with k.range(start, stop, span) as first:
             parts = self._in_runs(run, sums, depth - 1, first, k.apply("minimum", first + span, stop))
             for fold, total, part in zip(folds, totals, parts):
-                fold.add(part, first, first / span % _LANES == k.lane)
+                fold.add(part, first, first / span % WARP == k.lane)
                 total.value = part
         # A single run, the usual case, is its own total.
         with k.when(stop - start > span):

@@ -1,26 +1,24 @@
-"""The fused groups of a plan as programs, and so as kernels."""
+"""The steps of a plan as programs, and so as kernels."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from oxfuse.graph.model import Value
+from oxfuse.graph.model import Node, Value
 from oxfuse.kernel.builder import KernelBuilder, Scalar
-from oxfuse.kernel.elements import Elements, unravel
-from oxfuse.kernel.lowering import lower
+from oxfuse.kernel.lowering import LANES, for_each, lower
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.ssa import Kernel
 from oxfuse.plan.schedule import Step
-from oxfuse.plan.space import product_space
 from oxfuse.plan.views import Buffer, View
 
 
 class Lowered(NamedTuple):
     kernel: Kernel
     buffers: list[Buffer]
-    """The kernel's parameters."""
+    """The kernel's last parameters. Whatever runs it gives those before them."""
 
 
-def _as_program(step: Step) -> tuple[Program, list[Buffer]]:
+def as_program(step: Step) -> tuple[Program, list[Buffer]]:
+    """A step's fused nodes, and the buffers that they use. A constant of one element needs none."""
     group = step.group
     loads = {value: step.views[value] for value in group.reads}
     stores = [(value, step.views[value]) for value in group.writes]
@@ -33,28 +31,27 @@ def _as_program(step: Step) -> tuple[Program, list[Buffer]]:
 
 def lower_step(step: Step) -> Lowered:
     """The kernel of a group that has no source."""
-    program, buffers = _as_program(step)
+    program, buffers = as_program(step)
     return Lowered(lower(program), buffers)
 
 
-class Epilogue:
-    """Writes what follows a product into a kernel that has the product's elements.
+def lower_numbers(step: Step, node: Node) -> Lowered:
+    """The kernel of "iota" or "sizes"."""
+    view = step.views[node.output]
+    k = KernelBuilder(node.op, LANES)
+    result = k.buffer("result", view.dtype)
 
-    `operands` are the views, over the group's domain, that the product itself walks; those numbered in
-    `shared` must be the same for every row. They come first in `space`. `buffers` become the kernel's next
-    parameters.
-    """
+    def write(index: Scalar) -> None:
+        number = index
+        for i, size in enumerate(node.attributes.get("values", ())):
+            number = k.apply("where", index == i, k.extent(size), number)
+        result[k.extent(view.offset) + index] = number
 
-    def __init__(
-        self, k: KernelBuilder, step: Step, operands: Sequence[View] = (), shared: Sequence[int] = ()
-    ) -> None:
-        assert step.group.source is not None
-        program, self.buffers = _as_program(step)
-        self.space = product_space(program.domain, [*operands, *program.views()], shared)
-        self._k, self._elements, self._product = k, Elements(k, program), step.group.source.output
+    return Lowered(for_each(k, view.shape[0], write), [view.buffer])
 
-    def write(self, value: Scalar, outer: Scalar, row: Scalar, column: Scalar) -> None:
-        """Finish and store one element. `outer` counts the outer axes of `space` in row-major order."""
-        space = self.space
-        position = [*unravel(self._k, outer, space.outer), (space.rows, row), (space.cols, column)]
-        self._elements.finish(position, {self._product: value})
+
+def lower_copy(source: View, target: View) -> Lowered:
+    x = Value(source.dtype, source.shape)
+    parameters: dict[Buffer | Value, str] = {source.buffer: "source", target.buffer: "target"}
+    program = Program("copy", x.shape, parameters, {x: source}, [], [(x, target)])
+    return Lowered(lower(program), [source.buffer, target.buffer])

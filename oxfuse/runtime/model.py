@@ -1,8 +1,12 @@
 """The compiled model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 
+import numpy as np
+
+from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.driver.program import Compiler, Program
 from oxfuse.backends.executable import Outputs
 from oxfuse.errors import InputCount, InputShape, ShapeRule
@@ -11,6 +15,8 @@ from oxfuse.graph.model import Graph, Variants
 
 # How many further plans a model keeps, for feeds that override initializers or contradict dimension names.
 PLANS_KEPT = 4
+# On an accelerator, one run uploads and one downloads while a third works.
+_RUNS_IN_FLIGHT = 3
 
 
 class Model(Program):
@@ -23,6 +29,7 @@ class Model(Program):
     def __init__(self, graph: Graph, compiler: Compiler) -> None:
         super().__init__(graph, compiler)
         self.backend = compiler.backend.name
+        self._transfers = isinstance(compiler.backend, Accelerator)
         self._variant: Callable[[frozenset[str], bool], Program] | None = None
         self._shares_symbols = graph.variants is not None and graph.variants.shares_symbols
         if graph.variants is not None:
@@ -59,8 +66,21 @@ class Model(Program):
         except ShapeRule as error:
             raise misfit from error  # The names were right, and they explain it best.
 
+    def run_many(self, feeds: Iterable[Feeds], seed: int = 0) -> list[Outputs]:
+        """`run` on each set of feeds. On a GPU, the transfers of a list of NumPy feeds overlap the work."""
+        # An iterator may refill one array, and a device array is ordered with this thread's stream.
+        if not (self._transfers and isinstance(feeds, Sequence) and all(map(_all_numpy, feeds))):
+            return super().run_many(feeds, seed)
+        with ThreadPoolExecutor(_RUNS_IN_FLIGHT) as pool:
+            return list(pool.map(partial(self.run, seed=seed), feeds))
+
     def __repr__(self) -> str:
         return f"<Model on {self.backend}: {len(self.inputs)} inputs, {len(self.outputs)} outputs>"
+
+
+def _all_numpy(feeds: Feeds) -> bool:
+    arrays = feeds.values() if isinstance(feeds, Mapping) else feeds
+    return isinstance(arrays, Iterable) and all(isinstance(x, np.ndarray) for x in arrays)
 
 
 def _plan_again(variants: Variants, compiler: Compiler, fed: frozenset[str], separate: bool) -> Program:

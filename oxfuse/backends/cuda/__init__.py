@@ -1,13 +1,24 @@
 """The cuda backend. NVIDIA's libraries are imported only when it is asked for."""
 
-from typing import Any, NoReturn
+from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from oxfuse.backends.accelerator import Accelerator
+from oxfuse.backends.driver.program import Compiler, Program
+from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.errors import BackendError
 from oxfuse.graph.model import Graph, Node
+from oxfuse.graph.residents import Resident
+
+if TYPE_CHECKING:
+    from oxfuse.backends.cuda.device import Device
+    from oxfuse.kernel import Kernel
 
 
-class CudaBackend(Backend):
+class CudaBackend(Accelerator):
     name = "cuda"
 
     def unavailable_reason(self) -> str | None:
@@ -15,13 +26,51 @@ class CudaBackend(Backend):
             from oxfuse.backends.cuda.device import why_no_device
         except ImportError as error:
             return f"{error}; install oxfuse[cuda]"
-        return why_no_device() or "it has no kernels yet"
+        return why_no_device()
 
     def supports(self, node: Node) -> bool:
-        return False
+        from oxfuse.backends.cuda.lowering import can_lower
 
-    def compile(self, graph: Graph, **options: Any) -> NoReturn:
-        raise BackendError("the cuda backend has no kernels yet")
+        return can_lower(node)
+
+    def compile(self, graph: Graph, device: int = 0, threads: int | None = None, **options: Any) -> Executable:
+        """`device` is the number of a GPU. `threads` has no effect."""
+        if options:
+            raise BackendError(f"the cuda backend has no option `{next(iter(options))}`")
+        gpu = self._open(device)
+        if graph.has_boxes or not all(map(self.supports, graph.nodes)):
+            return Program(graph, Compiler(self, {"device": device}))
+        from oxfuse.backends.cuda.executable import CudaExecutable
+
+        return CudaExecutable(graph, gpu)
+
+    def launch(
+        self,
+        kernel: Kernel,
+        *arguments: Any,
+        groups: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+        device: int = 0,
+    ) -> None:
+        """`oxfuse.kernel.launch` on a GPU. An array is NumPy's, or on that GPU."""
+        gpu = self._open(device)
+        from oxfuse.backends.cuda.kernels import launch
+
+        launch(gpu, kernel, arguments, groups, sizes or {})
+
+    def _adopt(self, feed: object) -> Resident | None:
+        from oxfuse.backends.cuda.arrays import adopt
+
+        return adopt(feed)
+
+    def _open(self, number: int) -> Device:
+        if type(number) is not int or number < 0:
+            raise BackendError(f"device must be a whole number from 0, not {number!r}")
+        if reason := self.unavailable_reason():
+            raise BackendError(f"the backend `cuda` is unavailable: {reason}")
+        from oxfuse.backends.cuda.device import open_device
+
+        return open_device(number)
 
 
 @hookimpl

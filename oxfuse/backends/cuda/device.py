@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from oxfuse.backends.cuda.chip import Chip
 from oxfuse.errors import BackendError, OutOfMemory
 from oxfuse.graph.dtypes import Data
 
@@ -46,11 +47,10 @@ class Device:
             return int(call(driver.cuDeviceGetAttribute, _ATTRIBUTE[f"CU_DEVICE_ATTRIBUTE_{name}"], handle))
 
         self.number = number
-        self.arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
-        if self.arch < _OLDEST_ARCH:
-            raise BackendError(f"the GPU's compute capability is {self.arch / 10}, not at least 7.5")
-        self.processors = attribute("MULTIPROCESSOR_COUNT")
-        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+        if arch < _OLDEST_ARCH:
+            raise BackendError(f"the GPU's compute capability is {arch / 10}, not at least 7.5")
+        self.chip = Chip(arch, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
         # PyTorch, JAX and CuPy use the primary context too, so addresses mean the same to all.
         self._context = call(driver.cuDevicePrimaryCtxRetain, handle)
         self.spares: deque[Block] = deque(maxlen=_SPARES_KEPT)
@@ -99,7 +99,7 @@ class Device:
 
     def upload(self, array: Data) -> Block:
         block = self.allocate(array.nbytes)
-        block.write(array, 0)
+        upload(block.address, array, 0)
         call(driver.cuStreamSynchronize, 0)
         return block
 
@@ -115,11 +115,12 @@ class Block:
         if size:
             device.own(self, driver.cuMemFree, self.address)
 
-    def write(self, array: Data, stream: Any) -> None:
-        """The driver stages ordinary host memory before it returns, so a temporary copy may then go."""
-        if array.size:
-            array = np.ascontiguousarray(array)
-            call(driver.cuMemcpyHtoDAsync, self.address, array.ctypes.data, array.nbytes, stream)
+
+def upload(address: int, array: Data, stream: Any) -> None:
+    """The driver stages ordinary host memory before it returns, so a temporary copy may then go."""
+    if array.size:
+        array = np.ascontiguousarray(array)
+        call(driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, stream)
 
 
 def download(address: int, array: Data, stream: Any) -> None:
@@ -133,6 +134,7 @@ def open_device(number: int) -> Device:
     return Device(number)
 
 
+@cache
 def why_no_device() -> str | None:
     """It makes no context, which would take memory on the GPU."""
     try:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.driver.control import STEPS, Step, carriers
 from oxfuse.backends.driver.foreign import Foreign, blaming
@@ -20,9 +21,10 @@ from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import unbox
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.dtypes import HOST, Data
+from oxfuse.graph.dtypes import HOST, OBJECT, Data
 from oxfuse.graph.model import Graph, Node, Origin
 from oxfuse.graph.primitives import stays_on_host
+from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.numerics.mode import ieee_mode
 
@@ -85,9 +87,10 @@ class _Call:
 
 class Program(Executable):
     def __init__(self, graph: Graph, compiler: Compiler) -> None:
-        super().__init__(graph)
-        with blaming(compiler.backend.name, "failed to compile"):
-            segments = partition(graph, compiler.backend.supports)
+        backend = compiler.backend
+        super().__init__(graph, backend._adopt if isinstance(backend, Accelerator) else None)
+        with blaming(backend.name, "failed to compile"):
+            segments = partition(graph, backend.supports)
         if compiler.strict:
             compiler.refuse_fallback(segments)
 
@@ -129,6 +132,10 @@ class Program(Executable):
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         if self._whole:
             return self._whole(arrays, sizes, seed)
+        if residents := [x for x in arrays if isinstance(x, Resident)]:
+            # Arrays pass between segments on the host.
+            results = self._execute([np.asarray(x) for x in arrays], sizes, seed)
+            return [_moved(result, residents[0]) for result in results]
         try:
             results = self._drive(arrays, sizes, seed)
             seen = {id(array) for array in arrays}
@@ -154,6 +161,11 @@ class Program(Executable):
             for number in call.frees:
                 del live[number]
         return [live[number] for number in self._results]
+
+
+def _moved(result: Any, neighbour: Resident) -> Any:
+    """Strings and containers stay on the host."""
+    return neighbour.beside(result) if isinstance(result, np.ndarray) and result.dtype != OBJECT else result
 
 
 def _handed_over(result: Any, seen: set[int]) -> Any:

@@ -1,0 +1,14 @@
+"""A backend with memory of its own."""
+
+from abc import abstractmethod
+
+from oxfuse.backends.protocol import Backend
+from oxfuse.graph.residents import Resident
+
+
+class Accelerator(Backend):
+    """Its executables take Residents among their inputs, and then return Residents."""
+
+    @abstractmethod
+    def _adopt(self, feed: object) -> Resident | None:
+        """The feed if it lies on the device. One that cannot be used raises a TypeRule."""

@@ -1,0 +1,125 @@
+"""Arrays in a GPU's memory: another library's, taken through DLPack, and our own, which it can take."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from oxfuse.backends.cuda import dlpack
+from oxfuse.backends.cuda.device import Block, Device, call, download, open_device, upload
+from oxfuse.backends.cuda.launches import run_once
+from oxfuse.backends.cuda.source import Launch
+from oxfuse.backends.cuda.statements import plain_launch
+from oxfuse.errors import BackendError, TypeRule
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.residents import Resident
+from oxfuse.graph.sizes import Sizes
+from oxfuse.kernel.steps import lower_copy
+from oxfuse.plan.views import Buffer, View, dense_strides
+
+# Kernels move this many bytes at once.
+_ALIGNMENT = 16
+
+
+class DeviceArray(Resident):
+    """A row-major array on a GPU. DLPack shares it, and `numpy.asarray` copies it to the host."""
+
+    def __init__(self, device: Device, address: int, shape: tuple[int, ...], dtype: DType, owner: object) -> None:
+        self.shape, self.dtype, self.address, self.gpu = shape, dtype, address, device
+        self._owner = owner
+
+    @classmethod
+    def empty(cls, device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        block = device.recycle(math.prod(shape) * dtype.itemsize)
+        array = cls(device, block.address, shape, dtype, block)
+        weakref.finalize(array, device.spares.append, block).atexit = False
+        return array
+
+    def beside(self, array: Data) -> DeviceArray:
+        with self.gpu:
+            copy = DeviceArray.empty(self.gpu, array.shape, array.dtype)
+            upload(copy.address, array, 0)
+            call(driver.cuStreamSynchronize, 0)
+        return copy
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        if copy is False:
+            raise TypeRule("an array on a GPU cannot become a NumPy array without a copy")
+        array = np.empty(self.shape, self.dtype)
+        with self.gpu:
+            download(self.address, array, 0)
+            call(driver.cuStreamSynchronize, 0)
+        return array
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.gpu.number
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """Its elements are complete, so the stream has nothing to wait for."""
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("the array is shared where it lies; numpy.asarray copies it to the host")
+        if self.dtype not in dlpack.CODES:
+            raise BufferError(f"DLPack cannot describe {self.dtype} with a byte for each element")
+        if isinstance(self._owner, Block):
+            self._owner.lent = True
+        return dlpack.capsule_of(self, self.address, self.shape, self.dtype, self.gpu.number)
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.dtype}{dims.show(self.shape)} on GPU {self.gpu.number}>"
+
+
+def adopt(given: Any, in_place: bool = False) -> DeviceArray | None:
+    """An array on a GPU, or None for anything else. Work on the default stream then sees its elements.
+
+    One that is strided or misaligned is copied, unless it is to be changed `in_place`.
+    """
+    if isinstance(given, DeviceArray):
+        return given
+    if not hasattr(given, "__dlpack_device__") or given.__dlpack_device__()[0] != dlpack.CUDA:
+        return None
+    try:
+        capsule = given.__dlpack__(stream=dlpack.DEFAULT_STREAM)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise TypeRule(f"its library does not share it: {error}") from None
+    tensor = dlpack.tensor_in(capsule)
+    dtype = dlpack.DTYPES.get((tensor.code, tensor.bits))
+    if dtype is None or tensor.lanes != 1:
+        raise TypeRule(f"elements of DLPack's type {tensor.code} with {tensor.bits} bits are not supported")
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    array = DeviceArray(open_device(tensor.device_id), tensor.data + tensor.byte_offset, shape, dtype, capsule)
+    dense = dense_strides(shape)
+    strides = tuple(stride * (n != 1) for n, stride in zip(shape, tensor.strides)) if tensor.strides else dense
+    if 0 in shape or (strides == dense and (in_place or array.address % _ALIGNMENT == 0)):
+        return array
+    if in_place:
+        raise TypeRule("it is written, so it must be in row-major order")
+    return _gathered(array, strides)
+
+
+def check_placed(array: DeviceArray, device: Device) -> None:
+    if array.gpu is not device:
+        raise BackendError(f"an array is on GPU {array.gpu.number}, but this runs on GPU {device.number}")
+
+
+def _gathered(array: DeviceArray, strides: dims.Shape) -> DeviceArray:
+    launch, source, target = _gather(len(strides), np.dtype(f"u{array.dtype.itemsize}"))
+    numbers = {f"{kind}{i}": n for kind, each in (("size", array.shape), ("stride", strides)) for i, n in enumerate(each)}
+    with array.gpu:
+        copy = DeviceArray.empty(array.gpu, array.shape, array.dtype)
+        run_once(array.gpu, launch, Sizes(numbers), {source: array.address, target: copy.address})  # type: ignore[arg-type]
+    return copy
+
+
+@lru_cache(maxsize=32)
+def _gather(rank: int, dtype: DType) -> tuple[Launch, Buffer, Buffer]:
+    shape, strides = (tuple(dims.symbol(f"{kind}{i}") for i in range(rank)) for kind in ("size", "stride"))
+    source, target = Buffer(dtype, ()), Buffer(dtype, shape)
+    return plain_launch(lower_copy(View(source, shape, strides), target.whole())), source, target

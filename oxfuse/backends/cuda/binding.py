@@ -1,0 +1,99 @@
+"""Numbers the memory of a plan's launches, and chooses among them once the sizes are known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxfuse.backends.cuda.device import Device
+from oxfuse.backends.cuda.launches import Call, Function, load
+from oxfuse.backends.cuda.lowering import lower
+from oxfuse.backends.cuda.products import Scratch
+from oxfuse.backends.cuda.source import FAULT, Launch
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import DType
+from oxfuse.graph.sizes import Sizes
+from oxfuse.plan.schedule import Schedule
+from oxfuse.plan.slots import assign_slots
+from oxfuse.plan.views import Buffer
+from oxfuse.plan.words import Words
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A plan at one set of sizes."""
+
+    calls: Sequence[Call]
+    steps: Sequence[int]
+    """The step that each call belongs to."""
+    table: NDArray[np.int64]
+    """The calls' arguments, without the addresses of places."""
+    place_bytes: Sequence[int]
+    outputs: Sequence[tuple[tuple[int, ...], DType]]
+
+
+class _Loaded(NamedTuple):
+    launch: Launch
+    function: Function
+    words: range
+
+
+class Binder:
+    """A place is memory that a run supplies: the inputs, the outputs, the slots, scratch and the fault.
+
+    Constants stay on the GPU, and their copies on the host are not kept.
+    """
+
+    def __init__(self, plan: Schedule, device: Device) -> None:
+        tasks = lower(plan, device.chip)
+        launches = [launch for task in tasks for launch in task.launches]
+        functions = iter(load(device, launches))
+        used = dict.fromkeys(x for launch in launches for x in launch.arguments if isinstance(x, Buffer))
+        with device:
+            constants = {x: device.upload(x.data) for x in used if x.data is not None}
+        self._constants = list(constants.values())
+        places = [[x] for x in (*plan.inputs, *plan.outputs)] + assign_slots(plan)
+        self.can_fault = FAULT in used
+        places += filter(None, [[x for x in used if isinstance(x, Scratch)], [FAULT] * self.can_fault])
+        numbers = {buffer: i for i, shared in enumerate(places) for buffer in shared}
+
+        words: list[Dim] = []
+        pointers: dict[int, int] = {}
+        self._tasks: list[tuple[int, list[_Loaded]]] = []
+        for task in tasks:
+            self._tasks.append((task.step, []))
+            for launch in task.launches:
+                first = len(words)
+                for x in launch.arguments:
+                    if not isinstance(x, Buffer):
+                        words.append(x)
+                    elif x in constants:
+                        words.append(constants[x].address)
+                    else:
+                        pointers[len(words)] = numbers[x]
+                        words.append(0)
+                bare = launch._replace(text="", arguments=())
+                self._tasks[-1][1].append(_Loaded(bare, next(functions), range(first, len(words))))
+        self._words = Words(words)
+        self.pointer_words = np.array(list(pointers), np.intp)
+        self.pointer_places = np.array(list(pointers.values()), np.intp)
+        self._place_bytes = [{buffer.bytes for buffer in shared} for shared in places]
+        self._outputs = [(buffer.shape, buffer.dtype) for buffer in plan.outputs]
+
+    def bind(self, key: tuple[tuple[str, int], ...]) -> Binding:
+        sizes = Sizes(dict(key))
+        calls, steps = [], []
+        for step, choices in self._tasks:
+            chosen = Call.of(*min(choices, key=lambda choice: sizes[choice.launch.cost]), sizes)
+            if chosen.blocks:
+                calls.append(chosen)
+                steps.append(step)
+        return Binding(
+            calls,
+            steps,
+            self._words.bind(sizes),
+            [max(sizes.shape(needs)) for needs in self._place_bytes],
+            [(sizes.shape(shape), dtype) for shape, dtype in self._outputs],
+        )

@@ -1,0 +1,11 @@
+"""What the choice of kernels needs to know of a GPU."""
+
+from typing import NamedTuple
+
+
+class Chip(NamedTuple):
+    arch: int
+    """Ten times the compute capability."""
+    processors: int
+    shared_bytes: int
+    """The most that a block can have."""

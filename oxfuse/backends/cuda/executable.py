@@ -1,0 +1,102 @@
+"""A graph compiled for a GPU: planned once, bound for each set of sizes, and replayed."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from oxfuse.backends.cuda.arrays import DeviceArray, adopt, check_placed
+from oxfuse.backends.cuda.binding import Binder, Binding
+from oxfuse.backends.cuda.device import Device, call, download, upload
+from oxfuse.backends.cuda.launches import Replay
+from oxfuse.backends.cuda.source import FAULT
+from oxfuse.backends.cuda.workspace import Workspace
+from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed
+from oxfuse.backends.profile import Label, profiled, timed
+from oxfuse.errors import OutOfMemory, index_out_of_range
+from oxfuse.graph.dtypes import Data
+from oxfuse.graph.model import Graph
+from oxfuse.graph.sizes import Sizes
+from oxfuse.plan.schedule import schedule
+
+
+class CudaExecutable(Executable):
+    def __init__(self, graph: Graph, device: Device) -> None:
+        super().__init__(graph, adopt)
+        plan = schedule(graph)
+        self._device = device
+        self._binder = Binder(plan, device)
+        self._bound = lru_cache(BINDINGS_KEPT)(self._binder.bind)
+        self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]
+        self._labels = [Label.of(step.group.all_nodes()) for step in plan.steps]
+        self._steps = [str(step) for step in plan.steps]
+        self._idle: deque[Workspace] = deque()
+        device.hoarders.add(self)
+
+    def release(self) -> None:
+        self._idle.clear()
+
+    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        with self._device:
+            try:
+                workspace = self._idle.pop()
+            except IndexError:
+                workspace = Workspace(self._device)
+            try:
+                outputs, (step, index, size) = self._run(workspace, arrays, sizes)
+            except BaseException as error:
+                workspace.clear()
+                if type(error) is not OutOfMemory and isinstance(error, MemoryError):
+                    raise OutOfMemory(str(error)) from None
+                raise
+        self._idle.append(workspace)
+        if step:
+            raise self._origins[step - 1].blame(index_out_of_range(index, size))
+        return outputs
+
+    def _run(self, workspace: Workspace, arrays: Sequence[Any], sizes: Sizes) -> tuple[list[Any], list[int]]:
+        """The outputs, which are on the GPU if any input is, and the fault."""
+        binding, stream = self._bound(sizes.key), workspace.stream
+        if residents := [x for x in arrays if isinstance(x, DeviceArray)]:
+            for x in residents:
+                check_placed(x, self._device)
+            workspace.follow_default_stream()
+        outputs = [DeviceArray.empty(self._device, *t) if residents else np.empty(*t) for t in binding.outputs]
+        given = {i: x.address for i, x in enumerate((*arrays, *outputs)) if isinstance(x, DeviceArray)}
+        addresses = [
+            given[place] if place in given else workspace.memory(place, size)
+            for place, size in enumerate(binding.place_bytes)
+        ]
+
+        for place, x in enumerate(arrays):
+            if place not in given:
+                upload(addresses[place], x, stream)
+        fault = np.zeros(FAULT.shape, FAULT.dtype)  # type: ignore[arg-type]
+        if self._binder.can_fault:
+            call(driver.cuMemsetD8Async, addresses[-1], 0, fault.nbytes, stream)
+        self._start(workspace, binding, addresses, sizes)
+        for place, y in enumerate(outputs, len(arrays)):
+            if isinstance(y, np.ndarray):
+                download(addresses[place], y, stream)
+        if self._binder.can_fault:
+            download(addresses[-1], fault, stream)
+        call(driver.cuStreamSynchronize, stream)
+        return outputs, fault.tolist()
+
+    def _start(self, workspace: Workspace, binding: Binding, addresses: Sequence[int], sizes: Sizes) -> None:
+        if (replay := workspace.replays.get(binding)) is None:
+            replay = workspace.replays[binding] = Replay(self._device, binding.calls, binding.table)
+        replay.point(self._binder.pointer_words, np.array(addresses, np.int64)[self._binder.pointer_places])
+        if (steps := profiled.get()) is None:
+            replay.start(workspace.stream)
+        else:
+            clock = workspace.clock(replay, len(binding.calls))
+            starts = [clock[bisect_left(binding.steps, step)] for step in range(len(self._labels) + 1)]
+            steps += timed(self._labels, starts, sizes)
+
+    def _describe(self) -> list[str]:
+        return self._steps

@@ -1,0 +1,132 @@
+"""Runs launches: one by one the first time, and from then on as a CUDA graph."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from oxfuse.backends.cuda import compiler
+from oxfuse.backends.cuda.device import Device, call
+from oxfuse.backends.cuda.source import Launch
+from oxfuse.errors import BackendError
+from oxfuse.graph.sizes import Sizes
+from oxfuse.plan.views import Buffer
+from oxfuse.plan.words import Words
+
+# How many kernels stay loaded beyond those that live models use.
+_FUNCTIONS_KEPT = 512
+_SHARED_BYTES = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_MOST_BLOCKS = 2**31 - 1
+
+
+class Function:
+    """A kernel on a GPU."""
+
+    def __init__(self, device: Device, text: str, shared_bytes: int) -> None:
+        code = compiler.binary(text, device.chip.arch)
+        with device:
+            module = call(driver.cuModuleLoadData, code)
+            device.own(self, driver.cuModuleUnload, module)
+            self.handle = call(driver.cuModuleGetFunction, module, b"kernel")
+            call(driver.cuFuncSetAttribute, self.handle, _SHARED_BYTES, shared_bytes)
+
+
+_load = lru_cache(_FUNCTIONS_KEPT)(Function)
+
+
+def load(device: Device, launches: Sequence[Launch]) -> list[Function]:
+    """The function of each launch. Those that are not in the cache are compiled side by side."""
+    distinct = {launch.text: launch.shared_bytes for launch in launches}
+    with ThreadPoolExecutor() as pool:
+        each = pool.map if len(distinct) > 1 else map
+        functions = dict(zip(distinct, each(partial(_load, device), distinct, distinct.values())))
+    return [functions[launch.text] for launch in launches]
+
+
+class Call(NamedTuple):
+    """A launch at known sizes."""
+
+    function: Function
+    blocks: int
+    threads: int
+    shared_bytes: int
+    words: range
+    """Where its arguments lie in a table."""
+
+    @classmethod
+    def of(cls, launch: Launch, function: Function, words: range, sizes: Sizes) -> "Call":
+        blocks = sizes[launch.blocks]
+        if (count := max(blocks, sizes[launch.longest_count])) > _MOST_BLOCKS and blocks:
+            raise BackendError(f"a step has {count:,} blocks or terms, and a GPU takes {_MOST_BLOCKS:,}")
+        return cls(function, blocks, launch.threads, launch.shared_bytes, words)
+
+
+class Replay:
+    """Some calls, for one thread at a time."""
+
+    def __init__(self, device: Device, calls: Sequence[Call], table: NDArray[np.int64]) -> None:
+        self._device, self._calls, self._table = device, calls, table.copy()
+        # The driver takes a pointer to a list of pointers to parameters.
+        self._parameters = np.array([self._table.ctypes.data + 8 * each.words.start for each in calls], np.uint64)
+        self._owners = np.full(len(table), -1)
+        for i, each in enumerate(calls):
+            self._owners[each.words.start : each.words.stop] = i
+        self._has_run = False
+        self._graph: Any = None
+        self._nodes: list[Any] = []
+
+    def point(self, words: NDArray[np.intp], addresses: NDArray[np.int64]) -> None:
+        """Give these words these values."""
+        changed = words[self._table[words] != addresses]
+        self._table[words] = addresses
+        if self._graph is not None:
+            for i in set(self._owners[changed].tolist()) - {-1}:
+                call(driver.cuGraphExecKernelNodeSetParams, self._graph, self._nodes[i], self._node(i))
+
+    def start(self, stream: Any) -> None:
+        if self._has_run and self._graph is None and len(self._calls) > 1:
+            self._build()
+        self._has_run = True
+        if self._graph is not None:
+            call(driver.cuGraphLaunch, self._graph, stream)
+        else:
+            for i in range(len(self._calls)):
+                self.start_one(i, stream)
+
+    def start_one(self, i: int, stream: Any) -> None:
+        function, blocks, threads, shared_bytes, _ = self._calls[i]
+        shape = blocks, 1, 1, threads, 1, 1
+        call(driver.cuLaunchKernel, function.handle, *shape, shared_bytes, stream, self._parameters_of(i), 0)
+
+    def _parameters_of(self, i: int) -> int:
+        return int(self._parameters.ctypes.data) + 8 * i
+
+    def _node(self, i: int) -> Any:
+        node = driver.CUDA_KERNEL_NODE_PARAMS()
+        function, node.gridDimX, node.blockDimX, node.sharedMemBytes, _ = self._calls[i]
+        node.func, node.kernelParams = function.handle, self._parameters_of(i)
+        node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+        return node
+
+    def _build(self) -> None:
+        """Node by node, since capturing a stream would make some calls of other threads fail."""
+        template = call(driver.cuGraphCreate, 0)
+        self._device.own(self, driver.cuGraphDestroy, template)
+        for i in range(len(self._calls)):
+            before = self._nodes[-1:]
+            self._nodes.append(call(driver.cuGraphAddKernelNode, template, before, len(before), self._node(i)))
+        self._graph = call(driver.cuGraphInstantiate, template, 0)
+        self._device.own(self, driver.cuGraphExecDestroy, self._graph)
+
+
+def run_once(device: Device, launch: Launch, sizes: Sizes, addresses: Mapping[Buffer, int]) -> None:
+    """On the default stream, to its end."""
+    table = Words(addresses[x] if isinstance(x, Buffer) else x for x in launch.arguments).bind(sizes)
+    only = Call.of(launch, load(device, [launch])[0], range(len(table)), sizes)
+    if only.blocks:
+        Replay(device, [only], table).start(0)
+        call(driver.cuStreamSynchronize, 0)

@@ -1,0 +1,183 @@
+// One tile of a matrix product, by the chains of rule 2.
+//
+// A generated `Product` describes the operands:
+//   Left, Right, Result   the element types in memory; Term is the type that is multiplied
+//   rows, cols, depth     its sizes; LONG says whether the depth may pass a RUN
+//   locate_row(places, matrix, row), locate_term(places, term)
+//                         their places add up to a left element's offset, and then to its Coordinate along
+//                         each of the PADDED axes. It is zero unless each of those is below `length(axis)`.
+//   right, locate_right(place, matrix, 0), right_term_stride, right_col_stride
+//                         where the right operand lies
+//   LEFT_QUADS, RIGHT_QUADS   whether four neighbours are aligned, and may move together
+//   RIGHT_BY_COLS         whether the right operand's terms lie closer than its columns
+#pragma once
+#include "arithmetic.cuh"
+
+// The lanes of a warp are 4 down and 8 across. Shared memory holds STAGES slabs of DEPTH terms.
+template <int LANE_ROWS_, int LANE_COLS_, int WARPS_DOWN, int WARPS_ACROSS, int DEPTH_, int STAGES_, int MODE = 0> struct Tile {
+    static constexpr int LANE_ROWS = LANE_ROWS_, LANE_COLS = LANE_COLS_, DEPTH = DEPTH_, STAGES = STAGES_;
+    static constexpr int WARP_ROWS = 4 * LANE_ROWS, WARP_COLS = 8 * LANE_COLS;
+    static constexpr int ROWS = WARPS_DOWN * WARP_ROWS, COLS = WARPS_ACROSS * WARP_COLS;
+    static constexpr int THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
+    static constexpr bool TRANSPOSED = MODE & 1, AHEAD = MODE & 2;
+
+    INLINE int warp_row() { return threadIdx.x / 32 / WARPS_ACROSS * WARP_ROWS; }
+    INLINE int warp_col() { return threadIdx.x / 32 % WARPS_ACROSS * WARP_COLS; }
+
+    // Within the warp. Two lanes that differ in one of the low two bits share a load of shared memory.
+    INLINE int lane_row(int i) {
+        const int down = (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2);
+        return TRANSPOSED ? 4 * down + i / 4 * 16 + i % 4 : down + 4 * i;
+    }
+    INLINE int lane_col(int j) { return 4 * ((threadIdx.x & 1) | (threadIdx.x >> 1 & 6)) + j / 4 * 32 + j % 4; }
+};
+
+// The padding spreads rows over the banks.
+template <class T, class Term> struct Slab {
+    Term left[T::TRANSPOSED ? T::DEPTH : T::ROWS][T::TRANSPOSED ? T::ROWS + 32 / (T::DEPTH / 4) : T::DEPTH + 4], right[T::DEPTH][T::COLS + 4];
+    __forceinline__ Term *at(int row, int k) { return T::TRANSPOSED ? &left[k][row] : &left[row][k]; }
+};
+
+template <int WIDTH, class To, class From> INLINE void start_copies(To *to, const From *from, bool valid) {
+    if constexpr (WIDTH == 4) start_copy((Quad<uint32_t> *)to, (const Quad<uint32_t> *)from, valid);
+    else start_copy(to, from, valid);
+}
+
+// Each thread copies four terms of a few rows.
+template <class T, class Product> struct LeftReader {
+    static constexpr int ACROSS = T::DEPTH / 4, DOWN = T::THREADS / ACROSS, TURNS = (T::ROWS + DOWN - 1) / DOWN;
+    static constexpr int WIDTH = Product::LEFT_QUADS && !T::TRANSPOSED ? 4 : 1, PLACES = 1 + Product::PADDED;
+    typedef typename Product::Coordinate Coordinate;
+
+    const typename Product::Left *starts[TURNS];
+    Coordinate coordinates[TURNS][PLACES];
+    int rows;
+
+    __forceinline__ LeftReader(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top)
+        : rows(minimum<int64_t>(p.rows() - top, T::ROWS)) {
+        UNROLL for (int turn = 0; turn < TURNS; turn++) {
+            int64_t places[PLACES];
+            p.locate_row(places, matrix, top + threadIdx.x / ACROSS + turn * DOWN);
+            starts[turn] = left + places[0];
+            UNROLL for (int axis = 1; axis < PLACES; axis++) coordinates[turn][axis] = places[axis];
+        }
+    }
+
+    __forceinline__ void read(const Product &p, Slab<T, typename Product::Term> &slab, uint32_t first) const {
+        UNROLL for (int part = 0; part < 4 / WIDTH; part++) {
+            const uint32_t k = threadIdx.x % ACROSS * WIDTH + part * ACROSS;
+            int64_t places[PLACES];
+            p.locate_term(places, first + k);
+            UNROLL for (int turn = 0; turn < TURNS; turn++) {
+                const int row = threadIdx.x / ACROSS + turn * DOWN;
+                bool valid = (row < rows) & (first + k < uint32_t(p.depth()));
+                UNROLL for (int axis = 1; axis < PLACES; axis++)
+                    valid &= Coordinate(coordinates[turn][axis] + places[axis]) < Coordinate(p.length(axis - 1));
+                if (T::ROWS % DOWN == 0 || row < T::ROWS) start_copies<WIDTH>(slab.at(row, k), starts[turn] + places[0], valid);
+            }
+        }
+    }
+};
+
+// Neighbouring threads copy whatever lies side by side.
+template <class T, class Product> struct RightReader {
+    static constexpr int WIDTH = Product::RIGHT_QUADS ? 4 : 1, LEAST_ACROSS = T::THREADS / T::DEPTH;
+    static constexpr int ACROSS = Product::RIGHT_BY_COLS ? T::THREADS / 8 : LEAST_ACROSS > 32 / WIDTH ? LEAST_ACROSS : 32 / WIDTH;
+    static constexpr int DOWN = T::THREADS / ACROSS;
+
+    const uint32_t term = Product::RIGHT_BY_COLS ? threadIdx.x % DOWN : threadIdx.x / ACROSS;
+    const int col = WIDTH * (Product::RIGHT_BY_COLS ? threadIdx.x / DOWN : threadIdx.x % ACROSS);
+    const typename Product::Right *next;
+    int cols;
+
+    __forceinline__ RightReader(const Product &p, int64_t matrix, int64_t side)
+        : cols(minimum<int64_t>(p.cols() - side, T::COLS) - col) {
+        int64_t place;
+        p.locate_right(&place, matrix, 0);
+        next = p.right() + place + term * p.right_term_stride() + (side + col) * p.right_col_stride();
+    }
+
+    __forceinline__ void read(const Product &p, Slab<T, typename Product::Term> &slab, uint32_t first) {
+        UNROLL for (int k = 0; k < T::DEPTH; k += DOWN)
+            UNROLL for (int j = 0; j < T::COLS; j += ACROSS * WIDTH)
+                if (T::COLS % (ACROSS * WIDTH) == 0 || col + j < T::COLS)
+                    start_copies<WIDTH>(&slab.right[term + k][col + j], next + k * p.right_term_stride() + j * p.right_col_stride(),
+                                        (j < cols) & (first + term + k < uint32_t(p.depth())));
+        next += T::DEPTH * p.right_term_stride();
+    }
+};
+
+// The results from row `top` and column `side` on. Zeros pad the terms, which changes no chain.
+template <class T, class Product>
+INLINE void multiply_tile(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side,
+                          typename Product::Term (&sums)[T::LANE_ROWS][T::LANE_COLS]) {
+    typedef typename Product::Term Term;
+    Slab<T, Term> *const slabs = (Slab<T, Term> *)shared_memory;
+    const LeftReader<T, Product> left_reader(p, left, matrix, top);
+    RightReader<T, Product> right_reader(p, matrix, side);
+    const auto fill = [&](int stage, uint32_t first) {
+        left_reader.read(p, slabs[stage], first);
+        right_reader.read(p, slabs[stage], first);
+        commit_copies();
+    };
+    const auto each_sum = [&](auto change) {
+        UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
+            UNROLL for (int j = 0; j < T::LANE_COLS; j++) change(sums[i][j], i * T::LANE_COLS + j);
+    };
+    // Volatile keeps them out of registers.
+    volatile Term earlier_runs[Product::LONG ? T::LANE_ROWS * T::LANE_COLS : 1];
+
+    UNROLL for (int stage = 0; stage < T::STAGES - 1; stage++) fill(stage, stage * T::DEPTH);
+    each_sum([](Term &sum, int) { sum = 0; });
+
+    constexpr int G = T::TRANSPOSED ? 1 : 4;
+    Term a[2][T::LANE_ROWS][G];
+    Quad<Term> b[2][T::LANE_COLS / 4];
+    const auto load = [&](Slab<T, Term> &slab, int k) {
+        if constexpr (T::TRANSPOSED) {
+            UNROLL for (int i = 0; i < T::LANE_ROWS; i += 4) {
+                const Quad<Term> q = *(const Quad<Term> *)slab.at(T::warp_row() + T::lane_row(i), k);
+                UNROLL for (int e = 0; e < 4; e++) a[k % 2][i + e][0] = q.at[e];
+            }
+        } else if (k % 4 == 0) {
+            UNROLL for (int i = 0; i < T::LANE_ROWS; i++) {
+                const Quad<Term> q = *(const Quad<Term> *)slab.at(T::warp_row() + T::lane_row(i), k);
+                UNROLL for (int e = 0; e < 4; e++) a[k / 4 % 2][i][e] = q.at[e];
+            }
+        }
+        UNROLL for (int j = 0; j < T::LANE_COLS; j += 4) b[k % 2][j / 4] = *(const Quad<Term> *)&slab.right[k][T::warp_col() + T::lane_col(j)];
+    };
+    int stage = 0, spent = T::STAGES - 1;
+    if constexpr (T::AHEAD) {
+        await_copies<T::STAGES - 2>();
+        __syncthreads();
+        load(slabs[0], 0);
+    }
+    ROLLED for (uint32_t first = 0; first < uint32_t(p.depth()); first += T::DEPTH) {
+        if constexpr (!T::AHEAD) {
+            await_copies<T::STAGES - 2>();
+            __syncthreads();
+        }
+        UNROLL for (int k = 0; k < T::DEPTH; k++) {
+            if (T::AHEAD && k == T::DEPTH - 1) {
+                await_copies<T::STAGES - 2>();
+                __syncthreads();
+                spent = stage, stage = stage + 1 == T::STAGES ? 0 : stage + 1;
+            }
+            load(slabs[stage], (k + T::AHEAD) % T::DEPTH);
+            if (k == 0) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
+            UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
+                UNROLL for (int n = 0; n < T::LANE_COLS; n++) {
+                    const int j = i % 2 ? T::LANE_COLS - 1 - n : n;
+                    sums[i][j] = multiply_and_add(a[k / G % 2][i][k % G], b[k % 2][j / 4].at[j % 4], sums[i][j]);
+                }
+        }
+        if (!T::AHEAD) spent = stage, stage = stage + 1 == T::STAGES ? 0 : stage + 1;
+        if (Product::LONG && (first + T::DEPTH) % Product::RUN == 0)
+            each_sum([&](Term &sum, int i) { earlier_runs[i] = first < Product::RUN ? sum : earlier_runs[i] + sum, sum = 0; });
+    }
+    if (Product::LONG && p.depth() > Product::RUN - T::DEPTH) each_sum([&](Term &sum, int i) { sum = earlier_runs[i] + sum; });
+    each_sum([](Term &sum, int) { sum += Term(0); });  // A zero result is +0.
+    await_copies<0>();
+    __syncthreads();
+}

@@ -1,0 +1,22 @@
+"""Arrays in memory other than the host's."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from oxfuse.graph.dtypes import Data, DType
+
+
+class Resident(ABC):
+    """A row-major array on a device. Only the backend that made it knows how to reach `address`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    address: int
+
+    @abstractmethod
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        """A copy on the host."""
+
+    @abstractmethod
+    def beside(self, array: Data) -> "Resident":
+        """A copy of a host array on the same device."""

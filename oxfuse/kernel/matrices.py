@@ -1,0 +1,93 @@
+"""A contraction as a batch of matrices, and the SSA routines that a tiled product calls on them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import INT64
+from oxfuse.graph.model import Value
+from oxfuse.kernel.builder import KernelBuilder, Scalar
+from oxfuse.kernel.contractions import Contraction, position_along
+from oxfuse.kernel.elements import Elements, Position, offset_at
+from oxfuse.kernel.rows import WARP, Row
+from oxfuse.kernel.steps import Lowered, as_program
+from oxfuse.plan.schedule import Step
+from oxfuse.plan.space import Axis
+from oxfuse.plan.views import Buffer, View
+
+# The rows that an epilogue takes at once, so that their loads overlap.
+EPILOGUE_ROWS = 8
+
+
+class Matrices:
+    """The rows are all the axes along which the right operands stay put. The others number the matrices."""
+
+    def __init__(self, *works: Contraction) -> None:
+        """The contractions' domains may differ in their last axis."""
+        leading = works[0].domain[:-1]
+        rights = [work.right for work in works if work.right is not None]
+        self.row_axes = [i for i in range(len(leading)) if all(view.strides[i] == 0 for view in rights)]
+        self._batch_axes = [i for i in range(len(leading)) if i not in self.row_axes]
+        self.count = dims.product(leading[i] for i in self._batch_axes)
+        self.rows = dims.product(leading[i] for i in self.row_axes)
+
+    def _position(self, k: KernelBuilder, views: Sequence[View], matrix: Scalar, row: Scalar) -> Position:
+        batch = position_along(k, views, self._batch_axes, matrix)
+        return [*batch, *position_along(k, views, self.row_axes, row)]
+
+    def locate_row(self, views: Sequence[View]) -> Lowered:
+        """(places, matrix, row): the offset of a row's first term in each view."""
+        k = KernelBuilder("locate_row")
+        places = k.buffer("places", INT64)
+        position = self._position(k, views, k.scalar("matrix"), k.scalar("row"))
+        for i, view in enumerate(views):
+            places[i] = offset_at(k, view.offset, position, i)
+        return Lowered(k.finish(), [])
+
+    def epilogue(self, step: Step, work: Contraction) -> Lowered:
+        """(sums, matrix, row, count, column): finishes and stores from 1 to EPILOGUE_ROWS results."""
+        assert step.group.source is not None
+        program, buffers = as_program(step)
+        views = [work.over_domain(view) for view in program.views()]
+        k = KernelBuilder("epilogue")
+        sums = k.buffer("sums", work.dtype)
+        matrix, row, count, column = map(k.scalar, ("matrix", "row", "count", "column"))
+        elements = Elements(k, program)
+        across = (Axis(work.domain[-1], tuple(view.strides[-1] for view in views)), column)
+        positions = [[*self._position(k, views, matrix, row + i), across] for i in range(EPILOGUE_ROWS)]
+
+        shared = dict(elements.scalars)
+        still = [x for x, view in zip(program.loads, views) if all(view.strides[i] == 0 for i in self.row_axes)]
+        elements.compute(still, shared, positions[0])
+        rows = [dict(shared) for _ in positions]
+        for i, (position, known) in enumerate(zip(positions, rows)):
+            elements.compute(program.loads, known, position, count > i)
+        for i, (position, known) in enumerate(zip(positions, rows)):
+            with k.when(count > i):
+                elements.finish(position, known | {step.group.source.output: sums[i]})
+        return Lowered(k.finish(), buffers)
+
+    def weigh(self, step: Step, weights: Value) -> Lowered:
+        """(matrix, row, scores): one warp turns a row of attention's scores into `weights`, in place."""
+        group = step.group.scores
+        assert group is not None and group.source is not None
+        scores, keys = group.source.output, group.domain[-1]
+        line = Buffer(scores.dtype, (keys,)).whole().broadcast(group.domain)
+        in_place = replace(group, reads={scores: None, **group.reads}, writes=[weights])
+        program, buffers = as_program(Step(in_place, {**step.views, scores: line, weights: line}))
+        views = program.views()
+        k = KernelBuilder("weigh", WARP)
+        position = self._position(k, views, k.scalar("matrix"), k.scalar("row"))
+        cols = Axis(keys, tuple(view.strides[-1] for view in views))
+        Row(k, program, Elements(k, program), position, cols, -1).write()
+        return Lowered(k.finish(), buffers[1:])
+
+
+def locate_term(work: Contraction) -> Lowered:
+    """(places, term): a term's offset from its row's first, in each of the left views."""
+    k = KernelBuilder("locate_term")
+    places = k.buffer("places", INT64)
+    position = position_along(k, work.left_views, work.term_axes, k.scalar("term"))
+    for i in range(len(work.left_views)):
+        places[i] = offset_at(k, 0, position, i)
+    return Lowered(k.finish(), [])
