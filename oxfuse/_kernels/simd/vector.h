@@ -11,8 +11,15 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* For a loop whose count is a constant once it is inlined. Given a number, Clang would unroll before
+ * inlining, and a tile would stay in memory. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 typedef float vf32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vf64 __attribute__((vector_size(VECTOR_BYTES)));

@@ -22,7 +22,7 @@ INLINE double sum_run(const real *x, ptrdiff_t count) {
     UNROLL for (int i = 0; i < SUM_VECTORS; i++) sums[i] = (vf64){0};
     for (; count >= SUM_LANES; count -= SUM_LANES, x += SUM_LANES)
         UNROLL for (int i = 0; i < SUM_VECTORS; i++) sums[i] += load_doubles(x + i * LANES_F64);
-    UNROLL for (int i = 0; i < SUM_VECTORS; i++, count -= LANES_F64, x += LANES_F64) {
+    _Pragma("GCC unroll 16") for (int i = 0; i < SUM_VECTORS; i++, count -= LANES_F64, x += LANES_F64) {
         if (count <= 0) break;
         if (count >= LANES_F64) {
             sums[i] += load_doubles(x);
