@@ -3,7 +3,7 @@
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from .platform cimport cpu_has_vnni
+from .platform cimport cpu_has_i8mm, cpu_has_vnni
 from .spans cimport item, item_index
 
 
@@ -17,6 +17,7 @@ cdef extern from "strips/strips.h":
     const StripKernel neon_f32_strips[]
     const StripKernel neon_f64_strips[]
     const StripKernel vnni_strips[]
+    const StripKernel i8mm_strips[]
 
 
 ctypedef void (*Multiply)(const Strip* strip) noexcept nogil
@@ -69,6 +70,8 @@ cdef StripKernel find_strips(str isa, object dtype, StripKind kind) except *:
         return (&avx512_f32_strips[0] if size == 4 else &avx512_f64_strips[0])[<int>kind]
     if isa == "avx2":
         return (&avx2_f32_strips[0] if size == 4 else &avx2_f64_strips[0])[<int>kind]
+    if isa == "neon" and dtype.kind != "f" and cpu_has_i8mm():
+        return i8mm_strips[<int>kind]
     if isa == "neon":
         return (&neon_f32_strips[0] if size == 4 else &neon_f64_strips[0])[<int>kind]
     return (&portable_f32_strips[0] if size == 4 else &portable_f64_strips[0])[<int>kind]

@@ -1,12 +1,27 @@
 /* NEON, as every AArch64 processor has it. portable.h documents each operation. */
 #include <arm_neon.h>
 
+/* GCC's first scheduling pass hoists a tile's loads until its accumulators spill, and coalescing its
+ * variables leaves copies in the loop. Before version 12, this pragma forgets the options of the
+ * command line, so it repeats the one that bits depend on. */
+#if defined(FULL_REGISTERS) && !defined(__clang__)
+#pragma GCC optimize("no-schedule-insns", "no-tree-coalesce-vars", "fp-contract=off")
+#endif
+
+#ifndef WITH_I8MM
 #define END_OF_TARGET
+#elif defined(__clang__)
+#pragma clang attribute push(__attribute__((target("i8mm"))), apply_to = function)
+#define END_OF_TARGET _Pragma("clang attribute pop")
+#else
+#pragma GCC target("arch=armv8.2-a+i8mm")
+#define END_OF_TARGET
+#endif
 
 #define VECTOR_BYTES 16
 #include "vector.h"
 
-/* 24 accumulators, four vectors of the right operand and a broadcast fill 29 of 32 registers. */
+/* 24 accumulators, four vectors of the right operand and one element of the left fill 29 of 32 registers. */
 #define TILE_ROWS 6
 #define TILE_VECTORS 4
 
@@ -18,7 +33,10 @@ INLINE vf64 sqrt_f64(vf64 x) { return vsqrtq_f64(x); }
 INLINE vf32 round_f32(vf32 x) { return vrndnq_f32(x); }
 INLINE vf64 round_f64(vf64 x) { return vrndnq_f64(x); }
 
-/* NEON's own maximum and minimum treat NaN differently, so these compare and select. */
+/* NEON's own maximum and minimum are those of rule 9, so real.h need not make them from the four below. */
+#define NATIVE_MAXIMUM(a, b) _Generic((a), vf32: vmaxq_f32, vf64: vmaxq_f64)(a, b)
+#define NATIVE_MINIMUM(a, b) _Generic((a), vf32: vminq_f32, vf64: vminq_f64)(a, b)
+
 INLINE vf32 larger_f32(vf32 a, vf32 b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
 INLINE vf64 larger_f64(vf64 a, vf64 b) { return vbslq_f64(vcgtq_f64(a, b), a, b); }
 INLINE vf32 smaller_f32(vf32 a, vf32 b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
@@ -81,12 +99,27 @@ INLINE void transpose_square(float *to, ptrdiff_t to_row, const float *from, ptr
     }
 }
 
-/* A product of an unsigned and a signed byte fits 16 bits, so it is added up in pairs as it widens. */
+#ifdef WITH_I8MM
+/* Clang before 16 hides the intrinsic from all but a whole file's target. `volatile` keeps it from spilling. */
 INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
-    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-    int16x8_t even = vmulq_s16(vandq_s16(x, vdupq_n_s16(0xFF)), vshrq_n_s16(vshlq_n_s16(y, 8), 8));
-    int16x8_t odd = vmulq_s16((int16x8_t)vshrq_n_u16((uint16x8_t)x, 8), vshrq_n_s16(y, 8));
-    return (vi32)vpadalq_s16(vpadalq_s16((int32x4_t)sums, even), odd);
+    __asm__ volatile("sudot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(b), "w"(((vf32)a)[0]));
+    return sums;
 }
 
 INLINE vi32 dot_small_bytes(vi32 a, vi32 b, vi32 sums) { return dot_bytes(a, b, sums); }
+#else
+/* The first or the second byte of each 16-bit lane, widened. A product of two of these fits the lane. */
+INLINE int16x8_t even_unsigned(vi32 x) { return (int16x8_t)x & 0xFF; }
+INLINE int16x8_t odd_unsigned(vi32 x) { return (int16x8_t)vshrq_n_u16((uint16x8_t)x, 8); }
+INLINE int16x8_t even_signed(vi32 x) { return vshrq_n_s16(vshlq_n_s16((int16x8_t)x, 8), 8); }
+INLINE int16x8_t odd_signed(vi32 x) { return vshrq_n_s16((int16x8_t)x, 8); }
+
+INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
+    return vpadalq_s16(vpadalq_s16(sums, even_unsigned(a) * even_signed(b)), odd_unsigned(a) * odd_signed(b));
+}
+
+/* With small bytes, so does the sum of two products. */
+INLINE vi32 dot_small_bytes(vi32 a, vi32 b, vi32 sums) {
+    return vpadalq_s16(sums, even_unsigned(a) * even_signed(b) + odd_unsigned(a) * odd_signed(b));
+}
+#endif

@@ -18,6 +18,7 @@ static inline int cpu_has_avx512(void) {
 
 static inline int cpu_has_vnni(void) { return cpu_has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 static inline int cpu_has_neon(void) { return 0; }
+static inline int cpu_has_i8mm(void) { return 0; }
 
 /* Round to nearest, keep subnormals, trap nothing. */
 #define IEEE_MODE 0x1F80
@@ -41,6 +42,21 @@ static inline int cpu_has_avx2(void) { return 0; }
 static inline int cpu_has_avx512(void) { return 0; }
 static inline int cpu_has_vnni(void) { return 0; }
 static inline int cpu_has_neon(void) { return 1; }
+
+/* ARM's counterpart of VNNI. Only the operating system may ask the processor. */
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+
+static inline int cpu_has_i8mm(void) {
+    int present = 0;
+    size_t size = sizeof present;
+    return sysctlbyname("hw.optional.arm.FEAT_I8MM", &present, &size, NULL, 0) == 0 && present;
+}
+#else
+#include <sys/auxv.h>
+
+static inline int cpu_has_i8mm(void) { return getauxval(AT_HWCAP2) >> 13 & 1; /* HWCAP2_I8MM */ }
+#endif
 
 #define IEEE_MODE 0
 

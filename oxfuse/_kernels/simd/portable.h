@@ -88,7 +88,8 @@ INLINE void look_up(vf64 columns[4], const double (*table)[4], vi64 numbers) {
     UNROLL for (int j = 0; j < 4; j++) columns[j] = (vf64){rows[0][j], rows[1][j]};
 }
 
-/* Adds to each lane of sums the four products of a's unsigned bytes and b's signed ones, exactly. */
+/* Adds to each lane of sums the four products of a's unsigned bytes and b's signed ones, exactly.
+ * Every lane of a is the same. */
 INLINE vi32 dot_bytes(vi32 a, vi32 b, vi32 sums) {
     UNROLL for (int shift = 0; shift < 32; shift += 8) sums += (a >> shift & 0xFF) * (b << (24 - shift) >> 24);
     return sums;

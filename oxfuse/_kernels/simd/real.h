@@ -62,6 +62,10 @@ INLINE vreal load_splat(const void *from) {
 INLINE vreal splat(real x) { return load_splat(&x); }
 INLINE vreal choose(vword mask, vreal yes, vreal no) { return (vreal)((mask & (vword)yes) | (~mask & (vword)no)); }
 
+#ifdef NATIVE_MINIMUM
+INLINE vreal minimum(vreal a, vreal b) { return NATIVE_MINIMUM(a, b); }
+INLINE vreal maximum(vreal a, vreal b) { return NATIVE_MAXIMUM(a, b); }
+#else
 /* The two orders of the operands disagree only on NaNs and on zeros of either sign, and merging
  * their bits gives the NaN or -0, as rule 9 asks. */
 INLINE vreal minimum(vreal a, vreal b) { return (vreal)((vword)smaller(a, b) | (vword)smaller(b, a)); }
@@ -71,5 +75,6 @@ INLINE vreal maximum(vreal a, vreal b) {
     vword one = (vword)larger(a, b), other = (vword)larger(b, a);
     return (vreal)(one | other) - (vreal)(one ^ other);
 }
+#endif
 
 #endif

@@ -1,4 +1,5 @@
 #ifdef __aarch64__
+#define FULL_REGISTERS
 #include "neon.h"
 
 #define REAL_BITS 64

@@ -47,6 +47,6 @@ typedef const StripKernel StripTable[STRIP_KINDS];
 
 extern StripTable portable_f32_strips, avx2_f32_strips, avx512_f32_strips, neon_f32_strips;
 extern StripTable portable_f64_strips, avx2_f64_strips, avx512_f64_strips, neon_f64_strips;
-extern StripTable vnni_strips;
+extern StripTable vnni_strips, i8mm_strips;
 
 #endif

@@ -15,7 +15,7 @@
         heights[strip->rows - 1](strip);                                                                  \
     }
 
-#ifdef WITH_VNNI
+#if defined(WITH_VNNI) || defined(WITH_I8MM)
 DEFINE_TILES(bytes, BYTES, TILE_ROWS)
 
 StripTable STRIPS = {[BYTES] = {bytes, TILE_ROWS}, [SMALL_BYTES] = {bytes, TILE_ROWS}};
