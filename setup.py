@@ -21,7 +21,7 @@ def extension(source: Path) -> Extension:
         [str(path) for path in [source, *sorted((SIMD / source.stem).glob("*.c"))]],
         include_dirs=[str(SIMD)],
         depends=[str(path) for path in [*SIMD.glob("*.h"), *(SIMD / source.stem).glob("*.h")]],
-        extra_compile_args=[*FLAGS, "-g" if CHECKED else "-g0", "-pthread"],
+        extra_compile_args=[*FLAGS, "-g" if CHECKED else "-g0", "-pthread", "-fvisibility=hidden"],
         extra_link_args=["-pthread"],
     )
 

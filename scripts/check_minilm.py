@@ -38,16 +38,32 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, help="the ONNX file; default: download it")
     parser.add_argument(
-        "--quick", action="store_true", help="only the cpu backend, on 8 tokens and 2 threads"
+        "--quick", action="store_true", help="only 8 tokens on 2 threads; default target: cpu"
+    )
+    parser.add_argument(
+        "--threads", type=int, help="only this many; default: 1, 2 and 7, with and without passes"
+    )
+    parser.add_argument(
+        "--target",
+        action="append",
+        choices=sorted({name for target in targets() for name in (target.backend, target.name)}),
+        help="a backend or an instruction set; may be repeated; default: all that can run",
     )
     options = parser.parse_args()
 
+    names = options.target or (["cpu"] if options.quick else [])
+    if names:
+        chosen = [target for target in targets() if target.backend in names or target.name in names]
+    else:
+        chosen = [target for target in targets() if not target.unavailable_reason()]
+    if options.threads or options.quick:
+        cpu_settings = [(options.threads or 2, True)]
+    else:
+        cpu_settings = list(itertools.product((1, 2, 7), (True, False)))
+
     graph = ox.load(options.model or model_zoo.path("minilm"))
-    cpu_settings = [(2, True)] if options.quick else list(itertools.product((1, 2, 7), (True, False)))
     failed = False
-    for target in targets("cpu" if options.quick else None):
-        if target.unavailable_reason() and not options.quick:
-            continue
+    for target in chosen:
         for threads, optimize in cpu_settings if target.backend == "cpu" else [(1, True)]:
             wrong = failures(target.compile(graph, threads=threads, optimize=optimize), options.quick)
             verdict = f"differs on {', '.join(wrong)}" if wrong else "matches"
