@@ -1,18 +1,25 @@
-"""Products of 8-bit integers."""
+"""Products and convolutions of 8-bit integers."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from oxfuse.graph.dtypes import INT32, DType
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from oxfuse.graph.primitives import with_size
-from oxfuse.ops import reductions
+from oxfuse.ops import reductions, windows
 from oxfuse.ops.array import Array
 from oxfuse.ops.creation import zeros
 from oxfuse.ops.linalg import matmul
+from oxfuse.ops.manipulation import pad
 from oxfuse.ops.promotion import asarray, astype
 from oxfuse.ops.recording import emit, known_numbers
-from oxfuse.ops.shapes import concat
+from oxfuse.ops.shapes import concat, moveaxis, reshape, window
 
 _UNSIGNED, _SIGNED = np.dtype(np.uint8), np.dtype(np.int8)
+# With fewer channels, copying the patches of an image costs more than multiplying bytes saves.
+_FEWEST_CHANNELS = 16
 
 
 def integer_matmul(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
@@ -34,8 +41,44 @@ def integer_matmul(a: Array, b: Array, a_zero: Array | None = None, b_zero: Arra
     return product
 
 
-def _centred(x: Array, zero: Array | None) -> Array:
-    return astype(x, INT32) if zero is None else astype(x, INT32) - astype(zero, INT32)
+def integer_conv(
+    x: Array,
+    w: Array,
+    x_zero: Array | None,
+    w_zero: Array | None,
+    *,
+    strides: Sequence[int] | None,
+    pads: Sequence[Dim] | None,
+    dilations: Sequence[int] | None,
+    groups: int,
+) -> Array:
+    """`conv(x - x_zero, w - w_zero)` of bytes in int32. `x_zero` is a scalar, and `w_zero` broadcasts."""
+    if groups == 1 and dims.is_static(w.shape) and dims.at_most(_FEWEST_CHANNELS, w.shape[1]):
+        axes = windows.conv_slides(x, w, strides, pads, dilations, groups)
+        weights = reshape(moveaxis(w, 1, -1), (w.shape[0], dims.product(w.shape[1:]))).mT
+        w_zero = None if w_zero is None else reshape(w_zero, w_zero.size)
+        return moveaxis(integer_matmul(_patches(x, x_zero, axes), weights, x_zero, w_zero), -1, 1)
+
+    # Floats are exact while every partial sum fits their significand.
+    exact = FLOAT32 if dims.at_most(dims.product(w.shape[1:]) * 255 * 255, 2**24) else FLOAT64
+    x, w = _centred(x, x_zero, exact), _centred(w, w_zero, exact)
+    total = windows.conv(x, w, strides=strides, pads=pads, dilations=dilations, groups=groups)
+    # Straight from a float, a sum beyond int32 would saturate and not wrap.
+    return astype(total if exact == FLOAT32 else astype(total, INT64), INT32)
+
+
+def _patches(x: Array, zero: Array | None, axes: Sequence[windows.Slide]) -> Array:
+    """[batch, *outputs, taps * channels], where the padding is `zero`."""
+    widths = [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)]
+    x = pad(moveaxis(x, 1, -1), widths, constant_values=0 if zero is None else zero)
+    for i, axis in reversed(list(enumerate(axes, 1))):
+        taps = [window(x, i, tap * axis.dilation, axis.outputs, axis.stride) for tap in range(int(axis.taps))]
+        x = concat(taps, axis=-1)
+    return x
+
+
+def _centred(x: Array, zero: Array | None, dtype: DType = INT32) -> Array:
+    return astype(x, dtype) if zero is None else astype(x, dtype) - astype(zero, dtype)
 
 
 def _same_along(zero: Array | None, axis: int) -> bool:

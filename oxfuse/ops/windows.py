@@ -92,11 +92,14 @@ def same_padding(axes: Sequence[Slide], upper: bool) -> list[Dim]:
     return split_padding(totals, upper)
 
 
-def _settings(axes: Sequence[Slide], fewest: int) -> dict[str, Shape]:
-    """The attributes of a primitive, which must have at least `fewest` outputs along each axis."""
+def _require_outputs(axes: Sequence[Slide], fewest: int) -> None:
     extents, sizes = show(axis.extent for axis in axes), show(axis.size for axis in axes)
     for axis in axes:
         require(fewest, "is at most", axis.outputs, lambda: f"a window of {extents} does not fit in {sizes}")
+
+
+def _settings(axes: Sequence[Slide]) -> dict[str, Shape]:
+    """The attributes of a primitive."""
     return {
         "sizes": tuple(axis.outputs for axis in axes),
         "starts": tuple(-axis.before for axis in axes),
@@ -110,6 +113,27 @@ def check_weights(x: Array, w: Array, groups: int) -> None:
         raise ShapeRule(f"weights {show(w.shape)} must have as many axes as the image {show(x.shape)}")
     if groups < 1:
         raise InvalidAttribute(f"there cannot be {groups} groups")
+
+
+def conv_slides(
+    x: Array,
+    w: Array,
+    strides: Sequence[int] | None,
+    pads: Sequence[Dim] | None,
+    dilations: Sequence[int] | None,
+    groups: int,
+) -> list[Slide]:
+    """How the weights move over the image, which they must fit."""
+    check_weights(x, w, groups)
+    require(
+        x.shape[1],
+        "equals",
+        w.shape[1] * groups,
+        lambda: f"weights {show(w.shape)} in {groups} groups do not fit the channels of {show(x.shape)}",
+    )
+    axes = slides(spatial(x), w.shape[2:], strides, pads, dilations)
+    _require_outputs(axes, 1)
+    return axes
 
 
 def convolve_last(x: Array, w: Array, groups: int, **settings: Shape) -> Array:
@@ -148,21 +172,15 @@ def conv(
     groups: int = 1,
 ) -> Array:
     """`w` is [output channels, input channels of a group, *window]. Integers wrap."""
-    check_weights(x, w, groups)
-    require(
-        x.shape[1],
-        "equals",
-        w.shape[1] * groups,
-        lambda: f"weights {show(w.shape)} in {groups} groups do not fit the channels of {show(x.shape)}",
-    )
-    settings = _settings(slides(spatial(x), w.shape[2:], strides, pads, dilations), 1)
+    settings = _settings(conv_slides(x, w, strides, pads, dilations, groups))
     weights = permute_dims(w, [*range(2, w.ndim), 1, 0])
     return with_bias(convolve_last(moveaxis(x, 1, -1), weights, groups, **settings), bias)
 
 
 def _pool(op: str, x: Array, axes: Sequence[Slide]) -> Array:
+    _require_outputs(axes, 0)
     window = tuple(axis.taps for axis in axes)
-    return moveaxis(emit(op, moveaxis(x, 1, -1), window=window, **_settings(axes, 0)), -1, 1)
+    return moveaxis(emit(op, moveaxis(x, 1, -1), window=window, **_settings(axes)), -1, 1)
 
 
 def window_sum(x: Array, axes: Sequence[Slide]) -> Array:

@@ -5,7 +5,9 @@ from oxfuse.onnx.operators import attention as attention
 from oxfuse.onnx.operators import casts as casts
 from oxfuse.onnx.operators import control as control
 from oxfuse.onnx.operators import elementwise as elementwise
+from oxfuse.onnx.operators import experts as experts
 from oxfuse.onnx.operators import gguf as gguf
+from oxfuse.onnx.operators import hashing as hashing
 from oxfuse.onnx.operators import images as images
 from oxfuse.onnx.operators import indexing as indexing
 from oxfuse.onnx.operators import linalg as linalg

@@ -59,7 +59,7 @@ def softsign(input: Array) -> Array:
     return input / (abs(input) + 1)
 
 
-@operator("ThresholdedRelu", since=10)
+@operator("ThresholdedRelu")
 @ops.widened
 def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
     return ops.where(x > alpha, x, 0)

@@ -195,3 +195,36 @@ def rotary(
         num_heads=num_heads or input.shape[-1] // turned,
         rotary_embedding_dim=turned,
     )
+
+
+@operator("com.microsoft.MRotaryEmbedding")
+def multimodal_rotary(
+    input: Array,
+    position_ids: Array,
+    cos_cache: Array,
+    sin_cache: Array,
+    *,
+    mrope_section: Sequence[int],
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    mrope_layout: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Array:
+    """A token has a time, a row and a column, and each pair of features turns by one of the three."""
+    heads.check_shape(position_ids, "position_ids", (3, None, None))
+    pairs = sum(mrope_section)
+    if mrope_layout:
+        streams = [i % 3 if i // 3 < mrope_section[i % 3] else 0 for i in range(pairs)]
+    else:
+        streams = [stream for stream, count in enumerate(mrope_section) for _ in range(count)]
+    cos, sin = (
+        ops.take_along_axis(heads.rows(cache, position_ids)[..., :pairs], [[[streams]]], 0)[0]
+        for cache in (cos_cache, sin_cache)
+    )
+    return rotary_embedding(
+        *(input, cos, sin),
+        interleaved=interleaved,
+        num_heads=num_heads or input.shape[-1] // (2 * pairs),
+        rotary_embedding_dim=rotary_embedding_dim,
+    )

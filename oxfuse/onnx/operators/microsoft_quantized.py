@@ -104,8 +104,16 @@ def qlinear_conv_in_any_layout(
     strides: Ints = None,
 ) -> Array:
     channels = -1 if channels_last else 1
-    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    y = qlinear_conv(ops.moveaxis(x, channels, 1), *others, auto_pad=auto_pad, group=group, **window)
+    y = qlinear_conv(
+        ops.moveaxis(x, channels, 1),
+        *others,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
     return ops.moveaxis(y, 1, channels)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
+from oxfuse.onnx.operators.choices import chosen
 from oxfuse.onnx.operators.heads import check_shape, per_head, rows, wide
 from oxfuse.onnx.operators.operands import same_type
 from oxfuse.onnx.operators.registry import operator
@@ -127,6 +128,31 @@ def causal_conv_with_state(
         y = y + bias[:, None]
     y = y if activation == "none" else y * nn.sigmoid(y)
     return [ops.astype(y, input.dtype), ops.window(samples, 2, length, held)]
+
+
+@operator("com.microsoft.LinearAttentionGate")
+def linear_attention_gate(
+    a: Array, dt_bias: Array, decay_scale: Array, b: Array | None = None
+) -> list[Array]:
+    decay = ops.astype(decay_scale * nn.softplus(wide(a) + dt_bias), a.dtype)
+    return [decay] if b is None else [decay, nn.sigmoid(b)]
+
+
+@operator("com.microsoft.GatedRMSNorm")
+@ops.widened
+def gated_rms_norm(
+    x: Array, scale: Array, gate: Array, *, activation: str = "silu", epsilon: float = 1e-5
+) -> Array:
+    times_gate = chosen({"silu": True, "swish": True, "sigmoid": False}, activation, "activation")
+    groups = ops.reshape(x, (*x.shape[:-1], x.shape[-1] // scale.size, scale.size))
+    y = ops.reshape(nn.rms_norm(groups, scale, eps=epsilon), x.shape)
+    return y * (gate * nn.sigmoid(gate) if times_gate else nn.sigmoid(gate))
+
+
+@operator("com.microsoft.GatedAdd")
+def gated_add(x: Array, y: Array, gate: Array) -> Array:
+    same_type(x, y, gate)
+    return x + y * gate
 
 
 @operator("GroupedMatMul", since=29)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from oxfuse import ops
-from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from oxfuse.errors import InvalidAttribute
+from oxfuse.graph.dtypes import FLOAT32
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.quantization import along, by_blocks
 from oxfuse.onnx.operators.registry import operator
-from oxfuse.onnx.operators.windows import Ints, conv
+from oxfuse.onnx.operators.windows import Ints, padding, weights_window
 from oxfuse.ops.array import Array
-from oxfuse.ops.integer_products import integer_matmul
+from oxfuse.ops.integer_products import integer_conv, integer_matmul
 from oxfuse.ops.packing import regroup
 from oxfuse.ops.quantization import dequantize, encode
 
@@ -80,24 +80,10 @@ def conv_integer(
 ) -> Array:
     check_bytes(x, x_zero_point)
     check_bytes(w, w_zero_point)
-    # Floats have the fast kernels, and are exact while every partial sum fits their significand.
-    exact = FLOAT32 if dims.at_most(dims.product(w.shape[1:]) * 255 * 255, 2**24) else FLOAT64
-    x, w = (
-        ops.astype(codes, exact) - (0 if zero is None else along(zero, codes, axis))
-        for codes, zero, axis in ((x, x_zero_point, 1), (w, w_zero_point, 0))
-    )
-    total = conv(
-        x,
-        w,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    # Straight from a float, a sum beyond int32 would saturate and not wrap.
-    return ops.astype(total if exact == FLOAT32 else ops.astype(total, INT64), INT32)
+    x_zero = None if x_zero_point is None else ops.reshape(x_zero_point, ())
+    w_zero = None if w_zero_point is None else along(w_zero_point, w, 0)
+    around = padding(x, weights_window(w, kernel_shape), auto_pad, pads, strides, dilations)
+    return integer_conv(x, w, x_zero, w_zero, strides=strides, pads=around, dilations=dilations, groups=group)
 
 
 @operator("QLinearConv", since=10)
@@ -150,8 +136,11 @@ def matmul_n_bits(
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Array:
     """`accuracy_level` permits rounding `a`, which is never done."""
+    if weight_prepacked:
+        raise InvalidAttribute("these weights were packed for a GPU; export the model for the CPU")
     blocks = -(-K // block_size)
     codes, scales = regroup(ops.reshape(b, (N, -1)), 8, bits, K), ops.reshape(scales, (N, blocks))
     if zero_points is None:

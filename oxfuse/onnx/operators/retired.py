@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from oxfuse import ops
 from oxfuse.onnx.operators.indexing import gather_nd, trilu
+from oxfuse.onnx.operators.norms import mean_variance_normalization
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.onnx.operators.sampling import grid_sample
 from oxfuse.onnx.operators.shapes import range_, slice_, unsqueeze
@@ -61,3 +62,11 @@ def crop(input: Array, *, border: Sequence[int], scale: Sequence[int] | None = N
     left, top, right, bottom = border
     height, width = scale or (input.shape[2] - top - bottom, input.shape[3] - left - right)
     return ops.window(ops.window(input, 2, top, height), 3, left, width)
+
+
+@operator("MeanVarianceNormalization")
+def normalize_images(input: Array, *, across_channels: int = 0, normalize_variance: int = 1) -> Array:
+    axes = [0, 1, 2, 3] if across_channels else [0, 2, 3]
+    if normalize_variance:
+        return mean_variance_normalization(input, axes=axes)
+    return ops.widened(lambda x: x - ops.mean(x, axes, keepdims=True))(input)

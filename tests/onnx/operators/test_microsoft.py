@@ -18,6 +18,10 @@ ROWS = (2, 5, 12)
         ("SkipLayerNormalization", [ROWS, ROWS, [12]], {"epsilon": 0.1}),
         ("SkipLayerNormalization", [ROWS, (5, 12), [12], [12], [12]], {"outputs": 4}),
         ("SkipSimplifiedLayerNormalization", [ROWS, (1, 5, 12), [12], [12]], {"outputs": 4}),
+        ("GatedAdd", [ROWS, ROWS, (2, 5, 1)], {}),
+        ("GatedRMSNorm", [ROWS, [4], ROWS], {}),
+        ("GatedRMSNorm", [ROWS, [12], ROWS], {"activation": "sigmoid", "epsilon": 0.1}),
+        ("LinearAttentionGate", [ROWS, [12], [12], ROWS], {"outputs": 2}),
         ("FusedMatMul", [ROWS, (2, 7, 12)], {"transB": 1, "alpha": 0.3}),
         ("FusedMatMul", [(4, 2, 3, 5), (4, 2, 3, 6)], {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
         ("TransposeMatMul", [[5], (5, 3)], {"transA": 1}),
@@ -53,3 +57,21 @@ def test_narrow_floats_are_rounded_once(node, draw):
         for dtype in (np.float16, np.float32)
     )
     np.testing.assert_array_equal(narrow, wide.astype(np.float16), strict=True)
+
+
+@pytest.mark.parametrize("layout", [0, 1])
+@pytest.mark.parametrize("shape", [(2, 5, 32), (2, 2, 5, 16)])
+def test_three_streams_of_positions_turn_features_as_in_onnxruntime(node, draw, layout, shape):
+    inputs = [draw(*shape), draw.integers(0, 9, (3, 2, 5)), draw(9, 6), draw(9, 6)]
+    settings = {"mrope_section": [3, 2, 1], "num_heads": 2, "rotary_embedding_dim": 12}
+    node(
+        "com.microsoft.MRotaryEmbedding", inputs, mrope_layout=layout, **settings
+    ).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize(
+    "keys", [np.array(["", "abc", "abcd", "naïve café"], object), [-3, 2**40], np.float32([0.3])]
+)
+@pytest.mark.parametrize("positive", [0, 1])
+def test_hashes_agree_with_onnxruntime(node, keys, positive):
+    node("com.microsoft.MurmurHash3", [keys], seed=42, positive=positive).check_against_onnxruntime()

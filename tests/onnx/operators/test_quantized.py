@@ -132,3 +132,16 @@ def test_nibbles_are_looked_up_on_any_axis_as_in_onnxruntime(node, draw, dtype, 
     node(
         "com.microsoft.GatherBlockQuantized", inputs, stored=[0, 2, 3], **settings
     ).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize(("channels", "group"), [(3, 1), (17, 1), (100, 2)])
+def test_a_convolution_of_bytes_is_exact(layer, varied, channels, group):
+    rank, dtype = varied.one_of(1, 2), varied.one_of(np.uint8, np.int8)
+    x = varied.integers(0, 256, (2, channels, 7, 6)[: 2 + rank]).astype(dtype)
+    w = varied.integers(-128, 128, (4, channels // group, 3, varied.one_of(1, 2))[: 2 + rank], np.int8)
+    w_zero = varied.integers(-9, 9, 4, np.int8)
+    settings = {name: varied.integers(1, 3, rank).tolist() for name in ("strides", "dilations")}
+    settings |= {"pads": varied.integers(0, 3, 2 * rank).tolist(), "group": group}
+    (found,) = layer("ConvInteger", x, w, dtype(99), w_zero, dynamic=varied.one_of(0, 1), **settings).run()
+    (wanted,) = layer("Conv", x - 99.0, (np.float64(w).T - w_zero).T, **settings).run_on("reference")
+    np.testing.assert_array_equal(found, wanted.astype(np.int32), strict=True)
