@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from oxfuse import ops
+from oxfuse.frontend.gradients.reductions import attains
 from oxfuse.frontend.gradients.rules import rule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
@@ -80,24 +81,35 @@ def _transposed(
     return g
 
 
+def _by_pixel(x: Array) -> Array:
+    """[pixels, 1, batch * channels], so that each pixel is one long row, with an axis for the taps."""
+    return ops.reshape(ops.moveaxis(x, 0, -2), (dims.product(x.shape[1:-1]), 1, x.shape[0] * x.shape[-1]))
+
+
+def _taps(x: Array, **settings: Shape) -> tuple[Array, Array]:
+    """The pixel of each tap of each output, and whether the tap is inside the image."""
+    places, inside = (ops.merge_axes(a, 0, a.ndim - 1) for a in windows.tap_places(_slides(x, **settings)))
+    return places, inside[..., None]
+
+
+def _scatter_taps(x: Array, places: Array, updates: Array) -> Array:
+    pixels = ops.scatter(ops.zeros_like(_by_pixel(x)[:, 0]), places, updates, combine="add")
+    return ops.moveaxis(ops.reshape(pixels, (*x.shape[1:-1], x.shape[0], x.shape[-1])), -2, 0)
+
+
 @rule("window_sum")
 def _window_sum(i: int, g: Array, y: Array, x: Array, **settings: Shape) -> Array:
-    places, inside = windows.tap_places(_slides(x, **settings))
-    # With the pixels first, each update is one long row of every image and channel.
-    updates = ops.where(inside[..., None, None], ops.moveaxis(g, 0, -2)[..., None, :, :], 0)
-    batch, *sizes, channels = x.shape
-    pixels = ops.scatter(
-        ops.zeros((dims.product(sizes), batch, channels), g.dtype), places, updates, combine="add"
-    )
-    return ops.reshape(ops.moveaxis(pixels, 0, 1), x.shape)
+    places, inside = _taps(x, **settings)
+    return _scatter_taps(x, places, ops.where(inside, _by_pixel(g), 0))
 
 
 @rule("window_max")
 def _window_max(i: int, g: Array, y: Array, x: Array, **settings: Shape) -> Array:
-    axes = _slides(x, **settings)
-    image = ops.moveaxis(x, -1, 1)
-    places = windows.flat_image(windows.window_argmax(image, axes))
-    _, inside = windows.tap_places(axes)
-    updates = windows.flat_image(ops.where(ops.any(inside, -1), ops.moveaxis(g, -1, 1), 0))
-    pixels = ops.scatter_along_axis(ops.zeros_like(windows.flat_image(image)), places, updates, combine="add")
-    return ops.moveaxis(ops.reshape(pixels, image.shape), 1, -1)
+    """The first tap that has the maximum takes all."""
+    places, inside = _taps(x, **settings)
+    count = places.shape[1]
+    tied = inside & attains(ops.take(_by_pixel(x)[:, 0], places, axis=0), _by_pixel(y))
+    ranks = ops.where(inside, ops.astype(count - ops.iota(count), g.dtype)[:, None], -1)
+    # A pool runs along the long rows, where a reduction would run along the few taps.
+    first = windows.window_max(ops.where(tied, ranks, 0).mT, [Slide(count, count)]).mT
+    return _scatter_taps(x, places, ops.where(ranks == first, _by_pixel(g), 0))
