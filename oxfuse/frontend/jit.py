@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from operator import attrgetter
 from types import MethodType
 from typing import Any, TypeAlias
 
@@ -66,11 +69,22 @@ def jit(
 
 
 class Jitted(ABC):
+    _settings: tuple[Any, ...]
+    """The further arguments of a subclass."""
+
     def __init__(self, function: Function, options: dict[str, Any], cache_size: int) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options
         self._compiled = functools.lru_cache(cache_size)(self._compile)
         self.cache_info, self.cache_clear = self._compiled.cache_info, self._compiled.cache_clear
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it decorates a definition, as a function is, and otherwise by how it was made."""
+        name = getattr(self, "__qualname__", "")
+        with suppress(AttributeError, KeyError):
+            if attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        return type(self), (self._function, self._options, *self._settings)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_recording():
@@ -104,7 +118,7 @@ class Jitted(ABC):
 class _ByTypes(Jitted):
     def __init__(self, function: Function, options: dict[str, Any], static: set[str], size: int) -> None:
         super().__init__(function, options, size)
-        self._static = static
+        self._settings, self._static = (static, size), static
         self._places = _static_places(function, static)
 
     def _read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
@@ -187,6 +201,7 @@ def _argument(description: tuple[Any, Any, Any]) -> Any:
 class _BySpecs(Jitted):
     def __init__(self, function: Function, options: dict[str, Any], specs: tuple[Any, ...]) -> None:
         super().__init__(function, options, 1)
+        self._settings = (specs,)
         self._specs, self._inputs = specs, trees.mapped(as_input, specs)
         self._names = parameter_names(function, len(specs))
         self._flat = all(isinstance(spec, Spec) for spec in specs)

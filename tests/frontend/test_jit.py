@@ -1,5 +1,6 @@
 import collections
 import inspect
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -191,3 +192,14 @@ def test_threads_share_one_function():
 def test_a_bad_call_is_refused(call, message):
     with pytest.raises(ox.OxfuseError, match=message):
         call()
+
+
+@ox.jit
+def halved(x):
+    return x / 2
+
+
+def test_it_can_be_sent_to_another_process():
+    assert pickle.loads(pickle.dumps(halved)) is halved
+    for function in (ox.jit(ox.sum, static="axis"), ox.jit(ox.sum, ox.Spec(["n"]), threads=1)):
+        assert function(X) == pickle.loads(pickle.dumps(function))(X) == 6
