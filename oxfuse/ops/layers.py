@@ -3,7 +3,8 @@
 A setting is one number for every spatial axis, or one for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
@@ -11,6 +12,7 @@ from oxfuse.ops import transposed, windows
 from oxfuse.ops.array import Array
 from oxfuse.ops.promotion import Operand, asarray, promote, promote_to_float
 from oxfuse.ops.recording import as_whole
+from oxfuse.ops.shapes import to_shape
 from oxfuse.ops.windows import Slide, slides, spatial
 
 Setting = int | Sequence[int]
@@ -18,10 +20,10 @@ Setting = int | Sequence[int]
 
 def _each(setting: Setting, x: Array) -> list[int]:
     rank = len(spatial(x))
-    values = list(setting) if isinstance(setting, Sequence) else [setting] * rank
+    values = to_shape(setting) * (1 if isinstance(setting, Iterable) else rank)
     if len(values) != rank:
-        raise InvalidAttribute(f"{setting} is not one number for each of {rank} spatial axes")
-    return values
+        raise InvalidAttribute(f"{setting} is not one whole number for each of {rank} spatial axes")
+    return cast("list[int]", list(values))
 
 
 def _operands(x: Operand, weight: Operand, bias: Operand | None) -> tuple[Array, Array, Array | None]:

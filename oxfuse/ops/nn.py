@@ -2,8 +2,8 @@
 
 import math
 
-from oxfuse.errors import InvalidAttribute
-from oxfuse.graph.dtypes import BOOL
+from oxfuse.errors import InvalidAttribute, TypeRule
+from oxfuse.graph.dtypes import BOOL, INTEGERS
 from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axis
@@ -259,7 +259,11 @@ def attention(
     q, k, v = promote_to_float(query, key, value)
     scores = attention_scores(q, k, scale)
     if mask is not None:
-        scores = scores + additive_mask(asarray(mask), scores)
+        mask = asarray(mask)
+        if mask.dtype in INTEGERS:
+            # A tokenizer's ones and zeros, added to the scores, would hide nothing.
+            raise TypeRule(f"a mask is bool, or floats to add, not {mask.dtype}; write `mask != 0`")
+        scores = scores + additive_mask(mask, scores)
     if causal:
         queries, keys = q.shape[-2], k.shape[-2]
         scores = scores + additive_mask(
