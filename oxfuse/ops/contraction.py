@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from string import ascii_letters
+from typing import Any, NamedTuple
 
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
@@ -13,13 +14,14 @@ from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.linalg import matmul
 from oxfuse.ops.manipulation import diagonal
-from oxfuse.ops.promotion import Operand, promote, widened
+from oxfuse.ops.promotion import promote, widened
 from oxfuse.ops.recording import require
 from oxfuse.ops.shapes import broadcast_to, permute_dims, reshape
 
 __all__ = ["einsum"]
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+_LETTERS: dict[Any, str] = {...: "...", **dict(enumerate(sorted(ascii_letters)))}
 
 
 class _Term(NamedTuple):
@@ -36,21 +38,38 @@ class _Term(NamedTuple):
         return reshape(permute_dims(self.array, order), sizes)
 
 
-def einsum(
-    subscripts: str, /, *operands: Operand, path: Sequence[str | Sequence[int]] | None = None
-) -> Array:
-    """As `numpy.einsum`. Operands contract from the left, or along a `path` from `numpy.einsum_path`."""
-    if not isinstance(subscripts, str) or not operands:
+def einsum(*arguments: Any, optimize: bool | Sequence[str | Sequence[int]] = False) -> Array:
+    """`einsum(subscripts, *operands)`, or with a list of labels after each operand, as `numpy.einsum`.
+
+    Operands contract from the left, unless `optimize` is a path from `numpy.einsum_path`.
+    """
+    if len(arguments) < 2:
         raise InvalidAttribute("einsum takes a string of subscripts, and then at least one operand")
-    return _einsum(subscripts, [range(len(operands))] if path is None else _steps(path), *promote(*operands))
+    subscripts, *operands = arguments if isinstance(arguments[0], str) else _with_subscripts(arguments)
+    steps = [range(len(operands))] if optimize is False else _steps(optimize)
+    return _einsum(subscripts, steps, *promote(*operands))
 
 
-def _steps(path: Sequence[str | Sequence[int]]) -> list[Sequence[int]]:
+def _with_subscripts(arguments: Sequence[Any]) -> list[Any]:
+    """`a, [0, 1], b, [1], [0]` as `"AB,B->A", a, b`."""
+
+    def text(labels: Any) -> str:
+        try:
+            return "".join(_LETTERS[label] for label in labels)
+        except (KeyError, TypeError):
+            raise InvalidAttribute("the labels of an operand are a list of 0 to 51 and `...`") from None
+
+    output = f"->{text(arguments[-1])}" if len(arguments) % 2 else ""
+    return [",".join(map(text, arguments[1::2])) + output, *arguments[:-1:2]]
+
+
+def _steps(path: Any) -> list[Sequence[int]]:
     match path:
         case ["einsum_path", *steps] | [*steps] if all(isinstance(step, tuple | list) for step in steps):
             return [step for step in steps if not isinstance(step, str)]
-    # A search, as by "greedy", would let the sizes decide the bits.
-    raise InvalidAttribute(f"a path is the list that `np.einsum_path(...)[0]` gives, not {path!r}")
+    raise InvalidAttribute(
+        "`optimize` is the list that `np.einsum_path(...)[0]` gives; a search would let sizes decide the bits"
+    )
 
 
 @widened

@@ -30,6 +30,12 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
     return squeeze(matmul(expand_dims(a, -2), expand_dims(b, -1)), (-2, -1))
 
 
+def dot(x1: Operand, x2: Operand, /) -> Array:
+    """As `numpy.dot`: the last axis of `x1` with the last but one, or the only one, of `x2`."""
+    a, b = promote(x1, x2)
+    return tensordot(a, b, (-1, -min(b.ndim, 2))) if a.ndim and b.ndim else a * b
+
+
 def tensordot(x1: Operand, x2: Operand, /, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:
     """One matrix product, whose terms go over the paired axes in row-major order, as they are listed."""
     a, b = promote(x1, x2)

@@ -19,7 +19,7 @@ _FAMILIES = {
         unique_values""",
     "reductions": "all any argmax argmin cumulative_prod cumulative_sum max mean min prod sum",
     "statistics": "count_nonzero diff std var",
-    "products": "einsum matmul matrix_transpose outer tensordot vecdot",
+    "products": "dot einsum matmul matrix_transpose outer tensordot vecdot",
 }
 STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
 """Each returns an array, except that `broadcast_arrays`, `meshgrid`, `nonzero`, `split`, `unstack`,

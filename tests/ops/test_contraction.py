@@ -42,6 +42,21 @@ def test_types_promote_and_booleans_stay_booleans(like_numpy, rng):
     like_numpy(contract, rng.random((4, 3)) < 0.3, np.arange(3, dtype=np.int16))
 
 
+def test_labels_may_follow_each_operand(like_numpy, rng):
+    def contract(xp, a, b):
+        return [xp.einsum(a, [..., 30, 0], b, [0, 1]), xp.einsum(a, [2, 1, 0], b, [0, 3], [3, 2])]
+
+    like_numpy(contract, rng.integers(9, size=(2, 3, 4)), rng.integers(9, size=(4, 5)))
+
+
+def test_dot_contracts_as_in_numpy(like_numpy, rng):
+    def contract(xp, a, b):
+        pairs = (a, b), (a[0], b[0]), (a, b[0, :, 0]), (a[0, 0], b), (a, b[0, 0, 0])
+        return [*(xp.dot(*pair) for pair in pairs), a.dot(b), np.dot(a, b)]
+
+    like_numpy(contract, rng.integers(9, size=(2, 3, 4)), rng.integers(9, size=(5, 4, 2)), symbolic=True)
+
+
 def digests(function, *arrays):
     return list(map(ox.digest, ox.jit(function)(*arrays)))
 
@@ -63,7 +78,10 @@ def test_a_path_from_numpy_sets_the_order(matrices):
     path, _ = np.einsum_path("ij,jk,kl", *matrices, optimize="optimal")
     assert path == ["einsum_path", (1, 2), (0, 1)]
     found = digests(
-        lambda a, b, c: (*(ox.einsum("ij,jk,kl", a, b, c, path=p) for p in (path, path[1:])), a @ (b @ c)),
+        lambda a, b, c: (
+            *(ox.einsum("ij,jk,kl", a, b, c, optimize=p) for p in (path, path[1:])),
+            a @ (b @ c),
+        ),
         *matrices,
     )
     assert len(set(found)) == 1
@@ -74,7 +92,7 @@ def test_every_path_of_numpy_gives_the_same_sums(rng, search):
     for text, *shapes in EQUATIONS:
         arrays = [rng.integers(-4, 5, shape) for shape in shapes]
         path, _ = np.einsum_path(text, *arrays, optimize=search)
-        found = ox.einsum(text, *arrays, path=path).numpy()
+        found = ox.einsum(text, *arrays, optimize=path).numpy()
         np.testing.assert_array_equal(found, np.einsum(text, *arrays), text, strict=True)
 
 
@@ -87,13 +105,13 @@ def test_a_contraction_is_one_matrix_product():
 @pytest.mark.parametrize(
     ("text", "path", "error", "message"),
     [
-        ("ij", None, InvalidAttribute, "describes 1 operands, not 2"),
-        ("i1,ij", None, InvalidAttribute, "letters"),
-        ("ij,ij->ii", None, InvalidAttribute, "repeats a subscript"),
-        ("ij,ij->k", None, InvalidAttribute, "a new one"),
-        ("ijk,ij", None, ShapeRule, "do not fit the shape"),
-        ("ii,ij", None, ShapeRule, "unequal axes"),
-        ("ij,jk", None, ShapeRule, "the subscript 'j'"),
+        ("ij", False, InvalidAttribute, "describes 1 operands, not 2"),
+        ("i1,ij", False, InvalidAttribute, "letters"),
+        ("ij,ij->ii", False, InvalidAttribute, "repeats a subscript"),
+        ("ij,ij->k", False, InvalidAttribute, "a new one"),
+        ("ijk,ij", False, ShapeRule, "do not fit the shape"),
+        ("ii,ij", False, ShapeRule, "unequal axes"),
+        ("ij,jk", False, ShapeRule, "the subscript 'j'"),
         ("ij,ij", "greedy", InvalidAttribute, "einsum_path"),
         ("ij,ij", [(0, 2)], InvalidAttribute, "does not choose among 2"),
         ("ij,ij", [(0,)], InvalidAttribute, "leaves 2 operands"),
@@ -101,4 +119,4 @@ def test_a_contraction_is_one_matrix_product():
 )
 def test_a_bad_equation_or_path_is_refused(text, path, error, message):
     with pytest.raises(error, match=message):
-        ox.einsum(text, ox.ones((2, 3)), ox.ones((2, 3)), path=path)
+        ox.einsum(text, ox.ones((2, 3)), ox.ones((2, 3)), optimize=path)
