@@ -113,10 +113,10 @@ def _largest_distance(a: Data, b: Data) -> int:
 def _rank(array: Data) -> Data:
     """Each value's place among all those of its type. NaN lies beyond infinity."""
     if array.dtype not in FLOATS:
-        return array if array.dtype == UINT64 else array.astype(INT64)
+        return array.astype(UINT64 if array.dtype == UINT64 else INT64)
     bits = canonical_bits(array).astype(UINT64)
     if array.dtype.name.endswith("fnu"):  # It has no sign.
         return np.asarray(bits)
     sign = np.uint64(1 << (bit_width(array.dtype) - 1))
     magnitude = (bits & ~sign).astype(INT64)
-    return np.where(bits & sign, -magnitude, magnitude)
+    return np.asarray(np.where(bits & sign, -magnitude, magnitude))

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, TypeAlias
 
 from oxfuse.errors import OxfuseError
-from oxfuse.evidence.trials import PADDING, ROWS, Trial
+from oxfuse.evidence.trials import PADDING, ROWS, Trial, all_agree
 from oxfuse.graph.dtypes import Data
 from oxfuse.numerics.digests import digest
 
@@ -64,8 +64,8 @@ class Grid:
     notes: list[str] = field(default_factory=list)
     outputs: dict[str, Tensors] = field(default_factory=dict)
     """By fingerprint."""
-    broken: dict[str, Trial] = field(default_factory=dict)
-    """The first trial of each kind whose bits changed."""
+    broken: set[str] = field(default_factory=set)
+    """The kinds of trial that changed bits."""
     _seen: list[dict[int, str]] = field(default_factory=list)
     _deadlines: dict[str, float] = field(default_factory=dict)
     _too_slow: set[str] = field(default_factory=set)
@@ -128,20 +128,18 @@ class Grid:
                     return Outcome.FAILED
                 self.note(f"{kind} not checked: {error}")
                 self.trials = [other for other in self.trials if other.kind != kind]
-                self.broken.pop(kind, None)
+                self.broken.discard(kind)
                 return Outcome.NOT_CHECKED
             self._seen[-1][id(trial)] = fingerprint(own)
             verdicts += [self._agrees(trial, name, outputs, own) for name in {**outputs, **own}]
-        if False in verdicts:
-            return Outcome.DIFFERS
-        return Outcome.PASS if verdicts and all(verdicts) else Outcome.NOT_CHECKED
+        return {True: Outcome.PASS, False: Outcome.DIFFERS, None: Outcome.NOT_CHECKED}[all_agree(verdicts)]
 
     def _agrees(self, trial: Trial, name: str, original: Tensors, own: Tensors) -> bool | None:
         agrees = trial.agrees(original[name], own[name]) if name in original and name in own else None
         if agrees is None:
             self.note(f"{trial.kind} not checked for `{name}`: its shape does not follow the inputs")
         elif not agrees:
-            self.broken.setdefault(trial.kind, trial)
+            self.broken.add(trial.kind)
         return agrees
 
     def settle(self, preferred: Sequence[Row] = ()) -> Row:

@@ -70,9 +70,12 @@ def environment(settings: Settings) -> Manifest:
 
 def _read_environment(fields: Mapping[str, Part]) -> Manifest:
     options = fields["options"].fields("threads", "passes")
-    texts = [*fields["versions"].members().values(), fields["machine"], fields["backend"]]
-    for part in texts + options["passes"].items() + [fields["isa"]] * (fields["isa"].value is not None):
+    versions, passes = fields["versions"].members().values(), options["passes"].items()
+    for part in *versions, fields["machine"], fields["backend"], *passes:
         part.of(str)
+    for part, kind in (fields["isa"], str), (options["threads"], int):
+        if part.value is not None:
+            part.of(kind)
     return {key: fields[key].value for key in _DESCRIPTIVE}
 
 

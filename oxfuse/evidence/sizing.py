@@ -95,7 +95,12 @@ def _satisfy(guards: Sequence[Guard], sizes: dict[str, int], free: list[str]) ->
     for guard in guards:
         used = dims.symbols(guard)
         if used <= sizes.keys() and not guard.holds(Sizes(sizes)):
-            trials = ({n: size} for n in reversed(free) if n in used for size in range(1, _LARGEST_SOUGHT))
+            trials = ({n: size} for n in reversed(free) if n in used for size in _nearest_first(sizes[n]))
             for name, size in next((t for t in trials if guard.holds(Sizes(sizes | t))), {}).items():
                 sizes[name] = size
                 free.remove(name)
+
+
+def _nearest_first(size: int) -> list[int]:
+    """1 comes last: it broadcasts to anything, but is seldom what the model means."""
+    return [*sorted(range(2, _LARGEST_SOUGHT), key=lambda other: abs(other - size)), 1]

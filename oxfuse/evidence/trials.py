@@ -59,6 +59,11 @@ class Trial:
             yield np.arange(small)
 
 
+def all_agree(verdicts: Sequence[bool | None]) -> bool | None:
+    """Of several answers of `Trial.agrees`."""
+    return False if False in verdicts else True if verdicts and all(verdicts) else None
+
+
 def _axes(specs: Sequence[Spec], feeds: Mapping[str, Any], symbols: Sequence[object]) -> dict[str, list[int]]:
     """For each fed tensor that has any, the axes that the symbols size."""
     found = {spec.name: [axis for axis, dim in enumerate(spec.shape) if dim in symbols] for spec in specs}

@@ -16,7 +16,7 @@ from oxfuse.evidence.peer import Peer, PeerReport
 from oxfuse.evidence.records import Record, described
 from oxfuse.evidence.settings import REFERENCE, Progress, Settings, chosen_backends, every_way
 from oxfuse.evidence.sizing import batch_symbols, complete_sizes, declared_inputs, known_sizes, symbols_of
-from oxfuse.evidence.trials import PADDING, ROWS, NotChecked, Trial
+from oxfuse.evidence.trials import PADDING, ROWS, NotChecked, Trial, all_agree
 from oxfuse.evidence.verdicts import BITS, is_reproducible, verdict
 from oxfuse.evidence.workload import HEAVY, expected_seconds, work_of
 from oxfuse.formats.sources import located
@@ -152,21 +152,24 @@ def _culprits(
 ) -> dict[str, Culprit | None]:
     feeds = grid.feeds
 
-    def changed_by(trial: Trial, portion: Graph) -> list[bool | None]:
+    def kept_by(kind: str, portion: Graph) -> list[bool | None]:
         model = ways[0].compile(portion)
-        return list(map(trial.agrees, model.run(feeds, seed), model.run(trial.feeds, seed)))
+        original = model.run(feeds, seed)
+        tried = [trial for trial in grid.trials if trial.kind == kind]
+        verdicts = [list(map(trial.agrees, original, model.run(trial.feeds, seed))) for trial in tried]
+        return list(map(all_agree, zip(*verdicts)))
 
-    def changed_between(pair: Sequence[Settings], portion: Graph) -> list[bool | None]:
+    def same_between(pair: Sequence[Settings], portion: Graph) -> list[bool | None]:
         return list(map(same_bits, *(way.compile(portion).run(feeds, seed) for way in pair)))
 
     # Only what every backend does alike is the model's own doing.
-    own = grid.broken if is_reproducible(grid.rows) else {}
-    judges = {kind: partial(changed_by, trial) for kind, trial in own.items()}
+    own = sorted(grid.broken) if is_reproducible(grid.rows) else []
+    judges = {kind: partial(kept_by, kind) for kind in own}
     for row, way in zip(grid.rows, ways):
         if row.bits is Outcome.DIFFERS and row.digest == baseline.digest:
             grid.note(f"{row} differs only on a row alone or on the padded batch")
         elif row.bits is Outcome.DIFFERS and BITS not in judges:
-            judges[BITS] = partial(changed_between, [way, ways[grid.rows.index(baseline)]])
+            judges[BITS] = partial(same_between, [way, ways[grid.rows.index(baseline)]])
             with suppress(NotComparable):
                 for each in compare(
                     grid.outputs[str(row.digest)], grid.outputs[str(baseline.digest)]

@@ -1,0 +1,43 @@
+import numpy as np
+import onnx
+
+import oxfuse as ox
+from oxfuse.evidence import machine
+
+
+def test_verify_prints_a_row_for_each_way_and_one_verdict(oxfuse):
+    result = oxfuse("verify graph.json --backend cpu --backend reference")
+    rows = [line.split() for line in result.lines if line.startswith("cpu ")]
+    assert {row[1] for row in rows} == set(ox.available_backends()["cpu"].isas)
+    assert {tuple(row[-4:]) for row in rows} == {("pass", "pass", "not", "checked")}
+    assert result.lines[-1].startswith("verdict: pass: ")
+    assert result.lines[-1].endswith("alone as in a batch; not checked: padding")
+    assert result.err == ""
+
+
+def test_a_model_that_mixes_rows_fails_unless_that_check_is_left_out(oxfuse, parse):
+    onnx.save(parse("(float[n, 4] x) => (float[n, 4] y) { y = Softmax<axis = 0>(x) }"), "mixing.onnx")
+    result = oxfuse("verify mixing.onnx --backend reference --json", status=1)
+    assert result.json()["culprits"] == {"rows": {"node": "y", "operator": "Softmax"}}
+    assert result.err.startswith("error[E110]")
+    assert oxfuse("verify mixing.onnx --backend reference --without rows --json").json()["passed"]
+
+
+def test_compare_reports_each_output_and_fails_on_a_difference(oxfuse):
+    x = np.float32([1, 2, 3])
+    np.savez("a.npz", y=x, z=x)
+    np.savez("b.npz", z=x + np.float32([0, 2**-21, 2**-22]), y=x)
+    assert oxfuse("compare a.npz a.npz").lines == ["y: identical", "z: identical", "verdict: identical"]
+    result = oxfuse("compare a.npz b.npz", status=1)
+    assert result.lines[1:] == ["z: 2 of 3 values differ, max 2 ulp, first at index 1", "verdict: different"]
+    assert result.err == "error[E110]: the outputs differ\n"
+    assert oxfuse("compare a.npz inputs.json", status=1).err.startswith("error[E111]")
+
+
+def test_selftest_names_the_probe_whose_digest_differs(oxfuse, monkeypatch, folder):
+    changed = folder / "golden.json"
+    changed.write_text(machine.GOLDEN.read_text().replace('"softmax": "', '"softmax": "0'))
+    monkeypatch.setattr(machine, "GOLDEN", changed)
+    lines = oxfuse("selftest --backend reference", status=1).lines
+    assert lines[-2].startswith("reference: softmax: the digest is ")
+    assert (len(lines), lines[-1]) == (4, "verdict: fail")
