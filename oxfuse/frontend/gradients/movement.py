@@ -3,10 +3,10 @@
 from oxfuse import ops
 from oxfuse.frontend.gradients.reductions import attains
 from oxfuse.frontend.gradients.rules import ones_where, rule, times
+from oxfuse.frontend.gradients.totals import Piece
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import FLOAT64, INT64
-from oxfuse.graph.primitives import with_size
 from oxfuse.ops.array import Array
 
 
@@ -21,16 +21,15 @@ def _transpose(i: int, g: Array, y: Array, x: Array, *, perm: tuple[int, ...]) -
 
 
 @rule("slice")
-def _slice(i: int, g: Array, y: Array, x: Array, *, axis: int, start: Dim, step: Dim, size: Dim) -> Array:
+def _slice(
+    i: int, g: Array, y: Array, x: Array, *, axis: int, start: Dim, step: Dim, size: Dim
+) -> Array | Piece:
     if step not in (1, -1):
         return ops.scatter(ops.zeros_like(x), ops.iota(size) * step + start, g, axis, combine="add")
     if step == -1:
         g, start = ops.flip(g, axis), start - size + 1
-    outside = x.shape[axis] - size
-    start = dims.clamp(start, 0, outside)  # That of an empty slice may lie anywhere.
-    before, after = (ops.zeros(with_size(g.shape, axis, gap), g.dtype) for gap in (start, outside - start))
-    parts = [part for part in (before, g, after) if part is g or part.shape[axis] != 0]
-    return ops.concat(parts, axis) if len(parts) > 1 else g
+    # The start of an empty slice may lie anywhere.
+    return Piece(g, axis, dims.clamp(start, 0, x.shape[axis] - size))
 
 
 @rule("concatenate")

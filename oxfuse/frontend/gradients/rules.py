@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from oxfuse import ops
-from oxfuse.graph.dims import Dim, Shape
+from oxfuse.frontend.gradients.totals import Piece
 from oxfuse.ops.array import Array
 
 # rule(i, g, y, *operands, **attributes) is the gradient for operand `i`, given the gradient `g` for the
 # result `y`. It may still have the axes and the type that the operand took on, and is None if it is zero.
-Rule: TypeAlias = Callable[..., Array | None]
+Rule: TypeAlias = Callable[..., Array | Piece | None]
 
 RULES: dict[str, Rule] = {}
 """By the name of a primitive or of a whole composite."""
@@ -36,19 +36,3 @@ def over(a: Array, b: Array) -> Array:
 
 def ones_where(condition: Array, like: Array) -> Array:
     return ops.astype(condition, like.dtype)
-
-
-def sum_to(g: Array, shape: Shape) -> Array:
-    """Undo a broadcast from `shape`, by one sum."""
-    if g.shape == shape:
-        return g
-    parted: list[Dim] = []
-    axes = []
-    for size, stretched in zip((1,) * (g.ndim - len(shape)) + shape, g.shape, strict=True):
-        # Only a run shows whether a symbolic size stretched. There is one copy of it if it did not.
-        if size != stretched:
-            axes.append(len(parted))
-            parted.append(stretched // size if size != 0 else 1)
-        if size != 1 or size == stretched:
-            parted.append(size)
-    return ops.reshape(ops.sum(ops.reshape(g, parted), axes) if axes else g, shape)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from oxfuse import ops
 from oxfuse.errors import UnsupportedOperator
-from oxfuse.frontend.gradients.rules import RULES, rule, sum_to
+from oxfuse.frontend.gradients.rules import RULES, rule
+from oxfuse.frontend.gradients.totals import Total
 from oxfuse.graph.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
 from oxfuse.graph.model import Node, Value
 from oxfuse.ops.array import Array
@@ -61,32 +62,24 @@ class Tape:
 
     def pull_back(self, results: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
         """The gradient for each variable, given that for each result."""
-        gradients: dict[Value, Array] = {}
-
-        def contribute(value: Value, g: Array) -> None:
-            g = ops.astype(sum_to(g, value.shape), value.dtype)
-            gradients[value] = gradients[value] + g if value in gradients else g
-
+        totals = {x.value: Total(x.value) for x in self.variables}
         for y, g in zip(results, cotangents, strict=True):
             if y.value in self._varying:
-                contribute(y.value, g)
+                totals.setdefault(y.value, Total(y.value)).add(g)
         for step in reversed(self._steps):
-            if gradients.keys().isdisjoint(step.node.outputs):
+            if totals.keys().isdisjoint(step.node.outputs):
                 continue
             if step.name not in RULES:
                 raise _no_gradient(step, "")
-            arrays = [gradients.pop(step.node.output), *map(Array, (step.node.output, *step.operands))]
+            arrays = [totals.pop(step.node.output).result(), *map(Array, (step.node.output, *step.operands))]
             arrays = [ops.astype(x, FLOAT32) if x.dtype in NARROW_FLOATS else x for x in arrays]
             for i, operand in enumerate(step.operands):
-                if (
-                    operand in self._varying
-                    and (part := RULES[step.name](i, *arrays, **step.settings)) is not None
-                ):
-                    contribute(operand, part)
-        return [self._finished(gradients.get(x.value), x) for x in self.variables]
+                part = RULES[step.name](i, *arrays, **step.settings) if operand in self._varying else None
+                if part is not None:
+                    totals.setdefault(operand, Total(operand)).add(part)
+        return [self._finished(totals[x.value].result()) for x in self.variables]
 
-    def _finished(self, g: Array | None, x: Array) -> Array:
-        g = ops.zeros_like(x) if g is None else g
+    def _finished(self, g: Array) -> Array:
         # Or the sign of a zero would show whether a sum over one element was needed, as for symbolic sizes.
         return ops.as_whole("gradient", g + 0, g, *self.variables)
 

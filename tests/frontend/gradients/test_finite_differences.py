@@ -41,6 +41,7 @@ CASES = {
     "spread": (lambda x: x.std(0) + x.var(ddof=1), "nm"),
     "views": (lambda x: x.transpose(1, 2, 0).reshape(-1) ** 2, "nmk"),
     "slices": (lambda x: ox.concat([x[1:], x[::-1], x[1::2], x[-2::-3], x[9:], x[:-1][::-1]]) * x[-1], "kn"),
+    "slices that lie apart": (lambda x: x[1] * x[0] * x[3] + x[:, 0].sum() * x[2:4] * x[4], "kn"),
     "rearranging": (lambda x: ox.tile(ox.roll(ox.tril(x), 1, 0), 2) * ox.repeat(x, 2, 1), "nm"),
     "padding": (lambda x: ox.pad(x, 2) * ox.pad(x, 2, "reflect"), "nm"),
     "gathers": (lambda x: x[:, ROWS] * x[ROWS, ROWS] * nn.embedding(ROWS, x).sum(), "nm"),

@@ -87,6 +87,11 @@ def test_a_pullback_serves_many_cotangents_and_keeps_what_the_function_saw():
         pullback(X)
 
 
+def test_the_gradients_of_an_arrays_rows_are_joined_once():
+    graph = ox.trace(ox.grad(lambda rows: sum(map(cubes, rows))), ox.Spec([50, 3]))
+    assert [node.op for node in graph.nodes].count("concatenate") == 1
+
+
 def test_stop_gradient_makes_a_constant():
     assert ox.grad(lambda x: (x * ox.stop_gradient(x)).sum())(X).tolist() == X.tolist()
 
