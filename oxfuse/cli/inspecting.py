@@ -35,15 +35,15 @@ def check(model: str, dump_ir: bool, as_json: bool, **given: Any) -> None:
     if as_json:
         say_json({"inputs": inputs, "outputs": outputs})
     else:
-        for kind, entries in ("input", inputs), ("output", outputs):
-            for entry in entries:
-                shape = ", ".join(map(str, entry["shape"]))
-                around = "".join(f"{container} of " for container in entry["containers"])
-                say(
-                    f"{kind} {entry['name']}: {around}{entry['dtype']}[{shape}]"
-                    + " (has a default)" * entry["default"]
-                )
-        say("ok")
+        say(
+            *(f"input {_line(each)}" for each in inputs), *(f"output {_line(each)}" for each in outputs), "ok"
+        )
+
+
+def _line(entry: Mapping[str, Any]) -> str:
+    tensor = f"{entry['dtype']}[{', '.join(map(str, entry['shape']))}]"
+    default = ", with a default" if entry["default"] else ""
+    return f"{entry['name']}: {' of '.join([*entry['containers'], tensor])}{default}"
 
 
 def _interface(specs: Sequence[Spec]) -> list[dict[str, Any]]:
@@ -80,14 +80,14 @@ def inspect(picture: str | None, dump_ir: bool, as_json: bool, **given: Any) -> 
     if picture is not None:
         found.draw(picture)
     if as_json:
-        return say_json(found, graphs={name: str(graph) for name, graph in found.graphs.items()})
+        say_json(found, graphs={name: str(graph) for name, graph in found.graphs.items()})
+        return
     say(*(_stages(found) if dump_ir else ["== graph", *lines_of(found.graph)]))
     say("== passes", *found.passes, f"== plan on {found.target}", *lines_of(found.plan))
     sizes = ", ".join(f"{name} = {size}" for name, size in found.sizes.items())
     say("== one run" + f", where {sizes}" * bool(sizes))
-    say(f"multiply-adds: {'not known' if found.multiply_adds is None else f'{found.multiply_adds:,}'}")
-    say(f"arena: {'not known' if found.arena_bytes is None else f'{found.arena_bytes:,} bytes'}")
-    return None
+    for label, count in ("multiply-adds", found.multiply_adds), ("arena bytes", found.arena_bytes):
+        say(f"{label}: not known" if count is None else f"{label}: {count:,}")
 
 
 def _stages(found: Inspection) -> Iterator[str]:
@@ -113,13 +113,9 @@ def backends(as_json: bool) -> None:
     found = evidence.backends()
     if as_json:
         say_json({"backends": found})
-    else:
-        rows = [
-            (
-                each.name,
-                "unavailable" if each.unavailable else "available",
-                each.unavailable or " ".join(each.isas),
-            )
-            for each in found
-        ]
-        say_table(["backend", "state", "instruction sets, or the reason"], rows)
+        return
+    rows = [
+        [each.name, "no", each.unavailable] if each.unavailable else [each.name, "yes", " ".join(each.isas)]
+        for each in found
+    ]
+    say_table(["backend", "available", "instruction sets, or the reason"], rows)

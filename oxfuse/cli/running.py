@@ -150,7 +150,8 @@ def bench(as_json: bool, **given: Any) -> None:
 
     timing = evidence.bench(**given)
     if as_json:
-        return say_json(timing)
+        say_json(timing)
+        return
     if timing.profile:
         say(*lines_of(timing.profile), "")
     say(*(f"input {entry['name']}: {entry['dtype']}{entry['shape']}" for entry in timing.inputs))
@@ -159,4 +160,3 @@ def bench(as_json: bool, **given: Any) -> None:
         f"load and compile: {timing.compiling * 1e3:.1f} ms",
         f"run: median {timing.median * 1e3:.3f} ms, fastest {timing.fastest * 1e3:.3f} ms, of {timing.runs}",
     )
-    return None

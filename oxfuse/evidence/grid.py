@@ -109,9 +109,7 @@ class Grid:
 
     def _is_late(self, row: Row) -> bool:
         if late := time.perf_counter() > self._deadlines[row.target]:
-            self.note(
-                f"{row.target}: the rest is not checked after {self.time_limit:g} s; raise --time-limit"
-            )
+            self.note(f"{row.target}: the rest is not checked after {self.time_limit:g} s (--time-limit)")
         return late
 
     def _attempt(self, kind: str, row: Row, run: Runner, outputs: Tensors) -> Outcome:

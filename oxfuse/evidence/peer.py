@@ -1,39 +1,25 @@
-"""The same questions put to ONNX Runtime, and how far its results are from ours."""
+"""The questions of `verify`, put to ONNX Runtime."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
-
-import numpy as np
+from typing import Any
 
 from oxfuse.errors import BackendError, NotComparable, OxfuseError
-from oxfuse.evidence.comparison import difference, tensors_of, type_of
-from oxfuse.evidence.culprits import Culprit, portions, taking
+from oxfuse.evidence.comparison import tensors_of
+from oxfuse.evidence.culprits import Culprit
 from oxfuse.evidence.grid import Grid, Row, Runner, Tensors
+from oxfuse.evidence.partings import Distance, distance, first_parting
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.sources import json_text
-from oxfuse.graph.dtypes import FLOAT64, FLOATS, HOST, Data
-from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
-from oxfuse.numerics.mode import ieee_mode
-from oxfuse.runtime.api import Source, read
+from oxfuse.runtime.api import Source
 
 NAME = "onnxruntime"
 _WAYS = ((1, True), (2, True), (3, True), (1, False), (3, False))
-
-
-@dataclass(frozen=True)
-class Distance:
-    """`relative` is the largest difference over our largest magnitude, or None if there is none."""
-
-    name: str
-    summary: str
-    relative: float | None
 
 
 @dataclass(frozen=True)
@@ -46,27 +32,6 @@ class PeerReport:
     parting: Culprit | None
     """The first node whose result is further from ours than the tolerance."""
     conclusion: str
-
-
-@ieee_mode()
-def distance(name: str, ours: Data, theirs: Data | None) -> Distance:
-    if theirs is None or type_of(ours) != type_of(theirs):
-        return Distance(
-            name, f"{name}: {type_of(ours)} against {theirs is not None and type_of(theirs)}", None
-        )
-    found = difference(name, ours, theirs)
-    if not found.count or found.max_ulp is None:
-        return Distance(name, str(found), None if found.count else 0.0)
-    a, b = ours.astype(FLOAT64), theirs.astype(FLOAT64)
-    finite = np.isfinite(a) & np.isfinite(b)
-    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-        return Distance(name, f"{found}; NaNs or infinities differ", None)
-    largest, scale = float(np.abs(a - b)[finite].max()), float(np.abs(a[finite]).max())
-    relative = largest / scale if scale else float(largest > 0)
-    kind = "" if ours.dtype in FLOATS else " (integers)"
-    return Distance(
-        name, f"{found}; largest difference {largest:.3g}{kind}, relative {relative:.3g}", relative
-    )
 
 
 @contextmanager
@@ -104,16 +69,26 @@ class Peer:
             return PeerReport(name, rows, [], [], tolerance, None, f"not checked: {NAME} failed: {error}")
         theirs = grid.outputs[str(grid.settle().digest)]
         distances = [distance(key, array, theirs.get(key)) for key, array in ours.items()]
-        try:
-            parting, far = self._first_parting(grid.feeds, settings, seed, tolerance)
-            conclusion = f"no node's result is further from ours than {tolerance:g}"
-            if far:
-                conclusion = (
-                    f"the first node further from ours than {tolerance:g} is {parting}: {far.summary}"
-                )
-        except OxfuseError as error:
-            parting, conclusion = None, f"the nodes are not checked: {error}"
+        parting, conclusion = self._conclusion(grid.feeds, settings, seed, tolerance)
         return PeerReport(name, grid.rows, grid.notes, distances, tolerance, parting, conclusion)
+
+    def _conclusion(
+        self, feeds: Mapping[str, Any], settings: Settings, seed: int, tolerance: float
+    ) -> tuple[Culprit | None, str]:
+        try:
+            found = first_parting(
+                self._source,
+                feeds,
+                lambda graph: settings.compile(graph).run(feeds, seed),
+                lambda model: self._runner(model, 1, passes=False)(feeds),
+                tolerance,
+            )
+        except OxfuseError as error:
+            return None, f"the nodes are not checked: {error}"
+        if found is None:
+            return None, f"no node's result is further from ours than {tolerance:g}"
+        node, far = found
+        return node, f"the first node further from ours than {tolerance:g} is {node}: {far.summary}"
 
     def _runner(self, model: Any, threads: int, passes: bool) -> Runner:
         options = self._runtime.SessionOptions()
@@ -136,39 +111,3 @@ class Peer:
                 return tensors_of(dict(zip(names, session.run(names, dict(feeds)))))
 
         return run
-
-    def _first_parting(
-        self, feeds: Mapping[str, Any], settings: Settings, seed: int, tolerance: float
-    ) -> tuple[Culprit | None, Distance | None]:
-        """Both runtimes return every node's results, and neither rewrites the graph."""
-        import onnx
-
-        from oxfuse.onnx.files import ModelFile, initializers
-        from oxfuse.onnx.ordering import in_order, origin_of
-
-        def returning(model: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProto:
-            del model.graph.output[:]
-            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-            return model
-
-        file = ModelFile(self._source, Limits())
-        proto = file.model.graph
-        defined = {info.name for info in proto.input} | dict(initializers(proto)).keys()
-        nodes = [proto.node[index] for index in in_order(proto.node, defined, ())]
-        makers = {name: origin_of(node) for node in nodes for name in node.output if name}
-        file.model = returning(deepcopy(file.model), list(makers))
-        graph = taking(read(cast(Source, file), None, fold_defaults=True), feeds)
-        whole = onnx.load(self._path, "protobuf", load_external_data=False) if self._path else self._source
-        model = onnx.ModelProto.FromString(whole) if isinstance(whole, bytes) else deepcopy(whole)
-        assert isinstance(model, onnx.ModelProto)
-
-        plain = replace(settings, options={**settings.options, "threads": None})
-        watched = [(name, value) for name, value in zip(makers, graph.results) if value.dtype != HOST]
-        for portion in portions(graph, feeds, watched):
-            ours = tensors_of(plain.compile(portion).run(feeds, seed))
-            theirs = self._runner(returning(model, list(ours)), 1, passes=False)(feeds)
-            for name, array in ours.items():
-                found = distance(name, array, theirs.get(name))
-                if found.relative is None or found.relative > tolerance:
-                    return Culprit(*makers[name]), found
-        return None, None

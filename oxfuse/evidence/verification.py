@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from oxfuse.backends.protocol import Backend
 from oxfuse.errors import InvalidAttribute, NotComparable, OxfuseError
 from oxfuse.evidence import trials
@@ -20,6 +22,7 @@ from oxfuse.evidence.trials import PADDING, ROWS, NotChecked, Trial, all_agree
 from oxfuse.evidence.verdicts import BITS, is_reproducible, verdict
 from oxfuse.evidence.workload import HEAVY, expected_seconds, work_of
 from oxfuse.formats.sources import located
+from oxfuse.graph.dtypes import FLOATS
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.runtime.api import Source, read
@@ -97,6 +100,9 @@ def verify(
     tell("looking for causes", len(ways), steps)
     culprits = _culprits(graph, grid, ways, baseline, seed)
     ours, report = grid.outputs[str(baseline.digest)], None
+    for name, array in ours.items():
+        if array.dtype in FLOATS and array.size and np.isnan(array).all():
+            grid.note(f"`{name}` is all NaN, which proves little; give --inputs")
     if peer:
         tell(str(against), steps - 1, steps)
         report = peer.report(Grid(feeds, grid.trials, time_limit), ours, ways[0], seed, tolerance)

@@ -42,7 +42,7 @@ def test_the_arena_grows_with_the_batch(oxfuse):
 def test_backends_gives_the_reason_for_each_that_cannot_run(oxfuse):
     listed = {each["name"]: each["unavailable"] for each in oxfuse("backends --json").json()["backends"]}
     assert listed == {name: each.unavailable_reason() for name, each in ox.installed_backends().items()}
-    assert oxfuse("backends").lines[1].split()[:3] == ["cpu", "available", "portable"]
+    assert oxfuse("backends").lines[1].split()[:3] == ["cpu", "yes", "portable"]
 
 
 @pytest.mark.parametrize("line", ["check", "verify --backend reference", "run --random -o out.npz"])

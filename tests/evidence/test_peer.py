@@ -6,7 +6,7 @@ from oxfuse.demo.__main__ import MODEL
 from oxfuse.errors import NotComparable
 from oxfuse.evidence import verify
 from oxfuse.evidence.culprits import Culprit
-from oxfuse.evidence.peer import distance
+from oxfuse.evidence.partings import distance
 
 pytest.importorskip("onnxruntime")
 

@@ -100,6 +100,11 @@ def test_a_check_that_cannot_run_does_not_pass(parse, graph, given, reason):
     assert result.verdict.endswith("not checked: rows, padding")
 
 
+def test_an_output_of_nothing_but_nans_gets_a_note(parse):
+    model = parse("(float[n] x) => (float[n] y) { z = Sub(x, x) y = Div(z, z) }")
+    assert "`y` is all NaN" in verify(model, backends=["reference"]).notes[-1]
+
+
 def test_an_unavailable_backend_is_listed_as_not_checked(parse, faulty, monkeypatch):
     absent = faulty()
     absent.unavailable_reason = lambda: "no such card"
