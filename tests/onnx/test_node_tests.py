@@ -11,6 +11,7 @@ from onnx.backend.test.runner import Runner
 
 import oxfuse as ox
 from oxfuse.onnx import backend
+from oxfuse.onnx.operators.registry import OPERATORS
 
 # The tests that must fail, the way in which they fail, and why.
 EXCEPTIONS = [
@@ -72,7 +73,7 @@ def digests(value):
 
 
 @pytest.mark.parametrize("case", [pytest.param(c, id=c.name, marks=expected_failures(c)) for c in CASES])
-def test_a_node_test_passes_with_the_same_bits_on_both_backends(case):
+def test_a_node_test_passes_with_the_same_bits_on_both_backends(case, pins):
     graph = ox.load(case.model)
     cpu = backend.prepare(graph, strict=True)
     reference = backend.prepare(graph, backend="reference", optimize=False)
@@ -80,9 +81,25 @@ def test_a_node_test_passes_with_the_same_bits_on_both_backends(case):
         found = cpu.run(inputs)
         if digests(found) != digests(reference.run(inputs)):
             pytest.fail("the backends differ")  # Not an AssertionError, so no exception excuses it.
+        if len(case.model.graph.node) == 1:
+            pins.check(case.model, inputs, found)
         assert_close(list(found), list(outputs), case)
 
 
 def test_the_exceptions_are_few():
     passing = [case for case in CASES if not expected_failures(case)]
     assert len(passing) >= LEAST_SHARE_PASSING * len(CASES) > 0
+
+
+def test_every_operator_has_pinned_bits(pins):
+    """Those on sequences and optionals only move values."""
+    computing = {
+        op for op, versions in OPERATORS.items() if not any(each.boxes for each in versions.values())
+    }
+    assert computing - {op for op, _ in pins.digests} == set()
+
+
+def test_most_of_the_installed_cases_are_pinned(pins):
+    """The others came with another release of onnx, or have inputs from the platform's math library."""
+    keys = [pins.key(case.model, case.data_sets[0][0]) for case in CASES if len(case.model.graph.node) == 1]
+    assert sum(key in pins.digests for key in keys) > len(keys) / 2

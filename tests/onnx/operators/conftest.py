@@ -1,5 +1,7 @@
 """Runs one operator on both built-in backends, and beside ONNX Runtime."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
@@ -43,7 +45,10 @@ def fingerprint(results):
 class Node:
     """A model of one node. Its inputs are arrays, maps or None; those that `stored` lists are weights."""
 
-    def __init__(self, op, inputs, outputs=1, opset=24, ml_opset=3, symbolic=outer_sizes, stored=(), **given):
+    def __init__(
+        self, pins, op, inputs, outputs=1, opset=24, ml_opset=3, symbolic=outer_sizes, stored=(), **given
+    ):
+        self._pins = pins
         domain, _, op = op.rpartition(".")
         names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
         self.feeds = {
@@ -84,6 +89,12 @@ class Node:
                 np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=tolerance, strict=True)
             else:
                 np.testing.assert_array_equal(found, wanted, strict=True)
+        self._pins.check(self.model, self.feeds, results)
+        return results
+
+    def check_pinned(self):
+        results = self.run()
+        assert self._pins.check(self.model, self.feeds, results), "not in digests.txt; run with OXFUSE_PIN=1"
         return results
 
 
@@ -104,30 +115,30 @@ class Draws:
 
 
 @pytest.fixture
-def node():
-    return Node
+def node(pins):
+    return partial(Node, pins)
 
 
 @pytest.fixture
-def run():
-    return lambda op, *inputs, opset=20, **given: Node(op, inputs, opset=opset, symbolic=rows, **given).run()
+def run(node):
+    return lambda op, *inputs, opset=20, **given: node(op, inputs, opset=opset, symbolic=rows, **given).run()
 
 
 @pytest.fixture
-def like_onnxruntime():
+def like_onnxruntime(node):
     def check(op, *inputs, opset=20, **given):
-        Node(op, inputs, opset=opset, symbolic=rows, **given).check_against_onnxruntime(1e-5)
+        node(op, inputs, opset=opset, symbolic=rows, **given).check_against_onnxruntime(1e-5)
 
     return check
 
 
 @pytest.fixture
-def layer():
+def layer(node):
     """A node on an image of fixed size, with weights. With `dynamic`, both come with each run."""
 
     def make(op, *inputs, opset=22, dynamic=False, **given):
         symbolic, stored = (image_sizes, ()) if dynamic else (no_sizes, range(1, len(inputs)))
-        return Node(op, inputs, opset=opset, symbolic=symbolic, stored=stored, **given)
+        return node(op, inputs, opset=opset, symbolic=symbolic, stored=stored, **given)
 
     return make
 

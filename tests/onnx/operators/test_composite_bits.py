@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-import oxfuse as ox
-
 ROWS, IDS = (2, 5, 16), np.int32([[0, 1, 1, 0, 1]])
 CODES = np.int8([[[1, -2, 3, 2]]])
 LAYER = {"direction": "reverse", "clip": 2.0}
@@ -47,6 +45,11 @@ COMPOSITES = {
         [(3, 2, 1), CODES, CODES, (1, 8), *[None] * 4, (1, 4), np.int8([0]), (1,), np.int8([1])],
         {},
     ),
+    "RandomUniform": ([], {"shape": ROWS, "low": -1.0}),
+    "RandomUniformLike": ([ROWS], {"seed": 3.0}),
+    "RandomNormal": ([], {"shape": ROWS, "scale": 0.3}),
+    "RandomNormalLike": ([ROWS], {"mean": 0.3}),
+    "Multinomial": ([(2, 16)], {"sample_size": 9}),
     "com.microsoft.BiasGelu": ([ROWS, (16,)], {}),
     "com.microsoft.FastGelu": ([ROWS, (16,)], {}),
     "com.microsoft.QuickGelu": ([ROWS], {}),
@@ -55,31 +58,11 @@ COMPOSITES = {
     "com.microsoft.EmbedLayerNormalization": ([IDS, IDS, (2, 8), (5, 8), (2, 8), (8,), (8,)], {}),
     "com.microsoft.FusedMatMul": ([ROWS, (16, 3)], {"alpha": 0.3}),
 }
-DIGESTS = {
-    "Attention": "62db05b431e8cdf0",
-    "RotaryEmbedding": "6eada0cb82e066f2",
-    "RNN": "fa6f2efc1b9e24dd",
-    "GRU": "749116f4d51f2a0f",
-    "LSTM": "07b025148af108fa",
-    "LinearAttention": "191476c5f64dfad8",
-    "CausalConvWithState": "b96e821481b10c6f",
-    "com.microsoft.GroupQueryAttention": "2a8567a00c7a6d94",
-    "com.microsoft.Attention": "40d9a44a4794975f",
-    "com.microsoft.QAttention": "d9b28bd6e8a28aaf",
-    "com.microsoft.DynamicQuantizeLSTM": "6c63ea109b8810d2",
-    "com.microsoft.BiasGelu": "4fb5d52c3c4bc8af",
-    "com.microsoft.FastGelu": "e3713ef8bd819af2",
-    "com.microsoft.QuickGelu": "fe5ca6e4e9021bc1",
-    "com.microsoft.SkipLayerNormalization": "2dfcc7b9188bd454",
-    "com.microsoft.SkipSimplifiedLayerNormalization": "6393c827a1909076",
-    "com.microsoft.EmbedLayerNormalization": "fe9d911a4bcddb55",
-    "com.microsoft.FusedMatMul": "f52950955fa6cce5",
-}
 
 
 @pytest.mark.parametrize("op", COMPOSITES)
 def test_a_composite_keeps_its_bits(node, draw, op):
     inputs, settings = COMPOSITES[op]
-    (y,) = node(op, [draw(*x) if isinstance(x, tuple) else x for x in inputs], opset=27, **settings).run()
+    inputs = [draw(*x) if isinstance(x, tuple) else x for x in inputs]
+    (y,) = node(op, inputs, opset=27, **settings).check_pinned()
     assert np.isfinite(y).all()
-    assert ox.digest(y)[:16] == DIGESTS[op]

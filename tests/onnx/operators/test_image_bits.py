@@ -30,38 +30,6 @@ NODES = {op: ([], {}) for op in PLAIN} | {
     "Adam": ([3, IMAGE, IMAGE, IMAGE, SQUARES], STEP | {"outputs": 3}),
     "Col2Im": ([[4, 5], [2, 3]], {"shape": (2, 12, 9)}),
 }
-DIGESTS = {
-    "Celu": "5fb8771f1906e162",
-    "Elu": "5fb8771f1906e162",
-    "HardSigmoid": "184600a777db6736",
-    "HardSwish": "e903643cde47edda",
-    "LeakyRelu": "bc1825d8f419c8e9",
-    "Mish": "84f6601ff912b52f",
-    "Selu": "6d9de39fb125d59a",
-    "Softsign": "dfc983022c25e894",
-    "Swish": "2d72532b84c8878b",
-    "LpNormalization": "f4b2e4905eb58237",
-    "MeanVarianceNormalization": "d1d1ec4105052d75",
-    "GlobalLpPool": "4a2626378fe42f74",
-    "SwiGLU": "b39c1176e4de3125",
-    "GeGLU": "45af644e58a02203",
-    "BatchNormalization": "ba3b33a161a4f99d",
-    "GroupNormalization": "b8142311ef33c88c",
-    "LRN": "efc1ba84e31451d7",
-    "LpPool": "2243b95c656e4327",
-    "SoftmaxCrossEntropyLoss": "a3fd0aa40d9fdba5",
-    "Resize nearest": "016f55a4e7a3f85f",
-    "Resize linear": "bbf85626a7cad5fe",
-    "Resize cubic": "1008f5d5db48420e",
-    "GridSample": "33ad815697ec8113",
-    "DeformConv": "50de1ef58a991ba4",
-    "RoiAlign": "26fbed3a3dde1962",
-    "AffineGrid": "3b29e4e0a845a05d",
-    "Momentum": "e6fa8125fe9f981b",
-    "Adagrad": "3628f53d3caa7c70",
-    "Adam": "bcab6b9477a67042",
-    "Col2Im": "4f3bdcda40b073d7",
-}
 
 
 @pytest.mark.parametrize("name", NODES)
@@ -70,9 +38,7 @@ def test_a_composite_keeps_its_bits(layer, floats, name):
     x = floats(*attributes.pop("shape", IMAGE)) * 3
     inputs = [floats(*each) if isinstance(each, tuple) else each for each in others]
     domain = "ai.onnx.preview.training." if "norm_coefficient" in attributes else ""
-    node = layer(domain + name.split()[0], x, *inputs, opset=29, **attributes)
-    for backend in ("cpu", "reference"):
-        assert ox.digest(np.concatenate(node.run_on(backend), None))[:16] == DIGESTS[name]
+    layer(domain + name.split()[0], x, *inputs, opset=29, **attributes).check_pinned()
 
 
 def test_an_infinite_weight_meets_the_zeros_of_a_transposed_convolution(layer):

@@ -18,6 +18,7 @@ ROWS = (2, 5, 12)
         ("SkipLayerNormalization", [ROWS, ROWS, [12]], {"epsilon": 0.1}),
         ("SkipLayerNormalization", [ROWS, (5, 12), [12], [12], [12]], {"outputs": 4}),
         ("SkipSimplifiedLayerNormalization", [ROWS, (1, 5, 12), [12], [12]], {"outputs": 4}),
+        ("CausalConvWithState", [ROWS, (5, 1, 4), [5], (2, 5, 3)], {"activation": "silu", "outputs": 2}),
         ("GatedAdd", [ROWS, ROWS, (2, 5, 1)], {}),
         ("GatedRMSNorm", [ROWS, [4], ROWS], {}),
         ("GatedRMSNorm", [ROWS, [12], ROWS], {"activation": "sigmoid", "epsilon": 0.1}),

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx.numpy_helper import from_array
 
-import oxfuse as ox
 from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule
 
 ML = "ai.onnx.ml."
@@ -41,12 +40,6 @@ def machine(floats, count):
         "rho": floats(pairs).tolist(),
         "kernel_params": [0.5, 0.25, 3.0],
     }, {"prob_a": (floats(pairs) * 9).tolist(), "prob_b": floats(pairs).tolist()}
-
-
-@pytest.fixture
-def floats(draw):
-    """The data of the digests below."""
-    return lambda *shape: np.float32(draw.integers(-999, 1000, shape) / 1000)
 
 
 @pytest.fixture
@@ -132,6 +125,14 @@ def test_support_vectors_vote_and_give_probabilities(like_onnxruntime, floats, c
         )
 
 
+@pytest.mark.parametrize("kernel_type", KERNELS)
+@pytest.mark.parametrize("one_class", [0, 1])
+def test_support_vectors_regress(like_onnxruntime, floats, kernel_type, one_class):
+    model = {"support_vectors": floats(12).tolist(), "coefficients": floats(4).tolist(), "rho": [0.1]}
+    settings = {"kernel_type": kernel_type, "kernel_params": [0.5, 0.25, 3.0], "one_class": one_class}
+    like_onnxruntime(ML + "SVMRegressor", floats(20, 3), n_supports=4, **model, **settings)
+
+
 @pytest.mark.parametrize(
     ("op", "settings"),
     [
@@ -167,8 +168,7 @@ def test_maps_become_rows(like_onnxruntime):
         like_onnxruntime(ML + "CastMap", entries, cast_to=cast_to, map_form="SPARSE", max_map=5)
 
 
-def test_the_composites_keep_their_bits(run, floats, rows):
-    """Users store these, so they never change."""
+def test_the_composites_keep_their_bits(node, floats, rows):
     x, (svm, calibration) = floats(20, 3), machine(floats, 3)
     trees = forest(floats, "target", lambda tree: range(tree, 3), lambda w: abs(w) / 3) | {"n_targets": 3}
     calls = {
@@ -189,27 +189,5 @@ def test_the_composites_keep_their_bits(run, floats, rows):
         },
         "mean": ("ScatterND", [x[:2], np.int64(x[:, :1] > 0), x], {"opset": 29, "reduction": "mean"}),
     }
-    found = {
-        name: ox.digest(run(op, *inputs, **settings)[-1])[:12]
-        for name, (op, inputs, settings) in calls.items()
-    }
-    assert found == {
-        "NONE": "3ae75811241d",
-        "SOFTMAX": "5eedb63c48ba",
-        "LOGISTIC": "b1b5531e197a",
-        "SOFTMAX_ZERO": "5eedb63c48ba",
-        "PROBIT": "c0a12045a803",
-        "LINEAR": "ebc38b017c1a",
-        "POLY": "66d035752082",
-        "RBF": "5db9f05d4eeb",
-        "SIGMOID": "6f9b10013e40",
-        "MAX": "56e96e088d98",
-        "L1": "6b2880607689",
-        "L2": "a1d914750a0c",
-        "Scaler": "a78a895a0d11",
-        "Linear": "a1b7fd853e07",
-        "ReduceLogSum": "ce8a6669ead2",
-        "ReduceLogSumExp": "707eed991a12",
-        "LogCumSumExp": "f1e8131eda01",
-        "mean": "0f29fb3d7ad0",
-    }
+    for op, inputs, settings in calls.values():
+        node(op, inputs, **{"opset": 20} | settings).check_pinned()

@@ -4,25 +4,24 @@ import numpy as np
 import pytest
 from onnx import helper
 
-import oxfuse as ox
 from oxfuse.errors import InvalidAttribute, TypeRule, WrongArity
 
 IMAGE = (2, 4, 5, 6)
 POOL = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 0]}
-# The operator, the shapes of its operands, its attributes, and the digest of its result in uint8.
+# The operator, the shapes of its operands, and its attributes.
 CASES = [
-    ("Add", [IMAGE, (5, 1)], {}, "c143a59280c944b0"),
-    ("Mul", [IMAGE, IMAGE], {}, "d6ec9a876d9c3882"),
-    ("Sigmoid", [IMAGE], {}, "8b909597866648b5"),
-    ("LeakyRelu", [IMAGE], {"alpha": 0.3}, "a6b42152e1b8e116"),
-    ("Softmax", [IMAGE], {"axis": 2, "opset": 13}, "964a12264222c04c"),
-    ("Softmax", [IMAGE], {"axis": 2, "opset": 11}, "6788e606e621c359"),
-    ("Concat", [IMAGE, (2, 3, 5, 6), IMAGE], {"axis": 1}, "f9e1028a78f06d36"),
-    ("Where", [IMAGE, IMAGE], {}, "e9ebf7861ad864ad"),
-    ("GlobalAveragePool", [IMAGE], {"channels_last": 0}, "91df4d5132b9357c"),
-    ("GlobalAveragePool", [IMAGE], {"channels_last": 1}, "cae35f2346f11a40"),
-    ("AveragePool", [IMAGE], POOL, "7398aab0272ef71b"),
-    ("AveragePool", [IMAGE], {**POOL, "channels_last": 1, "count_include_pad": 1}, "4a4a29a0be684f88"),
+    ("Add", [IMAGE, (5, 1)], {}),
+    ("Mul", [IMAGE, IMAGE], {}),
+    ("Sigmoid", [IMAGE], {}),
+    ("LeakyRelu", [IMAGE], {"alpha": 0.3}),
+    ("Softmax", [IMAGE], {"axis": 2, "opset": 13}),
+    ("Softmax", [IMAGE], {"axis": 2, "opset": 11}),
+    ("Concat", [IMAGE, (2, 3, 5, 6), IMAGE], {"axis": 1}),
+    ("Where", [IMAGE, IMAGE], {}),
+    ("GlobalAveragePool", [IMAGE], {"channels_last": 0}),
+    ("GlobalAveragePool", [IMAGE], {"channels_last": 1}),
+    ("AveragePool", [IMAGE], POOL),
+    ("AveragePool", [IMAGE], {**POOL, "channels_last": 1, "count_include_pad": 1}),
 ]
 
 
@@ -45,15 +44,14 @@ def qlinear(node, draw):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize(("op", "shapes", "attributes"), [case[:3] for case in CASES])
+@pytest.mark.parametrize(("op", "shapes", "attributes"), CASES)
 def test_codes_agree_with_onnxruntime(qlinear, op, shapes, attributes, dtype):
     qlinear(op, shapes, attributes, dtype).check_against_onnxruntime()
 
 
-@pytest.mark.parametrize(("op", "shapes", "attributes", "digest"), CASES)
-def test_codes_keep_their_bits(qlinear, op, shapes, attributes, digest):
-    (y,) = qlinear(op, shapes, attributes, np.uint8).run()
-    assert ox.digest(y)[:16] == digest
+@pytest.mark.parametrize(("op", "shapes", "attributes"), CASES)
+def test_codes_keep_their_bits(qlinear, op, shapes, attributes):
+    qlinear(op, shapes, attributes, np.uint8).check_pinned()
 
 
 def test_an_absent_zero_point_is_zero(node):

@@ -66,39 +66,11 @@ def cases(draw, codes):
     }
 
 
-DIGESTS = {
-    "QLinearMatMul": "178426c2be1033c6",
-    "QLinearConv": "e77ccb4c3c132c21",
-    "DynamicQuantizeLinear": "5cfc9a7c93a89a25",
-    "com.microsoft.QLinearConv": "681ef682e510e13b",
-    "com.microsoft.NhwcMaxPool": "9717c83e610f9b66",
-    "com.microsoft.QGemm": "c838daf166df44ce",
-    "com.microsoft.QGemm to floats": "534d038e340638e4",
-    "com.microsoft.DynamicQuantizeMatMul": "75d8a811960749cf",
-    "com.microsoft.MatMulIntegerToFloat": "64b197280e1ed8b5",
-    "com.microsoft.MatMulInteger16": "88b9cac880ea320d",
-    "com.microsoft.QuantizeLinear": "71943671449eefd7",
-    "com.microsoft.DequantizeLinear": "9d99b81908876b9a",
-    "com.microsoft.MatMulNBits": "c7cda0faed45dc59",
-    "com.microsoft.MatMulNBits with float zero points": "b6a0e209038d8840",
-    "com.microsoft.MatMulNBits with groups": "89bd3fb2f0fdcc91",
-    "com.microsoft.MatMulBnb4": "53e4995ddadb423b",
-    "com.microsoft.MatMulBnb4 of quantiles": "eb5194e8d635e19c",
-    "com.microsoft.GatherBlockQuantized": "4168bc519707ce50",
-    "com.microsoft.QEmbedLayerNormalization": "1715128ee63dcf70",
-}
-
-
-@pytest.mark.parametrize("case", DIGESTS)
-def test_an_operator_agrees_with_onnxruntime(node, cases, case):
-    inputs, settings = cases[case]
-    node(case.split()[0], inputs, opset=21, **settings).check_against_onnxruntime()
-
-
-@pytest.mark.parametrize("case", DIGESTS)
-def test_an_operator_keeps_its_bits(node, cases, case):
-    inputs, settings = cases[case]
-    assert ox.digest(node(case.split()[0], inputs, **settings).run()[0])[:16] == DIGESTS[case]
+def test_each_operator_agrees_with_onnxruntime_and_keeps_its_bits(node, cases):
+    for case, (inputs, settings) in cases.items():
+        made = node(case.split()[0], inputs, opset=21, **settings)
+        made.check_pinned()
+        made.check_against_onnxruntime()
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])

@@ -28,5 +28,5 @@ def test_an_old_operator_agrees_with_onnxruntime(like_onnxruntime, floats, op, o
     like_onnxruntime(op, floats(*IMAGE), *others, opset=8, **attributes)
 
 
-def test_a_range_steps_by_one_unless_told(run):
-    assert run("com.microsoft.Range", 2, 5)[0].tolist() == [2, 3, 4]
+def test_a_range_steps_by_one_unless_told(node):
+    assert node("com.microsoft.Range", [2, 5]).check_pinned()[0].tolist() == [2, 3, 4]

@@ -18,40 +18,15 @@ CASES = {
     "Det": ([(3, 4, 4)], {}),
     "com.microsoft.CDist": ([(3, 40), (4, 40)], {"metric": "euclidean"}),
 }
-DIGESTS = {
-    "DFT": "c7a9aebc60201754",
-    "DFT by factors": "527c394c55c419a6",
-    "DFT by a chirp": "ecf1731546e90290",
-    "STFT": "2396c9a6acbf0a9a",
-    "HannWindow": "4c52978bf2ad54b2",
-    "HammingWindow": "cee2fcff8ec21583",
-    "BlackmanWindow": "e088e2deb0fe5de6",
-    "MelWeightMatrix": "3c5eb2c1f9e72ad9",
-    "Det": "e28ce87d6523a435",
-    "com.microsoft.CDist": "25884695eea1a43d",
-}
-
-
-@pytest.fixture
-def made(node, draw):
-    def make(case, **more):
-        inputs, settings = CASES[case]
-        inputs = [draw(*x) if isinstance(x, tuple) else x for x in inputs]
-        return node(case.split()[0], inputs, opset=20, **settings, **more)
-
-    return make
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_composite_keeps_its_bits(made, case):
-    (y,) = made(case).run_on("cpu")
-    assert ox.digest(y)[:16] == DIGESTS[case]
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_a_composite_of_constants_has_the_same_bits(made, case):
-    (y,) = made(case, stored=range(len(CASES[case][0]))).run_on("cpu")
-    assert ox.digest(y)[:16] == DIGESTS[case]
+def test_a_composite_keeps_its_bits_also_when_it_is_folded(node, draw, case):
+    (given, settings), op = CASES[case], case.split()[0]
+    inputs = [draw(*x) if isinstance(x, tuple) else x for x in given]
+    (y,) = node(op, inputs, opset=20, **settings).check_pinned()
+    (folded,) = node(op, inputs, opset=20, stored=range(len(inputs)), **settings).run_on("cpu")
+    assert ox.digest(folded) == ox.digest(y)
 
 
 @pytest.mark.parametrize("length", [24, 520, 521])
