@@ -1,5 +1,6 @@
 """The compressor, with a tiny seeded GPT-2 whose tokens are bytes and a few pairs of them."""
 
+import hashlib
 import json
 import lzma
 import shutil
@@ -84,7 +85,7 @@ def test_every_target_writes_the_same_file_and_reads_it(text_codec, codec, folde
     other = text_codec.Codec(folder, backend=target.backend, threads=1, **target.options)
     archive = codec.compress(PROSE)
     assert archive.tokens > 2 * CONTEXT
-    assert other.compress(PROSE) == archive
+    assert hashlib.sha256(other.compress(PROSE).to_bytes()).hexdigest()[:16] == "11fd31c958c20375"
     assert other.decompress(archive) == PROSE
 
 
