@@ -1,6 +1,7 @@
 """Gradients of matrix products, convolutions and pools."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from oxfuse import ops
 from oxfuse.frontend.gradients.reductions import attains
@@ -31,7 +32,7 @@ def _slides(
         x.shape[1:], window, sizes, starts, strides, dilations
     ):
         after = start + (outputs - 1) * stride + (taps - 1) * dilation + 1 - size
-        axes.append(Slide(size, taps, int(stride), int(dilation), -start, after))
+        axes.append(Slide(size, taps, cast("int", stride), cast("int", dilation), -start, after))
     return axes
 
 

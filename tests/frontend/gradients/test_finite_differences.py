@@ -70,6 +70,7 @@ CASES = {
     "conv_transpose": (lambda x, w, b: nn.conv_transpose(x, w, b, 2, 1, 1, 2, (1, 2)), "n4mk", "4332", "6"),
     "max_pool": (lambda x: nn.max_pool(x, 3, 2, 1, (1, 2), ceil_mode=True) ** 2, "n2hw"),
     "max_pool of tiles": (lambda x: nn.max_pool(x, 2) ** 2, "nmhw"),
+    "pools of the whole image": (lambda x: nn.max_pool(x, x.shape[2:]) * nn.avg_pool(x, x.shape[2:]), "22nm"),
     "avg_pool": (lambda x: nn.avg_pool(x, 3, 2, 1, True, count_include_pad=False) ** 2, "nmhw"),
 }
 # The functions of float64 make large graphs, and their second derivatives use no further rule.
