@@ -135,6 +135,7 @@ class ArrayMethods:
     var, std, max, min = _method("var"), _method("std"), _method("max"), _method("min")
     any, all, argmax, argmin = _method("any"), _method("all"), _method("argmax"), _method("argmin")
     cumsum, cumprod = _method("cumulative_sum"), _method("cumulative_prod")
+    argsort, nonzero, searchsorted = _method("argsort"), _method("nonzero"), _method("searchsorted")
     copy, dot = _method("positive"), _method("dot")
 
     __pos__, __neg__ = _forward("positive"), _forward("negative")

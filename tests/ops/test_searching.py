@@ -54,3 +54,11 @@ def test_positions_that_do_not_fit_are_refused(function, error, symbolic):
     spec = ox.Spec(["a", "b"] if symbolic else [2, 3])
     with pytest.raises(error):
         ox.compile(ox.trace(function, spec)).run([np.ones((2, 3), np.float32)])
+
+
+def test_the_searches_are_methods_too(like_numpy, symbolic):
+    like_numpy(
+        lambda xp, x: [x.argsort(), *x.nonzero(), x[1:].searchsorted(x)],
+        np.array([4, 0, 2, 7]),
+        symbolic=symbolic,
+    )
