@@ -5,7 +5,7 @@ import pytest
 from oxfuse.testing import contract_checks
 
 # These may leave nothing to the reference backend.
-COMPLETE = {"reference", "cpu"}
+COMPLETE = {"reference", "cpu", "cuda"}
 
 
 @pytest.mark.parametrize("name", contract_checks())

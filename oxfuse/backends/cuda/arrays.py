@@ -11,7 +11,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from oxfuse.backends.cuda import dlpack
-from oxfuse.backends.cuda.device import Block, Device, call, download, open_device, upload
+from oxfuse.backends.cuda.device import Block, Device, call, download, open_device
 from oxfuse.backends.cuda.launches import run_once
 from oxfuse.backends.cuda.source import Launch
 from oxfuse.backends.cuda.statements import plain_launch
@@ -41,12 +41,14 @@ class DeviceArray(Resident):
         weakref.finalize(array, device.spares.append, block).atexit = False
         return array
 
+    @classmethod
+    def copy_of(cls, array: Data, device: Device) -> DeviceArray:
+        with device:
+            block = device.upload(array)
+        return cls(device, block.address, array.shape, array.dtype, block)
+
     def beside(self, array: Data) -> DeviceArray:
-        with self.gpu:
-            copy = DeviceArray.empty(self.gpu, array.shape, array.dtype)
-            upload(copy.address, array, 0)
-            call(driver.cuStreamSynchronize, 0)
-        return copy
+        return self.copy_of(array, self.gpu)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         if copy is False:

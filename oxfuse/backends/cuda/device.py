@@ -44,7 +44,7 @@ class Device:
         handle = call(driver.cuDeviceGet, number)
 
         def attribute(name: str) -> int:
-            return int(call(driver.cuDeviceGetAttribute, _ATTRIBUTE[f"CU_DEVICE_ATTRIBUTE_{name}"], handle))
+            return int(call(driver.cuDeviceGetAttribute, getattr(_ATTRIBUTE, f"CU_DEVICE_ATTRIBUTE_{name}"), handle))
 
         self.number = number
         arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")

@@ -1,0 +1,102 @@
+"""What needs no GPU: generating kernels, and compiling them with NVRTC."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse import ops
+from oxfuse.backends.cuda import CudaBackend
+from oxfuse.backends.cuda.chip import Chip
+from oxfuse.backends.cuda.lowering import lower
+from oxfuse.numerics.functions import FUNCTIONS
+from oxfuse.plan.schedule import schedule
+from oxfuse.testing.case import record
+from oxfuse.testing.data import Sampler
+
+compiler = pytest.importorskip("oxfuse.backends.cuda.compiler", exc_type=ImportError)
+
+HOPPER, TURING = Chip(90, 132, 227 * 1024), Chip(75, 40, 64 * 1024)
+
+
+def launches(graph, chip=HOPPER):
+    return [launch for task in lower(schedule(ox.optimize(graph).graph), chip) for launch in task.launches]
+
+
+def compile_all(graph, chip):
+    found = launches(graph, chip)
+    assert max(launch.shared_bytes for launch in found) <= chip.shared_bytes
+    texts = {launch.text for launch in found}
+    assert {compiler.binary(text, chip.arch)[:4] for text in texts} == {b"\x7fELF"}
+    return "\n".join(texts)
+
+
+def convnet(x):
+    sample = Sampler()
+    x = ops.nn.relu(ops.conv(x, sample(16, 3, 3, 3), sample(16), strides=[2, 2], pads=[1] * 4))
+    x = ops.max_pool(x, [2, 2], strides=[2, 2])
+    y = ops.conv(ops.conv(x, sample(16, 1, 3, 3), pads=[1] * 4, groups=16), sample(16, 16, 1, 1))
+    return ops.mean(x + y, (2, 3)) @ sample(16, 10)
+
+
+def test_every_kernel_of_a_transformer_compiles():
+    text = compile_all(ox.load(Path(ox.__file__).parent / "demo/encoder.onnx"), HOPPER)
+    assert "attention<" in text
+    assert "product<" in text
+
+
+@pytest.mark.parametrize("chip", [HOPPER, TURING], ids=["hopper", "turing"])
+def test_every_kernel_of_a_convnet_compiles(chip):
+    assert "PADDED = 2" in compile_all(record(convnet, [Sampler()(2, 3, 32, 32)]), chip)
+
+
+def test_the_cpu_backends_functions_compile_for_a_gpu():
+    def all_of_them(x):
+        for name in FUNCTIONS:
+            x = getattr(ops, name)(x)
+        return x
+
+    assert compile_all(record(all_of_them, [Sampler()(3)]), HOPPER).count("rounded_") == len(FUNCTIONS)
+
+
+def test_a_models_names_do_not_reach_the_source():
+    b = ox.GraphBuilder()
+    x = b.input("hostile */", ["hostile;", 8])
+    y = b.node("hostile}", "MatMul", [x, b.constant('hostile"', Sampler()(8, 8))])
+    found = launches(b.finish([b.node("hostile\n", "Softmax", [y])]))
+    assert len(found) > 1
+    assert not [launch for launch in found if "hostile" in launch.text]
+
+
+def test_fixed_sizes_leave_one_tile_and_symbols_several():
+    x = Sampler()(64, 512)
+    assert len(launches(record(lambda x: x @ x.mT, [x]))) == 1
+    assert len(launches(record(lambda x: x @ np.ones((512, 512), "f"), [x], [["a", "b", 512]]))) > 1
+
+
+def test_the_disk_cache_serves_a_kernel_again_and_survives_damage(tmp_path, monkeypatch):
+    (launch,) = launches(record(ops.negative, [Sampler()(3)]))
+    compiled, real = [], compiler._compile
+    monkeypatch.setattr(compiler, "_compile", lambda *both: compiled.append(both) or real(*both))
+    code = compiler.binary(launch.text, 90)
+    assert (compiler.binary(launch.text, 90), len(compiled)) == (code, 1)
+
+    (path,) = (tmp_path / "kernels").iterdir()
+    path.write_bytes(path.read_bytes()[:-100])
+    assert (compiler.binary(launch.text, 90), len(compiled)) == (code, 2)
+    assert compiler.binary(launch.text, 80) != code
+
+    monkeypatch.setenv("OXFUSE_CUDA_CACHE", str(path / "not a folder"))
+    assert compiler.binary(launch.text, 90) == code
+
+
+def test_a_failure_of_nvrtc_is_an_error_with_its_log():
+    with pytest.raises(ox.errors.BackendError, match="missing_type"):
+        compiler.binary("missing_type x;", 90)
+
+
+@pytest.mark.parametrize(("options", "complaint"), [({"isa": "avx2"}, "no option `isa`"), ({"device": -1}, "device")])
+def test_bad_options_are_refused(options, complaint):
+    with pytest.raises(ox.errors.BackendError, match=complaint):
+        CudaBackend().compile(record(ops.negative, [Sampler()(3)]), **options)
