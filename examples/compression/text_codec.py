@@ -106,6 +106,7 @@ class Codec:
         """One step of the model for each token, since it is the next step's input."""
         if archive.fingerprint != self._fingerprint:
             raise CodecError("the file was compressed with another model")
+        progress(0, archive.tokens)
         known = [self._model.first_token]
         decoder = stream.queue.RangeDecoder(np.frombuffer(archive.code, _WORD).astype(np.uint32))
         for start, first, stop in _windows(archive.tokens, self._model.context):
