@@ -1,13 +1,15 @@
-"""Writes the constants, polynomials and tables of the float32 functions (rule 6) as a C header."""
+"""Writes the constants, polynomials and tables of the float32 functions (rule 6) as C headers."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from mpmath import mp
 
-HEADER = Path(__file__).parent.parent / "oxfuse/_kernels/simd/functions/coefficients.h"
+FOLDER = Path(__file__).parent.parent / "oxfuse/_kernels/simd/functions"
 
 Real: TypeAlias = Any  # mpmath has no annotations
 Curve: TypeAlias = Callable[[Real], Real]
@@ -17,6 +19,8 @@ POLYNOMIAL_BITS = 39.5
 ERF_BITS = 38.2
 ERF_LIMIT = 4
 ERF_STEPS = 128
+# Two AVX-512 registers hold this many float32s, and one instruction looks them up.
+REGISTER_ROWS = 32
 
 PREAMBLE = """\
 /* Written by scripts/make_coefficients.py. Polynomials start at the constant term, and an error is
@@ -147,6 +151,61 @@ def sections() -> list[str]:
     ]
 
 
+def single(value: Real) -> float:
+    return float(np.float32(value))
+
+
+def single_pair(value: Real) -> list[float]:
+    return [single(value), single(value - single(value))]
+
+
+def register_table(name: str, comment: str, rows: Sequence[Sequence[float]]) -> str:
+    columns = ["{" + ", ".join(re.sub("0*p", "p", x.hex()) for x in column) + "}," for column in zip(*rows)]
+    lines = "\n".join(
+        textwrap.fill(column, 110, initial_indent="    ", subsequent_indent="     ") for column in columns
+    )
+    shape = f"[{len(columns)}][{len(rows)}]"
+    return (
+        f"/* {comment} */\nstatic const float {name}{shape} __attribute__((aligned(64))) = {{\n{lines}\n}};"
+    )
+
+
+def erf_row(i: int) -> list[float]:
+    """Each term is rounded before the rest are fitted, so that they make up for it."""
+    centre, half = mp.mpf(i) / 8, mp.mpf(1) / 16
+    nodes = chebyshev_nodes(-half if i else 0, half, 24)
+    left = {d: mp.erf(centre + d) for d in nodes}
+    terms = {0: [0.0, 0.0]}
+    powers = [2, 3, 4, 5, 6, 1, 0] if i else [2, 3, 4, 5, 6, 1]
+    while powers:
+        weight = {d: 1 / mp.erf(centre + d) for d in nodes}
+        system = mp.matrix([[d**n * weight[d] for n in powers] for d in nodes])
+        term, n = mp.lu_solve(system, [left[d] * weight[d] for d in nodes])[0], powers.pop(0)
+        terms[n] = single_pair(term) if n < 2 else [single(term)]
+        left = {d: rest - mp.fsum(terms[n]) * d**n for d, rest in left.items()}
+    return [part for n in sorted(terms) for part in terms[n]]
+
+
+def pair_sections() -> list[str]:
+    powers = [mp.mpf(2) ** (mp.mpf(i) / REGISTER_ROWS) for i in range(REGISTER_ROWS)]
+    return [
+        "/* Written by scripts/make_coefficients.py, for pairs.h. */",
+        f"static const float LN_2_PAIR[2] = {{{literals(single_pair(+mp.ln2))}}};",
+        register_table(
+            "EXP_COLUMNS",
+            "Column i: 2^(i / 32) rounded, and the logarithm of what that leaves out.",
+            [[single(power), single(mp.log(power / single(power)))] for power in powers],
+        ),
+        register_table(
+            "ERF_COLUMNS",
+            "Column i: erf(i / 8 + d) in d, for |d| <= 1/16. The first two terms are pairs.",
+            list(map(erf_row, range(REGISTER_ROWS))),
+        )
+        + "\n",
+    ]
+
+
 if __name__ == "__main__":
     mp.prec = 400
-    HEADER.write_text("\n\n".join(sections()))
+    (FOLDER / "coefficients.h").write_text("\n\n".join(sections()))
+    (FOLDER / "pair_tables.h").write_text("\n\n".join(pair_sections()))

@@ -3,6 +3,7 @@
 #ifdef __x86_64__
 #include "avx512.h"
 
+#define WITH_PAIRS
 #define ROUTINES avx512_routines
 #include "routines.h"
 

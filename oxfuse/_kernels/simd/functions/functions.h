@@ -15,7 +15,7 @@
 /* Every estimate's relative error is below 2^-ESTIMATE_BITS. */
 enum { ESTIMATE_BITS = 38 };
 
-/* An instruction set's routines. A null name ends the list. */
+/* An instruction set's routines. The first with a name counts, and a null name ends the list. */
 typedef struct {
     const char *name;
     void (*apply)(const float *x, float *y, ptrdiff_t count);

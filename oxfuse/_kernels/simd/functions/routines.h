@@ -60,5 +60,11 @@ static void round_rest(const float *x, float *y, int count, void (*apply)(const 
     }
 EACH_FUNCTION(DEFINE_ROUTINE)
 
+#ifdef WITH_PAIRS
+#include "pairs.h"
+#else
+#define FASTER_ROUTINES
+#endif
+
 #define LIST_ROUTINE(name) {#name, apply_##name},
-const Routine ROUTINES[] = {EACH_FUNCTION(LIST_ROUTINE){NULL, NULL}};
+const Routine ROUTINES[] = {FASTER_ROUTINES EACH_FUNCTION(LIST_ROUTINE){NULL, NULL}};
