@@ -2,16 +2,23 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
+from libc.limits cimport LLONG_MAX
 from libc.stdint cimport uint64_t
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from .platform cimport IEEE_MODE, get_float_mode, set_float_mode
-from .pool cimport MOST_THREADS, run_tasks
+from .platform cimport IEEE_MODE, atomic_read, atomic_write, get_float_mode, set_float_mode
+from .pool cimport MOST_THREADS, now, run_tasks
 from .step cimport CACHE_LINE, BadIndex, Frame, Split, Step, round_up
 
+import threading
+
 import numpy as np
+
+cdef enum:
+    # How often a long run lets Python's signal handlers run, Ctrl-C's among them.
+    SIGNAL_NANOSECONDS = 100_000_000
 
 
 class IndexFault(Exception):
@@ -22,11 +29,31 @@ ctypedef struct Job:
     PyObject* step
     Frame frame
     char* scratch
+    Py_ssize_t stopped
+    char gap[128]  # The workers read what is above, and never what is below.
+    long long signals_due
+    PyObject* raised  # A list, for what a signal handler raises.
 
 
 cdef void run_task(void* argument, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
     cdef Job* job = <Job*>argument
+    if atomic_read(&job.stopped):
+        return
     (<Step>job.step).work(&job.frame, task, job.scratch + thread * job.frame.split.scratch)
+    if thread == 0 and now() > job.signals_due:
+        handle_signals(job)
+
+
+cdef void handle_signals(Job* job) noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+        # Other threads never get signals, so they need not compete for the GIL again.
+        listens = threading.current_thread() is threading.main_thread()
+        job.signals_due = now() + SIGNAL_NANOSECONDS if listens else LLONG_MAX
+    except BaseException as error:
+        (<list>job.raised).append(error)
+        atomic_write(&job.stopped, True)
+    set_float_mode(IEEE_MODE)
 
 
 cdef void* allocate(Py_ssize_t count, size_t size) except NULL:
@@ -46,12 +73,6 @@ cdef char* data_of(object array, Py_ssize_t expected) except? NULL:
     if length < expected:
         raise ValueError(f"a buffer has {length} bytes, not {expected}")
     return data
-
-
-cdef inline double seconds() noexcept nogil:
-    cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    return time.tv_sec + time.tv_nsec * 1e-9
 
 
 @cython.final
@@ -155,6 +176,7 @@ cdef class Executor:
         cdef double* clock = NULL if times is None else &times[0]
         cdef BadIndex bad
         cdef Py_ssize_t i, done
+        cdef list raised = []
         try:
             workspace.reserve(binding.arena_bytes)
             for i in range(self.arrays):
@@ -162,14 +184,16 @@ cdef class Executor:
             for i in range(self.slots):
                 workspace.buffers[self.arrays + i] = workspace.start + binding.slots[i]
             with nogil:
-                done = self.run_steps(binding, workspace, clock, &bad)
+                done = self.run_steps(binding, workspace, clock, &bad, <PyObject*>raised)
         finally:
             self.idle.append(workspace)
+        if raised:
+            raise raised.pop()
         if done < self.count:
             raise IndexFault(done, bad.index, bad.size)
 
     cdef Py_ssize_t run_steps(
-        self, Binding binding, Workspace workspace, double* clock, BadIndex* bad
+        self, Binding binding, Workspace workspace, double* clock, BadIndex* bad, PyObject* raised
     ) noexcept nogil:
         """Returns how many steps ran."""
         cdef uint64_t mode = get_float_mode()
@@ -177,9 +201,10 @@ cdef class Executor:
         cdef Job job
         set_float_mode(IEEE_MODE)
         job.frame.buffers, job.scratch = workspace.buffers, workspace.start + binding.slots[self.slots]
+        job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, raised
         if clock:
-            clock[0] = seconds()
-        while i < self.count:
+            clock[0] = now() * 1e-9
+        while i < self.count and not job.stopped:
             job.step = self.pointers[i]
             job.frame.words, job.frame.split = &binding.words[self.first_words[i]], binding.splits[i]
             if (<Step>job.step).refuses(&job.frame, bad):
@@ -187,6 +212,6 @@ cdef class Executor:
             run_tasks(run_task, &job, job.frame.split.tasks, job.frame.split.threads)
             i += 1
             if clock:
-                clock[i] = seconds()
+                clock[i] = now() * 1e-9
         set_float_mode(mode)
         return i

@@ -12,3 +12,12 @@ cdef extern from "platform.h" nogil:
     void set_float_mode(uint64_t mode)
     void spin_pause()
     void prefetch(const void* address)
+
+
+cdef extern from "atomics.h" nogil:
+    Py_ssize_t atomic_read(const Py_ssize_t* word)
+    void atomic_write(Py_ssize_t* word, Py_ssize_t value)
+    void atomic_publish(Py_ssize_t* word, Py_ssize_t value)
+    Py_ssize_t atomic_next(Py_ssize_t* word)
+    bint atomic_change(Py_ssize_t* word, Py_ssize_t old, Py_ssize_t new)
+    void atomic_fence()

@@ -9,7 +9,10 @@ from libc.string cimport memset
 from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from .platform cimport IEEE_MODE, set_float_mode, spin_pause
+from .platform cimport (
+    IEEE_MODE, atomic_change, atomic_fence, atomic_next, atomic_publish, atomic_read, atomic_write,
+    set_float_mode, spin_pause
+)
 from .step cimport share
 
 
@@ -35,14 +38,6 @@ cdef extern from "<signal.h>" nogil:
 
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
-
-cdef extern from "atomics.h" nogil:
-    Py_ssize_t atomic_read(const Py_ssize_t* word)
-    void atomic_write(Py_ssize_t* word, Py_ssize_t value)
-    void atomic_publish(Py_ssize_t* word, Py_ssize_t value)
-    Py_ssize_t atomic_next(Py_ssize_t* word)
-    bint atomic_change(Py_ssize_t* word, Py_ssize_t old, Py_ssize_t new)
-    void atomic_fence()
 
 
 cdef enum:

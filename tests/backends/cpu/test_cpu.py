@@ -1,5 +1,7 @@
+import functools
 import gc
 import multiprocessing
+import signal
 import weakref
 
 import numpy as np
@@ -91,3 +93,17 @@ def test_a_long_row_that_threads_share_keeps_its_bits(name, dtype):
     for count in (0, 1, 8, 9, 300):
         x = (RNG.standard_normal((2, count, 2048)) * 10.0 ** RNG.integers(-6, 6, 2048)).astype(dtype)
         assert ox.digest(model.run([x])[0]) == ox.digest(reference.run([x])[0])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_signal_stops_a_long_run_and_the_model_still_works(threads):
+    graph = ox.trace(lambda x: functools.reduce(ox.matmul, [x] * 1000), ox.Spec(["n", "n"]))
+    model = ox.compile(graph, threads=threads)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            model.run([np.eye(4096, dtype=np.float32)])  # Many minutes, if left alone.
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert model.run([-np.eye(2, dtype=np.float32)])[0].tolist() == [[1, 0], [0, 1]]
