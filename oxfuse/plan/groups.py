@@ -45,6 +45,7 @@ def fuse(graph: Graph) -> list[Group]:
     """The groups of an arranged graph in running order. A view is a group of its own."""
     domains = _domains(graph)
     results = set(graph.results)
+    products = {node.output for node in graph.nodes if kind_of(node) in WITH_EPILOGUE}
     readers: dict[Value, set[Group]] = defaultdict(set)
     # The first group that reads a value through a view, and so needs it in memory.
     needed_by: dict[Value, int] = {}
@@ -56,7 +57,9 @@ def fuse(graph: Graph) -> list[Group]:
         kind, value = kind_of(node), node.outputs[0]
         first = min(readers[value], key=lambda group: group.position, default=None)
         due = needed_by.get(value, len(graph.nodes))
-        if first is not None and first.position < due and _fits(node, domains[value], first):
+        # What follows one product is better off as its epilogue than as part of another's.
+        rival = first is not None and first.source is not None and not products.isdisjoint(node.inputs)
+        if first is not None and first.position < due and not rival and _fits(node, domains[value], first):
             group = first
         else:
             group = Group(domains[value], position)

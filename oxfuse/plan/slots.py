@@ -1,19 +1,24 @@
 """Shares the arena among buffers whose lives do not overlap."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Container
+from dataclasses import replace
 
-from oxfuse.plan.schedule import Schedule
+from oxfuse.plan.schedule import Schedule, Step
 from oxfuse.plan.views import Buffer, typical
 
 # Only the slots freed last are considered: they are the ones in cache, and planning stays linear.
 _CANDIDATES = 16
 
 
-def assign_slots(schedule: Schedule) -> list[list[Buffer]]:
-    """The buffers of each slot. Inputs, outputs and constants have none."""
+def assign_slots(schedule: Schedule, overwrite: bool = False) -> list[list[Buffer]]:
+    """The buffers of each slot. Inputs, outputs and constants have none.
+
+    With `overwrite`, a result may take the place of an operand, element for element, to save traffic.
+    """
     outside = {*schedule.inputs, *schedule.outputs}
     last_use = {view.buffer: i for i, step in enumerate(schedule.steps) for view in step.views.values()}
-    ending = defaultdict(list)
+    ending: dict[int, dict[Buffer, int]] = defaultdict(dict)
     slots: list[list[Buffer]] = []
     capacity: list[int] = []
     free: list[int] = []
@@ -25,7 +30,9 @@ def assign_slots(schedule: Schedule) -> list[list[Buffer]]:
             size = typical(buffer.bytes)
             # A small buffer in a large slot would make the next large one open another.
             fitting = [slot for slot in reversed(free[-_CANDIDATES:]) if capacity[slot] <= 8 * size]
-            if fitting:
+            if overwrite and (spent := _replaceable(step, buffer, ending[i])):
+                slot = ending[i].pop(spent)
+            elif fitting:
                 slot = min(fitting, key=lambda slot: (max(size - capacity[slot], 0), capacity[slot]))
                 del free[free.index(slot, max(len(free) - _CANDIDATES, 0))]
             else:
@@ -34,6 +41,23 @@ def assign_slots(schedule: Schedule) -> list[list[Buffer]]:
                 capacity.append(0)
             slots[slot].append(buffer)
             capacity[slot] = max(capacity[slot], size)
-            ending[last_use[buffer]].append(slot)
-        free += ending.pop(i, [])
+            ending[last_use[buffer]][buffer] = slot
+        free += ending.pop(i, {}).values()
     return slots
+
+
+def _replaceable(step: Step, result: Buffer, spent: Container[Buffer]) -> Buffer | None:
+    """A spent buffer of which the step reads each element only to compute the one in its place."""
+    group = step.group
+    if not (spent and group.reads) or len(group.writes) != 1 or group.writes[0].shape != group.domain:
+        return None
+    target = step.views[group.writes[0]]
+    multiplied = [x for stage in (group, group.scores) if stage and stage.source for x in stage.source.inputs]
+    others = [*multiplied, *(group.scores.reads if group.scores else ())]
+    shown = Counter(view.buffer for view in step.views.values())
+    for value in group.reads:
+        view = step.views[value]
+        alike = view.dtype.itemsize == result.dtype.itemsize and replace(view, buffer=result) == target
+        if alike and view.buffer in spent and value not in others and shown[view.buffer] == 1:
+            return view.buffer
+    return None

@@ -50,3 +50,16 @@ def test_a_long_chain_needs_two_slots(chain):
     weights = np.eye(4, dtype=np.float32)
     plan = schedule(chain(["n", 4], *[("MatMul", {"b": weights})] * 20))
     assert len(assign_slots(plan)) == 2
+
+
+def test_each_product_keeps_its_own_bias(steps):
+    graph = """(float[n,n] x, float[n,n] z, float[n] b) => (y) {
+        p = MatMul(x, x)  q = Add(p, b)  r = MatMul(x, z)  s = Add(r, b)  y = Add(q, s) }"""
+    assert steps(graph) == ["matmul add", "matmul add add"]
+
+
+@pytest.mark.parametrize(("left", "slots"), [("x", 1), ("p", 2)])
+def test_a_result_overwrites_a_residual_that_its_product_does_not_read(parse, left, slots):
+    graph = f"""(float[n,n] x, float[n,n] z) => (y) {{
+        p = MatMul(x, x)  q = MatMul({left}, z)  r = Add(p, q)  y = MatMul(r, x) }}"""
+    assert len(assign_slots(schedule(ox.load(parse(graph))), overwrite=True)) == slots

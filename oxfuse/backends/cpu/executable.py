@@ -34,7 +34,7 @@ class CpuExecutable(Executable):
         super().__init__(graph)
         plan = schedule(graph)
         arrays = [*plan.inputs, *plan.outputs]
-        slots = assign_slots(plan)
+        slots = assign_slots(plan, overwrite=True)
         places = [[buffer] for buffer in arrays] + slots
         addresses = Addresses(places)
 

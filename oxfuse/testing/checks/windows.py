@@ -9,7 +9,7 @@ from oxfuse.errors import IndexOutOfRange
 from oxfuse.graph.dims import Shape
 from oxfuse.ops.array import Array
 from oxfuse.testing.case import Case, by_hand, case, each_case, record
-from oxfuse.testing.data import float32
+from oxfuse.testing.data import Sampler, float32
 from oxfuse.testing.expect import expect_error
 from oxfuse.testing.target import Target
 
@@ -62,6 +62,20 @@ def check_windows_take_groups_strides_and_dilations() -> Iterator[Case]:
             yield case(
                 function, [normal((2, 7, 8, 18)).astype(dtype), normal((3, 2, channels, 18)).astype(dtype)]
             )
+
+
+@each_case
+def check_a_convolution_of_few_channels_at_any_size() -> Iterator[Case]:
+    sample = Sampler()
+    w, bias = sample(3, 5, 3, 24), sample(24)
+
+    def function(x: Array) -> Array:
+        sizes = tuple((size + 1) // 2 for size in x.shape[1:3])
+        slide = {"sizes": sizes, "starts": (-1, -2), "strides": (2, 2), "dilations": (1, 1)}
+        return ops.maximum(ops.emit("convolve", x, ops.asarray(w), groups=1, **slide) + bias, 0)
+
+    runs = [[sample(2, height, width, 3)] for height, width in [(6, 15), (1, 1), (3, 4), (2, 0)]]
+    yield case(function, *runs, shapes=[[2, "height", "width", 3]])
 
 
 def _scatters(x: Array, indices: Array, updates: Array) -> list[Array]:
