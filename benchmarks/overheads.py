@@ -39,9 +39,8 @@ def one_call() -> None:
         "theirs": partial(onnxruntime(source, 1), feeds),
     }
     ours, theirs = in_turn(rivals, 9).values()
-    print(
-        f"three nodes: {statistics.median(ours) * 1e6:.1f} µs, {speedup(ours, theirs):.2f}× ONNX Runtime's speed"
-    )
+    ratio = speedup(ours, theirs)
+    print(f"three nodes: {statistics.median(ours) * 1e6:.1f} µs, {ratio:.2f}× ONNX Runtime's speed")
 
 
 def new_length() -> None:
@@ -72,9 +71,8 @@ def compiling() -> None:
         seconds = time.perf_counter() - start
         tracemalloc.start()
         _compile_layers(count)
-        print(
-            f"{count} nodes: {seconds:.2f} s and {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB to build and compile"
-        )
+        megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+        print(f"{count} nodes: {seconds:.2f} s and {megabytes:.0f} MB to build and compile")
         tracemalloc.stop()
 
 
@@ -86,9 +84,8 @@ def products() -> None:
         model = ox.compile(ox.trace(lambda x, w=w: x @ w, ox.Spec(x.shape, dtype)), threads=1)
         ours, best = in_turn({"ours": partial(model.run, [x]), "peak": peak}, 7).values()
         share = speedup(ours, best) * 2 * m * k * n / peak_flops * x.itemsize / 4
-        print(
-            f"{dtype} {m}×{k}×{n}: {2 * m * k * n / statistics.median(ours) / 1e9:.0f} GFLOP/s, {share:.0%} of the peak"
-        )
+        rate = 2 * m * k * n / statistics.median(ours) / 1e9
+        print(f"{dtype} {m}×{k}×{n}: {rate:.0f} GFLOP/s, {share:.0%} of the peak")
 
 
 if __name__ == "__main__":

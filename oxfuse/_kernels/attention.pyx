@@ -115,6 +115,7 @@ cdef class Attention(Step):
         cdef Patch patch
         panel.left, panel.taps, panel.packed = <const char**>scratch, 1, at.packs
         panel.skip = panel.ahead = panel.ahead_step = panel.stream_count = 0
+        panel.exit = NULL
         while row < end:
             panel.rows, panel.depth, col = min(at.rows, end - row), words.depth, 0
             point_at_rows(panel.left, moved(memory[0], row, 0), panel.rows)
@@ -125,7 +126,8 @@ cdef class Attention(Step):
                 self.multiplier.multiply(&panel, scratch + at.rest)
                 col += panel.cols
 
-            patch = Patch(&memory[3], scores, row, 0, panel.rows, space.cols)
+            patch.memory, patch.tile = &memory[3], scores
+            patch.row, patch.col, patch.rows, patch.cols = row, 0, panel.rows, space.cols
             self.weigh.run(&patch, scratch + at.rest)
 
             panel.depth, col = space.cols, 0

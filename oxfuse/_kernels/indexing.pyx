@@ -112,7 +112,7 @@ cdef class Scatter(Take):
     def __init__(self, bint wide, str isa, str combine, dtype):
         """`combine` is an elementwise primitive, or "copy"."""
         self.wide, self.size, self.replaces = wide, dtype.itemsize, combine == "copy"
-        self.combine = find_loop(isa, combine, dtype.name, dtype.name)
+        self.combine = find_loop(isa, combine, dtype, dtype)
 
     cdef Split split(self, const Py_ssize_t* given, Py_ssize_t threads) noexcept nogil:
         return Split((<const TakeWords*>given).bytes > 0, 1, 0, 0, 0)

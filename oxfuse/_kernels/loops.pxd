@@ -13,5 +13,5 @@ ctypedef struct Found:
     Loop loop
     const void* detail
 
-# `operand` is the dtype name of the last operand and `result` that of the result.
-cdef Found find_loop(str isa, str op, str operand, str result) except *
+# `operand` is the dtype of the last operand and `result` that of the result.
+cdef Found find_loop(str isa, str op, object operand, object result) except *

@@ -11,7 +11,6 @@ from .platform cimport IEEE_MODE, get_float_mode, set_float_mode
 from .spans cimport Span, each_element, each_row
 
 from oxfuse._kernels.processor import instruction_sets
-from oxfuse.graph.dtypes import CASTABLE
 
 
 cdef extern from "loops/loops.h":
@@ -29,7 +28,6 @@ cdef extern from "loops/loops.h":
     const NamedLoop neon_f64_loops[]
 
 
-cdef dict DTYPES = {dtype.name: dtype for dtype in CASTABLE}
 cdef dict RESULTS = {
     "equal": "bool", "less": "bool", "less_equal": "bool", "argmax": "int64", "argmin": "int64"
 }
@@ -90,23 +88,22 @@ cdef class Entry:
         return with_span(each_element, find_elementwise(isa, op, operand))
 
 
-cdef Found find_loop(str isa, str op, str operand, str result) except *:
+cdef Found find_loop(str isa, str op, object operand, object result) except *:
     key = isa, op, operand, result
     cdef Entry entry = entries.get(key)
     if entry is None:
         if isa not in instruction_sets():
             raise ValueError(f"{isa!r} is not an instruction set of this processor")
         entry = Entry()
-        if operand in DTYPES and result in DTYPES:
-            entry.found = entry.search(isa, op, DTYPES[operand], DTYPES[result])
+        entry.found = entry.search(isa, op, operand, result)
         if entry.found.loop == NULL:
             raise ValueError(f"no loop computes {op!r} from {operand} to {result}")
         entry = entries.setdefault(key, entry)
     return entry.found
 
 
-def has_loop(str op, str operand, str result):
-    """Whether `op` has a loop whose last operand and result have these dtype names."""
+def has_loop(str op, operand, result):
+    """Whether `op` has a loop whose last operand and result have these dtypes."""
     try:
         find_loop("portable", op, operand, result)
     except ValueError:
@@ -121,7 +118,7 @@ cdef Block block_of(object array) except *:
 
 def apply_loop(str isa, str op, operands, out):
     """Run one loop on matrices, for tests and benchmarks. They must be laid out as loops.pxd demands."""
-    cdef Found found = find_loop(isa, op, operands[len(operands) - 1].dtype.name, out.dtype.name)
+    cdef Found found = find_loop(isa, op, operands[len(operands) - 1].dtype, out.dtype)
     cdef Call call
     cdef uint64_t mode
     if len(operands) > 3:

@@ -2,7 +2,7 @@ cimport cython
 
 from .call cimport Block
 from .loops cimport Found
-from .strips cimport StripKernel, StripKind
+from .strips cimport Exit, StripKernel, StripKind
 
 cdef enum:
     # The steps of k that every strip takes before any goes on. That much of a panel stays in the
@@ -24,6 +24,8 @@ ctypedef struct Panel:
     Py_ssize_t rows
     Py_ssize_t cols
     Block sums  # Its rows have room for whole cache lines.
+    # Without one, the results stay in `sums`. With one, k is at most a run and the kernel a vector kernel.
+    const Exit* exit
     # What will be read or written next to these results, and is fetched while they are computed.
     Block streams[MOST_STREAMS]
     Py_ssize_t stream_count

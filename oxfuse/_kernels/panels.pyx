@@ -14,7 +14,8 @@ from .loops cimport find_loop
 from .platform cimport prefetch
 from .step cimport CACHE_LINE, ceiling, moved, round_up
 from .strips cimport (
-    BYTES, DENSE, DEPTHWISE, PANEL_BYTES, SMALL_BYTES, WINDOW_MAX, WINDOW_SUM, Strip, by_channel, find_strips
+    BYTES, DENSE, DEPTHWISE, PANEL_BYTES, SMALL_BYTES, WINDOW_MAX, WINDOW_SUM, Exit, Strip, by_channel,
+    find_strips
 )
 
 cdef enum:
@@ -58,8 +59,8 @@ cdef class Multiplier:
         self.kind = KINDS[kind]
         # Rule 5 adds a window in one go, and the order of integers does not matter.
         self.run = RUN if self.kind in (DENSE, DEPTHWISE) else PY_SSIZE_T_MAX
-        self.copy = find_loop(isa, "copy", dtype.name, dtype.name)
-        self.add = find_loop(isa, "add", dtype.name, dtype.name)
+        self.copy = find_loop(isa, "copy", dtype, dtype)
+        self.add = find_loop(isa, "add", dtype, dtype)
         self.kernel = find_strips(isa, dtype, self.kind)
         self.size, self.of_bytes = dtype.itemsize, self.kind in (BYTES, SMALL_BYTES)
         self.width = PANEL_BYTES // self.size
@@ -125,7 +126,7 @@ cdef class Multiplier:
         cdef Py_ssize_t height = self.kernel.rows if by_channel(self.kind) else ceiling(panel.rows, strips)
         cdef Py_ssize_t shorter = 0 if by_channel(self.kind) else strips * height - panel.rows
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
-        cdef Py_ssize_t end = start + count, tap = 0, steps, row, i
+        cdef Py_ssize_t end = start + count, tap = 0, steps, i
         # Packing does not pay for a few rows, if the operand's own rows will do.
         cdef bint usable = panel.right.step == self.size and row_bytes == panel.cols * self.size
         cdef Strip strip
@@ -152,13 +153,15 @@ cdef class Multiplier:
                 strip.right = scratch
             strip.left, strip.sums = panel.left + tap, sums.data
             strip.ahead = strip.right + steps * row_bytes + panel.ahead
-            row = 0
+            strip.row, strip.exit = 0, Exit(NULL, 0, sums.data, sums.row)
+            if panel.exit and start + steps == end:
+                strip.exit = panel.exit[0]
             for i in range(strips):
-                strip.rows = min(height - (i >= strips - shorter), panel.rows - row)
+                strip.rows = min(height - (i >= strips - shorter), panel.rows - strip.row)
                 if start + steps == end:
-                    fetch_streams(panel, row, strip.rows)
+                    fetch_streams(panel, strip.row, strip.rows)
                 self.kernel.multiply(&strip)
-                row += strip.rows
+                strip.row += strip.rows
                 strip.left += strip.rows * panel.taps
                 strip.sums += strip.rows * sums.row
                 strip.ahead += strip.ahead_step * steps

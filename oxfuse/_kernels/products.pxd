@@ -2,6 +2,7 @@ from .call cimport Block
 from .panels cimport Multiplier, Panel
 from .program cimport Program
 from .step cimport CACHE_LINE, Space, Split, Step, round_up
+from .touches cimport Touches
 
 cdef enum:
     # Bringing a panel in for a block costs about as much as this many rows of it.
@@ -20,6 +21,7 @@ ctypedef struct ProductWords:
 
 cdef class Product(Step):
     cdef Multiplier multiplier
+    cdef Touches touches
     cdef Program epilogue
     cdef bint packed
 

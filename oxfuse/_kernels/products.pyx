@@ -4,6 +4,7 @@ from .panels cimport MOST_STREAMS
 from .program cimport Patch
 from .step cimport CACHE_LINE, MOST_OPERANDS, Frame, ceiling, locate, moved, threads_for
 from .strips cimport PANEL_BYTES, by_channel
+from .touches cimport Touching
 
 cdef enum:
     # A block's rows share each slice of the right operand, and their sums stay in cache meanwhile.
@@ -45,8 +46,10 @@ cdef inline void find_streams(
 cdef class Product(Step):
     """A matrix product whose results pass through an epilogue. A task is a block of rows and panels."""
 
-    def __init__(self, Multiplier multiplier not None, Program epilogue not None, bint packed):
-        self.multiplier, self.epilogue, self.packed = multiplier, epilogue, packed
+    def __init__(
+        self, Multiplier multiplier not None, Touches touches not None, Program epilogue not None, bint packed
+    ):
+        self.multiplier, self.touches, self.epilogue, self.packed = multiplier, touches, epilogue, packed
 
     cdef Py_ssize_t spare_bytes(self, const ProductWords* words) noexcept nogil:
         """The scratch memory that `find_rows` needs."""
@@ -110,7 +113,9 @@ cdef class Product(Step):
         cdef Block memory[MOST_OPERANDS]
         cdef Patch patch = Patch(&memory[2], Block(NULL, 0, 0), 0, 0, 0, 0)
         cdef Panel panel
+        cdef Touching touching
         locate(space, frame.buffers, outer, memory)
+        self.touches.begin(&touching, patch.memory, size)
         patch.row, patch.col = task // across % down * split.rows, task % across * split.cols
         patch.cols = min(split.cols, space.cols - patch.col)
 
@@ -133,8 +138,10 @@ cdef class Product(Step):
             while col < patch.cols:
                 panel.cols, panel.sums = min(width, patch.cols - col), moved(patch.tile, 0, col)
                 panel.skip = (patch.col + col) * size if by_channel(self.multiplier.kind) else 0
-                panel.right = Block(moved(memory[1], 0, patch.col + col).data, words.right_row, memory[1].step)
+                panel.right = moved(memory[1], 0, patch.col + col)
+                panel.right.row = words.right_row
                 find_streams(&panel, &patch, col, space.operands - 2)
+                panel.exit = self.touches.exit_at(&touching, &patch, col)
                 self.multiplier.multiply(&panel, scratch)
                 col += width
             self.epilogue.run(&patch, scratch)

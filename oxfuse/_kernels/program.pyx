@@ -49,7 +49,7 @@ cdef class Program:
             instruction.reach, instruction.arity, instruction.result = reach, len(operands), as_place(result)
             for k, operand in enumerate(operands):
                 instruction.operands[k] = as_place(operand)
-            instruction.found = find_loop(isa, op, operand.dtype_name, result.dtype_name)
+            instruction.found = find_loop(isa, op, operand.dtype, result.dtype)
             self.widest = max(self.widest, instruction.result.size)
         self.elements = max(CACHE_BYTES // ((registers + 1) * self.widest), <Py_ssize_t>FEWEST_ELEMENTS)
         self.elements -= self.elements % FEWEST_ELEMENTS

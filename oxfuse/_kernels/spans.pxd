@@ -44,6 +44,8 @@ cdef Span* new_span(Apply apply, int arity, int size, int op=*, const void* data
 # `first` on each operand, then `second` on the results.
 cdef Span* chain(const Span* first, const Span* second) except NULL
 
+cdef void repeat(void* out, const void* value, int size, Py_ssize_t count) noexcept nogil
+
 # These take a span as their detail.
 cdef void each_element(const Call* call) noexcept nogil
 cdef void each_row(const Call* call) noexcept nogil

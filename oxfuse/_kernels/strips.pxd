@@ -2,6 +2,20 @@ cdef extern from "strips/strips.h" nogil:
     enum:
         PANEL_BYTES
 
+    ctypedef enum TouchKind:
+        ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_SUBTRACT, TO_FLOAT
+
+    ctypedef struct Touch:
+        TouchKind kind
+        const char* data
+        Py_ssize_t row
+
+    ctypedef struct Exit:
+        const Touch* touches
+        int count
+        char* results
+        Py_ssize_t results_row
+
     ctypedef struct Strip:
         const char** left
         Py_ssize_t left_row
@@ -15,6 +29,8 @@ cdef extern from "strips/strips.h" nogil:
         int rows
         int bytes
         bint resume
+        Py_ssize_t row
+        Exit exit
         const char* ahead
         Py_ssize_t ahead_step
 

@@ -121,7 +121,7 @@ def laid_out(random, dtype, shape, layout):
 @pytest.mark.parametrize("op", ops(Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN))
 def test_a_loop_exists_exactly_where_the_type_rule_allows(op):
     allowed = {(dtypes[-1], result) for dtypes, result in signatures(op)}
-    assert allowed == {(a, b) for a in DTYPES for b in DTYPES if has_loop(op, a.name, b.name)}
+    assert allowed == {(a, b) for a in DTYPES for b in DTYPES if has_loop(op, a, b)}
 
 
 @pytest.mark.parametrize("op", ops(Kind.ELEMENTWISE))
@@ -191,7 +191,7 @@ def test_a_bitcast_sees_one_nan(source):
         try:
             expected = expect("bitcast", [x], dtype=target)
         except TypeError:
-            assert not has_loop("bitcast", source.name, target.name)
+            assert not has_loop("bitcast", source, target)
         else:
             check("bitcast", [x], expected)
 
@@ -266,7 +266,7 @@ def test_a_copy_takes_any_strides(isa, dtype):
 
 
 def test_every_type_can_be_copied():
-    assert all(has_loop("copy", dtype.name, dtype.name) for dtype in DTYPES)
+    assert all(has_loop("copy", dtype, dtype) for dtype in DTYPES)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from oxfuse._kernels.loops import has_loop
 from oxfuse._kernels.program import Fused
 from oxfuse.backends.cpu.addresses import Addresses, Lowered, block_strides, program_operands
 from oxfuse.backends.cpu.products import lower_matmul, lower_windowed
-from oxfuse.backends.cpu.programs import compile_program, dtype_name
+from oxfuse.backends.cpu.programs import compile_program
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import INT64
@@ -21,7 +21,7 @@ def can_lower(node: Node) -> bool:
     if stays_on_host(node):
         return False
     if kind_of(node) in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN):
-        return has_loop(node.op, dtype_name(node.inputs[-1].dtype), dtype_name(node.output.dtype))
+        return has_loop(node.op, node.inputs[-1].dtype, node.output.dtype)
     return kind_of(node) is Kind.VIEW or node.op == "concatenate" or node.op in _SOURCES
 
 

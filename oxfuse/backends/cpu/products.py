@@ -10,6 +10,7 @@ from oxfuse._kernels.windows import Windowed
 from oxfuse.backends.cpu import constants
 from oxfuse.backends.cpu.addresses import Addresses, Lowered, block_strides, program_operands
 from oxfuse.backends.cpu.programs import compile_program
+from oxfuse.backends.cpu.touches import compile_epilogue
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import WIDE_FLOATS, DType
@@ -58,9 +59,11 @@ def lower_matmul(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowe
     operands = program_operands(step, group)
     views = [_as_left(left, group.domain), _as_right(right, group.domain), *operands.values()]
     space = product_space(group.domain, views, shared=[1])
-    epilogue = compile_program(group, block_strides(space, operands, 2), isa)
+    epilogue = compile_epilogue(
+        group, block_strides(space, operands, 2), left.shape[-1], space.cols.size, isa
+    )
     words = [1, given.shape[-2] // together, _row_bytes(given) * together, *addresses.of_space(space, views)]
-    return Product(multiplier, epilogue, given.is_fixed), words
+    return Product(multiplier, *epilogue, given.is_fixed), words
 
 
 def _attention(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowered:
@@ -102,7 +105,8 @@ def lower_windowed(step: Step, node: Node, addresses: Addresses, isa: str) -> Lo
     spread = replace(right, shape=domain, strides=(right.strides[0], *(0,) * len(pixels), right.strides[-1]))
     views = [left, spread, *operands.values()]
     space = product_space(domain, views, shared=[0, 1])
-    epilogue = compile_program(step.group, block_strides(space, operands, 2), isa)
+    terms = dims.product(window) * depth
+    epilogue = compile_epilogue(step.group, block_strides(space, operands, 2), terms, space.cols.size, isa)
 
     starts, strides, dilations = (node.attributes[name] for name in ("starts", "strides", "dilations"))
     steps = [stride * image.dtype.itemsize for stride in image.strides]
@@ -122,7 +126,7 @@ def lower_windowed(step: Step, node: Node, addresses: Addresses, isa: str) -> Lo
         *addresses.of_space(space, views),
     ]
     words += [len(axes), dims.product(pixels), *(word for axis in axes for word in axis)]
-    return Windowed(multiplier, epilogue, not weights or weights[0].is_fixed), words
+    return Windowed(multiplier, *epilogue, not weights or weights[0].is_fixed), words
 
 
 def _by_group(view: View, groups: int) -> View:

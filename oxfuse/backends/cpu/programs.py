@@ -1,8 +1,7 @@
 """Compiles a fused group's nodes into instructions over a few registers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from functools import cache
 from typing import NamedTuple
 
 from oxfuse._kernels.program import Program
@@ -28,20 +27,10 @@ class Reach(IntEnum):
     ELEMENTS, ROWS, REDUCTION = range(3)
 
 
-@cache
-def dtype_name(dtype: DType) -> str:
-    """NumPy takes microseconds to spell a name."""
-    return dtype.name
-
-
 class Place(NamedTuple):
     kind: Storage
     number: int
     dtype: DType
-
-    @property
-    def dtype_name(self) -> str:
-        return dtype_name(self.dtype)
 
 
 class Instruction(NamedTuple):
@@ -59,15 +48,21 @@ class Strides(NamedTuple):
 
 
 def compile_program(
-    group: Group, memory: Mapping[Value, Strides], isa: str, to_tile: bool = False
+    group: Group,
+    memory: Mapping[Value, Strides],
+    isa: str,
+    to_tile: bool = False,
+    rest: tuple[Value, Sequence[Node]] | None = None,
 ) -> Program:
     """`memory` has what the group reads and writes, in the order of the step's operands.
 
     With `to_tile`, the last node's result takes the place of the product that the group started from.
+    If some nodes have been applied to that product already, `rest` is their result and the other nodes.
     """
-    writer = _Writer(group, memory)
-    for node in group.nodes:
-        writer.compute(node, to_tile and node is group.nodes[-1])
+    tile, nodes = rest or (group.source.output if group.source else None, group.nodes)
+    writer = _Writer(group, memory, tile)
+    for node in nodes:
+        writer.compute(node, to_tile and node is nodes[-1])
     instructions, registers = _share_registers(writer.instructions)
     cycles = sum(_CYCLES.get(op, _CHEAP) for op, reach, _, _ in instructions if reach != Reach.ROWS)
     return Program(isa, instructions, registers, cycles)
@@ -76,14 +71,14 @@ def compile_program(
 class _Writer:
     """Writes instructions, giving each result a register of its own."""
 
-    def __init__(self, group: Group, memory: Mapping[Value, Strides]) -> None:
+    def __init__(self, group: Group, memory: Mapping[Value, Strides], tile: Value | None) -> None:
         self.instructions: list[Instruction] = []
         self._group, self._strides = group, memory
         self._memory = {value: Place(Storage.MEMORY, i, value.dtype) for i, value in enumerate(memory)}
         self._places: dict[Value, Place] = {}
         self._loaded: dict[tuple[Value, Reach], Place] = {}
-        if group.source is not None:
-            self._keep(group.source.output, Place(Storage.TILE, 0, group.source.output.dtype), Reach.ELEMENTS)
+        if tile is not None:
+            self._keep(tile, Place(Storage.TILE, 0, tile.dtype), Reach.ELEMENTS)
 
     def compute(self, node: Node, to_tile: bool) -> None:
         value = node.output

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from math import inf, nan
 
 import numpy as np
@@ -155,6 +156,40 @@ def check_epilogues_of_products() -> Iterator[Case]:
 
     runs = [[sample(2, rows, 35), sample(2, rows, 1)] for rows in (7, 1, 13)]
     yield case(function, *runs, shapes=[[2, "rows", 35], [2, "rows", 1]])
+
+
+@each_case
+def check_epilogues_that_a_tile_can_apply() -> Iterator[Case]:
+    sample = Sampler()
+    for dtype, depth, columns in [(FLOAT32, 3, 88), (FLOAT32, 515, 8), (FLOAT64, 2, 36)]:
+        w, row = sample(10, depth, columns, dtype=dtype), sample(columns, dtype=dtype, edges=0.3)
+
+        def function(x: Array, other: Array, w: Data = w, row: Data = row) -> list[Array]:
+            spent = -other
+            return [
+                *(ops.maximum((x @ w[i]) * row, bound) for i, bound in enumerate((0.0, -0.0, -1.0, nan))),
+                *(ops.minimum((x @ w[i]) * row, bound) for i, bound in enumerate((0.0, -0.0), 4)),
+                ops.minimum(relu(other + (row + x @ w[6])), 6) * 0.3,
+                gelu(x @ w[7] + row),
+                (x @ w[8] + spent) @ w[9].T,
+            ]
+
+        runs = [[sample(m, n, dtype=dtype, edges=0.3 / n) for n in (depth, columns)] for m in (1, 2, 17)]
+        yield case(function, *runs, shapes=[["m", depth], ["m", columns]])
+
+
+@each_case
+def check_a_product_of_bytes_never_saturates() -> Iterator[Case]:
+    def function(a: Array, b: Array, weights: Data, row: Data) -> list[Array]:
+        fed, full, small = (ops.emit("matmul_bytes", a, ops.asarray(w)) for w in (b, weights, weights // 2))
+        return [fed, ops.astype(full - row, FLOAT32) * 0.3, row - small]
+
+    sample = Sampler()
+    for m, k, n in [(1, 4, 1), (7, 36, 72), (14, 2056, 17)]:
+        a = sample.bits(m * k, np.dtype(np.uint8)).reshape(m, k)
+        b = sample.bits(k * n, np.dtype(np.int8)).reshape(k, n)
+        a[0], b[:, 0] = 255, -128
+        yield case(partial(function, weights=b, row=sample(n, dtype=INT32, edges=0.3)), [a, b])
 
 
 @each_case

@@ -63,6 +63,7 @@ static void redo(const float *x, float *y, const __mmask16 *sure, Surely *surely
     const __m512i all = _mm512_set1_epi16(-1);
     uint64_t vectors = (uint64_t)_mm512_cmpneq_epi16_mask(_mm512_loadu_si512(sure + 32), all) << 32;
     vectors |= _mm512_cmpneq_epi16_mask(_mm512_loadu_si512(sure), all);
+    if (!vectors) return;
     ptrdiff_t count = 0;
     for (uint64_t left = vectors; left; left &= left - 1) {
         const int i = __builtin_ctzll(left);

@@ -1,18 +1,13 @@
 /* Strips in which channels do not mix: depthwise convolutions and pools. */
-#include "real.h"
-#include "strips.h"
+#include "sums.h"
 
 /* `vectors` vectors of channels, starting `first` bytes in. Each has `lanes` channels. */
 INLINE void channel_tile(const Strip *strip, StripKind kind, int first, int rows, int vectors, int lanes) {
-    char *const to = strip->sums + first;
-    const ptrdiff_t sums_row = strip->sums_row, skip = strip->skip + first;
-    const vreal start = kind == WINDOW_MAX ? splat(-__builtin_inf()) : (vreal){0};
-    vreal sums[TILE_ROWS][TILE_VECTORS];
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = start;
+    const ptrdiff_t skip = strip->skip + first;
+    vreal sums[TILE_ROWS][WIDEST];
+    EACH_SUM sums[i][v] = kind == WINDOW_MAX ? splat(-__builtin_inf()) : (vreal){0};
     if (UNLIKELY(strip->resume))
-        UNROLL for (int i = 0; i < rows; i++)
-            UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = load(to + i * sums_row + v * VECTOR_BYTES, LANES);
+        EACH_SUM sums[i][v] = load(strip->sums + i * strip->sums_row + first + v * VECTOR_BYTES, LANES);
 
     for (ptrdiff_t tap = 0; tap < strip->taps; tap++) {
         vreal weights[TILE_VECTORS];
@@ -23,14 +18,11 @@ INLINE void channel_tile(const Strip *strip, StripKind kind, int first, int rows
             const char *from = strip->left[i * strip->left_row + tap] + skip;
             UNROLL for (int v = 0; v < vectors; v++) {
                 vreal x = load(from + v * VECTOR_BYTES, lanes), sum = sums[i][v];
-                sums[i][v] = kind == DEPTHWISE ? fused(x, weights[v], sum) : kind == WINDOW_SUM ? sum + x : maximum(sum, x);
+                sums[i][v] = kind == DEPTHWISE ? add_product(x, weights[v], sum) : kind == WINDOW_SUM ? sum + x : maximum(sum, x);
             }
         }
     }
-
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int v = 0; v < vectors; v++)
-            store(to + i * sums_row + v * VECTOR_BYTES, kind == DEPTHWISE ? sums[i][v] + (vreal){0} : sums[i][v], LANES);
+    leave(sums, strip, first, kind, rows, vectors);
 }
 
 INLINE void channel_tiles(const Strip *strip, StripKind kind, int rows) {
@@ -48,5 +40,6 @@ INLINE void channel_strip(const Strip *strip, StripKind kind) {
         return;
     }
     Strip row = *strip;
-    for (; row.rows > 0; row.rows--, row.left += row.left_row, row.sums += row.sums_row) channel_tiles(&row, kind, 1);
+    for (; row.rows > 0; row.rows--, row.row++, row.left += row.left_row, row.sums += row.sums_row)
+        channel_tiles(&row, kind, 1);
 }

@@ -7,6 +7,23 @@
 /* The width of the right operand's panels, on every instruction set. */
 enum { PANEL_BYTES = 256 };
 
+typedef enum { ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_SUBTRACT, TO_FLOAT } TouchKind;
+
+/* An elementwise operation on finished sums that are still in registers. Its other operand has dense rows. */
+typedef struct {
+    TouchKind kind;
+    const char *data;
+    ptrdiff_t row;
+} Touch;
+
+/* How a strip's sums leave the registers. */
+typedef struct {
+    const Touch *touches;
+    int count;
+    char *results;
+    ptrdiff_t results_row;
+} Exit;
+
 /* Strides are in bytes. Rows of `right` and `sums` are read and written in whole cache lines. */
 typedef struct {
     /* A row of the left operand is `taps` stretches of `depth` elements. Stretch t of row i starts
@@ -20,6 +37,9 @@ typedef struct {
     int rows, bytes;
     /* Whether the chains continue from `sums`, or start from +0. */
     int resume;
+    /* Where the strip's first row lies in the exit. An exit other than `sums` needs `bytes` to be a multiple of 32. */
+    ptrdiff_t row;
+    Exit exit;
     /* Memory that will be needed soon, and how much of it to fetch for each step of k. */
     const char *ahead;
     ptrdiff_t ahead_step;

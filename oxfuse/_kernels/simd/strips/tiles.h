@@ -1,13 +1,10 @@
 /* Dense strips: each element of the left operand meets a whole row of the right one. */
-#include "real.h"
-#include "strips.h"
+#include "sums.h"
 
-/* With few rows a tile grows wider, so that enough chains are in flight to hide the latency of one. */
-enum { WIDEST = PANEL_BYTES / VECTOR_BYTES < 8 ? 4 : 8 };
 #define VECTORS_FOR(rows) ((rows) == 1 ? WIDEST : (rows) == 2 ? 4 : TILE_VECTORS)
 
 INLINE vreal accumulate(StripKind kind, vreal a, vreal b, vreal sum) {
-    if (kind == DENSE) return fused(a, b, sum);
+    if (kind == DENSE) return add_product(a, b, sum);
     if (kind == BYTES) return (vreal)dot_bytes((vi32)a, (vi32)b, (vi32)sum);
     return (vreal)dot_small_bytes((vi32)a, (vi32)b, (vi32)sum);
 }
@@ -30,12 +27,8 @@ INLINE void tile(const Strip *strip, int first, StripKind kind, int rows, int ve
     const ptrdiff_t ahead_step = 2 * strip->ahead_step * vectors * VECTOR_BYTES / PANEL_BYTES;
     const char *ahead = strip->ahead + strip->ahead_step * first * strip->taps * depth / PANEL_BYTES;
     vreal sums[TILE_ROWS][WIDEST];
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = (vreal){0};
-    if (strip->resume)
-        UNROLL for (int i = 0; i < rows; i++)
-            UNROLL for (int v = 0; v < vectors; v++)
-                sums[i][v] = load(strip->sums + i * strip->sums_row + first + v * VECTOR_BYTES, LANES);
+    EACH_SUM sums[i][v] = (vreal){0};
+    if (strip->resume) EACH_SUM sums[i][v] = load(strip->sums + i * strip->sums_row + first + v * VECTOR_BYTES, LANES);
 
     for (ptrdiff_t tap = 0; tap < strip->taps; tap++) {
         const real *left[TILE_ROWS];
@@ -52,13 +45,7 @@ INLINE void tile(const Strip *strip, int first, StripKind kind, int rows, int ve
             advance(sums, left, k + 1, right + right_row, kind, rows, vectors);
         }
     }
-
-    /* Adding +0 turns the -0 of an underflow into +0, and changes nothing else. */
-    char *to = strip->sums + first;
-    const ptrdiff_t sums_row = strip->sums_row;
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int v = 0; v < vectors; v++)
-            store(to + i * sums_row + v * VECTOR_BYTES, kind == DENSE ? sums[i][v] + (vreal){0} : sums[i][v], LANES);
+    leave(sums, strip, first, kind, rows, vectors);
 }
 
 INLINE void tiles(const Strip *strip, StripKind kind, int rows) {
