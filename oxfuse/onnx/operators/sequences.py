@@ -124,7 +124,7 @@ def _mapped_item(operand: Any, position: Data) -> Any:
     return _at(operand, position) if isinstance(operand, list) else operand
 
 
-@operator("SequenceEmpty", since=11)
+@operator("SequenceEmpty", since=11, boxes=True)
 def sequence_empty(*, dtype: int = 1) -> Array:
     return _sequence([])
 
