@@ -1,6 +1,7 @@
 """Every error that oxfuse raises. A class's code never changes; its facts are attributes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 
@@ -28,7 +29,7 @@ class OxfuseError(Exception):
 
 
 class FormatVersion(OxfuseError):
-    """A JSON graph is of a version that oxfuse does not read."""
+    """A JSON graph or a pickle is of a version that oxfuse does not read."""
 
     code = "E001"
 
@@ -244,6 +245,12 @@ class InvalidManifest(OxfuseError):
     code = "E112"
 
 
+class NotPicklable(OxfuseError, TypeError):
+    """A model was compiled with `picklable=False`."""
+
+    code = "E113"
+
+
 class ForeignValue(OxfuseError):
     """A value was used outside the builder or trace that made it."""
 
@@ -274,7 +281,7 @@ class IndexOutOfRange(OxfuseError, IndexError):
 
 
 class OutOfMemory(OxfuseError, MemoryError):
-    """The memory for a run could not be allocated."""
+    """The memory to load, compile or run a model could not be allocated."""
 
     code = "E205"
 
@@ -307,6 +314,17 @@ class UninitializedRead(OxfuseError):
 
 class PluginWarning(UserWarning):
     """A plugin failed to load. The other backends still work."""
+
+
+@contextmanager
+def allocating() -> Iterator[None]:
+    """Turn Python's MemoryError into an OutOfMemory. Also a decorator, as `@allocating()`."""
+    try:
+        yield
+    except OutOfMemory:
+        raise
+    except MemoryError as error:
+        raise OutOfMemory(str(error) or "out of memory") from None
 
 
 def index_out_of_range(index: int, size: int) -> IndexOutOfRange:

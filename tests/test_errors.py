@@ -41,6 +41,7 @@ CODES = {
     "OutputsDiffer": "E110",
     "NotComparable": "E111",
     "InvalidManifest": "E112",
+    "NotPicklable": "E113",
     "ForeignValue": "E201",
     "TypeRule": "E202",
     "InputType": "E203",

@@ -81,7 +81,7 @@ class GPT2:
         self.first_token: int = config["bos_token_id"]
         layers, width = config["n_layer"], 2 * config["n_embd"]
         graph = ox.trace(network, ox.Spec(["new"], "int64"), [ox.Spec(["past", width])] * layers)
-        self._model = ox.compile(graph, **options)
+        self._model = ox.compile(graph, picklable=False, **options)
         self._cache = np.empty((layers, self.context, width), np.float32)
         self._length = 0
 

@@ -17,8 +17,9 @@ from oxfuse.compat.environment import CPU_PROVIDER, Providers, check_providers
 from oxfuse.compat.exceptions import translated
 from oxfuse.compat.options import RunOptions, SessionOptions
 from oxfuse.compat.values import IOBinding, OrtValue
-from oxfuse.errors import BackendError, InvalidModel, NoOutputs, OxfuseError
+from oxfuse.errors import BackendError, InvalidModel, NoOutputs, OxfuseError, allocating
 from oxfuse.graph.limits import Limits
+from oxfuse.graph.pickling import Versioned
 from oxfuse.runtime.api import Source, compile
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
-class InferenceSession:
+class InferenceSession(Versioned):
     """An ONNX model, given by path or as bytes, compiled for the `cpu` backend.
 
     Further keywords, such as `disabled_optimizers`, only tune ONNX Runtime and have no effect.
@@ -52,7 +53,8 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._sess_options._check()
         try:
-            self._load(path_or_bytes, self._sess_options)
+            with allocating():
+                self._load(path_or_bytes, self._sess_options)
         except OxfuseError as error:
             raise translated(error) from error.__cause__
 

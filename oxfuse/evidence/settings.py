@@ -64,11 +64,10 @@ class Settings:
         return graph
 
     def compile(self, graph: Graph) -> Model:
+        options = {**self.options, "picklable": False}
         if self.skip and self.passes:
-            return compile(
-                optimize(graph, self.skip).graph, self.backend, **{**self.options, "optimize": False}
-            )
-        return compile(graph, self.backend, **self.options)
+            return compile(optimize(graph, self.skip).graph, self.backend, **options | {"optimize": False})
+        return compile(graph, self.backend, **options)
 
 
 def chosen_backends(names: Iterable[str | Backend]) -> tuple[list[Backend], dict[str, str]]:

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from oxfuse.errors import FileError
 from oxfuse.formats.files import accessing, read_bytes
@@ -45,20 +44,9 @@ def looks_like_json(data: bytes) -> bool:
 
 def external_locations(model: Path) -> list[str]:
     """The files that an ONNX model's tensors lie in, spelled as the model spells them."""
-    import onnx  # It takes a while to import.
+    from oxfuse.onnx.storage import external_tensors, read_file  # The onnx package takes a while to import.
 
-    from oxfuse.onnx.storage import read_file
-
-    def search(message: Any) -> Iterator[str]:
-        if not isinstance(message, onnx.TensorProto):
-            for field, value in message.ListFields():
-                if field.message_type:
-                    for inner in [value] if hasattr(value, "ListFields") else value:
-                        yield from search(inner)
-        elif message.data_location == message.EXTERNAL:
-            yield from (str(entry.value) for entry in message.external_data if entry.key == "location")
-
-    return sorted(set(search(read_file(model)[0])))
+    return sorted({location for _, location in external_tensors(read_file(model)[0])})
 
 
 def _download(address: str) -> Path:

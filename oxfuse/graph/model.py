@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.dtypes import HOST, Data, DType
+from oxfuse.graph.dtypes import HOST, Data, DType, frozen
 from oxfuse.graph.limits import Limits
+from oxfuse.graph.pickling import Versioned
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
 
@@ -29,6 +30,14 @@ class Value:
 
     def __repr__(self) -> str:
         return "box" if self.dtype == HOST else f"{self.dtype}{dims.show(self.shape)}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_value, (self.dtype, self.shape, self.data)
+
+
+def _unpickled_value(dtype: DType, shape: Shape, data: Data | None) -> Value:
+    """Pickle makes arrays writable, and a run would hand such a constant to its caller uncopied."""
+    return Value(dtype, shape, None if data is None else frozen(data))
 
 
 class Origin(NamedTuple):
@@ -113,7 +122,7 @@ class Variants(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Versioned):
     """An immutable program: nodes in an order that can be run.
 
     `inputs` and `outputs` describe the interface; `arguments` and `results` are the values

@@ -5,6 +5,7 @@ is the answer, whatever the estimate's last bits were. The few other inputs go t
 """
 
 import math
+import os
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -96,6 +97,10 @@ def evaluate(name: str, x: Array) -> Array:
 
 
 _context_lock = threading.Lock()  # mpmath's functions change their context's precision as they run.
+# A child must not inherit the lock, or the context, from a thread that was using it.
+os.register_at_fork(
+    before=_context_lock.acquire, after_in_parent=_context_lock.release, after_in_child=_context_lock.release
+)
 
 
 @cache

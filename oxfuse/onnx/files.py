@@ -2,9 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
 from copy import copy
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from oxfuse.graph.dtypes import BOOL, INT64, OBJECT, Data
 from oxfuse.graph.limits import Limits, check_tensor
 from oxfuse.graph.spec import as_shape
 from oxfuse.onnx.element_types import element_type, stored_bits
-from oxfuse.onnx.storage import ExternalData, WeightReader, read_bytes, read_file
+from oxfuse.onnx.storage import ExternalData, WeightReader, external_tensors, read_bytes, read_file
 from oxfuse.onnx.wire import SPAN_KEY
 
 
@@ -30,6 +28,7 @@ class ModelFile:
     model: onnx.ModelProto
     _read_weights: WeightReader
     _external: ExternalData
+    _weights: dict[str, Data] | None = None
     _borrowed = False
 
     def __init__(self, source: object, limits: Limits, folder: Path | None = None) -> None:
@@ -54,16 +53,18 @@ class ModelFile:
             raise InvalidModel("this is not an ONNX model, or the file is truncated: it holds no graph")
         self._external = ExternalData(folder and folder.absolute())
 
-    @cached_property
-    def _weights(self) -> dict[str, Data]:
-        return self._read_weights()
+    def __getstate__(self) -> dict[str, Any]:
+        # A branch that has not run may need a file that is not mapped yet.
+        for name, location in external_tensors(self.model):
+            self._external.file(name, location)
+        return vars(self) | {"_weights": None}
 
-    def reopener(self) -> "Callable[[], ModelFile]":
-        """A way to get this model again as it is now. It keeps none of the weights that lie in a file."""
+    def snapshot(self) -> "ModelFile":
+        """The model as it is now. It holds none of a file's weights while only copies of it are read."""
         kept = ModelFile(self, self.limits)
         if self._borrowed:
             kept.model = copy(self.model)
-        return partial(ModelFile, kept, self.limits)
+        return kept
 
     def tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Data:
         stored = proto.values if isinstance(proto, onnx.SparseTensorProto) else proto
@@ -80,6 +81,8 @@ class ModelFile:
         bits = stored_bits(dtype)
         size = (math.prod(shape) * bits + 7) // 8
         entries = {entry.key: entry.value for entry in proto.external_data}
+        if self._weights is None:
+            self._weights = self._read_weights()
         if entries.get(SPAN_KEY) in self._weights:
             raw = self._weights[entries[SPAN_KEY]]
         elif proto.HasField("raw_data") and (data := proto.raw_data):

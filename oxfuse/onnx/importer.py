@@ -53,7 +53,7 @@ class _Variants:
         first: Graph,
         shares_symbols: bool,
     ) -> None:
-        self._reopen, self._evaluate = file.reopener(), evaluate
+        self._reopen, self._evaluate = partial(ModelFile, file.snapshot(), file.limits), evaluate
         self.shares_symbols = shares_symbols
         taken = {spec.name: spec for spec in first.inputs}
         self.inputs = tuple(

@@ -1,7 +1,6 @@
 """The declared inputs and outputs of a model, as Specs."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import onnx
 
@@ -19,13 +18,16 @@ class FoldedSpec(Spec):
     """An input whose default is compiled into the plan, and read again only if someone asks for it."""
 
     _read: Callable[[], Data]
+    _default: Data
 
     def __init__(self, spec: Spec, read: Callable[[], Data]) -> None:
         vars(self).update(shape=spec.shape, dtype=spec.dtype, name=spec.name, _read=read)
 
-    @cached_property
+    @property
     def default(self) -> Data:
-        return frozen(self._read())
+        if "_default" not in vars(self):
+            vars(self)["_default"] = frozen(self._read())
+        return self._default
 
     @property
     def required(self) -> bool:

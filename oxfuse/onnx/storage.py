@@ -7,9 +7,11 @@ is mapped.
 import mmap
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -25,11 +27,16 @@ WeightReader: TypeAlias = Callable[[], dict[str, Data]]
 
 _LFS_MARK = b"version https://git-lfs"
 _LFS_ADVICE = "fetch it with `git lfs pull`"
+_CHANGED = "it has changed since it was loaded; load it again"
 
 
 def read_bytes(data: bytes) -> tuple[onnx.ModelProto, WeightReader]:
     model, spans = _parse(data)
-    return model, {key: np.frombuffer(data, np.uint8)[span] for key, span in spans.items()}.copy
+    return model, partial(_cut, data, spans) if spans else dict
+
+
+def _cut(data: bytes, spans: dict[str, slice]) -> dict[str, Data]:
+    return {key: np.frombuffer(data, np.uint8)[span] for key, span in spans.items()}
 
 
 def read_file(path: Path) -> tuple[onnx.ModelProto, WeightReader]:
@@ -39,7 +46,7 @@ def read_file(path: Path) -> tuple[onnx.ModelProto, WeightReader]:
                 return read_bytes(file.read())
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 model, spans = _parse(data)
-            return model, _OpenFile(path, file.fileno(), spans).read if spans else dict
+            return model, _OpenFile(path, file.fileno(), spans) if spans else dict
     except OSError as error:
         raise _unreadable(path, error.strerror) from None
 
@@ -50,13 +57,13 @@ class _OpenFile:
     def __init__(self, path: Path, descriptor: int, spans: dict[str, slice]) -> None:
         self._path, self._descriptor, self._spans = path, os.dup(descriptor), spans
         weakref.finalize(self, os.close, self._descriptor)
-        self._first_stamp = self._stamp()
+        self._first_status = os.fstat(descriptor)
 
-    def _stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The weights travel, since the file may not exist where they land."""
+        return partial, (dict, self())
 
-    def read(self) -> dict[str, Data]:
+    def __call__(self) -> dict[str, Data]:
         """Each weight gets aligned memory of its own, which is freed with it."""
         weights: dict[str, Data] = {}
         for key, span in self._spans.items():
@@ -65,9 +72,14 @@ class _OpenFile:
                 count = os.preadv(self._descriptor, [weight.data], span.start)
             except OSError as error:
                 raise _unreadable(self._path, error.strerror) from None
-            if count < weight.size or self._stamp() != self._first_stamp:
-                raise _unreadable(self._path, "it has changed since it was loaded; load it again")
+            if count < weight.size or _rewritten(self._first_status, os.fstat(self._descriptor)):
+                raise _unreadable(self._path, _CHANGED)
         return weights
+
+
+def _rewritten(then: os.stat_result, now: os.stat_result) -> bool:
+    """A new file under the old name does no harm, since the old one stays open."""
+    return os.path.samestat(then, now) and (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns)
 
 
 def _unreadable(path: Path, why: str | None) -> FileError:
@@ -85,20 +97,43 @@ def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, slice]]:
         raise InvalidModel("this is not an ONNX model, or the file is truncated") from None
 
 
+def external_tensors(message: Any) -> Iterator[tuple[str, str]]:
+    """The name and location of every tensor in a model that lies in another file."""
+    if not isinstance(message, onnx.TensorProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for inner in [value] if hasattr(value, "ListFields") else value:
+                    yield from external_tensors(inner)
+    elif message.data_location == message.EXTERNAL:
+        yield from ((message.name, str(e.value)) for e in message.external_data if e.key == "location")
+
+
 class ExternalData:
     """The files beside a model, each mapped once."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._files: dict[str, Data] = {}
+        self._statuses: dict[Path, os.stat_result] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The contents of the files that are mapped, and no path."""
+        for path, status in self._statuses.items():
+            with suppress(FileNotFoundError):
+                if _rewritten(status, path.stat()):
+                    raise _unreadable(path, _CHANGED)
+        return vars(ExternalData(None)) | {"_files": dict(self._files)}
+
+    def file(self, name: str, location: str) -> Data:
+        """All of the file that holds the tensor `name`."""
+        if location not in self._files:
+            self._files[location] = self._map(location, _lies_in(name, location))
+        return self._files[location]
 
     def read(self, name: str, entries: dict[str, str], size: int) -> Data:
         """The `size` bytes of the tensor `name`, from where its external_data entries say."""
         location = entries.get("location", "")
-        problem = f"the data of the tensor `{name}` lies in `{location}`"
-        if location not in self._files:
-            self._files[location] = self._map(location, problem)
-        file = self._files[location]
+        file, problem = self.file(name, location), _lies_in(name, location)
         try:
             offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
         except ValueError:
@@ -128,9 +163,14 @@ class ExternalData:
             if not path.is_file():
                 raise refuse(f", but there is no such file in `{self._folder}`")
             with path.open("rb") as file:
-                data = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+                status = self._statuses[path] = os.fstat(file.fileno())
+                data = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
         except OSError as error:
             raise refuse(f", which cannot be read: {error.strerror}") from None
         if data[: len(_LFS_MARK)] == _LFS_MARK:
             raise refuse(f", which is a Git LFS pointer; {_LFS_ADVICE}")
         return np.frombuffer(data, np.uint8)
+
+
+def _lies_in(name: str, location: str) -> str:
+    return f"the data of the tensor `{name}` lies in `{location}`"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oxfuse.backends.afterwards import compiling
@@ -12,7 +13,7 @@ from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.driver.program import Compiler
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
-from oxfuse.errors import BackendError
+from oxfuse.errors import BackendError, allocating
 from oxfuse.formats.graphs import read_graph
 from oxfuse.formats.sources import json_text, located
 from oxfuse.graph import limits as limit
@@ -26,6 +27,8 @@ from oxfuse.runtime.model import Model
 if TYPE_CHECKING:
     import onnx
 
+    from oxfuse.onnx.files import ModelFile
+
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
 
 
@@ -37,16 +40,27 @@ def load(source: Source, *, limits: Limits | None = None) -> Graph:
     return read(source, limits, fold_defaults=False)
 
 
-def read(source: Source, limits: Limits | None, fold_defaults: bool) -> Graph:
+@ieee_mode()
+@allocating()
+def read(source: Source | ModelFile, limits: Limits | None, fold_defaults: bool) -> Graph:
     """With `fold_defaults`, the graph as `compile` takes it: initializers are constants, not defaults."""
+    opened = _open(source, limits)
+    if isinstance(opened, Graph):
+        return opened
+    from oxfuse.onnx.importer import import_model
+
+    return import_model(opened, opened.limits, evaluate, fold_defaults)
+
+
+def _open(source: Source | ModelFile, limits: Limits | None) -> Graph | ModelFile:
     if isinstance(source, Graph):
         return source if limits is None else _limited(source, limits)
     source = located(source)
     if (text := json_text(source)) is not None:
         return read_graph(text, limits or Limits(), evaluate)
-    from oxfuse.onnx.importer import import_model  # The onnx package takes a while to import.
+    from oxfuse.onnx.files import ModelFile  # The onnx package takes a while to import.
 
-    return import_model(source, limits or Limits(), evaluate, fold_defaults)
+    return ModelFile(source, limits or Limits())
 
 
 def _limited(graph: Graph, limits: Limits) -> Graph:
@@ -56,6 +70,8 @@ def _limited(graph: Graph, limits: Limits) -> Graph:
     return replace(graph, limits=limits)
 
 
+@ieee_mode()
+@allocating()
 def optimize(source: Source, /, skip: Iterable[str] = ()) -> Optimized:
     """Run the passes (fold, layout, cse, dce) except those named in `skip`. None changes a bit."""
     graph = load(source)
@@ -71,12 +87,14 @@ def compile(
     optimize: bool = True,
     limits: Limits | None = None,
     strict: bool = False,
+    picklable: bool = True,
     **options: Any,
 ) -> Model:
     """Compile a model once, for every size of its symbolic dimensions.
 
     A node that the backend does not support runs on the reference backend, with the same bits;
     `strict=True` makes that an error. `threads` defaults to the cores that this process may use.
+    To be `picklable`, a model keeps its source: a file stays open, and anything else stays in memory.
     Other options go to the backend: `cpu` has `isa`.
     """
     chosen = find_backend(backend)
@@ -85,8 +103,15 @@ def compile(
             raise BackendError(f"threads must be a whole number from 1, not {threads!r}")
         options["threads"] = threads
     compiler = Compiler(chosen, options, strict, _optimized if optimize else _verified)
-    with ieee_mode(), compiling():
-        return Model(compiler.prepare(read(source, limits, fold_defaults=True)), compiler)
+    with ieee_mode(), allocating(), compiling():
+        if not picklable:
+            return Model(compiler.prepare(read(source, limits, fold_defaults=True)), compiler, None)
+        opened = _open(source, limits)
+        kept = opened if isinstance(opened, Graph) else opened.snapshot()
+        # The instruction set belongs to this machine.
+        portable = {name: option for name, option in options.items() if name != "isa"}
+        recipe = partial(compile, kept, backend, optimize=optimize, limits=limits, strict=strict, **portable)
+        return Model(compiler.prepare(read(kept, limits, fold_defaults=True)), compiler, recipe)
 
 
 def _verified(graph: Graph) -> Graph:

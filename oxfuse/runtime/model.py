@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.driver.program import Compiler, Program
 from oxfuse.backends.executable import Outputs
-from oxfuse.errors import InputCount, InputShape, ShapeRule
+from oxfuse.errors import InputCount, InputShape, NotPicklable, ShapeRule
 from oxfuse.graph.feeds import Feeds, by_name
 from oxfuse.graph.model import Graph, Variants
+from oxfuse.graph.pickling import SameVersion
 
 # How many further plans a model keeps, for feeds that override initializers or contradict dimension names.
 PLANS_KEPT = 4
@@ -23,11 +25,12 @@ class Model(Program):
     """What `oxfuse.compile` returns.
 
     `inputs` and `outputs` are Specs, `backend` is the name of the backend that was asked for,
-    and `plan` shows which backend runs what.
+    and `plan` shows which backend runs what. A pickle holds its source, and is compiled where it lands.
     """
 
-    def __init__(self, graph: Graph, compiler: Compiler) -> None:
+    def __init__(self, graph: Graph, compiler: Compiler, recipe: "partial[Model] | None") -> None:
         super().__init__(graph, compiler)
+        self._recipe = recipe
         self.backend = compiler.backend.name
         self._transfers = isinstance(compiler.backend, Accelerator)
         self._variant: Callable[[frozenset[str], bool], Program] | None = None
@@ -74,8 +77,21 @@ class Model(Program):
         with ThreadPoolExecutor(_RUNS_IN_FLIGHT) as pool:
             return list(pool.map(partial(self.run, seed=seed), feeds))
 
+    def _portable(self) -> "partial[Model]":
+        """The call of `compile` that makes this model on any machine."""
+        if self._recipe is None:
+            raise NotPicklable("this model was compiled with `picklable=False`, and has not kept its source")
+        return self._recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (SameVersion(), self._portable())
+
     def __repr__(self) -> str:
         return f"<Model on {self.backend}: {len(self.inputs)} inputs, {len(self.outputs)} outputs>"
+
+
+def _unpickled(checked: object, recipe: Callable[[], Model]) -> Model:
+    return recipe()
 
 
 def _all_numpy(feeds: Feeds) -> bool:

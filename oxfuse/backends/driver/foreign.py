@@ -7,7 +7,7 @@ import numpy as np
 
 from oxfuse.backends.executable import Executable, Seed
 from oxfuse.backends.protocol import Runnable
-from oxfuse.errors import BackendError, OxfuseError
+from oxfuse.errors import BackendError, OxfuseError, allocating
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, frozen
 from oxfuse.graph.model import Graph
@@ -19,7 +19,8 @@ from oxfuse.numerics.mode import ieee_mode
 def blaming(backend: str, failure: str) -> Iterator[None]:
     """Turn whatever a backend's own code raises into an error that names the backend."""
     try:
-        yield
+        with allocating():
+            yield
     except OxfuseError:
         raise
     except Exception as error:

@@ -9,7 +9,6 @@ so an attribute with one of those names takes a trailing underscore.
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 from oxfuse import ops
@@ -33,36 +32,19 @@ OPERATORS: dict[str, dict[int, "Definition"]] = {}
 _SUPPLIED = ("opset", "outputs")
 
 
-@dataclass(frozen=True)
 class Definition:
-    function: Callable[..., Array | Sequence[Array]]
-    boxes: bool = False
+    """An operator's function, and what its signature says."""
 
-    @cached_property
-    def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.function).parameters
-
-    @cached_property
-    def inputs(self) -> list[str]:
-        return [
-            name
-            for name, p in self.parameters.items()
-            if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
-
-    @cached_property
-    def variadic(self) -> bool:
-        return any(p.kind is p.VAR_POSITIONAL for p in self.parameters.values())
-
-    @cached_property
-    def keywords(self) -> list[str]:
+    def __init__(self, function: Callable[..., Array | Sequence[Array]], boxes: bool = False) -> None:
+        self.function, self.boxes = function, boxes
+        self.parameters = inspect.signature(function).parameters
+        listed = self.parameters.values()
+        self.inputs = [p.name for p in listed if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self.variadic = any(p.kind is p.VAR_POSITIONAL for p in listed)
+        named = [p for p in listed if p.kind is not p.VAR_POSITIONAL and p.name not in _SUPPLIED]
+        self.keywords = [p.name for p in named]
         """The inputs and attributes that a caller can give by name."""
-        named = [name for name, p in self.parameters.items() if p.kind is not p.VAR_POSITIONAL]
-        return [name for name in named if name not in _SUPPLIED]
-
-    @cached_property
-    def required(self) -> list[str]:
-        return [name for name in self.keywords if self.parameters[name].default is inspect.Parameter.empty]
+        self.required = [p.name for p in named if p.default is p.empty]
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def test_an_unknown_option_is_refused(product):
 def test_packed_weights_let_the_original_go(chain):
     graph = chain([4, 96], ("MatMul", {"b": np.ones((96, 8), np.float32)}))
     original = weakref.ref(graph.constants[0].data)
-    model = ox.compile(graph)
+    model = ox.compile(graph, picklable=False)
     del graph
     gc.collect()
     assert original() is None
