@@ -1,5 +1,6 @@
 """Every node test of the installed onnx: within its tolerance on `cpu`, with the bits of `reference`."""
 
+import copy
 import re
 import warnings
 
@@ -49,6 +50,10 @@ def expected_failures(case):
         for pattern, error, reason in EXCEPTIONS
         if re.fullmatch(pattern, case.name.removeprefix("test_"))
     ]
+
+
+SINGLE_NODES = [case for case in CASES if len(case.model.graph.node) == 1 and not expected_failures(case)]
+LAST_OF_EACH_OPERATOR = {case.model.graph.node[0].op_type: case for case in SINGLE_NODES}
 
 
 def assert_close(found, wanted, case):
@@ -101,5 +106,14 @@ def test_every_operator_has_pinned_bits(pins):
 
 def test_most_of_the_installed_cases_are_pinned(pins):
     """The others came with another release of onnx, or have inputs from the platform's math library."""
-    keys = [pins.key(case.model, case.data_sets[0][0]) for case in CASES if len(case.model.graph.node) == 1]
+    keys = [pins.key(case.model, case.data_sets[0][0]) for case in SINGLE_NODES]
     assert sum(key in pins.digests for key in keys) > len(keys) / 2
+
+
+@pytest.mark.parametrize("case", LAST_OF_EACH_OPERATOR.values(), ids=LAST_OF_EACH_OPERATOR)
+def test_an_operator_keeps_its_bits_when_every_size_is_unknown(case):
+    model, inputs = copy.deepcopy(case.model), case.data_sets[0][0]
+    for info in model.graph.input:
+        for dim in info.type.tensor_type.shape.dim if info.type.HasField("tensor_type") else ():
+            dim.Clear()
+    assert digests(backend.run_model(model, inputs)) == digests(backend.run_model(case.model, inputs))

@@ -11,6 +11,7 @@ from oxfuse.errors import InvalidAttribute
 from oxfuse.onnx.operators.choices import chosen
 from oxfuse.onnx.operators.heads import check_shape, wide
 from oxfuse.onnx.operators.microsoft_attention import refuse
+from oxfuse.onnx.operators.operands import fixed_size
 from oxfuse.onnx.operators.quantization import by_blocks
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
@@ -45,7 +46,14 @@ class _Layer:
             zero = regroup(self.zero_points[expert], 8, self.bits, scales.shape[-1])
         if scales.ndim == 1:
             return dequantize(codes, scales[:, None], zero[:, None])
-        return by_blocks(dequantize, codes, scales, zero, 1, int(codes.shape[1] // scales.shape[1]))
+        return by_blocks(
+            dequantize,
+            codes,
+            scales,
+            zero,
+            1,
+            fixed_size(codes.shape[1] // scales.shape[1], "a block's size"),
+        )
 
 
 def _activation(name: str, fusion: int, alpha: float, beta: float, limit: float) -> _Activation:

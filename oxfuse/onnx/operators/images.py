@@ -21,8 +21,11 @@ def _crop(x: Array, widths: Mapping[int, Sequence[Dim]]) -> Array:
 
 def _pad_or_crop(x: Array, axes: Sequence[int], widths: Array, mode: str, fill: Array | None) -> Array:
     """`widths` has what comes before each axis, then what comes after. Negative ones crop."""
-    if widths.size != 2 * len(axes):
-        raise InvalidAttribute(f"{len(axes)} axes need {2 * len(axes)} pads, not {widths.size}")
+    count = 2 * len(axes)
+    ops.require(
+        widths.size, "equals", count, lambda: f"{len(axes)} axes need {count} pads, not {widths.size}"
+    )
+    widths = ops.reshape(widths, count)
     if not axes:
         return x
     amounts = [sizes(ops.maximum(each, 0), "pads") for each in (widths, -widths)]

@@ -7,7 +7,7 @@ from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOATS, INT64, OBJECT
 from oxfuse.onnx.element_types import element_type
-from oxfuse.onnx.operators.operands import fixed_ints, same_type, sizes
+from oxfuse.onnx.operators.operands import fixed_size, same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
@@ -34,7 +34,7 @@ def _tuple_indices(data: Array, indices: Array, batch_dims: int = 0) -> tuple[Ar
     """The data with the indexed axes as one, and the tuples of the last axis as indices into it."""
     if not 0 <= batch_dims < indices.ndim:
         raise InvalidAttribute(f"indices {show(indices.shape)} need more than {batch_dims} axes")
-    (length,) = fixed_ints(ops.asarray([indices.shape[-1]]), "the length of an index")
+    length = fixed_size(indices.shape[-1], "the length of an index")
     if (count := batch_dims + length) > data.ndim:
         raise ShapeRule(f"indices {show(indices.shape)} address more axes than {show(data.shape)} has")
     picks = indices.shape[:-1]

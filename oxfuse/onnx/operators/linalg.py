@@ -6,7 +6,7 @@ from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.choices import chosen
-from oxfuse.onnx.operators.operands import fixed_ints, same_type
+from oxfuse.onnx.operators.operands import fixed_size, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.determinant import determinant
@@ -60,8 +60,7 @@ def det(x: Array) -> Array:
     problem = f"a determinant needs square matrices, not {show(x.shape)}"
     ops.require(2, "is at most", x.ndim, lambda: problem)
     ops.require(x.shape[-2], "equals", x.shape[-1], lambda: problem)
-    (order,) = fixed_ints(ops.asarray([x.shape[-1]]), "the order of a determinant")
-    return determinant(x, order)
+    return determinant(x, fixed_size(x.shape[-1], "the order of a determinant"))
 
 
 @operator("com.microsoft.CDist")

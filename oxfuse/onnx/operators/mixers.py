@@ -7,7 +7,7 @@ from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
 from oxfuse.onnx.operators.choices import chosen
 from oxfuse.onnx.operators.heads import check_shape, per_head, rows, wide
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.operands import fixed_size, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -65,12 +65,11 @@ def linear_attention(
         "v": by_token(value, "value", kv_num_heads, states, 1, width),
     }
     if decay is not None:
-        each = 1 if decay.shape[-1] == heads else depth
+        each = 1 if fixed_size(decay.shape[-1], "the width of decay") == heads else depth
         tokens["decay"] = ops.exp(by_token(decay, "decay", kv_num_heads, states, each, 1))
     if beta is not None:
-        tokens["beta"] = by_token(
-            beta, "beta", *((1, 1) if beta.shape[-1] == 1 else (kv_num_heads, states)), 1, 1
-        )
+        shared = fixed_size(beta.shape[-1], "the width of beta") == 1
+        tokens["beta"] = by_token(beta, "beta", *((1, 1) if shared else (kv_num_heads, states)), 1, 1)
 
     def step(carries: Sequence[Array], xs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         (state,), token = carries, dict(zip(tokens, xs))
@@ -114,14 +113,15 @@ def causal_conv_with_state(
     check_shape(input, "input", [None] * 3)
     batch, channels, length = input.shape
     check_shape(weight, "weight", (channels, 1, None))
-    held = (weight.shape[2] - 1) * dilation
+    taps = fixed_size(weight.shape[2], "the length of the weights")
+    held = (taps - 1) * dilation
     past = ops.zeros((batch, channels, held), input.dtype) if past_state is None else past_state
     check_shape(past, "past_state", (batch, channels, held))
     samples = ops.concat([past, input], axis=2)
     # Rule 3's chain, written out: so short a one fuses with what follows, and the channels stay first.
     y = ops.zeros((), wide(input).dtype)
-    for tap, factor in enumerate(ops.unstack(wide(weight), axis=2)):
-        y = ops.fma(wide(ops.window(samples, 2, tap * dilation, length)), factor, y)
+    for tap in range(taps):
+        y = ops.fma(wide(ops.window(samples, 2, tap * dilation, length)), wide(weight)[:, :, tap], y)
     y = y + 0.0  # A chain never ends in -0.
     if bias is not None:
         check_shape(bias, "bias", [channels])

@@ -29,13 +29,17 @@ def fixed_ints(x: Array, what: str) -> list[int]:
     return [] if x.size == 0 else [int(number) for number in fixed(x, what).flat]
 
 
+def fixed_size(size: Dim, what: str) -> int:
+    return size if isinstance(size, int) else fixed_ints(ops.asarray([size]), what)[0]
+
+
 def sizes(x: Array, what: str, signed: bool = False) -> list[Dim]:
     """The elements of an integer operand as dimensions. Those that depend on data become new symbols."""
     _check_integers(x, what)
     if (known := ops.known_dims(x)) is not None:
         return known
     flat = ops.reshape(ops.astype(x, INT64), x.size)
-    (count,) = fixed_ints(ops.asarray([x.size]), f"the length of {what}")
+    count = fixed_size(x.size, f"the length of {what}")
     elements = [ops.reshape(ops.window(flat, 0, i, 1), ()) for i in range(count)]
     if not signed:
         return [ops.measure(element) for element in elements]

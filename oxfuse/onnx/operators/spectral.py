@@ -11,7 +11,7 @@ from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.element_types import element_type
-from oxfuse.onnx.operators.operands import fixed_ints, same_type, sizes
+from oxfuse.onnx.operators.operands import fixed_ints, fixed_size, same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import fourier
 from oxfuse.ops.array import Array
@@ -28,7 +28,7 @@ def _size(x: Array, what: str, least: int = 1) -> Dim:
 def _check_signal(x: Array) -> Array:
     shared_dtype([x.value], FLOATS)
     problem = f"a signal's last axis has its one or two parts, unlike that of {dims.show(x.shape)}"
-    if x.ndim < 2 or (parts := fixed_ints(ops.asarray([x.shape[-1]]), "a signal's parts")[0]) not in (1, 2):
+    if x.ndim < 2 or (parts := fixed_size(x.shape[-1], "a signal's parts")) not in (1, 2):
         raise ShapeRule(problem)
     return ops.reshape(x, (*x.shape[:-1], parts))
 
