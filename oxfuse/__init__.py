@@ -7,7 +7,11 @@ import importlib.util as _util
 import typing as _typing
 from importlib import import_module as _import_module
 
+from oxfuse._importing import guard_imports as _guard_imports
+
 __version__ = "0.1.0"
+
+_guard_imports()
 
 if _typing.TYPE_CHECKING:
     from oxfuse._public import *  # noqa: F403
