@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, wraps
 from typing import Any, TypeAlias
 
-from oxfuse.backends.reference.evaluate import Interpreter, evaluate
+from oxfuse.backends.reference import ReferenceBackend
+from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.limits import Limits
@@ -50,7 +51,7 @@ class Case:
 
     def __init__(self, graph: Graph, runs: Sequence[Feeds], wanted: Sequence[Feeds] | None = None) -> None:
         self.graph, self.runs = graph, runs
-        self.wanted = [Interpreter(graph).run(feeds) for feeds in runs] if wanted is None else wanted
+        self.wanted = ReferenceBackend().compile(graph).run_many(runs) if wanted is None else wanted
 
     def check(self, target: Target, settings: Iterable[Mapping[str, Any]] = SETTINGS) -> None:
         for options in settings:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Data, DType
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, NARROW_FLOATS, Data, DType
+from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
 
 # The element types that the suite computes in. Adding one here adds it to every table of checks.
@@ -22,14 +24,19 @@ def edge_values(dtype: DType) -> Data:
     """Values of a type at which some operation or cast changes its behaviour."""
     if dtype == BOOL:
         return np.array([False, True])
-    if dtype.kind == "f":
+    if dtype in NARROW_FLOATS:
+        narrow = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        marks = np.array([0, 1, narrow.smallest_subnormal, narrow.max, math.inf, math.nan], FLOAT64)
+        return cast(np.concatenate([marks, -marks]), dtype)
+    if dtype in FLOATS:
         info = np.finfo(dtype)
         ends = [info.smallest_subnormal, info.smallest_normal, info.max, math.inf]
         # Ties and near ties of `round`, the ends of the integer types, and a float32 tie.
         rounding = [0.5, 0.5 - info.eps / 4, 1 + info.eps, 1.5, 2.5, 2**23 + 1, 2**31, 2**63, 1 + 2**-24]
         magnitudes = np.array([0, 1, 0.1, 7, 100, *ends, *rounding, math.nan], dtype)
         return np.concatenate([magnitudes, -magnitudes])
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    low, high = int(bounds.min), int(bounds.max)
     # Shift counts around each width, and integers that a cast to a float must round only once.
     sizes = [0, 1, 2, 7, 31, 32, 63, 64, 2**24 + 1, 2**31, 2**53 + 1, 2**60 + 2**36 + 1, high]
     return np.array([low, *(x for size in sizes for x in (size, -size) if low <= x <= high)], dtype)
@@ -43,9 +50,7 @@ class Sampler:
         """Ordinary values, of which the fraction `edges` are edge values instead."""
         dtype = np.dtype(dtype)
         normal = np.asarray(self.random.standard_normal(shape))
-        ordinary = (
-            normal if dtype.kind == "f" else normal > 0 if dtype == BOOL else (normal * 9).astype(INT64)
-        )
+        ordinary = normal if dtype in FLOATS else normal > 0 if dtype == BOOL else (normal * 9).astype(INT64)
         values = np.array(ordinary).astype(dtype)
         if edges:
             chosen = np.asarray(self.random.random(shape) < edges)

@@ -18,6 +18,8 @@ def expect(condition: object, problem: str) -> None:
 
 def expect_bits(found: Data, wanted: Data, what: str) -> None:
     """The same type, shape and bits, with all NaNs alike."""
+    if (found.dtype, found.shape, found.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes()):
+        return
     found_type, wanted_type = (f"{x.dtype}{dims.show(x.shape)}" for x in (found, wanted))
     expect(found_type == wanted_type, f"{what} is {found_type}, not {wanted_type}")
     differs = canonical_bits(found) != canonical_bits(wanted)

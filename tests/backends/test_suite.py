@@ -12,7 +12,7 @@ import oxfuse as ox
 from oxfuse.graph.primitives import PRIMITIVES, Kind
 from oxfuse.testing import Target, Work, check_backend, contract_checks, targets
 from oxfuse.testing.fuzz.moves import MOVES
-from oxfuse.testing.fuzz.search import random_case
+from oxfuse.testing.fuzz.recipes import random_case
 
 PLUGIN = "oxfuse_backends = offering(Idle('wide', isas=('v1', 'v2')), Idle('absent', 'no device', ('v1',)))"
 

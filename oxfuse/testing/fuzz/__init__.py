@@ -1,1 +1,1 @@
-"""Random graphs. A recipe is a list of moves with a seed each; Hypothesis draws and shrinks recipes."""
+"""Random graphs. They are made from recipes, which are numbered, or drawn and shrunk by Hypothesis."""

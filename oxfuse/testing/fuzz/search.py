@@ -1,18 +1,11 @@
 """Hypothesis looks for a recipe whose graph a target gets wrong, and shrinks it."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
-
 import hypothesis
 from hypothesis import strategies
 
-from oxfuse.ops.array import Array
-from oxfuse.testing.case import Case, record
-from oxfuse.testing.fuzz.moves import MOVES, WEIGHTED
-from oxfuse.testing.fuzz.sketch import RUNS, Sketch
+from oxfuse.testing.fuzz.moves import WEIGHTED
+from oxfuse.testing.fuzz.recipes import Recipe, random_case
 from oxfuse.testing.target import Target
-
-Recipe: TypeAlias = Sequence[tuple[str, int]]
 
 # Hypothesis mixes the larger integers of imported source files into its own, which would make the
 # graphs depend on what else has been imported.
@@ -22,19 +15,6 @@ _STEPS = strategies.tuples(strategies.sampled_from(WEIGHTED), strategies.integer
 _RECIPES = strategies.integers(1, 8).flatmap(
     lambda least: strategies.lists(_STEPS, min_size=least, max_size=20)
 )
-
-
-def random_case(sketch_seed: int, recipe: Recipe) -> Case:
-    """The case that a recipe stands for. A failure prints both arguments."""
-    sketch = Sketch(sketch_seed)
-
-    def function() -> list[Array]:
-        for name, seed in recipe:
-            sketch.make(MOVES[name], seed)
-        return sketch.outputs()
-
-    graph = record(function)
-    return Case(graph, [[sketch.feeds[value][run] for value in graph.arguments] for run in range(RUNS)])
 
 
 def search(target: Target, examples: int, seed: int) -> None:

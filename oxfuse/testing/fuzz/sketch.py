@@ -1,14 +1,14 @@
 """A random graph in the making, and the choices that moves are made of."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias, TypeVar
 
 from oxfuse import ops
-from oxfuse.errors import ShapeRule
+from oxfuse.errors import ShapeRule, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
-from oxfuse.graph.dtypes import FLOAT32, Data, DType
+from oxfuse.graph.dtypes import CASTABLE, FLOAT32, Data, DType
 from oxfuse.graph.model import Origin, Value
 from oxfuse.graph.primitives import multiply_adds
 from oxfuse.graph.sizes import Sizes
@@ -22,11 +22,13 @@ Move: TypeAlias = Callable[["Sketch"], Array | Sequence[Array]]
 RUNS = 3
 """How many sets of feeds a graph gets. Each has its own sizes for the symbols."""
 
+ALL_DTYPES = tuple(sorted(CASTABLE, key=str))
+
 _SMALL = (1, 2, 2, 3, 3, 4, 5, 6, 7)
 _AROUND_TILES = (8, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65)
 _BEYOND_BLOCKS = (100, 130, 257, 520, 1100)
 # What the reference backend does in a few milliseconds.
-_MOST_ELEMENTS, _MOST_MULTIPLY_ADDS, _HIGHEST_RANK = 40_000, 200_000, 5
+_MOST_ELEMENTS, _MOST_MULTIPLY_ADDS, _HIGHEST_RANK = 70_000, 200_000, 5
 _ATTEMPTS = 4
 
 
@@ -49,7 +51,7 @@ class Sketch:
         self.sample = Sampler(seed)
         # A NaN hides whatever is computed from it, so most graphs have no edge values.
         self._edges = self.choose((0, 0, 0, 0, 0.01, 0.3))
-        self._dtypes = self.choose(((FLOAT32,), (FLOAT32,), DTYPES))
+        self._dtypes = self.choose(((FLOAT32,), (FLOAT32,), DTYPES, ALL_DTYPES))
         self._symbolic = self.choose((0, 0.3, 0.7))
         self.symbols: dict[str, list[int]] = {}
         self.feeds: dict[Value, list[Data]] = {}
@@ -64,7 +66,7 @@ class Sketch:
                 with ops.recorder().recording(Origin(move.__name__)):
                     made = move(self)
                     self._check()
-            except (Unfit, ShapeRule):
+            except (Unfit, ShapeRule, TypeRule):
                 del self.values[count:]
             else:
                 self.values += [made] if isinstance(made, Array) else made
@@ -74,7 +76,11 @@ class Sketch:
         """The values that nothing reads, and a few others, which a fusion must then keep."""
         self.sample = Sampler(self._seed)
         read = {value for node in ops.recorder().draft.nodes for value in node.inputs}
-        inner = [Array(value) for value in ops.recorder().draft.producers if value in read]
+        inner = [
+            Array(value)
+            for value in ops.recorder().draft.producers
+            if value in read and value.dtype in CASTABLE
+        ]
         extra = [self.choose(inner) for _ in range(self.choose((0, 0, 1, 3)) if inner else 0)]
         return [x for x in self.values if x.value not in read] + extra or [ops.asarray(0.0)]
 
@@ -83,10 +89,11 @@ class Sketch:
         fed, measured = _bound_symbols()
         if not all(node.needed_symbols() <= fed | measured for node in draft.nodes):
             raise Unfit
+        products = set(map(multiply_adds, draft.nodes))
         for sizes in self._sizes():
-            if not all(guard.holds(sizes) for guard in draft.guards) or any(
-                sizes[multiply_adds(node)] > _MOST_MULTIPLY_ADDS for node in draft.nodes
-            ):
+            if not all(guard.holds(sizes) for guard in draft.guards):
+                raise Unfit
+            if max(sizes.shape(products), default=0) > _MOST_MULTIPLY_ADDS:
                 raise Unfit
         for shape in {value.shape for value in draft.producers}:
             self._check_size(shape)
@@ -104,6 +111,8 @@ class Sketch:
 
     def extents(self, dim: Dim) -> list[int]:
         """A dimension's size in each run."""
+        if isinstance(dim, int):
+            return [dim] * RUNS
         return [sizes[dim] for sizes in self._sizes()]
 
     def choose(self, options: Sequence[Item]) -> Item:
@@ -131,6 +140,10 @@ class Sketch:
         name = f"s{len(self.symbols)}"
         self.symbols[name] = sizes
         return dims.symbol(name)
+
+    def expect(self, dim: Dim, sizes: list[int]) -> None:
+        """Note the sizes that data will give a new symbol in the runs."""
+        self.symbols.update(dict.fromkeys(dims.symbols([dim]), sizes))
 
     def dim(self) -> Dim:
         """A dimension for a new input: one in use, a new symbol or a number."""
@@ -205,12 +218,12 @@ class Sketch:
             return self.choose(fitting)
         return self.operand(self.stretched(x.shape), dtype)
 
-    def pick(self, rank: int = 0, dtypes: Sequence[DType] = DTYPES) -> Array:
+    def pick(self, rank: int = 0, dtypes: Collection[DType] = CASTABLE) -> Array:
         """A value with at least `rank` axes: usually the latest, so that chains grow long."""
         fitting = [x for x in self.values if x.ndim >= rank and x.dtype in dtypes]
         if fitting and self.chance(0.95):
             return fitting[-1] if self.chance(0.7) else self.choose(fitting)
         shape = tuple(self.dim() for _ in range(max(rank, self.choose((0, 1, 2, 2, 2, 3, 3, 3, 4)))))
-        dtype = self.choose([each for each in self._dtypes if each in dtypes] or dtypes)
+        dtype = self.choose([each for each in self._dtypes if each in dtypes] or sorted(dtypes, key=str))
         self.values.append(self.leaf(shape, dtype, constant=0.05))
         return self.values[-1]

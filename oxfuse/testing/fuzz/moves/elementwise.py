@@ -1,0 +1,70 @@
+"""Moves that treat each element alone."""
+
+from oxfuse import ops
+from oxfuse.graph.dtypes import FLOAT32, INT64, NUMBERS
+from oxfuse.numerics.functions import FUNCTIONS
+from oxfuse.ops import nn
+from oxfuse.ops.array import Array
+from oxfuse.testing import signatures
+from oxfuse.testing.fuzz.moves.table import move
+from oxfuse.testing.fuzz.sketch import ALL_DTYPES, Sketch
+
+
+def combined(s: Sketch, x: Array) -> Array:
+    function = s.choose((ops.add, ops.add, ops.subtract, ops.multiply, ops.truncating_divide, ops.maximum))
+    return function(*s.shuffled([x, s.companion(x)]))
+
+
+def activated(s: Sketch, x: Array) -> Array:
+    return s.choose((nn.relu, nn.gelu, nn.sigmoid, ops.tanh) if x.dtype == FLOAT32 else (nn.relu,))(x)
+
+
+@move(6)
+def arithmetic(s: Sketch) -> Array:
+    return combined(s, s.pick(dtypes=NUMBERS))
+
+
+@move(8)
+def elementwise(s: Sketch) -> Array:
+    x = s.pick()
+    call = s.choose(signatures.elementwise(x.dtype))
+    operands = [*(s.companion(x, dtype) for dtype in call.operands[:-1]), x]
+    return call(*(s.shuffled(operands) if len(set(call.operands)) == 1 else operands))
+
+
+@move(6)
+def function(s: Sketch) -> Array:
+    x, name = s.pick(dtypes=[FLOAT32]), s.choose([*FUNCTIONS])
+    if s.chance(0.7):
+        x = abs(x) + 1 if name == "acosh" else abs(x) / (abs(x) + 1)  # Inside the function's domain.
+    return ops.emit(name, x)
+
+
+@move(1)
+def activation(s: Sketch) -> Array:
+    return activated(s, s.pick(dtypes=NUMBERS))
+
+
+@move(2)
+def select(s: Sketch) -> Array:
+    x = s.pick()
+    return ops.where(x < s.companion(x), *s.shuffled([x, s.companion(x)]))
+
+
+@move(2)
+def cast(s: Sketch) -> Array:
+    return ops.astype(s.pick(), s.choose(ALL_DTYPES))
+
+
+@move(1)
+def bitcast(s: Sketch) -> Array:
+    x = s.pick()
+    return ops.emit("bitcast", x, dtype=s.choose([t for t in ALL_DTYPES if t.itemsize == x.dtype.itemsize]))
+
+
+@move(1)
+def positions(s: Sketch) -> Array:
+    x = s.pick(rank=1, dtypes=NUMBERS)
+    axis = s.axis(x)
+    along = ops.expand_dims(ops.iota(x.shape[axis]), list(range(1, x.ndim - axis)))
+    return x * ops.astype(ops.asarray(x.shape[axis], INT64) - along, x.dtype)

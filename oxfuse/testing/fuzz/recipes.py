@@ -1,0 +1,32 @@
+"""A recipe is a list of moves with a seed each. With a seed for the sketch, it stands for one case."""
+
+import random
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from oxfuse.ops.array import Array
+from oxfuse.testing.case import Case, record
+from oxfuse.testing.fuzz.moves import MOVES, WEIGHTED
+from oxfuse.testing.fuzz.sketch import RUNS, Sketch
+
+Recipe: TypeAlias = Sequence[tuple[str, int]]
+
+
+def numbered_recipe(number: int) -> Recipe:
+    """One of an endless list. Most are short, since a fusion spans few moves."""
+    draw = random.Random(number)
+    length = draw.choice((1, 2, 2, 2, 3, 3, 3, 4, 5, 8))
+    return [(draw.choice(WEIGHTED), draw.randrange(100)) for _ in range(length)]
+
+
+def random_case(sketch_seed: int, recipe: Recipe) -> Case:
+    """The case that a recipe stands for. A failure prints both arguments."""
+    sketch = Sketch(sketch_seed)
+
+    def function() -> list[Array]:
+        for name, seed in recipe:
+            sketch.make(MOVES[name], seed)
+        return sketch.outputs()
+
+    graph = record(function)
+    return Case(graph, [[sketch.feeds[value][run] for value in graph.arguments] for run in range(RUNS)])

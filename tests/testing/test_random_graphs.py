@@ -1,0 +1,72 @@
+"""The random graphs reach everything that a backend could get wrong."""
+
+import pytest
+
+from oxfuse.backends.cpu import executable, touches
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import CASTABLE
+from oxfuse.graph.primitives import PRIMITIVES
+from oxfuse.plan.slots import assign_slots
+from oxfuse.testing import Target
+from oxfuse.testing.fuzz.recipes import numbered_recipe, random_case
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return [random_case(number, numbered_recipe(number)) for number in range(300)]
+
+
+def nodes_in(graph):
+    for node in graph.nodes:
+        yield node
+        for body in node.bodies:
+            yield from nodes_in(body)
+
+
+def test_every_primitive_and_type_is_drawn(cases):
+    # One move stands for many primitives, so it needs more turns than a short list gives it.
+    wide = [
+        (name, seed) for name in ("elementwise", "function", "cast", "along_an_axis") for seed in range(3)
+    ]
+    drawn = [*cases, *(random_case(number, wide) for number in range(100))]
+    nodes = [node for case in drawn for node in nodes_in(case.graph)]
+    assert PRIMITIVES.keys() - {node.op for node in nodes} == set()
+    assert CASTABLE - {x.dtype for node in nodes for x in node.inputs} == set()
+
+
+def test_every_kind_of_symbolic_size_is_drawn(cases):
+    sizes = {dim for case in cases for value in case.graph.values for dim in value.shape}
+    terms = [factors for dim in sizes if isinstance(dim, dims.Expr) for factors in dim.terms]
+    assert len({factor.function for factors in terms for factor in factors}) == 5
+    assert any(len(factors) > 1 for factors in terms)
+
+
+def test_every_fusion_is_drawn_and_keeps_the_bits(cases, monkeypatch):
+    seen, compile_touches = set(), touches.Touches
+
+    def spy_on_touches(steps, *target):
+        seen.update(f"{op} in registers" for op, _ in steps)
+        return compile_touches(steps, *target)
+
+    def spy_on_slots(plan, overwrite):
+        slots = assign_slots(plan, overwrite)
+        for step in plan.steps:
+            group, buffers = step.group, {view.buffer for view in step.views.values()}
+            kind = "attention" if group.scores else group.source.op if group.source else "program"
+            seen.update([f"{kind} with an epilogue"] * bool(group.source and group.nodes))
+            seen.update(["rows"] * group.whole_rows)
+            seen.update(f"{kind} overwrites" for slot in slots if len(buffers.intersection(slot)) > 1)
+        return slots
+
+    monkeypatch.setattr(touches, "Touches", spy_on_touches)
+    monkeypatch.setattr(executable, "assign_slots", spy_on_slots)
+    for case in cases:
+        case.check(Target("cpu"), [{}])
+    sources = "matmul", "matmul_bytes", "convolve", "window_sum", "window_max", "attention"
+    wanted = {
+        "rows",
+        *(f"{kind} with an epilogue" for kind in sources),
+        *(f"{kind} overwrites" for kind in ("program", "matmul", "convolve")),
+        *(f"{op} in registers" for op in ("add", "subtract", "multiply", "maximum", "minimum", "cast")),
+    }
+    assert wanted - seen == set()
