@@ -76,6 +76,7 @@ def measure(name: str, rounds: int, profile: bool) -> None:
         "PyTorch eager": in_torch(forward, tf32=False, graphed=False),
         "PyTorch graph": in_torch(forward, tf32=False, graphed=True),
         "PyTorch graph, TF32": in_torch(forward, tf32=True, graphed=True),
+        "8 runs, NumPy": lambda: [model.run(feeds) for _ in range(8)],
         "run_many of 8, NumPy": partial(model.run_many, [feeds] * 8),
     }
     times = in_turn(rivals, rounds)

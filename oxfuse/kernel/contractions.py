@@ -41,6 +41,13 @@ class Contraction:
     def left_views(self) -> list[View]:
         return [self.left, *(view for view, _ in self.coordinates)]
 
+    @property
+    def right_strides(self) -> tuple[Dim, Dim]:
+        """From one term to the next, and from one column to the next."""
+        assert self.right is not None
+        col, *terms = self.right.strides[len(self.domain) - 1 :]
+        return next((stride for stride in reversed(terms) if stride != 0), 0), col
+
     def over_domain(self, view: View) -> View:
         """A view of the node's own result, with the last axis split like the domain's."""
         if len(view.shape) == len(self.domain):

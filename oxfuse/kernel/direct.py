@@ -9,7 +9,7 @@ from oxfuse.graph.dtypes import WIDE_FLOATS
 from oxfuse.graph.model import Node
 from oxfuse.kernel.builder import KernelBuilder, Scalar
 from oxfuse.kernel.contractions import Contraction, position_along
-from oxfuse.kernel.elements import Elements, offset_at
+from oxfuse.kernel.elements import Elements, Point, offset_at
 from oxfuse.kernel.lowering import LANES, for_each
 from oxfuse.kernel.steps import Lowered, as_program
 from oxfuse.plan.schedule import Step
@@ -48,7 +48,8 @@ def lower_direct(step: Step, node: Node, work: Contraction) -> Lowered:
             else:
                 total.value += x * pointers[1][offsets[1]]
         # A chain's zero result is +0.
-        elements.finish(position, {node.output: total.value + 0 if node.op == "convolve" else total.value})
+        result = total.value + 0 if node.op == "convolve" else total.value
+        elements.finish(Point(position, {node.output: result}))
 
     kernel = for_each(k, dims.product(work.domain), write)
     return Lowered(kernel, [*(view.buffer for view in operands), *buffers])

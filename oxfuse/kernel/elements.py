@@ -1,7 +1,9 @@
 """A program at one element: where its operands lie, and its nodes as instructions."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from contextlib import nullcontext
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.model import Node, Value
@@ -13,6 +15,16 @@ from oxfuse.plan.views import Buffer
 
 # An index along each of some axes, outermost first.
 Position: TypeAlias = Sequence[tuple[Axis, Scalar]]
+
+
+class Point(NamedTuple):
+    """One element for each lane."""
+
+    position: Position
+    known: dict[Value, Scalar]
+    """The values there so far."""
+    inside: Scalar | None = None
+    """The lanes whose element exists, unless all do. The others load zeros and store nothing."""
 
 
 def unravel(k: KernelBuilder, index: Scalar, axes: Sequence[Axis]) -> Position:
@@ -62,24 +74,25 @@ class Elements:
     def compute(
         self,
         wanted: Iterable[Value],
-        known: dict[Value, Scalar],
-        position: Position,
-        mask: Scalar | None = None,
-        scan: Callable[[Node, Scalar], Scalar] | None = None,
+        points: Sequence[Point],
+        scan: Callable[[Node, Point], Scalar] | None = None,
     ) -> None:
-        """Add to `known` the wanted values and what they need. Loads come first, so that they overlap."""
-        loads, nodes = self.needs(wanted, known)
-        for value in loads:
+        """Add to what each point knows the wanted values and what they need. All points know the same ones.
+
+        Loads come first, and each node is written for all the points together, so that their waits overlap.
+        """
+        loads, nodes = self.needs(wanted, points[0].known)
+        for value, (position, known, mask) in product(loads, points):
             pointer, index = self._element(self._load_numbers[value], position)
             known[value] = pointer.load(index, mask)
-        for node in nodes:
-            operands = [known[x] for x in node.inputs]
+        for node, point in product(nodes, points):
+            operands = [point.known[x] for x in node.inputs]
             if node.op == "copy":
-                known[node.output] = operands[0]
+                point.known[node.output] = operands[0]
             elif scan and node.op not in ELEMENTWISE:
-                known[node.output] = scan(node, *operands)
+                point.known[node.output] = scan(node, point)
             else:
-                known[node.output] = self._k.apply(node.op, *operands, **node.attributes)
+                point.known[node.output] = self._k.apply(node.op, *operands, **node.attributes)
 
     def needs(self, wanted: Iterable[Value], known: Iterable[Value]) -> tuple[list[Value], list[Node]]:
         """The loads and nodes that lead from the known values to the wanted ones."""
@@ -91,17 +104,20 @@ class Elements:
                 missing |= set(node.inputs) - known
         return [value for value in self._program.loads if value in missing], nodes[::-1]
 
-    def store(self, numbers: Iterable[int], known: dict[Value, Scalar], position: Position) -> None:
+    def store(self, numbers: Sequence[int], points: Sequence[Point]) -> None:
         """Make the program's stores that have these numbers."""
-        for number in numbers:
-            pointer, index = self._element(len(self._program.loads) + number, position)
-            pointer[index] = known[self._program.stores[number][0]]
+        for position, known, mask in points if numbers else ():
+            with nullcontext() if mask is None else self._k.when(mask):
+                for number in numbers:
+                    pointer, index = self._element(len(self._program.loads) + number, position)
+                    pointer[index] = known[self._program.stores[number][0]]
 
-    def finish(self, position: Position, given: dict[Value, Scalar] | None = None) -> None:
-        """All of an elementwise program at one position, from values that are there already."""
-        known, stores = self.scalars | (given or {}), self._program.stores
-        self.compute((value for value, _ in stores), known, position)
-        self.store(range(len(stores)), known, position)
+    def finish(self, *points: Point) -> None:
+        """All of an elementwise program."""
+        for point in points:
+            point.known.update(self.scalars)
+        self.compute((value for value, _ in self._program.stores), points)
+        self.store(range(len(self._program.stores)), points)
 
     def _element(self, number: int, position: Position) -> tuple[Pointer, Scalar]:
         view = self._views[number]

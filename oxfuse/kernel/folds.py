@@ -15,8 +15,8 @@ def is_float_sum(node: Node) -> bool:
     return node.op in ("sum", "mean") and node.output.dtype in FLOATS
 
 
-def is_chain(node: Node) -> bool:
-    """Whether each term waits for the one before it, so that the lanes must stay together."""
+def _is_chain(node: Node) -> bool:
+    """Whether each term waits for the one before it."""
     return node.op.startswith("cumulative") or (node.op == "prod" and node.output.dtype in FLOATS)
 
 
@@ -90,7 +90,7 @@ class _Chain(Fold):
 def start_fold(k: KernelBuilder, node: Node) -> Fold:
     """A mean is its sum. Sums and products of floats are in float64, for the caller to round."""
     dtype = node.inputs[0].dtype
-    if is_chain(node):
+    if _is_chain(node):
         return _Chain(k, node.op.removeprefix("cumulative_"), FLOAT64 if dtype in FLOATS else dtype)
     if is_float_sum(node):
         return Fold(k, "sum", FLOAT64)

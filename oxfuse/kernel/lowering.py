@@ -5,7 +5,7 @@ from collections.abc import Callable
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.kernel.builder import KernelBuilder, Scalar
-from oxfuse.kernel.elements import Elements, unravel
+from oxfuse.kernel.elements import Elements, Point, unravel
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.rows import lower_rows
 from oxfuse.kernel.ssa import Kernel
@@ -33,4 +33,6 @@ def _lower_elementwise(program: Program) -> Kernel:
     elements = Elements(k, program)
     space = free_space(program.domain, program.views())
     axes = [*space.outer, space.rows, space.cols]
-    return for_each(k, dims.product(program.domain), lambda index: elements.finish(unravel(k, index, axes)))
+    return for_each(
+        k, dims.product(program.domain), lambda i: elements.finish(Point(unravel(k, i, axes), {}))
+    )

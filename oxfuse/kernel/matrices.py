@@ -8,8 +8,8 @@ from oxfuse.graph.dtypes import INT64
 from oxfuse.graph.model import Value
 from oxfuse.kernel.builder import KernelBuilder, Scalar
 from oxfuse.kernel.contractions import Contraction, position_along
-from oxfuse.kernel.elements import Elements, Position, offset_at
-from oxfuse.kernel.rows import WARP, Row
+from oxfuse.kernel.elements import Elements, Point, Position, offset_at
+from oxfuse.kernel.rows import WARP, write_row
 from oxfuse.kernel.steps import Lowered, as_program
 from oxfuse.plan.schedule import Step
 from oxfuse.plan.space import Axis
@@ -45,26 +45,27 @@ class Matrices:
         return Lowered(k.finish(), [])
 
     def epilogue(self, step: Step, work: Contraction) -> Lowered:
-        """(sums, matrix, row, count, column): finishes and stores from 1 to EPILOGUE_ROWS results."""
+        """(sums, matrix, row, count, column): finishes and stores the first `count` of EPILOGUE_ROWS sums."""
         assert step.group.source is not None
         program, buffers = as_program(step)
         views = [work.over_domain(view) for view in program.views()]
         k = KernelBuilder("epilogue")
         sums = k.buffer("sums", work.dtype)
-        matrix, row, count, column = map(k.scalar, ("matrix", "row", "count", "column"))
+        matrix, row = k.scalar("matrix"), k.scalar("row")
+        count, column = k.scalar("count", "int32"), k.scalar("column")
         elements = Elements(k, program)
         across = (Axis(work.domain[-1], tuple(view.strides[-1] for view in views)), column)
         positions = [[*self._position(k, views, matrix, row + i), across] for i in range(EPILOGUE_ROWS)]
 
-        shared = dict(elements.scalars)
-        still = [x for x, view in zip(program.loads, views) if all(view.strides[i] == 0 for i in self.row_axes)]
-        elements.compute(still, shared, positions[0])
-        rows = [dict(shared) for _ in positions]
-        for i, (position, known) in enumerate(zip(positions, rows)):
-            elements.compute(program.loads, known, position, count > i)
-        for i, (position, known) in enumerate(zip(positions, rows)):
-            with k.when(count > i):
-                elements.finish(position, known | {step.group.source.output: sums[i]})
+        first = Point(positions[0], dict(elements.scalars))
+        still = [
+            x for x, view in zip(program.loads, views) if all(view.strides[i] == 0 for i in self.row_axes)
+        ]
+        elements.compute(still, [first])
+        result = step.group.source.output
+        elements.finish(
+            *(Point(at, first.known | {result: sums[i]}, count > i) for i, at in enumerate(positions))
+        )
         return Lowered(k.finish(), buffers)
 
     def weigh(self, step: Step, weights: Value) -> Lowered:
@@ -79,7 +80,7 @@ class Matrices:
         k = KernelBuilder("weigh", WARP)
         position = self._position(k, views, k.scalar("matrix"), k.scalar("row"))
         cols = Axis(keys, tuple(view.strides[-1] for view in views))
-        Row(k, program, Elements(k, program), position, cols, -1).write()
+        write_row(k, program, Elements(k, program), position, cols)
         return Lowered(k.finish(), buffers[1:])
 
 

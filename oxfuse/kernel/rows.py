@@ -1,20 +1,19 @@
 """Lowers a program with reductions or scans: a group of 32 lanes, one warp, for each row.
 
-The lanes sweep the row once for each reduction that waits for another. They hold its first elements in
-registers, and each sweep computes the rest again. So a row of any length needs no memory.
+The lanes sweep the row once for each reduction that waits for another. They hold a short row in registers.
+Of a long one, each sweep computes again the elements that it needs, so no row needs memory.
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
-from typing import NamedTuple
+from itertools import product
 
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT64
-from oxfuse.graph.model import Node, Value
+from oxfuse.graph.model import Node
 from oxfuse.graph.primitives import PRIMITIVES, Kind
 from oxfuse.kernel.builder import KernelBuilder, Scalar
-from oxfuse.kernel.elements import Elements, Position, unravel
-from oxfuse.kernel.folds import Fold, is_chain, is_float_sum, start_fold
+from oxfuse.kernel.elements import Elements, Point, Position, unravel
+from oxfuse.kernel.folds import Fold, is_float_sum, start_fold
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.ssa import Kernel
 from oxfuse.numerics.reductions import RUN
@@ -24,9 +23,11 @@ from oxfuse.plan.space import Axis, row_space
 WARP = 32
 # Runs of runs of runs hold 2**42 terms, which is more than any memory does.
 _DEEPEST_RUNS = 2
-# The turns of 32 elements that are held: all those of a short row, and a few of one that may be long.
-_MOST_HELD, _FEW_HELD = 32, 4
-# Each held turn is a copy of the program, so a long program holds none.
+# A turn is one element for each lane. A row of fixed length is held if it has no more turns than this.
+_MOST_HELD = 32
+# The turns that a loop takes at once, and that are held of a row whose length is a symbol.
+_FEW_TURNS = 4
+# Each turn is a copy of the program, so a long program takes fewer.
 _MOST_COPIED_NODES = 512
 
 
@@ -41,29 +42,47 @@ def lower_rows(program: Program, axis: int) -> Kernel:
     k = KernelBuilder(program.name, WARP)
     elements = Elements(k, program)
     with k.range(k.group, k.extent(rows), k.groups) as row:
-        Row(k, program, elements, unravel(k, row, outer), space.cols, axis).write()
+        write_row(k, program, elements, unravel(k, row, outer), space.cols)
     return k.finish(rows)
+
+
+def write_row(k: KernelBuilder, program: Program, elements: Elements, row: Position, cols: Axis) -> None:
+    """What one group does with one row."""
+    most = min(_MOST_COPIED_NODES // max(len(program.nodes), 1), _MOST_HELD)
+    few = min(most, _FEW_TURNS) or 1
+
+    def write(turns: int, held: bool) -> None:
+        _Row(k, program, elements, row, cols, turns, held).write()
+
+    if isinstance(cols.size, int):
+        held = 0 < cols.size <= most * WARP
+        write(-(-cols.size // WARP) if held else few, held)
+    else:
+        short = k.extent(cols.size) <= few * WARP
+        with k.when(short):
+            write(few, held=True)
+        with k.when(~short):
+            write(few, held=False)
 
 
 def _is(node: Node, kind: Kind) -> bool:
     return node.op != "copy" and PRIMITIVES[node.op].kind is kind
 
 
-class _Turn(NamedTuple):
-    """One element for each lane."""
-
-    column: Scalar
-    inside: Scalar | None
-    """Whether the lane's column is in the row, unless all are."""
-    known: dict[Value, Scalar]
-
-
-class Row:
-    """Writes what one group does with one row."""
-
+class _Row:
     def __init__(
-        self, k: KernelBuilder, program: Program, elements: Elements, row: Position, cols: Axis, axis: int
+        self,
+        k: KernelBuilder,
+        program: Program,
+        elements: Elements,
+        row: Position,
+        cols: Axis,
+        turns: int,
+        held: bool,
     ) -> None:
+        """The lanes take `turns` elements each at once. If the row is `held`, those are all."""
+        axis = program.axis
+        assert axis is not None
         self._k, self._program, self._elements, self._row, self._cols = k, program, elements, row, cols
         self._known = dict(elements.scalars)
         """Values that are the same along the row, once computed."""
@@ -75,17 +94,17 @@ class Row:
             self._first_sweep[node.output] = max(self._first_sweep[x] for x in node.inputs) + reduces
             if _is(node, Kind.SCAN) or not (reduces or self._varying.isdisjoint(node.inputs)):
                 self._varying.add(node.output)
-        self._held = [self._turn(first) for first in range(0, self._turns_to_hold() * WARP, WARP)]
+        self._turns = turns
+        self._held = self._points(k.constant(0), k.extent(cols.size), held) if held else None
 
-    def _turns_to_hold(self) -> int:
-        nodes, size = self._program.nodes, self._cols.size
-        turns = -(-size // WARP) if isinstance(size, int) and size <= _MOST_HELD * WARP else _FEW_HELD
-        one_sweep = not any(self._first_sweep[x] for x in self._varying)
-        return 0 if one_sweep or any(map(is_chain, nodes)) or turns * len(nodes) > _MOST_COPIED_NODES else turns
-
-    def _turn(self, first: int) -> _Turn:
-        column, size = self._k.lane + first, self._cols.size
-        return _Turn(column, None if dims.at_most(first + WARP, size) else column < self._k.extent(size), {})
+    def _points(self, first: Scalar, stop: Scalar, held: bool = False) -> list[Point]:
+        size, stride = self._cols.size, self._turns * WARP
+        points = []
+        for offset in range(0, stride, WARP):
+            column = first + self._k.lane + offset
+            whole = dims.at_most(offset + WARP, size) if held else size % stride == 0 == RUN % stride
+            points.append(Point([*self._row, (self._cols, column)], {}, None if whole else column < stop))
+        return points
 
     def write(self) -> None:
         k, program, ready = self._k, self._program, self._first_sweep
@@ -102,7 +121,7 @@ class Row:
         }
         for sweep in range(last + 1):
             uniform = [x for x in values if ready[x] == sweep and x not in self._varying]
-            self._elements.compute(uniform, self._known, self._row)
+            self._elements.compute(uniform, [Point(self._row, self._known)])
             reductions = [n for n in nodes if _is(n, Kind.REDUCTION) and ready[n.output] == sweep + 1]
             stores = [i for i in sweep_of if sweep_of[i] == sweep]
             if reductions or stores:
@@ -111,8 +130,7 @@ class Row:
         if per_row := [i for i in range(len(stored)) if i not in sweep_of]:
             if any(program.stores[i][1].buffer in loaded for i in per_row):
                 k.barrier()
-            with k.when(k.lane == 0):
-                self._elements.store(per_row, self._known, self._row)
+            self._elements.store(per_row, [Point(self._row, self._known, k.lane == 0)])
 
     def _sweep(self, reductions: list[Node], stores: list[int]) -> None:
         k, elements = self._k, self._elements
@@ -120,51 +138,30 @@ class Row:
         scans = [node for node in elements.needs(wanted, self._known)[1] if _is(node, Kind.SCAN)]
         sums = [node for node in reductions if is_float_sum(node)]
         folds = {node: start_fold(k, node) for node in (*scans, *reductions) if node not in sums}
-        together = any(map(is_chain, folds))
 
-        def compute(turn: _Turn) -> None:
-            def scan(node: Node, x: Scalar) -> Scalar:
-                return folds[node].add(x, turn.column, turn.inside).astype(x.dtype)
+        def fold(node: Node, point: Point) -> Scalar:
+            return folds[node].add(point.known[node.inputs[0]], point.position[-1][1], point.inside)
 
-            elements.compute(wanted, turn.known, [*self._row, (self._cols, turn.column)], turn.inside, scan)
-
-        def add(nodes: Iterable[Node], turn: _Turn) -> None:
-            for node in nodes:
-                folds[node].add(turn.known[node.inputs[0]], turn.column, turn.inside)
-
-        def store(turn: _Turn) -> None:
-            with k.when(turn.inside) if stores and turn.inside is not None else nullcontext():
-                elements.store(stores, turn.known, [*self._row, (self._cols, turn.column)])
-
-        # Loads come first, so that they overlap.
-        for turn in self._held:
-            turn.known.update(self._known)
-            loads = elements.needs(wanted, turn.known)[0]
-            elements.compute(loads, turn.known, [*self._row, (self._cols, turn.column)], turn.inside)
-        for turn in self._held:
-            compute(turn)
-            add((node for node in reductions if node not in sums), turn)
-            store(turn)
-        held = len(self._held) * WARP
+        def take(points: list[Point]) -> None:
+            for point in points:
+                point.known.update(self._known)
+            elements.compute(wanted, points, lambda node, point: fold(node, point).astype(node.output.dtype))
+            for node, point in product(reductions, points):
+                fold(node, point)
+            elements.store(stores, points)
 
         def run(start: Scalar, stop: Scalar) -> list[Scalar]:
             folds.update({node: start_fold(k, node) for node in sums})
-            if held:
-                with k.when(start == 0):
-                    for turn in self._held:
-                        add(sums, turn)
-                start = k.apply("maximum", start, held)
-            if not dims.at_most(self._cols.size, held):
-                with k.range(start if together else start + k.lane, stop, WARP) as index:
-                    column = index + k.lane if together else index
-                    turn = _Turn(column, column < stop if together else None, dict(self._known))
-                    compute(turn)
-                    add(reductions, turn)
-                    store(turn)
+            if self._held:
+                take(self._held)
+            else:
+                with k.range(start, stop, self._turns * WARP) as first:
+                    take(self._points(first, stop))
             return [folds[node].total() for node in sums]
 
         length, longest = k.extent(self._cols.size), dims.bounds(self._cols.size)[1]
-        depth = sum(longest > RUN ** (level + 1) for level in range(_DEEPEST_RUNS)) if sums else 0
+        in_runs = sums and not self._held
+        depth = sum(longest > RUN ** (level + 1) for level in range(_DEEPEST_RUNS)) if in_runs else 0
         totals = dict(zip(sums, self._in_runs(run, len(sums), depth, k.constant(0), length)))
         for node in reductions:
             total = totals[node] if node in totals else folds[node].total()

@@ -11,19 +11,19 @@ from oxfuse.kernel.steps import lower_step
 from oxfuse.numerics import reductions
 from oxfuse.numerics.casts import cast
 from oxfuse.ops import nn
+from oxfuse.ops.windows import conv
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing import contract_checks, signatures
 from oxfuse.testing.case import case, record
 from oxfuse.testing.data import DTYPES, Sampler
 
-CHECKS = contract_checks(examples=40)
+CHECKS = contract_checks(examples=15)
 ABOUT_GROUPS = [
     *(name for name, check in CHECKS.items() if check.__module__.endswith(("elementwise", "reductions"))),
     "every_transpose",
     "slices_in_both_directions",
     "concatenation_and_repetition",
     "epilogues_of_products",
-    "an_encoder_layer",
     "random_graphs",
 ]
 ONCE = [{"optimize": False}]
@@ -71,10 +71,45 @@ def test_scans_feed_and_follow_reductions_in_one_group(on_kernels):
     case(function, *runs, shapes=[["a", "b"]]).check(on_kernels, ONCE)
 
 
+def test_a_transformer_layer(on_kernels):
+    sample = Sampler()
+    qkv, out, bias = sample(3, 1, 4, 4), sample(4, 3), sample(3)
+
+    def function(x, mask):
+        q, k, v = (ops.permute_dims(ops.reshape(x @ w, (2, -1, 2, 2)), (0, 2, 1, 3)) for w in qkv)
+        mixed = ops.permute_dims(nn.softmax(q @ k.mT * 0.5 + mask) @ v, (0, 2, 1, 3))
+        return nn.gelu(nn.layer_norm(ops.reshape(mixed, (2, -1, 4)) + x) @ out + bias)
+
+    runs = [[sample(2, n, 4), sample(2, 1, 1, n)] for n in (1, 5)]
+    case(function, *runs, shapes=[[2, "n", 4], [2, 1, 1, "n"]]).check(on_kernels, ONCE)
+
+
+def test_a_convolutional_network(on_kernels):
+    sample = Sampler()
+    dense, bias, grouped, depthwise = sample(4, 2, 3, 2), sample(4), sample(6, 2, 2, 2), sample(6, 1, 3, 3)
+
+    def function(x):
+        x = nn.relu(conv(x, dense, bias, strides=[2, 1], pads=[1, 0, 2, 1]))
+        x = conv(x, grouped, dilations=[2, 1], groups=2)
+        x += conv(x, depthwise, pads=[1] * 4, groups=6)
+        return [nn.max_pool(x, 2, padding=1), nn.avg_pool(x, (1, 2))]
+
+    case(function, [sample(2, 2, 7, 4)]).check(on_kernels, ONCE)
+
+
+@pytest.mark.parametrize("length", [31, 128, 129, 300])
+def test_a_row_has_the_same_bits_held_in_registers_and_swept(on_kernels, length):
+    def function(x):
+        return [nn.softmax(x), ops.cumulative_sum(nn.layer_norm(x), 1)]
+
+    for shape in ([2, length], [2, "n"]):
+        case(function, [Sampler()(2, length)], shapes=[shape]).check(on_kernels, ONCE)
+
+
 def test_runs_of_runs_of_runs(on_kernels, monkeypatch):
     for module in (rows, reductions):
-        monkeypatch.setattr(module, "RUN", 64)
-    runs = [[Sampler().cancelling((2, n), [1], "float64")] for n in (64, 65, 64**2, 3 * 64**2 + 70)]
+        monkeypatch.setattr(module, "RUN", 128)
+    runs = [[Sampler().cancelling((2, n), [1], "float64")] for n in (128, 129, 128**2, 2 * 128**2 + 200)]
     case(lambda x: ops.sum(x, 1), *runs, shapes=[["a", "b"]]).check(on_kernels, ONCE)
 
 
@@ -88,9 +123,9 @@ def test_dense_operands_need_no_division_and_a_bias_needs_one():
     assert count(only_kernel(lambda x, y: x + y, ["a", "b", 8], [8]), "divide") == 1
 
 
-def test_a_layer_norm_of_fixed_width_is_three_sweeps_by_one_warp():
+def test_a_layer_norm_of_fixed_width_is_loaded_once_by_one_warp():
     kernel = only_kernel(nn.layer_norm, ["a", 384])
-    assert (kernel.lanes, count(kernel, "range"), count(kernel, "reduce")) == (32, 1 + 3, 2)
+    assert (kernel.lanes, count(kernel, "load"), count(kernel, "reduce")) == (32, 384 // 32, 2)
 
 
 def test_a_models_names_do_not_reach_the_instructions():

@@ -33,7 +33,9 @@ class CudaBackend(Accelerator):
 
         return can_lower(node)
 
-    def compile(self, graph: Graph, device: int = 0, threads: int | None = None, **options: Any) -> Executable:
+    def compile(
+        self, graph: Graph, device: int = 0, threads: int | None = None, **options: Any
+    ) -> Executable:
         """`device` is the number of a GPU. `threads` has no effect."""
         if options:
             raise BackendError(f"the cuda backend has no option `{next(iter(options))}`")

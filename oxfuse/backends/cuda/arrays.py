@@ -30,7 +30,9 @@ _ALIGNMENT = 16
 class DeviceArray(Resident):
     """A row-major array on a GPU. DLPack shares it, and `numpy.asarray` copies it to the host."""
 
-    def __init__(self, device: Device, address: int, shape: tuple[int, ...], dtype: DType, owner: object) -> None:
+    def __init__(
+        self, device: Device, address: int, shape: tuple[int, ...], dtype: DType, owner: object
+    ) -> None:
         self.shape, self.dtype, self.address, self.gpu = shape, dtype, address, device
         self._owner = owner
 
@@ -96,9 +98,13 @@ def adopt(given: Any, in_place: bool = False) -> DeviceArray | None:
     if dtype is None or tensor.lanes != 1:
         raise TypeRule(f"elements of DLPack's type {tensor.code} with {tensor.bits} bits are not supported")
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    array = DeviceArray(open_device(tensor.device_id), tensor.data + tensor.byte_offset, shape, dtype, capsule)
+    array = DeviceArray(
+        open_device(tensor.device_id), tensor.data + tensor.byte_offset, shape, dtype, capsule
+    )
     dense = dense_strides(shape)
-    strides = tuple(stride * (n != 1) for n, stride in zip(shape, tensor.strides)) if tensor.strides else dense
+    strides = (
+        tuple(stride * (n != 1) for n, stride in zip(shape, tensor.strides)) if tensor.strides else dense
+    )
     if 0 in shape or (strides == dense and (in_place or array.address % _ALIGNMENT == 0)):
         return array
     if in_place:
@@ -113,7 +119,11 @@ def check_placed(array: DeviceArray, device: Device) -> None:
 
 def _gathered(array: DeviceArray, strides: dims.Shape) -> DeviceArray:
     launch, source, target = _gather(len(strides), np.dtype(f"u{array.dtype.itemsize}"))
-    numbers = {f"{kind}{i}": n for kind, each in (("size", array.shape), ("stride", strides)) for i, n in enumerate(each)}
+    numbers = {
+        f"{kind}{i}": n
+        for kind, each in (("size", array.shape), ("stride", strides))
+        for i, n in enumerate(each)
+    }
     with array.gpu:
         copy = DeviceArray.empty(array.gpu, array.shape, array.dtype)
         run_once(array.gpu, launch, Sizes(numbers), {source: array.address, target: copy.address})  # type: ignore[arg-type]

@@ -44,13 +44,17 @@ class Device:
         handle = call(driver.cuDeviceGet, number)
 
         def attribute(name: str) -> int:
-            return int(call(driver.cuDeviceGetAttribute, getattr(_ATTRIBUTE, f"CU_DEVICE_ATTRIBUTE_{name}"), handle))
+            return int(
+                call(driver.cuDeviceGetAttribute, getattr(_ATTRIBUTE, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
+            )
 
         self.number = number
         arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
         if arch < _OLDEST_ARCH:
             raise BackendError(f"the GPU's compute capability is {arch / 10}, not at least 7.5")
-        self.chip = Chip(arch, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        self.chip = Chip(
+            arch, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        )
         # PyTorch, JAX and CuPy use the primary context too, so addresses mean the same to all.
         self._context = call(driver.cuDevicePrimaryCtxRetain, handle)
         self.spares: deque[Block] = deque(maxlen=_SPARES_KEPT)

@@ -53,7 +53,10 @@ class _StandIn:
 
     def __init__(self, owner: object, shape: tuple[int, ...], itemsize: int) -> None:
         self._kept = owner, np.zeros(1, f"u{itemsize}")
-        self.__array_interface__ = self._kept[1].__array_interface__ | {"shape": shape, "strides": (0,) * len(shape)}
+        self.__array_interface__ = self._kept[1].__array_interface__ | {
+            "shape": shape,
+            "strides": (0,) * len(shape),
+        }
 
 
 def capsule_of(owner: object, address: int, shape: tuple[int, ...], dtype: DType, device: int) -> Any:

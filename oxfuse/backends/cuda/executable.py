@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
 from oxfuse.plan.schedule import schedule
 
+_LARGE_TRANSFER = 4 << 20
+
 
 class CudaExecutable(Executable):
     def __init__(self, graph: Graph, device: Device) -> None:
@@ -35,6 +38,7 @@ class CudaExecutable(Executable):
         self._labels = [Label.of(step.group.all_nodes()) for step in plan.steps]
         self._steps = [str(step) for step in plan.steps]
         self._idle: deque[Workspace] = deque()
+        self._turn = Lock()
         device.hoarders.add(self)
 
     def release(self) -> None:
@@ -65,7 +69,9 @@ class CudaExecutable(Executable):
             for x in residents:
                 check_placed(x, self._device)
             workspace.follow_default_stream()
-        outputs = [DeviceArray.empty(self._device, *t) if residents else np.empty(*t) for t in binding.outputs]
+        outputs = [
+            DeviceArray.empty(self._device, *t) if residents else np.empty(*t) for t in binding.outputs
+        ]
         given = {i: x.address for i, x in enumerate((*arrays, *outputs)) if isinstance(x, DeviceArray)}
         addresses = [
             given[place] if place in given else workspace.memory(place, size)
@@ -78,7 +84,15 @@ class CudaExecutable(Executable):
         fault = np.zeros(FAULT.shape, FAULT.dtype)  # type: ignore[arg-type]
         if self._binder.can_fault:
             call(driver.cuMemsetD8Async, addresses[-1], 0, fault.nbytes, stream)
-        self._start(workspace, binding, addresses, sizes)
+        moved = sum(x.nbytes for x in (*arrays, *outputs) if isinstance(x, np.ndarray))
+        if moved < _LARGE_TRANSFER:
+            self._start(workspace, binding, addresses, sizes)
+        else:
+            # Runs that shared the GPU would end together, and leave it idle during their transfers.
+            call(driver.cuStreamSynchronize, stream)
+            with self._turn:
+                self._start(workspace, binding, addresses, sizes)
+                call(driver.cuStreamSynchronize, stream)
         for place, y in enumerate(outputs, len(arrays)):
             if isinstance(y, np.ndarray):
                 download(addresses[place], y, stream)

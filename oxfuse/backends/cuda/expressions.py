@@ -8,7 +8,6 @@ import numpy as np
 
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, WIDE_FLOATS, Data, DType
 from oxfuse.numerics import casts
-from oxfuse.numerics.functions import FUNCTIONS
 
 _UINT8 = np.dtype(np.uint8)
 _INFIX = {
@@ -20,9 +19,7 @@ _INFIX = {
     "bitwise_xor": "^",
 }
 # The others have their own names in arithmetic.cuh or in CUDA.
-_RENAMED = {"abs": "absolute", "round": "rint", "remainder": "truncated_remainder"} | {
-    name: f"rounded_{name}" for name in FUNCTIONS
-}
+_RENAMED = {"abs": "absolute", "round": "rint", "remainder": "truncated_remainder"}
 
 # Declares a constant array, given its element type and its numbers, and returns its name.
 Tabulate = Callable[[str, Iterable[int]], str]
@@ -51,7 +48,7 @@ def constant(number: np.generic) -> str:
 
 
 def elementwise(op: str, operands: Sequence[str], dtype: DType, result: DType, tabulate: Tabulate) -> str:
-    """`dtype` is that of the last operand."""
+    """Any but the functions of rule 6. `dtype` is that of the last operand."""
     if op == "cast":
         return _cast(operands[0], dtype, result, tabulate)
     if op == "bitcast":
@@ -95,7 +92,9 @@ def _bitcast(x: str, source: DType, target: DType, tabulate: Tabulate) -> str:
     return f"reinterpret<{c_type(target)}>({x})"
 
 
-def _look_up(x: str, source: DType, target: DType, rule: Callable[[Data, DType], Data], tabulate: Tabulate) -> str:
+def _look_up(
+    x: str, source: DType, target: DType, rule: Callable[[Data, DType], Data], tabulate: Tabulate
+) -> str:
     results = bits(rule(np.arange(256, dtype=np.uint8).view(source), target))
     return f"from_bits<{c_type(target)}>({tabulate(c_type(results.dtype), results.tolist())}[uint8_t({x})])"
 

@@ -41,10 +41,14 @@ def launch(
             names[x], lengths[x] = source[arrays[x]], source.argument(int(np.prod(bound[x].shape)))
     checked = checked_launch(source, kernel, names, lengths, groups)
     if checked.shared_bytes > (most := device.chip.shared_bytes):
-        raise BackendError(f"a group needs {checked.shared_bytes:,} bytes of local memory; the GPU has {most:,}")
+        raise BackendError(
+            f"a group needs {checked.shared_bytes:,} bytes of local memory; the GPU has {most:,}"
+        )
 
     fault = np.zeros(3, FAULT.dtype)
-    host = {FAULT: fault} | {buffer: bound[x] for x, buffer in arrays.items() if isinstance(bound[x], np.ndarray)}
+    host = {FAULT: fault} | {
+        buffer: bound[x] for x, buffer in arrays.items() if isinstance(bound[x], np.ndarray)
+    }
     with device:
         blocks = {buffer: device.upload(array) for buffer, array in host.items()}
         addresses = {buffer: block.address for buffer, block in blocks.items()}

@@ -71,7 +71,9 @@ class Replay:
     def __init__(self, device: Device, calls: Sequence[Call], table: NDArray[np.int64]) -> None:
         self._device, self._calls, self._table = device, calls, table.copy()
         # The driver takes a pointer to a list of pointers to parameters.
-        self._parameters = np.array([self._table.ctypes.data + 8 * each.words.start for each in calls], np.uint64)
+        self._parameters = np.array(
+            [self._table.ctypes.data + 8 * each.words.start for each in calls], np.uint64
+        )
         self._owners = np.full(len(table), -1)
         for i, each in enumerate(calls):
             self._owners[each.words.start : each.words.stop] = i
@@ -118,7 +120,9 @@ class Replay:
         self._device.own(self, driver.cuGraphDestroy, template)
         for i in range(len(self._calls)):
             before = self._nodes[-1:]
-            self._nodes.append(call(driver.cuGraphAddKernelNode, template, before, len(before), self._node(i)))
+            self._nodes.append(
+                call(driver.cuGraphAddKernelNode, template, before, len(before), self._node(i))
+            )
         self._graph = call(driver.cuGraphInstantiate, template, 0)
         self._device.own(self, driver.cuGraphExecDestroy, self._graph)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.indexing import lower_scatter, lower_take
 from oxfuse.backends.cuda.products import has_quads, lower_attention, lower_product
-from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.source import Launch
 from oxfuse.backends.cuda.statements import plain_launch
 from oxfuse.graph import dims

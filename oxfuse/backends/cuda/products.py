@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from oxfuse.backends.cuda import tiles
-from oxfuse.backends.cuda.expressions import c_type
 from oxfuse.backends.cuda.chip import Chip
+from oxfuse.backends.cuda.expressions import c_type
 from oxfuse.backends.cuda.source import Launch, Source
 from oxfuse.backends.cuda.statements import routine
 from oxfuse.backends.cuda.tiles import parts
@@ -55,8 +55,12 @@ def lower_attention(step: Step, node: Node, chip: Chip) -> list[Launch]:
 
     # The weights of one matrix lie in scratch memory, with rows of whole quads.
     pitch = 4 * parts(mix.depth, 4)
-    steps = dict(zip(matrices.row_axes, dense_strides(tuple(mix.domain[i] for i in matrices.row_axes), pitch)))
-    mix = replace(mix, left=replace(mix.left, strides=(*(steps.get(i, 0) for i in range(len(mix.domain))), 1)))
+    steps = dict(
+        zip(matrices.row_axes, dense_strides(tuple(mix.domain[i] for i in matrices.row_axes), pitch))
+    )
+    mix = replace(
+        mix, left=replace(mix.left, strides=(*(steps.get(i, 0) for i in range(len(mix.domain))), 1))
+    )
     source = Source()
     source.define(_describe(source, "Scores", scores, matrices, weigh=matrices.weigh(step, weights)))
     source.define(_describe(source, "Mix", mix, matrices, pitch, finish=matrices.epilogue(step, mix)))
@@ -101,8 +105,7 @@ def _describe(
     assert right is not None
     source.include("products.cuh")
     columns = len(work.domain) - 1
-    col_stride = right.strides[columns]
-    term_stride = next((stride for stride in reversed(right.strides[columns + 1 :]) if stride != 0), 0)
+    term_stride, col_stride = work.right_strides
     types = {"Left": left.dtype, "Right": right.dtype, "Result": work.dtype, "Term": _term(work.dtype)}
     constants = {
         "RUN": RUN,

@@ -60,12 +60,19 @@ class Source:
     def tabulate(self, c_type: str, numbers: Iterable[int]) -> str:
         return self._tables.setdefault((c_type, ",".join(map(hex, numbers))), f"table{len(self._tables)}")
 
-    def launch(self, body: str, blocks: Dim, threads: int, shared_bytes: int = 0, resident: int = 0) -> Launch:
+    def launch(
+        self, body: str, blocks: Dim, threads: int, shared_bytes: int = 0, resident: int = 0
+    ) -> Launch:
         """`resident` blocks must fit in one processor's registers. With 0 the compiler chooses."""
-        types = [f"{stored_type(x.dtype)} *" if isinstance(x, Buffer) else "int64_t " for x in self._arguments]
+        types = [
+            f"{stored_type(x.dtype)} *" if isinstance(x, Buffer) else "int64_t " for x in self._arguments
+        ]
         lines = [
             *(f'#include "{header}"' for header in sorted(self._headers)),
-            *(f"static __device__ const {t} {name}[] = {{{items}}};" for (t, items), name in self._tables.items()),
+            *(
+                f"static __device__ const {t} {name}[] = {{{items}}};"
+                for (t, items), name in self._tables.items()
+            ),
             f"struct Arguments {{ {' '.join(f'{t}f{i};' for i, t in enumerate(types))} }};",
             *self._definitions,
             f'extern "C" __global__ __launch_bounds__({threads}, {resident})',

@@ -26,19 +26,23 @@ def routine(source: Source, name: str, lowered: Lowered) -> str:
     own = [x for x in lowered.kernel.parameters if x not in names]
     names |= {x: f"p{i}" for i, x in enumerate(own)}
     declared = [f"{c_type(x.dtype)} {'*' * (x.storage is Storage.GLOBAL)}{names[x]}" for x in own]
-    body = _Writer(source, lowered.kernel, names, _constant_buffers(lowered)).text()
+    body = _Writer(source, lowered.kernel, names, _unwritten(lowered)).text()
     return f"__forceinline__ void {name}({', '.join(declared)}) const {{\n{body}\n}}"
 
 
 def plain_launch(lowered: Lowered) -> Launch:
     """Of a kernel whose parameters are all buffers."""
     source = Source()
-    writer = _Writer(source, lowered.kernel, _buffer_names(source, lowered), _constant_buffers(lowered))
+    writer = _Writer(source, lowered.kernel, _buffer_names(source, lowered), _unwritten(lowered))
     return writer.launch(lowered.kernel.groups)
 
 
 def checked_launch(
-    source: Source, kernel: Kernel, names: Mapping[Variable, str], lengths: Mapping[Variable, str], groups: int
+    source: Source,
+    kernel: Kernel,
+    names: Mapping[Variable, str],
+    lengths: Mapping[Variable, str],
+    groups: int,
 ) -> Launch:
     """Of a kernel that nothing has proved safe. It skips and reports an access outside the `lengths`."""
     source.include("indexing.cuh")
@@ -47,10 +51,13 @@ def checked_launch(
 
 
 def _buffer_names(source: Source, lowered: Lowered) -> dict[Variable, str]:
-    return {x: source[buffer] for x, buffer in zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1])}
+    return {
+        x: source[buffer]
+        for x, buffer in zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1])
+    }
 
 
-def _constant_buffers(lowered: Lowered) -> set[Variable]:
+def _unwritten(lowered: Lowered) -> set[Variable]:
     """Those that the kernel does not write, so that the compiler may move their loads past its stores."""
     buffers = dict(zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1]))
     written = {buffers.get(x) for x in lowered.kernel.operands_of("store")}
@@ -63,11 +70,12 @@ class _Writer:
         source: Source,
         kernel: Kernel,
         names: Mapping[Variable, str],
-        constant_buffers: set[Variable],
+        unwritten: set[Variable],
         lengths: Mapping[Variable, str] | None = None,
     ) -> None:
-        self._source, self._kernel, self._constant, self._lengths = source, kernel, constant_buffers, lengths
+        self._source, self._kernel, self._unwritten, self._lengths = source, kernel, unwritten, lengths
         self._names = {**names, **{x: source[dim] for x, dim in kernel.extents.items()}}
+        self._constants = {each.result for each in walk(kernel.body) if each.op == "constant"}
         self._group = f"Group<{kernel.lanes}>"
         source.include("lanes.cuh")
 
@@ -86,15 +94,26 @@ class _Writer:
             f"const int64_t group = blockIdx.x * int64_t({packed}) + threadIdx.x / {kernel.lanes}, "
             f"groups = {source.argument(groups)};\nif (group >= groups) return;\n"
         )
-        return source.launch(head + self.text(), (groups + packed - 1) // packed, packed * kernel.lanes, shared)
+        return source.launch(
+            head + self.text(), (groups + packed - 1) // packed, packed * kernel.lanes, shared
+        )
 
     def _lines(self, body: Sequence[Instruction]) -> Iterator[str]:
+        # Rounding a function branches. It waits until it must, so that the estimates in between overlap.
+        roundings: dict[Variable | None, str] = {}
         for instruction in body:
             op, result, operands = instruction.op, instruction.result, instruction.operands
             x = [self._names[operand] for operand in operands]
             name = "" if result is None else self._names.setdefault(result, f"v{len(self._names)}")
-            if op in ("range", "if"):
-                yield f"if ({x[0]}) {{" if op == "if" else self._loop(name, *x)
+            if op not in FUNCTIONS or operands[0] in roundings:
+                yield from roundings.values()
+                roundings.clear()
+            if op in FUNCTIONS:
+                self._source.include("functions.cuh")
+                yield f"double {name}_estimate = estimates::estimate_{op}({x[0]}).lane;"
+                roundings[result] = f"float {name} = round_{op}({x[0]}, {name}_estimate);"
+            elif op in ("range", "if"):
+                yield f"if ({x[0]}) {{" if op == "if" else self._loop(name, operands)
                 yield from (f"  {line}" for line in self._lines(instruction.body))
                 yield "}"
             elif op == "store":
@@ -106,9 +125,12 @@ class _Writer:
             else:
                 yield f"{c_type(result.dtype)} {name} = {self._value(instruction, result, x)};"
 
-    def _loop(self, i: str, start: str, stop: str, step: str) -> str:
+    def _loop(self, i: str, bounds: Sequence[Variable]) -> str:
+        start, stop, step = (self._names[x] for x in bounds)
         if self._lengths is None:
-            return f"for (int64_t {i} = {start}; {i} < {stop}; {i} += {step}) {{"
+            # To unroll a loop of unknown length, the compiler would first work out that length.
+            hint = "" if self._constants.issuperset(bounds) else "ROLLED "
+            return f"{hint}for (int64_t {i} = {start}; {i} < {stop}; {i} += {step}) {{"
         guard = f"if ({step} <= 0) report({self._source[FAULT]}, {BAD_STEP}, {step}, 0);"
         advance = f"{i} = uint64_t({stop}) - uint64_t({i}) > uint64_t({step}) ? {i} + {step} : {stop}"
         return f"{guard} else for (int64_t {i} = {start}; {i} < {stop}; {advance}) {{"
@@ -121,8 +143,6 @@ class _Writer:
 
     def _value(self, instruction: Instruction, result: Variable, x: Sequence[str]) -> str:
         op, operands, lanes = instruction.op, instruction.operands, self._kernel.lanes
-        if op in FUNCTIONS:
-            self._source.include("functions.cuh")
         if op in ELEMENTWISE:
             return elementwise(op, x, operands[-1].dtype, result.dtype, self._source.tabulate)
         match op:
@@ -135,7 +155,7 @@ class _Writer:
             case "accumulator" | "get":
                 return x[0]
             case "load":
-                element = f"__ldg(&{x[0]}[{x[1]}])" if operands[0] in self._constant else f"{x[0]}[{x[1]}]"
+                element = f"__ldg(&{x[0]}[{x[1]}])" if operands[0] in self._unwritten else f"{x[0]}[{x[1]}]"
                 return f"{' && '.join([*x[2:], self._allows(operands[0], x[1])])} ? {element} : 0"
             case "shuffle":
                 lane = x[1] if self._lengths is None else f"{self._check(x[1], str(lanes))} ? {x[1]} : 0"

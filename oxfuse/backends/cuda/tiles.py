@@ -11,7 +11,9 @@ from oxfuse.graph.sizes import Sizes
 T = TypeVar("T")
 
 # The sizes that symbols are tried at, to find the tiles worth compiling.
-_TRIAL_SIZES = [Sizes(defaultdict(lambda size=size: size)) for size in (1, 4, 8, 16, 32, 48, 64, 96, 128, 512)]  # type: ignore[misc]
+_TRIAL_SIZES = [
+    Sizes(defaultdict(lambda size=size: size)) for size in (1, 4, 8, 16, 32, 48, 64, 96, 128, 512)
+]  # type: ignore[misc]
 
 
 class Tile(NamedTuple):
@@ -45,7 +47,7 @@ class Tile(NamedTuple):
 
     def shared_bytes(self, itemsize: int, staged: bool = True) -> int:
         """The slabs, whose place the finished sums then take if they are `staged` for an epilogue."""
-        slab = max(self.rows * (self.depth + 4), self.depth * (self.rows + 16)) + self.depth * (self.cols + 4)
+        slab = self.rows * (self.depth + 4) + self.depth * (self.cols + 4)
         return itemsize * max(self.stages * slab, staged * self.rows * (self.cols + 4 * self.warps_across))
 
     def cost(self, blocks: Dim, chip: Chip) -> Dim:
@@ -57,10 +59,10 @@ class Tile(NamedTuple):
 
 
 FLOAT32_TILES = [
-    Tile(1, 4, 4, 1, 32, 4, 0, 4, 300, 256),
-    Tile(4, 4, 2, 2, 32, 3, 0, 4, 150, 1024),
-    Tile(8, 8, 4, 1, 16, 3, 0, 3, 105, 2048),
-    Tile(8, 16, 4, 1, 16, 3, 0, 2, 100, 4096),
+    Tile(1, 4, 4, 1, 32, 4, 0, 4, 227, 150),
+    Tile(4, 4, 2, 2, 32, 3, 0, 4, 113, 700),
+    Tile(8, 4, 2, 2, 32, 3, 0, 4, 105, 900),
+    Tile(8, 8, 2, 2, 16, 3, 0, 3, 100, 1000),
 ]
 # Other types are rare, so one tile serves them.
 PLAIN_TILE = Tile(4, 4, 2, 2, 16, 2, 0, 1, 100, 0)

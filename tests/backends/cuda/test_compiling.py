@@ -11,6 +11,7 @@ from oxfuse.backends.cuda import CudaBackend
 from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.lowering import lower
 from oxfuse.numerics.functions import FUNCTIONS
+from oxfuse.ops.windows import conv
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing.case import record
 from oxfuse.testing.data import Sampler
@@ -34,9 +35,9 @@ def compile_all(graph, chip):
 
 def convnet(x):
     sample = Sampler()
-    x = ops.nn.relu(ops.conv(x, sample(16, 3, 3, 3), sample(16), strides=[2, 2], pads=[1] * 4))
-    x = ops.max_pool(x, [2, 2], strides=[2, 2])
-    y = ops.conv(ops.conv(x, sample(16, 1, 3, 3), pads=[1] * 4, groups=16), sample(16, 16, 1, 1))
+    x = ops.nn.relu(conv(x, sample(16, 3, 3, 3), sample(16), strides=[2, 2], pads=[1] * 4))
+    x = ops.nn.max_pool(x, 2)
+    y = conv(conv(x, sample(16, 1, 3, 3), pads=[1] * 4, groups=16), sample(16, 16, 1, 1))
     return ops.mean(x + y, (2, 3)) @ sample(16, 10)
 
 
@@ -57,7 +58,7 @@ def test_the_cpu_backends_functions_compile_for_a_gpu():
             x = getattr(ops, name)(x)
         return x
 
-    assert compile_all(record(all_of_them, [Sampler()(3)]), HOPPER).count("rounded_") == len(FUNCTIONS)
+    assert compile_all(record(all_of_them, [Sampler()(3)]), HOPPER).count("= round_") == len(FUNCTIONS)
 
 
 def test_a_models_names_do_not_reach_the_source():
@@ -96,7 +97,9 @@ def test_a_failure_of_nvrtc_is_an_error_with_its_log():
         compiler.binary("missing_type x;", 90)
 
 
-@pytest.mark.parametrize(("options", "complaint"), [({"isa": "avx2"}, "no option `isa`"), ({"device": -1}, "device")])
+@pytest.mark.parametrize(
+    ("options", "complaint"), [({"isa": "avx2"}, "no option `isa`"), ({"device": -1}, "device")]
+)
 def test_bad_options_are_refused(options, complaint):
     with pytest.raises(ox.errors.BackendError, match=complaint):
         CudaBackend().compile(record(ops.negative, [Sampler()(3)]), **options)

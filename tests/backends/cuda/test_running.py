@@ -65,7 +65,9 @@ def test_after_running_out_of_memory_the_model_still_works(cuda):
 def test_a_failed_launch_is_an_error_and_the_model_still_works(cuda, monkeypatch):
     model, x = cuda.compile(GRAPH), Sampler()(3, 16)
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "cuLaunchKernel", lambda *_: (driver.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,))
+        patch.setattr(
+            driver, "cuLaunchKernel", lambda *_: (driver.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,)
+        )
         with pytest.raises(ox.errors.BackendError, match="LAUNCH_OUT_OF_RESOURCES"):
             model.run([x])
     expect_bits(model.run([x])[0], ox.compile(GRAPH).run([x])[0], "the output")

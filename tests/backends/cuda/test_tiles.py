@@ -6,6 +6,7 @@ import oxfuse as ox
 from oxfuse import ops
 from oxfuse.backends.cuda import tiles
 from oxfuse.numerics.reductions import RUN
+from oxfuse.ops.windows import conv
 from oxfuse.testing.case import Case, record
 from oxfuse.testing.data import Sampler
 
@@ -38,8 +39,8 @@ def test_padded_strided_and_grouped_convolutions(cuda, one_tile):
     first, second = sample(24, 3, 3, 2), sample(20, 12, 3, 3)
 
     def function(x):
-        x = ops.conv(x, first, strides=[1, 2], pads=[1, 0, 2, 1])
-        return ops.conv(x, second, pads=[2] * 4, dilations=[2, 1], groups=2)
+        x = conv(x, first, strides=[1, 2], pads=[1, 0, 2, 1])
+        return conv(x, second, pads=[2] * 4, dilations=[2, 1], groups=2)
 
     check(cuda, function, [sample(2, 3, 9, 15)])
 

@@ -52,18 +52,21 @@ template <int ROWS> INLINE void look_up(vf64 columns[4], const double (&table)[R
 #include "estimates.h"
 }
 
-template <Side *side> static __noinline__ float settled(float x, double estimate) {
-    float y;
-    sides::settle(&x, &estimate, &y, 1, side);
+// Rounding to float32 drops 29 bits, and a midpoint is where they read 100...0.
+INLINE bool near_midpoint(double estimate) {
+    const uint32_t margin = 8 << (53 - ESTIMATE_BITS), dropped = uint32_t(bits_of(estimate)) << 3;
+    return dropped - (0x80000000 - margin) <= 2 * margin;
+}
+
+// Finding the side takes microseconds, for which a whole warp waits. CUDA's own float64 functions are
+// within a few ulp, and so decide all but a handful of the doubtful inputs.
+template <Side *side> INLINE float settle(float x, double closer) {
+    float y = closer * (1 - 0x1p-48);
+    if (y != float(closer * (1 + 0x1p-48))) sides::settle(&x, &closer, &y, 1, side);
     return y;
 }
 
-// Rounding to float32 drops 29 bits, and a midpoint is where they read 100...0.
-template <Side *side> INLINE float rounded(float x, double estimate) {
-    const uint32_t margin = 8 << (53 - ESTIMATE_BITS), dropped = uint32_t(bits_of(estimate)) << 3;
-    return dropped - (0x80000000 - margin) <= 2 * margin ? settled<side>(x, estimate) : float(estimate);
-}
-
-#define DEFINE_FUNCTION(name) \
-    INLINE float rounded_##name(float x) { return rounded<sides::side_of_##name>(x, estimates::estimate_##name(x).lane); }
-EACH_FUNCTION(DEFINE_FUNCTION)
+#define DEFINE_ROUNDING(name)                                                                                   \
+    static __noinline__ float settle_##name(float x) { return settle<sides::side_of_##name>(x, name(double(x))); } \
+    INLINE float round_##name(float x, double estimate) { return near_midpoint(estimate) ? settle_##name(x) : float(estimate); }
+EACH_FUNCTION(DEFINE_ROUNDING)

@@ -26,10 +26,9 @@ INLINE void produce_tile(const Product &p, const typename Product::Left *left, i
     constexpr int AT_ONCE = T::WARP_ROWS < Product::EPILOGUE_ROWS ? T::WARP_ROWS : Product::EPILOGUE_ROWS;
     ROLLED for (int row = 0; row < rows; row += AT_ONCE)
         ROLLED for (int col = threadIdx.x % 32; col < cols; col += 32) {
-            typename Product::Result results[Product::EPILOGUE_ROWS];
+            typename Product::Result results[Product::EPILOGUE_ROWS] = {};
             UNROLL for (int i = 0; i < AT_ONCE; i++) results[i] = staged[row + i][col];
-            if (rows - row >= AT_ONCE) p.finish(results, matrix, top + row, AT_ONCE, side + col);
-            else p.finish(results, matrix, top + row, rows - row, side + col);
+            p.finish(results, matrix, top + row, minimum(rows - row, AT_ONCE), side + col);
         }
 }
 

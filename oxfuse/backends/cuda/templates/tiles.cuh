@@ -19,24 +19,18 @@ template <int LANE_ROWS_, int LANE_COLS_, int WARPS_DOWN, int WARPS_ACROSS, int 
     static constexpr int WARP_ROWS = 4 * LANE_ROWS, WARP_COLS = 8 * LANE_COLS;
     static constexpr int ROWS = WARPS_DOWN * WARP_ROWS, COLS = WARPS_ACROSS * WARP_COLS;
     static constexpr int THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
-    static constexpr bool TRANSPOSED = MODE & 1, AHEAD = MODE & 2;
+    static constexpr int M = MODE;
 
     INLINE int warp_row() { return threadIdx.x / 32 / WARPS_ACROSS * WARP_ROWS; }
     INLINE int warp_col() { return threadIdx.x / 32 % WARPS_ACROSS * WARP_COLS; }
 
     // Within the warp. Two lanes that differ in one of the low two bits share a load of shared memory.
-    INLINE int lane_row(int i) {
-        const int down = (threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2);
-        return TRANSPOSED ? 4 * down + i / 4 * 16 + i % 4 : down + 4 * i;
-    }
+    INLINE int lane_row(int i) { return ((threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2)) + 4 * i; }
     INLINE int lane_col(int j) { return 4 * ((threadIdx.x & 1) | (threadIdx.x >> 1 & 6)) + j / 4 * 32 + j % 4; }
 };
 
 // The padding spreads rows over the banks.
-template <class T, class Term> struct Slab {
-    Term left[T::TRANSPOSED ? T::DEPTH : T::ROWS][T::TRANSPOSED ? T::ROWS + 32 / (T::DEPTH / 4) : T::DEPTH + 4], right[T::DEPTH][T::COLS + 4];
-    __forceinline__ Term *at(int row, int k) { return T::TRANSPOSED ? &left[k][row] : &left[row][k]; }
-};
+template <class T, class Term> struct Slab { Term left[T::ROWS][T::DEPTH + 4], right[T::DEPTH][T::COLS + 4]; };
 
 template <int WIDTH, class To, class From> INLINE void start_copies(To *to, const From *from, bool valid) {
     if constexpr (WIDTH == 4) start_copy((Quad<uint32_t> *)to, (const Quad<uint32_t> *)from, valid);
@@ -46,7 +40,7 @@ template <int WIDTH, class To, class From> INLINE void start_copies(To *to, cons
 // Each thread copies four terms of a few rows.
 template <class T, class Product> struct LeftReader {
     static constexpr int ACROSS = T::DEPTH / 4, DOWN = T::THREADS / ACROSS, TURNS = (T::ROWS + DOWN - 1) / DOWN;
-    static constexpr int WIDTH = Product::LEFT_QUADS && !T::TRANSPOSED ? 4 : 1, PLACES = 1 + Product::PADDED;
+    static constexpr int WIDTH = Product::LEFT_QUADS ? 4 : 1, PLACES = 1 + Product::PADDED;
     typedef typename Product::Coordinate Coordinate;
 
     const typename Product::Left *starts[TURNS];
@@ -59,6 +53,7 @@ template <class T, class Product> struct LeftReader {
             int64_t places[PLACES];
             p.locate_row(places, matrix, top + threadIdx.x / ACROSS + turn * DOWN);
             starts[turn] = left + places[0];
+            if (T::M & 1) asm("" : "+l"(starts[turn]));
             UNROLL for (int axis = 1; axis < PLACES; axis++) coordinates[turn][axis] = places[axis];
         }
     }
@@ -73,7 +68,7 @@ template <class T, class Product> struct LeftReader {
                 bool valid = (row < rows) & (first + k < uint32_t(p.depth()));
                 UNROLL for (int axis = 1; axis < PLACES; axis++)
                     valid &= Coordinate(coordinates[turn][axis] + places[axis]) < Coordinate(p.length(axis - 1));
-                if (T::ROWS % DOWN == 0 || row < T::ROWS) start_copies<WIDTH>(slab.at(row, k), starts[turn] + places[0], valid);
+                if (T::ROWS % DOWN == 0 || row < T::ROWS) start_copies<WIDTH>(&slab.left[row][k], starts[turn] + places[0], valid);
             }
         }
     }
@@ -130,49 +125,45 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
     UNROLL for (int stage = 0; stage < T::STAGES - 1; stage++) fill(stage, stage * T::DEPTH);
     each_sum([](Term &sum, int) { sum = 0; });
 
-    constexpr int G = T::TRANSPOSED ? 1 : 4;
-    Term a[2][T::LANE_ROWS][G];
-    Quad<Term> b[2][T::LANE_COLS / 4];
-    const auto load = [&](Slab<T, Term> &slab, int k) {
-        if constexpr (T::TRANSPOSED) {
-            UNROLL for (int i = 0; i < T::LANE_ROWS; i += 4) {
-                const Quad<Term> q = *(const Quad<Term> *)slab.at(T::warp_row() + T::lane_row(i), k);
-                UNROLL for (int e = 0; e < 4; e++) a[k % 2][i + e][0] = q.at[e];
-            }
-        } else if (k % 4 == 0) {
-            UNROLL for (int i = 0; i < T::LANE_ROWS; i++) {
-                const Quad<Term> q = *(const Quad<Term> *)slab.at(T::warp_row() + T::lane_row(i), k);
-                UNROLL for (int e = 0; e < 4; e++) a[k / 4 % 2][i][e] = q.at[e];
-            }
-        }
-        UNROLL for (int j = 0; j < T::LANE_COLS; j += 4) b[k % 2][j / 4] = *(const Quad<Term> *)&slab.right[k][T::warp_col() + T::lane_col(j)];
+    // The operands of term k come to registers while those of the term before are multiplied.
+    Quad<Term> a[2][T::LANE_ROWS], b[2][T::LANE_COLS / 4];
+    const auto load = [&](const Slab<T, Term> &slab, int k) {
+        UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
+            if (k % 4 == 0) a[k / 4 % 2][i] = *(const Quad<Term> *)&slab.left[T::warp_row() + T::lane_row(i)][k];
+        UNROLL for (int j = 0; j < T::LANE_COLS; j += 4)
+            b[k % 2][j / 4] = *(const Quad<Term> *)&slab.right[k][T::warp_col() + T::lane_col(j)];
     };
-    int stage = 0, spent = T::STAGES - 1;
-    if constexpr (T::AHEAD) {
+    const auto await_slab = [] {
         await_copies<T::STAGES - 2>();
         __syncthreads();
-        load(slabs[0], 0);
-    }
+    };
+
+    int stage = 0, spent = T::STAGES - 1;
+    await_slab();
+    load(slabs[stage], 0);
     ROLLED for (uint32_t first = 0; first < uint32_t(p.depth()); first += T::DEPTH) {
-        if constexpr (!T::AHEAD) {
-            await_copies<T::STAGES - 2>();
-            __syncthreads();
-        }
         UNROLL for (int k = 0; k < T::DEPTH; k++) {
-            if (T::AHEAD && k == T::DEPTH - 1) {
-                await_copies<T::STAGES - 2>();
-                __syncthreads();
+            if (k == T::DEPTH - 1) {
+                await_slab();
                 spent = stage, stage = stage + 1 == T::STAGES ? 0 : stage + 1;
             }
-            load(slabs[stage], (k + T::AHEAD) % T::DEPTH);
-            if (k == 0) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
+            load(slabs[stage], (k + 1) % T::DEPTH);
+            if (k == (T::M & 2 ? 5 : 0) && (!(T::M & 8) || first + (T::STAGES - 1) * T::DEPTH < uint32_t(p.depth()))) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
+            else if (k == (T::M & 2 ? 5 : 0)) commit_copies();
+            // Back and forth, so that each step reuses an operand of the last.
+            if (T::M & 4) {
+            UNROLL for (int j = 0; j < T::LANE_COLS; j++)
+                UNROLL for (int n = 0; n < T::LANE_ROWS; n++) {
+                    const int i = j % 2 ? T::LANE_ROWS - 1 - n : n;
+                    sums[i][j] = multiply_and_add(a[k / 4 % 2][i].at[k % 4], b[k % 2][j / 4].at[j % 4], sums[i][j]);
+                }
+            } else
             UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
                 UNROLL for (int n = 0; n < T::LANE_COLS; n++) {
                     const int j = i % 2 ? T::LANE_COLS - 1 - n : n;
-                    sums[i][j] = multiply_and_add(a[k / G % 2][i][k % G], b[k % 2][j / 4].at[j % 4], sums[i][j]);
+                    sums[i][j] = multiply_and_add(a[k / 4 % 2][i].at[k % 4], b[k % 2][j / 4].at[j % 4], sums[i][j]);
                 }
         }
-        if (!T::AHEAD) spent = stage, stage = stage + 1 == T::STAGES ? 0 : stage + 1;
         if (Product::LONG && (first + T::DEPTH) % Product::RUN == 0)
             each_sum([&](Term &sum, int i) { earlier_runs[i] = first < Product::RUN ? sum : earlier_runs[i] + sum, sum = 0; });
     }
