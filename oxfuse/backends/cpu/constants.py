@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from oxfuse._kernels.panels import Multiplier
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.mapping import evict
 from oxfuse.graph.sizes import Sizes
+from oxfuse.plan.contents import contents
 from oxfuse.plan.views import Buffer, View, dense_strides
 
 _CACHE_LINE = 64
@@ -20,17 +20,6 @@ def contiguous(array: Data) -> Data:
     """The array itself, unless it is strided or misaligned."""
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
-
-
-def contents(view: View) -> Data:
-    """The elements of a fixed view, uncopied where possible."""
-    data = view.buffer.data
-    assert data is not None
-    if view == view.buffer.whole():
-        return data
-    strides = [stride * data.itemsize for stride in _STATIC.shape(view.strides)]
-    items = contiguous(data).reshape(-1).view(f"u{data.itemsize}")[_STATIC[view.offset] :]
-    return as_strided(items, _STATIC.shape(view.shape), strides).view(data.dtype)
 
 
 class Packer:

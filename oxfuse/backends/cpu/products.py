@@ -7,7 +7,6 @@ from oxfuse._kernels.attention import Attention
 from oxfuse._kernels.panels import Multiplier
 from oxfuse._kernels.products import Product
 from oxfuse._kernels.windows import Windowed
-from oxfuse.backends.cpu import constants
 from oxfuse.backends.cpu.addresses import Addresses, Lowered, block_strides, program_operands
 from oxfuse.backends.cpu.programs import compile_program
 from oxfuse.backends.cpu.touches import compile_epilogue
@@ -15,6 +14,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import WIDE_FLOATS, DType
 from oxfuse.graph.model import Node
+from oxfuse.plan.contents import contents
 from oxfuse.plan.schedule import Step
 from oxfuse.plan.space import product_space
 from oxfuse.plan.views import View
@@ -43,7 +43,7 @@ def _byte_kind(right: View) -> str:
     """Quantizers often keep weights within 7 bits, for which most processors have a faster instruction."""
     if not right.is_fixed:
         return "bytes"
-    weights = constants.contents(right)
+    weights = contents(right)
     return "small_bytes" if weights.min(initial=0) >= -64 and weights.max(initial=0) <= 64 else "bytes"
 
 
