@@ -31,7 +31,7 @@ def compiled(backend: str, name: str) -> ox.Model:
 
 
 def mismatches(name: str, isas: Sequence[str], backend: str | None, patterns: range) -> list[list[int]]:
-    """For the backend, or else for each instruction set, the bit patterns of the inputs that it gets wrong."""
+    """For the backend, or else for each instruction set, the bits of the inputs that it gets wrong."""
     bits = np.arange(len(patterns), dtype=np.uint32) * np.uint32(patterns.step) + np.uint32(patterns.start)
     x = bits.view(np.float32)
     if backend:

@@ -40,7 +40,7 @@ def _headers() -> dict[bytes, bytes]:
 
 
 @cache
-def _toolchain() -> bytes:
+def toolchain() -> bytes:
     """All that a binary depends on, beside its own text and the architecture."""
     return hashlib.sha256(repr((_call(nvrtc.nvrtcVersion), _OPTIONS, _headers())).encode()).digest()
 
@@ -53,7 +53,7 @@ def _folder() -> Path:
 
 def binary(text: str, arch: int) -> bytes:
     """The machine code of a kernel. A cache that is damaged or cannot be written only costs time."""
-    path = _folder() / hashlib.sha256(_toolchain() + f"{arch}\n{text}".encode()).hexdigest()
+    path = _folder() / hashlib.sha256(toolchain() + f"{arch}\n{text}".encode()).hexdigest()
     with suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
@@ -87,7 +87,7 @@ def _fetch(get_size: Any, get: Any, program: Any) -> bytes:
     return bytes(result)
 
 
-def _call(function: Any, *arguments: Any) -> list[Any]:
+def _call(function: Any, *arguments: Any) -> Any:
     status, *results = function(*arguments)
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise BackendError(f"NVRTC failed in {function.__name__}: {status.name}")

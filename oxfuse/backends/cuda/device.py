@@ -14,10 +14,10 @@ import numpy as np
 from cuda.bindings import driver
 
 from oxfuse.backends.cuda.chip import Chip
+from oxfuse.backends.cuda.compiler import toolchain
 from oxfuse.errors import BackendError, OutOfMemory
 from oxfuse.graph.dtypes import Data
 
-_ATTRIBUTE = driver.CUdevice_attribute
 # The oldest that CUDA 13 compiles for.
 _OLDEST_ARCH = 75
 # The blocks of dropped results that wait for the next run, since the driver is slow to allocate.
@@ -34,29 +34,29 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return results[0] if results else None
 
 
+def _chip(number: int) -> Chip:
+    call(driver.cuInit, 0)
+    if number >= (count := call(driver.cuDeviceGetCount)):
+        raise BackendError(f"there is no GPU {number}; this machine has {count}")
+    handle = call(driver.cuDeviceGet, number)
+
+    def attribute(name: str) -> int:
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(driver.cuDeviceGetAttribute, key, handle))
+
+    arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    if arch < _OLDEST_ARCH:
+        raise BackendError(f"GPU {number} has the compute capability {arch / 10}, not at least 7.5")
+    return Chip(arch, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+
+
 class Device:
     """Driver calls belong inside `with device:`, which leaves the thread's own context as it found it."""
 
     def __init__(self, number: int) -> None:
-        call(driver.cuInit, 0)
-        if number >= (count := call(driver.cuDeviceGetCount)):
-            raise BackendError(f"there is no GPU {number}; this machine has {count}")
-        handle = call(driver.cuDeviceGet, number)
-
-        def attribute(name: str) -> int:
-            return int(
-                call(driver.cuDeviceGetAttribute, getattr(_ATTRIBUTE, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
-            )
-
-        self.number = number
-        arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
-        if arch < _OLDEST_ARCH:
-            raise BackendError(f"the GPU's compute capability is {arch / 10}, not at least 7.5")
-        self.chip = Chip(
-            arch, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        )
+        self.number, self.chip = number, _chip(number)
         # PyTorch, JAX and CuPy use the primary context too, so addresses mean the same to all.
-        self._context = call(driver.cuDevicePrimaryCtxRetain, handle)
+        self._context = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, number))
         self.spares: deque[Block] = deque(maxlen=_SPARES_KEPT)
         self.hoarders: weakref.WeakSet[Any] = weakref.WeakSet()
         """Whatever keeps memory for its next run, and has `release()` to give it up."""
@@ -142,7 +142,7 @@ def open_device(number: int) -> Device:
 def why_no_device() -> str | None:
     """It makes no context, which would take memory on the GPU."""
     try:
-        call(driver.cuInit, 0)
+        _chip(0)
         version = call(driver.cuDriverGetVersion)
     except BackendError as error:
         return error.message
@@ -150,4 +150,8 @@ def why_no_device() -> str | None:
         return "NVIDIA's driver is not installed"
     if version < 13000:
         return f"NVIDIA's driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 13 or later"
+    try:
+        toolchain()
+    except RuntimeError:
+        return "NVRTC is not installed; install oxfuse[cuda]"
     return None

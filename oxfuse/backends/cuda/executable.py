@@ -81,7 +81,7 @@ class CudaExecutable(Executable):
         for place, x in enumerate(arrays):
             if place not in given:
                 upload(addresses[place], x, stream)
-        fault = np.zeros(FAULT.shape, FAULT.dtype)  # type: ignore[arg-type]
+        fault = np.zeros(FAULT.shape, FAULT.dtype)
         if self._binder.can_fault:
             call(driver.cuMemsetD8Async, addresses[-1], 0, fault.nbytes, stream)
         moved = sum(x.nbytes for x in (*arrays, *outputs) if isinstance(x, np.ndarray))

@@ -1,19 +1,17 @@
 """The shapes of tile that products come in, and what each costs. No bit depends on the choice."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from oxfuse.backends.cuda.chip import Chip
+from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.sizes import Sizes
 
 T = TypeVar("T")
 
 # The sizes that symbols are tried at, to find the tiles worth compiling.
-_TRIAL_SIZES = [
-    Sizes(defaultdict(lambda size=size: size)) for size in (1, 4, 8, 16, 32, 48, 64, 96, 128, 512)
-]  # type: ignore[misc]
+_TRIAL_SIZES = (1, 4, 8, 16, 32, 48, 64, 96, 128, 512, 4096)
 
 
 class Tile(NamedTuple):
@@ -83,5 +81,6 @@ def parts(size: Dim, part: int) -> Dim:
 
 def worth_compiling(choices: Sequence[T], costs: Sequence[Dim]) -> list[tuple[T, Dim]]:
     """Those that are cheapest at some size. Fixed sizes leave one."""
-    winners = {min(range(len(costs)), key=lambda i: sizes[costs[i]]) for sizes in _TRIAL_SIZES}
+    trials = [Sizes(dict.fromkeys(dims.symbols(costs), size)).shape(costs) for size in _TRIAL_SIZES]
+    winners = {trial.index(min(trial)) for trial in trials}
     return [(choices[i], costs[i]) for i in sorted(winners)]

@@ -22,7 +22,7 @@ class Workspace:
         device.own(self, driver.cuEventDestroy, self._mark)
 
     def memory(self, place: int, size: int) -> int:
-        """The address of a place's block. It grows by a quarter at least, as a decoder's cache grows each run."""
+        """The address of a place's block. It grows by a quarter at least, since a decoder's cache creeps."""
         block = self._blocks.get(place)
         if block is None or block.size < size:
             size = max(size, block.size * 5 // 4 if block else 0)

@@ -132,7 +132,8 @@ class Program(Executable):
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         if self._whole:
             return self._whole(arrays, sizes, seed)
-        if residents := [x for x in arrays if isinstance(x, Resident)]:
+        given: Sequence[object] = arrays
+        if residents := [x for x in given if isinstance(x, Resident)]:
             # Arrays pass between segments on the host.
             results = self._execute([np.asarray(x) for x in arrays], sizes, seed)
             return [_moved(result, residents[0]) for result in results]
