@@ -41,7 +41,7 @@ EXCEPTIONS = [
 LEAST_SHARE_PASSING = 0.96
 
 with warnings.catch_warnings(action="ignore"):
-    CASES = collect_testcases()
+    CASES = collect_testcases(None)
 
 
 def expected_failures(case):

@@ -62,6 +62,8 @@ def save(tmp_path):
 )
 def test_weights_are_read_from_every_field(save, holding, raw, dtype):
     array = np.random.default_rng(0).integers(0, 4, (3, 6001)).astype(dtype)
+    if array.dtype not in map(helper.tensor_dtype_to_np_dtype, helper.get_all_tensor_dtypes()):
+        pytest.skip(f"this version of onnx cannot write {array.dtype}")
     code = helper.np_dtype_to_tensor_dtype(array.dtype)
     model = holding(
         numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", code, array.shape, array)

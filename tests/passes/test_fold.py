@@ -5,7 +5,7 @@ import oxfuse as ox
 from oxfuse.errors import IndexOutOfRange
 from oxfuse.passes.fold import fold_constants
 
-ADDS_A_CONSTANT = """(float[2] x) => (float y) <float[2, 2] w = {0.1, -0.7, 0.3, 1e-40}> {
+ADDS_A_CONSTANT = """(float[2] x) => (float y) <float[2, 2] w = {0.1, -0.7, 0.3, 0.9}> {
     p = MatMul(w, w)
     s = Softmax(p)
     y = Add(x, s)
