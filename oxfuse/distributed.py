@@ -190,7 +190,5 @@ class _Job:
         while other == address:
             other, digests = self._elsewhere(batch, address).result()
         if digests != _digests(outputs):
-            problem = (
-                f"batch {batch.number} has other bits on {other} than on {address}: one of them is faulty"
-            )
+            problem = f"batch {batch.number} has other bits on {other} than on {address}: one is faulty"
             raise OutputsDiffer(problem, batch=batch.number, workers=(address, other))

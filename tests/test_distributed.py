@@ -60,6 +60,7 @@ def client(cluster):
     cluster.wait_for_workers(len(ISAS))
     cluster.run(spy)
     yield cluster
+    # A model leaves the workers when its results end.
     assert not any(
         cluster.run(lambda dask_worker: [x for x in dask_worker.plugins if "oxfuse" in x]).values()
     )

@@ -5,7 +5,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oxfuse.errors import ExtraInput, InputCount, InputType, MissingInput, OxfuseError, ShapeRule, TypeRule
+from oxfuse.errors import (
+    ExtraInput,
+    InputCount,
+    InputType,
+    MissingInput,
+    OxfuseError,
+    ShapeRule,
+    TypeRule,
+    allocating,
+)
 from oxfuse.graph import dims, limits
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import Data, DType
@@ -59,7 +68,8 @@ class Signature:
         except TypeRule as error:
             raise spec._wrong_type(type(feed).__name__, f": {error.message}") from None
         if resident is None:
-            return spec.convert(feed)
+            with allocating():
+                return spec.convert(feed)
         if resident.dtype != dtype:
             raise spec._wrong_type(str(resident.dtype))
         return resident

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
@@ -37,6 +39,8 @@ class Value:
 
 def _unpickled_value(dtype: DType, shape: Shape, data: Data | None) -> Value:
     """Pickle makes arrays writable, and a run would hand such a constant to its caller uncopied."""
+    # Feeds are checked quickest against NumPy's own instance of a type.
+    dtype = dtype if dtype == HOST else np.dtype(dtype.type)
     return Value(dtype, shape, None if data is None else frozen(data))
 
 

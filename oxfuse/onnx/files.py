@@ -2,7 +2,6 @@
 
 import math
 import os
-from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +62,8 @@ class ModelFile:
         """The model as it is now. It holds none of a file's weights while only copies of it are read."""
         kept = ModelFile(self, self.limits)
         if self._borrowed:
-            kept.model = copy(self.model)
+            kept.model = onnx.ModelProto()
+            kept.model.CopyFrom(self.model)  # `copy` would serialize it, which fails from 2 GB on.
         return kept
 
     def tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Data:

@@ -4,6 +4,7 @@ The weights in a model file are read, since a mapping would let later writes rea
 is mapped.
 """
 
+import errno
 import mmap
 import os
 import weakref
@@ -17,7 +18,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from oxfuse.errors import DataLength, FileError, InvalidModel
+from oxfuse.errors import DataLength, FileError, InvalidModel, OutOfMemory
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.mapping import MappedFile
 from oxfuse.onnx.wire import parse_without_weights
@@ -44,11 +45,20 @@ def read_file(path: Path) -> tuple[onnx.ModelProto, WeightReader]:
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:  # A pipe or an empty file cannot be mapped.
                 return read_bytes(file.read())
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            with _mapped(path, file.fileno()) as data:
                 model, spans = _parse(data)
             return model, _OpenFile(path, file.fileno(), spans) if spans else dict
     except OSError as error:
         raise _unreadable(path, error.strerror) from None
+
+
+def _mapped(path: Path, descriptor: int) -> MappedFile:
+    try:
+        return MappedFile(descriptor, 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise OutOfMemory(f"there is no room to map `{path}`") from None
+        raise
 
 
 class _OpenFile:
@@ -164,7 +174,7 @@ class ExternalData:
                 raise refuse(f", but there is no such file in `{self._folder}`")
             with path.open("rb") as file:
                 status = self._statuses[path] = os.fstat(file.fileno())
-                data = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
+                data = _mapped(path, file.fileno()) if status.st_size else b""
         except OSError as error:
             raise refuse(f", which cannot be read: {error.strerror}") from None
         if data[: len(_LFS_MARK)] == _LFS_MARK:

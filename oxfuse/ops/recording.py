@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from copy import copy
 from typing import Any, NamedTuple
 
-from oxfuse.errors import ForeignValue, OxfuseError
+from oxfuse.errors import ForeignValue, OxfuseError, allocating
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import InnerDraft
 from oxfuse.graph.dims import Dim
@@ -62,7 +62,7 @@ class Recorder:
         roll_back = self.draft.checkpoint()
         token = _active.set(self)
         try:
-            with ieee_mode():
+            with ieee_mode(), allocating():
                 yield
         except BaseException as error:
             roll_back()
