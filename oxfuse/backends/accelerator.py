@@ -5,6 +5,9 @@ from abc import abstractmethod
 from oxfuse.backends.protocol import Backend
 from oxfuse.graph.residents import Resident
 
+# A run that moves fewer bytes than this to the device and back gains nothing from overlapping them.
+LARGE_TRANSFER = 4 << 20
+
 
 class Accelerator(Backend):
     """Its executables take Residents among their inputs, and then return Residents."""

@@ -17,9 +17,9 @@ from oxfuse.errors import (
 )
 from oxfuse.graph import dims, limits
 from oxfuse.graph.dims import Dim, Expr, Shape
-from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.dtypes import OBJECT, Data
 from oxfuse.graph.model import Graph, Origin
-from oxfuse.graph.primitives import multiply_adds
+from oxfuse.graph.primitives import work_of
 from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec
@@ -37,12 +37,13 @@ class Signature:
         self._adopt = adopt
         self._order = [spec.name for spec in graph.inputs]
         self._names = frozenset(self._order)
-        self._dtypes = [value.dtype for value in graph.arguments]
+        # An array of such a type needs no further look. One of objects may hold anything.
+        self._dtypes = [None if value.dtype == OBJECT else value.dtype for value in graph.arguments]
         self._shapes = [value.shape for value in graph.arguments]
         self._guards = [(guard, dims.symbols(guard), complaint) for guard, complaint in graph.guards.items()]
         self._limits = graph.limits
         self._tensors: dict[tuple[Shape, int], Origin] = {}
-        self._macs: Dim = sum(map(multiply_adds, graph.nodes))
+        self._macs: Dim = sum(map(work_of, graph.nodes))
         for values, origin in [(graph.arguments, Origin()), *((n.outputs, n.origin) for n in graph.nodes)]:
             for value in values:
                 if not dims.is_static(value.shape):
@@ -58,11 +59,11 @@ class Signature:
             in_order = not isinstance(feeds, Mapping) and len(feeds) == len(self.inputs)
             given = feeds if in_order else [named.get(spec.name, spec.default) for spec in self.inputs]
         return [
-            feed if type(feed) is np.ndarray and feed.dtype is dtype else self._convert(spec, dtype, feed)
+            feed if type(feed) is np.ndarray and feed.dtype is dtype else self._convert(spec, feed)
             for spec, dtype, feed in zip(self.inputs, self._dtypes, given)
         ]
 
-    def _convert(self, spec: Spec, dtype: DType, feed: object) -> Any:
+    def _convert(self, spec: Spec, feed: object) -> Any:
         try:
             resident = self._adopt and self._adopt(feed)
         except TypeRule as error:
@@ -70,7 +71,7 @@ class Signature:
         if resident is None:
             with allocating():
                 return spec.convert(feed)
-        if resident.dtype != dtype:
+        if resident.dtype != spec.value_type[0]:
             raise spec._wrong_type(str(resident.dtype))
         return resident
 

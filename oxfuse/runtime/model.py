@@ -1,19 +1,17 @@
 """The compiled model."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
-from oxfuse.backends.accelerator import Accelerator
+from oxfuse.backends.accelerator import LARGE_TRANSFER, Accelerator
 from oxfuse.backends.driver.program import Compiler, Program
 from oxfuse.backends.executable import Outputs
-from oxfuse.errors import InputCount, InputShape, NotPicklable, ShapeRule
+from oxfuse.errors import InputCount, InputShape, ShapeRule
 from oxfuse.graph.feeds import Feeds, by_name
 from oxfuse.graph.model import Graph, Variants
-from oxfuse.graph.pickling import SameVersion
 
 # How many further plans a model keeps, for feeds that override initializers or contradict dimension names.
 PLANS_KEPT = 4
@@ -72,19 +70,13 @@ class Model(Program):
     def run_many(self, feeds: Iterable[Feeds], seed: int = 0) -> list[Outputs]:
         """`run` on each set of feeds. On a GPU, the transfers of a list of NumPy feeds overlap the work."""
         # An iterator may refill one array, and a device array is ordered with this thread's stream.
-        if not (self._transfers and isinstance(feeds, Sequence) and all(map(_all_numpy, feeds))):
+        if not (self._transfers and isinstance(feeds, Sequence) and feeds and all(map(_numpy_bytes, feeds))):
             return super().run_many(feeds, seed)
+        first = self.run(feeds[0], seed)
+        if _numpy_bytes(feeds[0]) + _numpy_bytes(first) < LARGE_TRANSFER:
+            return [first, *super().run_many(feeds[1:], seed)]
         with ThreadPoolExecutor(_RUNS_IN_FLIGHT) as pool:
-            return list(pool.map(partial(self.run, seed=seed), feeds))
-
-    def _portable(self) -> "partial[Model]":
-        """The call of `compile` that makes this model on any machine."""
-        if self._recipe is None:
-            raise NotPicklable("this model was compiled with `picklable=False`, and has not kept its source")
-        return self._recipe
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (SameVersion(), self._portable())
+            return [first, *pool.map(partial(self.run, seed=seed), feeds[1:])]
 
     def __repr__(self) -> str:
         return f"<Model on {self.backend}: {len(self.inputs)} inputs, {len(self.outputs)} outputs>"
@@ -94,9 +86,11 @@ def _unpickled(checked: object, recipe: Callable[[], Model]) -> Model:
     return recipe()
 
 
-def _all_numpy(feeds: Feeds) -> bool:
+def _numpy_bytes(feeds: Feeds) -> int:
+    """The size of the arrays, or 0 unless all are NumPy's."""
     arrays = feeds.values() if isinstance(feeds, Mapping) else feeds
-    return isinstance(arrays, Iterable) and all(isinstance(x, np.ndarray) for x in arrays)
+    all_numpy = isinstance(arrays, Collection) and all(isinstance(x, np.ndarray) for x in arrays)
+    return sum(x.nbytes for x in arrays) if all_numpy else 0
 
 
 def _plan_again(variants: Variants, compiler: Compiler, fed: frozenset[str], separate: bool) -> Program:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from oxfuse.backends.accelerator import LARGE_TRANSFER
 from oxfuse.backends.cuda.arrays import DeviceArray, adopt, check_placed
 from oxfuse.backends.cuda.binding import Binder, Binding
 from oxfuse.backends.cuda.device import Device, call, download, upload
@@ -23,8 +24,6 @@ from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
 from oxfuse.plan.schedule import schedule
-
-_LARGE_TRANSFER = 4 << 20
 
 
 class CudaExecutable(Executable):
@@ -85,7 +84,7 @@ class CudaExecutable(Executable):
         if self._binder.can_fault:
             call(driver.cuMemsetD8Async, addresses[-1], 0, fault.nbytes, stream)
         moved = sum(x.nbytes for x in (*arrays, *outputs) if isinstance(x, np.ndarray))
-        if moved < _LARGE_TRANSFER:
+        if moved < LARGE_TRANSFER:
             self._start(workspace, binding, addresses, sizes)
         else:
             # Runs that shared the GPU would end together, and leave it idle during their transfers.

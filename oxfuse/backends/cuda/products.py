@@ -55,18 +55,14 @@ def lower_attention(step: Step, node: Node, chip: Chip) -> list[Launch]:
 
     # The weights of one matrix lie in scratch memory, with rows of whole quads.
     pitch = 4 * parts(mix.depth, 4)
-    steps = dict(
-        zip(matrices.row_axes, dense_strides(tuple(mix.domain[i] for i in matrices.row_axes), pitch))
-    )
-    mix = replace(
-        mix, left=replace(mix.left, strides=(*(steps.get(i, 0) for i in range(len(mix.domain))), 1))
-    )
+    rows = tuple(size if axis in matrices.row_axes else 1 for axis, size in enumerate(mix.domain))
+    mix = replace(mix, left=replace(mix.left, strides=(*dense_strides(rows, pitch), 1)))
     source = Source()
     source.define(_describe(source, "Scores", scores, matrices, weigh=matrices.weigh(step, weights)))
     source.define(_describe(source, "Mix", mix, matrices, pitch, finish=matrices.epilogue(step, mix)))
 
     itemsize = _term(mix.dtype).itemsize
-    choices = tiles.attention_tiles(mix.domain[-1])[: None if mix.dtype == FLOAT32 else 1]
+    choices = tiles.attention_tiles(mix.domain[-1]) if mix.dtype == FLOAT32 else [(tiles.PLAIN_TILE,) * 2]
     costs = [tile.cost(matrices.count * parts(matrices.rows, tile.rows), chip) for tile, _ in choices]
     launches = []
     for (tile, mix_tile), cost in tiles.worth_compiling(choices, costs):
@@ -76,7 +72,7 @@ def lower_attention(step: Step, node: Node, chip: Chip) -> list[Launch]:
         arguments = ", ".join(source[x] for x in (scores.left.buffer, scratch, pitch, matrices.count))
         call = f"attention<{tile}, {mix_tile}>(Scores{{a}}, Mix{{a}}, {arguments});"
         shared = max(tile.shared_bytes(itemsize, staged=False), mix_tile.shared_bytes(itemsize))
-        launch = source.launch(call, blocks, tile.threads, shared, tile.resident if itemsize == 4 else 1)
+        launch = source.launch(call, blocks, tile.threads, shared, tile.resident)
         longest = dims.maximum(bands, dims.maximum(scores.depth, mix.depth))
         launches.append(launch._replace(cost=cost, longest_count=longest))
     return launches

@@ -23,12 +23,11 @@ class Tile(NamedTuple):
     warps_across: int
     depth: int
     stages: int
-    mode: int
-    resident: int
+    resident: int = 1
     """How many blocks share a processor."""
-    busy: int
+    busy: int = 100
     """The relative time of one result on a full processor."""
-    idle: int
+    idle: int = 0
     """What a processor loses, in results, for want of other blocks to hide its waiting."""
 
     @property
@@ -53,25 +52,26 @@ class Tile(NamedTuple):
         return (parts(blocks, chip.processors) * self.rows * self.cols + self.idle) * self.busy
 
     def __str__(self) -> str:
-        return f"Tile<{', '.join(map(str, self[:7]))}>"
+        return f"Tile<{', '.join(map(str, self[:6]))}>"
 
 
+# The costs were measured on an H100 and an H200. Larger tiles were no faster there.
 FLOAT32_TILES = [
-    Tile(1, 4, 4, 1, 32, 4, 0, 4, 227, 150),
-    Tile(4, 4, 2, 2, 32, 3, 0, 4, 113, 700),
-    Tile(8, 4, 2, 2, 32, 3, 0, 4, 105, 900),
-    Tile(8, 8, 2, 2, 16, 3, 0, 3, 100, 1000),
+    Tile(1, 4, 4, 1, 32, 4, resident=4, busy=227, idle=150),
+    Tile(4, 4, 2, 2, 32, 3, resident=4, busy=113, idle=700),
+    Tile(8, 4, 2, 2, 32, 3, resident=4, busy=105, idle=900),
+    Tile(8, 8, 2, 2, 16, 3, resident=3, busy=100, idle=1000),
 ]
 # Other types are rare, so one tile serves them.
-PLAIN_TILE = Tile(4, 4, 2, 2, 16, 2, 0, 1, 100, 0)
+PLAIN_TILE = Tile(4, 4, 2, 2, 16, 2)
 
 
 def attention_tiles(width: Dim) -> list[tuple[Tile, Tile]]:
     """Pairs for the scores and for the values that they mix, which have `width` columns."""
-    lane_cols = 4 if isinstance(width, int) and width <= 32 else 8
+    lane_cols = 4 if dims.at_most(width, 32) else 8
     return [
-        (Tile(1, 16, 4, 1, 16, 3, 0, 4, 200, 1024), Tile(1, lane_cols, 4, 1, 32, 3, 0, 4, 0, 0)),
-        (Tile(4, 16, 4, 1, 16, 2, 0, 4, 100, 8192), Tile(4, lane_cols, 4, 1, 16, 3, 0, 4, 0, 0)),
+        (Tile(4, 4, 1, 4, 16, 3, resident=4, busy=112, idle=3700), Tile(1, lane_cols, 4, 1, 32, 3)),
+        (Tile(2, 16, 4, 1, 16, 3, resident=4, busy=100, idle=5000), Tile(2, lane_cols, 4, 1, 32, 3)),
     ]
 
 

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from oxfuse.backends.executable import Seed
-from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.errors import InvalidAttribute, OxfuseError, ShapeRule, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import box, unbox
 from oxfuse.graph.dtypes import FLOAT32, HOST, OBJECT, Data
@@ -117,7 +117,13 @@ def _host(node: Node, bodies: Sequence[Body], compile: Compile) -> Step:
     wrap: Callable[[object], Data] = box if dtype == HOST else partial(np.asarray, dtype=dtype)
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
-        return [wrap(function(*[unbox(x) if x.dtype == HOST else x for x in operands], *settings))]
+        try:
+            return [wrap(function(*[unbox(x) if x.dtype == HOST else x for x in operands], *settings))]
+        except OxfuseError:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            # No type rule has seen what a box holds.
+            raise TypeRule(f"cannot take these operands: {error}") from error
 
     return run
 

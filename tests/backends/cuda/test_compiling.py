@@ -35,7 +35,7 @@ def compile_all(graph, chip):
 
 def convnet(x):
     sample = Sampler()
-    x = ops.nn.relu(conv(x, sample(16, 3, 3, 3), sample(16), strides=[2, 2], pads=[1] * 4))
+    x = ops.nn.relu(conv(x, sample(16, 8, 3, 3), sample(16), strides=[2, 2], pads=[1] * 4))
     x = ops.nn.max_pool(x, 2)
     y = conv(conv(x, sample(16, 1, 3, 3), pads=[1] * 4, groups=16), sample(16, 16, 1, 1))
     return ops.mean(x + y, (2, 3)) @ sample(16, 10)
@@ -49,7 +49,15 @@ def test_every_kernel_of_a_transformer_compiles():
 
 @pytest.mark.parametrize("chip", [HOPPER, TURING], ids=["hopper", "turing"])
 def test_every_kernel_of_a_convnet_compiles(chip):
-    assert "PADDED = 2" in compile_all(record(convnet, [Sampler()(2, 3, 32, 32)]), chip)
+    text = compile_all(record(convnet, [Sampler()(2, 8, 32, 32)]), chip)
+    assert "PADDED = 2" in text
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_attention_fits_the_shared_memory_of_the_oldest_gpu(dtype):
+    x = Sampler()(1, 64, dtype=dtype)
+    found = launches(record(lambda x: ops.nn.softmax(x @ x.mT) @ x, [x], [["n", 64]]), TURING)
+    assert max(launch.shared_bytes for launch in found) <= TURING.shared_bytes
 
 
 def test_the_cpu_backends_functions_compile_for_a_gpu():

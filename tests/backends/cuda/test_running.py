@@ -42,12 +42,13 @@ def test_a_repeated_shape_replays_a_graph_even_after_its_memory_has_moved(cuda, 
     assert len(replays) == 3
 
 
-def test_run_many_keeps_the_order_and_raises_the_first_error(cuda):
-    model, runs = cuda.compile(GRAPH), [[Sampler(i)(1 + i % 3, 16)] for i in range(12)]
+@pytest.mark.parametrize("rows", [1, 20_000], ids=["in turn", "overlapped"])
+def test_run_many_keeps_the_order_and_raises_the_first_error(cuda, rows):
+    model, runs = cuda.compile(GRAPH), [[Sampler(i)(rows + i % 3, 16)] for i in range(8)]
     for found, wanted in zip(model.run_many(runs), ox.compile(GRAPH).run_many(runs), strict=True):
         expect_bits(found[0], wanted[0], "the output")
     with pytest.raises(ox.errors.InputShape):
-        model.run_many([*runs, [np.zeros(3, "f")], []])
+        model.run_many([*runs, [np.zeros(3, "f")], [np.zeros((1, 16), "d")]])
 
 
 def test_after_running_out_of_memory_the_model_still_works(cuda):

@@ -41,6 +41,9 @@ INLINE float minimum(float a, float b) {
 }
 #endif
 
+// Stops the compiler from taking an address apart, and putting it together again in every turn of a loop.
+template <class T> INLINE void keep_whole(T *&address) { asm("" : "+l"(address)); }
+
 // Starts a copy to shared memory that converts the type. Unless `valid`, it reads nothing and writes zero.
 template <class To, class From> INLINE void start_copy(To *to, const From *from, bool valid) {
 #if __CUDA_ARCH__ >= 800

@@ -14,12 +14,11 @@
 #include "arithmetic.cuh"
 
 // The lanes of a warp are 4 down and 8 across. Shared memory holds STAGES slabs of DEPTH terms.
-template <int LANE_ROWS_, int LANE_COLS_, int WARPS_DOWN, int WARPS_ACROSS, int DEPTH_, int STAGES_, int MODE = 0> struct Tile {
+template <int LANE_ROWS_, int LANE_COLS_, int WARPS_DOWN, int WARPS_ACROSS, int DEPTH_, int STAGES_> struct Tile {
     static constexpr int LANE_ROWS = LANE_ROWS_, LANE_COLS = LANE_COLS_, DEPTH = DEPTH_, STAGES = STAGES_;
     static constexpr int WARP_ROWS = 4 * LANE_ROWS, WARP_COLS = 8 * LANE_COLS;
     static constexpr int ROWS = WARPS_DOWN * WARP_ROWS, COLS = WARPS_ACROSS * WARP_COLS;
     static constexpr int THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
-    static constexpr int M = MODE;
 
     INLINE int warp_row() { return threadIdx.x / 32 / WARPS_ACROSS * WARP_ROWS; }
     INLINE int warp_col() { return threadIdx.x / 32 % WARPS_ACROSS * WARP_COLS; }
@@ -53,7 +52,7 @@ template <class T, class Product> struct LeftReader {
             int64_t places[PLACES];
             p.locate_row(places, matrix, top + threadIdx.x / ACROSS + turn * DOWN);
             starts[turn] = left + places[0];
-            if (T::M & 1) asm("" : "+l"(starts[turn]));
+            keep_whole(starts[turn]);
             UNROLL for (int axis = 1; axis < PLACES; axis++) coordinates[turn][axis] = places[axis];
         }
     }
@@ -111,8 +110,10 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
     const LeftReader<T, Product> left_reader(p, left, matrix, top);
     RightReader<T, Product> right_reader(p, matrix, side);
     const auto fill = [&](int stage, uint32_t first) {
-        left_reader.read(p, slabs[stage], first);
-        right_reader.read(p, slabs[stage], first);
+        if (first < uint32_t(p.depth())) {
+            left_reader.read(p, slabs[stage], first);
+            right_reader.read(p, slabs[stage], first);
+        }
         commit_copies();
     };
     const auto each_sum = [&](auto change) {
@@ -148,16 +149,8 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
                 spent = stage, stage = stage + 1 == T::STAGES ? 0 : stage + 1;
             }
             load(slabs[stage], (k + 1) % T::DEPTH);
-            if (k == (T::M & 2 ? 5 : 0) && (!(T::M & 8) || first + (T::STAGES - 1) * T::DEPTH < uint32_t(p.depth()))) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
-            else if (k == (T::M & 2 ? 5 : 0)) commit_copies();
+            if (k == 0) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
             // Back and forth, so that each step reuses an operand of the last.
-            if (T::M & 4) {
-            UNROLL for (int j = 0; j < T::LANE_COLS; j++)
-                UNROLL for (int n = 0; n < T::LANE_ROWS; n++) {
-                    const int i = j % 2 ? T::LANE_ROWS - 1 - n : n;
-                    sums[i][j] = multiply_and_add(a[k / 4 % 2][i].at[k % 4], b[k % 2][j / 4].at[j % 4], sums[i][j]);
-                }
-            } else
             UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
                 UNROLL for (int n = 0; n < T::LANE_COLS; n++) {
                     const int j = i % 2 ? T::LANE_COLS - 1 - n : n;
