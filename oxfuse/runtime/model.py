@@ -3,15 +3,17 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from oxfuse.backends.accelerator import LARGE_TRANSFER, Accelerator
 from oxfuse.backends.driver.program import Compiler, Program
 from oxfuse.backends.executable import Outputs
-from oxfuse.errors import InputCount, InputShape, ShapeRule
+from oxfuse.errors import InputCount, InputShape, NotPicklable, ShapeRule
 from oxfuse.graph.feeds import Feeds, by_name
 from oxfuse.graph.model import Graph, Variants
+from oxfuse.graph.pickling import SameVersion
 
 # How many further plans a model keeps, for feeds that override initializers or contradict dimension names.
 PLANS_KEPT = 4
@@ -77,6 +79,15 @@ class Model(Program):
             return [first, *super().run_many(feeds[1:], seed)]
         with ThreadPoolExecutor(_RUNS_IN_FLIGHT) as pool:
             return [first, *pool.map(partial(self.run, seed=seed), feeds[1:])]
+
+    def _portable(self) -> "partial[Model]":
+        """The call of `compile` that makes this model on any machine."""
+        if self._recipe is None:
+            raise NotPicklable("this model was compiled with `picklable=False`, and has not kept its source")
+        return self._recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (SameVersion(), self._portable())
 
     def __repr__(self) -> str:
         return f"<Model on {self.backend}: {len(self.inputs)} inputs, {len(self.outputs)} outputs>"
