@@ -53,6 +53,14 @@ cdef inline int32_t saturated(float x, int32_t low, int32_t high) noexcept nogil
     return <int32_t>inside | pick(x >= <float>high, high, 0) | pick(x <= <float>low, low, 0)
 
 
+cdef inline double odd_double(number value) noexcept nogil:
+    """The value, with the bits that a double lacks folded into one, so that it can still round once."""
+    if number is int64_t or number is uint64_t:
+        if fabs(<double>value) >= 2.0**53:
+            value = (value | ((value & 0x7FF) + 0x7FF)) >> 11 << 11
+    return <double>value
+
+
 cdef void move(const Span* span, char* out, char** x, Py_ssize_t count) noexcept nogil:
     memmove(out, x[0], count * span.sizes[0])
 
@@ -62,7 +70,9 @@ cdef void convert(const Span* _span, other* out, number** x, Py_ssize_t count) n
     cdef other low = lowest(<other>0), high = highest(<other>0)
     cdef Py_ssize_t j
     for j in range(count):
-        if not (number is float or number is double) or other is float or other is double:
+        if other is float and (number is int64_t or number is uint64_t):
+            out[j] = <float>odd_double(a[j])  # On ARM, Clang vectorises the plain cast as two roundings.
+        elif not (number is float or number is double) or other is float or other is double:
             out[j] = <other>a[j]
         elif number is float and (sizeof(other) < 4 or other is int32_t):
             out[j] = <other>saturated(a[j], <int32_t>low, <int32_t>high)
@@ -82,15 +92,10 @@ cdef void is_nonzero(const Span* _span, uint8_t* out, number** x, Py_ssize_t cou
 cdef void round_to_odd(const Span* _span, int32_t* out, number** x, Py_ssize_t count) noexcept nogil:
     """Float32 whose last bit remembers any loss, so that narrowing it rounds as if only once."""
     cdef const number* a = x[0]
-    cdef number value
     cdef double wide, near
     cdef Py_ssize_t j
     for j in range(count):
-        value = a[j]
-        if number is int64_t or number is uint64_t:
-            if fabs(<double>value) >= 2.0**53:
-                value = (value | ((value & 0x7FF) + 0x7FF)) >> 11 << 11
-        wide = <double>value
+        wide = odd_double(a[j])
         near = <float>wide
         out[j] = (bits_of(<float>near) - (fabs(near) > fabs(wide))) | (near != wide)
 
