@@ -156,7 +156,7 @@ class _Job:
     def _start_recheck(self, batch: _Batch) -> _Batch:
         """The chosen batches are evenly spread, from the first on. A failed one raises in its turn."""
         chosen = math.ceil((batch.number + 1) * self.share) > math.ceil(batch.number * self.share)
-        if chosen and batch.first.exception() is None:
+        if chosen and batch.first.exception() is None:  # type: ignore[no-untyped-call]
             batch.result = batch.first.result()
             batch.second = self._elsewhere(batch, batch.result[0])
         return batch

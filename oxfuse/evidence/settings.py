@@ -64,9 +64,9 @@ class Settings:
         return graph
 
     def compile(self, graph: Graph) -> Model:
-        options = {**self.options, "picklable": False}
+        options: dict[str, Any] = {**self.options, "picklable": False}
         if self.skip and self.passes:
-            return compile(optimize(graph, self.skip).graph, self.backend, **options | {"optimize": False})
+            graph, options["optimize"] = optimize(graph, self.skip).graph, False
         return compile(graph, self.backend, **options)
 
 

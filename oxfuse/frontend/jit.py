@@ -101,7 +101,8 @@ class Jitted(ABC):
 
     def _compile(self, key: Any) -> Compiled:
         graph, results = self._trace(key)
-        return compile(graph, **self._options | {"picklable": False}), results
+        options: dict[str, Any] = {**self._options, "picklable": False}
+        return compile(graph, **options), results
 
     @abstractmethod
     def _read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:

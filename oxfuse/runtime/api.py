@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from oxfuse.backends.afterwards import compiling
 from oxfuse.backends.discovery import find_backend
@@ -110,7 +110,8 @@ def compile(
         kept = opened if isinstance(opened, Graph) else opened.snapshot()
         # The instruction set belongs to this machine.
         portable = {name: option for name, option in options.items() if name != "isa"}
-        recipe = partial(compile, kept, backend, optimize=optimize, limits=limits, strict=strict, **portable)
+        portable |= {"optimize": optimize, "limits": limits, "strict": strict}
+        recipe = partial(compile, cast(Source, kept), backend, **portable)
         return Model(compiler.prepare(read(kept, limits, fold_defaults=True)), compiler, recipe)
 
 
