@@ -1,22 +1,30 @@
 """The floating-point mode that the contract assumes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 
 import numpy as np
 
 from oxfuse._kernels import processor
 
 
-@contextmanager
-def ieee_mode() -> Iterator[None]:
+class ieee_mode(ContextDecorator):
     """Round to nearest, keep subnormals and silence NumPy's warnings, on this thread only.
 
     Also a decorator, as `@ieee_mode()`. The caller's mode comes back afterwards.
     """
-    previous = processor.enter_ieee_mode()
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        processor.restore_mode(previous)
+
+    # Not a generator: if Ctrl-C left one suspended, it would change the mode whenever it was collected.
+    def __enter__(self) -> None:
+        self._quiet = np.errstate(all="ignore")
+        self._quiet.__enter__()
+        self._previous = processor.enter_ieee_mode()
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        # GeneratorExit is that late collection, of a generator around this block.
+        if kind is not GeneratorExit:
+            processor.restore_mode(self._previous)
+            self._quiet.__exit__(None, None, None)
+
+    def _recreate_cm(self) -> "ieee_mode":
+        """Each call of a decorated function needs its own, since threads share the function."""
+        return ieee_mode()

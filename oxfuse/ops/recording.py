@@ -21,7 +21,7 @@ from oxfuse.graph.sizes import Relation
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
 
-_active: ContextVar[Recorder] = ContextVar("recorder")
+_active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 class Whole(NamedTuple):
@@ -60,30 +60,34 @@ class Recorder:
         outer = self.draft.origin, self.position
         self.draft.origin, self.position = origin, position or self.position
         roll_back = self.draft.checkpoint()
-        token = _active.set(self)
+        before = _active.get()
         try:
+            _active.set(self)
             with ieee_mode(), allocating():
                 yield
+        except GeneratorExit:
+            # Ctrl-C struck at the edge of the block, which the garbage collector ends at some later time.
+            before = before if _active.get() is self else _active.get()
+            raise
         except BaseException as error:
             roll_back()
             if isinstance(error, OxfuseError):
                 origin.blame(error)
             raise
         finally:
-            _active.reset(token)
+            _active.set(before)
             self.draft.origin, self.position = outer
 
 
 def is_recording() -> bool:
     """Whether a trace or a builder is taking this thread's operations."""
-    return _active.get(None) is not None
+    return _active.get() is not None
 
 
 def recorder() -> Recorder:
-    try:
-        return _active.get()
-    except LookupError:
-        raise ForeignValue("a value cannot be used outside the builder or trace that made it") from None
+    if (active := _active.get()) is None:
+        raise ForeignValue("a value cannot be used outside the builder or trace that made it")
+    return active
 
 
 def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:

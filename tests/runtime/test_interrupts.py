@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
+from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.graph.model import Origin
+from oxfuse.ops.recording import Recorder
 
 LOOP = """(bool endless, float[2] x) => (y) {
     y = Loop("", yes, x) <body = step (int64 i, bool go, float[2] a) => (bool on, float[2] b) {
@@ -40,3 +43,14 @@ def test_a_long_product_on_the_reference_backend_stops():
     with interrupted(0.05):
         model.run([x])
     assert model.run([[[2]]])[0].tolist() == [[8]]
+
+
+def test_a_recording_that_an_interrupt_left_open_does_not_come_back():
+    recorder = Recorder(ox.Limits(), evaluate)
+    with recorder.recording(Origin()):
+        left_open = recorder.recording(Origin())
+        left_open.__enter__()
+    settings = np.geterr()
+    del left_open
+    assert ox.jit(lambda x: x + 1)(np.zeros(1)).tolist() == [1]
+    assert np.geterr() == settings
