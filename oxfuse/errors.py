@@ -97,7 +97,7 @@ class LimitExceeded(OxfuseError):
 
 
 class GraphLimit(LimitExceeded):
-    """The graph has too many values."""
+    """The graph has too many values or nodes, or is nested too deeply."""
 
     code = "E010"
 
@@ -284,6 +284,10 @@ class OutOfMemory(OxfuseError, MemoryError):
     """The memory to load, compile or run a model could not be allocated."""
 
     code = "E205"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Otherwise Dask rebuilds it with MemoryError's `__new__`, which refuses this class.
+        return type(self), self.args, vars(self)
 
 
 class InvalidModel(OxfuseError):

@@ -106,6 +106,14 @@ def test_a_bad_batch_raises_in_its_turn(client, model):
         next(results)
 
 
+def test_a_worker_can_report_that_it_is_out_of_memory(client):
+    def fail():
+        raise ox.errors.OutOfMemory("no room")
+
+    with pytest.raises(ox.errors.OutOfMemory, match="no room"):
+        client.submit(fail).result()
+
+
 def test_an_endless_source_may_refill_one_array(client, model):
     def refilled(buffer):
         for buffer[0] in itertools.cycle(ROWS):
