@@ -69,6 +69,7 @@ def run_passes(graph: Graph, passes: dict[str, Pass], skip: Iterable[str] = ()) 
             raise UnknownPass(f"there is no pass `{name}`; the passes are {', '.join(passes)}", name=name)
     report = []
     typed: Typed = {}
+    verify(graph, typed)
     for name, run in passes.items():
         after, changes = (graph, 0) if name in skipped else _everywhere(run, graph)
         if after is not graph:

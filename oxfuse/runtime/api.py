@@ -74,9 +74,7 @@ def _limited(graph: Graph, limits: Limits) -> Graph:
 @allocating()
 def optimize(source: Source, /, skip: Iterable[str] = ()) -> Optimized:
     """Run the passes (fold, layout, cse, dce) except those named in `skip`. None changes a bit."""
-    graph = load(source)
-    verify(graph)
-    return run_passes(graph, pipeline(evaluate), skip)
+    return run_passes(load(source), pipeline(evaluate), skip)
 
 
 def compile(

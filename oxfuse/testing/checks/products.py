@@ -181,7 +181,8 @@ def check_epilogues_that_a_tile_can_apply() -> Iterator[Case]:
 @each_case
 def check_a_product_of_bytes_never_saturates() -> Iterator[Case]:
     def function(a: Array, b: Array, weights: Data, row: Data) -> list[Array]:
-        fed, full, small = (ops.emit("matmul_bytes", a, ops.asarray(w)) for w in (b, weights, weights // 2))
+        rights = b, ops.asarray(weights), ops.asarray(weights // 2)
+        fed, full, small = (ops.emit("matmul_bytes", a, w) for w in rights)
         return [fed, ops.astype(full - row, FLOAT32) * 0.3, row - small]
 
     sample = Sampler()
