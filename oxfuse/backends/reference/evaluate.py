@@ -1,11 +1,13 @@
 """Runs a graph node by node."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from oxfuse.backends.executable import Executable, Seed
+from oxfuse.backends.profile import Label, profiled, timed
 from oxfuse.backends.reference.rules import RULES
 from oxfuse.errors import OutOfMemory, OxfuseError
 from oxfuse.graph.dims import Expr
@@ -47,11 +49,15 @@ class Interpreter(Executable):
         graph = self._graph
         contents = {value: value.data for value in graph.constants if value.data is not None}
         contents.update(zip(graph.arguments, arrays))
+        steps = profiled.get()
         for node in graph.nodes:
+            start = time.monotonic()
             results = evaluate(node, [contents[value] for value in node.inputs], sizes)
             if node.new_symbols:
                 declared = [value.shape for value in node.outputs]
                 sizes = self._signature.extend(declared, sizes, [result.shape for result in results])
+            if steps is not None:
+                steps += timed([Label.of([node])], [start, time.monotonic()], sizes)
             contents.update(zip(node.outputs, results))
             for value in (*node.inputs, *node.outputs):
                 if self._last_reader.get(value, node) is node:
