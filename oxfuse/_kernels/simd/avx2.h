@@ -1,11 +1,11 @@
-/* AVX2 with FMA. portable.h documents each operation. */
+/* AVX2 with FMA, and the F16C that every such processor has. portable.h documents each operation. */
 #include <immintrin.h>
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
 #define END_OF_TARGET _Pragma("clang attribute pop")
 #else
-#pragma GCC target("avx2,fma")
+#pragma GCC target("avx2,fma,f16c")
 #define END_OF_TARGET
 #endif
 
@@ -31,6 +31,10 @@ INLINE int any_lane(vi32 mask) { return _mm256_movemask_ps((__m256)mask) != 0; }
 
 INLINE vf64 load_widened(const float *from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 INLINE vf32 narrow(vf64 low, vf64 high) { return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low)); }
+
+#define WITH_FLOAT16
+INLINE vf32 load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+INLINE void store_halves(void *to, vf32 v) { _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
 
 INLINE vi32 load_first(const void *from, int words) {
     vi32 mask = (vi32){0, 1, 2, 3, 4, 5, 6, 7} < words;

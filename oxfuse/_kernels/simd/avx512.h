@@ -36,6 +36,10 @@ INLINE vf32 narrow(vf64 low, vf64 high) {
     return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
 }
 
+#define WITH_FLOAT16
+INLINE vf32 load_halves(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
+INLINE void store_halves(void *to, vf32 v) { _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
+
 INLINE vi32 load_first(const void *from, int words) {
     return (vi32)_mm512_maskz_loadu_epi32((1u << words) - 1, from);
 }

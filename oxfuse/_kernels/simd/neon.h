@@ -46,6 +46,10 @@ INLINE int any_lane(vi32 mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
 INLINE vf64 load_widened(const float *from) { return vcvt_f64_f32(vld1_f32(from)); }
 INLINE vf32 narrow(vf64 low, vf64 high) { return vcvt_high_f32_f64(vcvt_f32_f64(low), high); }
 
+#define WITH_FLOAT16
+INLINE vf32 load_halves(const void *from) { float16x4_t v; memcpy(&v, from, sizeof v); return vcvt_f32_f16(v); }
+INLINE void store_halves(void *to, vf32 v) { float16x4_t halves = vcvt_f16_f32(v); memcpy(to, &halves, sizeof halves); }
+
 INLINE vi32 load_first(const void *from, int words) {
     vi32 v = {0};
     UNROLL for (int i = 0; i < 3; i++) {

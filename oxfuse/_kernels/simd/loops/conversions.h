@@ -1,4 +1,4 @@
-/* The casts that quantized models, and powers of float32, spend their time in. casts.pyx has all the others. */
+/* The casts that quantized and half-precision models, and powers of float32, spend their time in. casts.pyx has all the others. */
 #include "loops.h"
 #include "real.h"
 
@@ -46,8 +46,18 @@ INLINE void float64_to_float32(char *to, const char *from) {
     store(to, narrow(load_f64((const double *)from), load_f64((const double *)from + LANES_F64)), LANES);
 }
 
+/* Where no instruction converts float16, casts.pyx does. */
+#ifdef WITH_FLOAT16
+INLINE void float16_to_float32(char *to, const char *from) { store(to, load_halves(from), LANES); }
+INLINE void float32_to_float16(char *to, const char *from) { store_halves(to, load(from, LANES)); }
+#define EACH_OF_FLOAT16(X) X(float16_to_float32, 2, 4) X(float32_to_float16, 4, 2)
+#else
+#define EACH_OF_FLOAT16(X)
+#endif
+
 /* Name, and the item sizes of the operand and the result. */
 #define EACH_CONVERSION(X)                                                                   \
+    EACH_OF_FLOAT16(X)                                                                       \
     X(float32_to_uint8, 4, 1) X(float32_to_int8, 4, 1) X(float32_to_float64, 4, 8)           \
     X(uint8_to_float32, 1, 4) X(int8_to_float32, 1, 4) X(float64_to_float32, 8, 4) X(int32_to_float32, 4, 4)
 
