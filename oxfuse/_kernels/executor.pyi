@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oxfuse._kernels.repetition import Repetition
 from oxfuse._kernels.step import Step
 
 class IndexFault(Exception): ...
@@ -24,5 +25,9 @@ class Executor:
     ) -> None: ...
     def bind(self, words: NDArray[np.int64]) -> Binding: ...
     def run(
-        self, binding: Binding, arrays: list[NDArray[Any]], times: NDArray[np.float64] | None = None
+        self,
+        binding: Binding,
+        arrays: list[NDArray[Any]],
+        times: NDArray[np.float64] | None = None,
+        loop: Repetition | None = None,
     ) -> None: ...

@@ -1,7 +1,6 @@
 """Runs a list of steps in one call, without the GIL."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
@@ -10,6 +9,7 @@ from libc.stdint cimport uint64_t
 
 from .platform cimport IEEE_MODE, atomic_read, atomic_write, get_float_mode, set_float_mode
 from .pool cimport MOST_THREADS, now, run_tasks
+from .repetition cimport Repetition, data_of
 from .step cimport CACHE_LINE, BadIndex, Frame, Split, Step, round_up
 
 import threading
@@ -40,7 +40,12 @@ cdef void run_task(void* argument, Py_ssize_t task, Py_ssize_t thread) noexcept 
     if atomic_read(&job.stopped):
         return
     (<Step>job.step).work(&job.frame, task, job.scratch + thread * job.frame.split.scratch)
-    if thread == 0 and now() > job.signals_due:
+    if thread == 0 and job.frame.split.tasks > 1:
+        poll_signals(job)
+
+
+cdef inline void poll_signals(Job* job) noexcept nogil:
+    if not job.stopped and now() > job.signals_due:
         handle_signals(job)
 
 
@@ -61,18 +66,6 @@ cdef void* allocate(Py_ssize_t count, size_t size) except NULL:
     if memory == NULL:
         raise MemoryError
     return memory
-
-
-cdef char* data_of(object array, Py_ssize_t expected) except? NULL:
-    """The memory of a contiguous array. It stays valid while the array lives."""
-    cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
-    cdef char* data = <char*>view.buf
-    cdef Py_ssize_t length = view.len
-    PyBuffer_Release(&view)
-    if length < expected:
-        raise ValueError(f"a buffer has {length} bytes, not {expected}")
-    return data
 
 
 @cython.final
@@ -165,7 +158,9 @@ cdef class Executor:
             workspace.buffers[i] = data_of(constant, 0)
         return workspace
 
-    def run(self, Binding binding not None, list arrays not None, double[::1] times=None):
+    def run(
+        self, Binding binding not None, list arrays not None, double[::1] times=None, Repetition loop=None
+    ):
         """`arrays` are the inputs and then the outputs, contiguous and aligned.
 
         `times` gets the clock before each step and after the last.
@@ -177,14 +172,25 @@ cdef class Executor:
         cdef BadIndex bad
         cdef Py_ssize_t i, done
         cdef list raised = []
+        cdef uint64_t mode
+        cdef Job job
         try:
             workspace.reserve(binding.arena_bytes)
             for i in range(self.arrays):
                 workspace.buffers[i] = data_of(arrays[i], binding.words[i])
             for i in range(self.slots):
                 workspace.buffers[self.arrays + i] = workspace.start + binding.slots[i]
+            job.frame.buffers, job.scratch = workspace.buffers, workspace.start + binding.slots[self.slots]
+            job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, <PyObject*>raised
             with nogil:
-                done = self.run_steps(binding, workspace, clock, &bad, <PyObject*>raised)
+                mode = get_float_mode()
+                set_float_mode(IEEE_MODE)
+                done = self.run_steps(binding, &job, clock, &bad)
+                while loop is not None and done == self.count and not job.stopped and loop.again():
+                    if loop.counter[0] % 16 == 0:  # The clock costs as much as a small step.
+                        poll_signals(&job)
+                    done = self.run_steps(binding, &job, NULL, &bad)
+                set_float_mode(mode)
         finally:
             self.idle.append(workspace)
         if raised:
@@ -192,16 +198,9 @@ cdef class Executor:
         if done < self.count:
             raise IndexFault(done, bad.index, bad.size)
 
-    cdef Py_ssize_t run_steps(
-        self, Binding binding, Workspace workspace, double* clock, BadIndex* bad, PyObject* raised
-    ) noexcept nogil:
+    cdef Py_ssize_t run_steps(self, Binding binding, Job* job, double* clock, BadIndex* bad) noexcept nogil:
         """Returns how many steps ran."""
-        cdef uint64_t mode = get_float_mode()
         cdef Py_ssize_t i = 0
-        cdef Job job
-        set_float_mode(IEEE_MODE)
-        job.frame.buffers, job.scratch = workspace.buffers, workspace.start + binding.slots[self.slots]
-        job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, raised
         if clock:
             clock[0] = now() * 1e-9
         while i < self.count and not job.stopped:
@@ -209,9 +208,8 @@ cdef class Executor:
             job.frame.words, job.frame.split = &binding.words[self.first_words[i]], binding.splits[i]
             if (<Step>job.step).refuses(&job.frame, bad):
                 break
-            run_tasks(run_task, &job, job.frame.split.tasks, job.frame.split.threads)
+            run_tasks(run_task, job, job.frame.split.tasks, job.frame.split.threads)
             i += 1
             if clock:
                 clock[i] = now() * 1e-9
-        set_float_mode(mode)
         return i

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeAlias, overload
+from typing import NamedTuple, TypeAlias, overload
 
 from oxfuse.backends.profile import Profile, StepTime, profiled
 from oxfuse.errors import UnknownOutput
@@ -17,6 +17,17 @@ BINDINGS_KEPT = 128
 
 # The seed of a run, and then the iteration number of each enclosing loop.
 Seed: TypeAlias = tuple[int, ...]
+
+
+class Wiring(NamedTuple):
+    """A graph as the body of a loop. Its first input is the iteration's number, and the carries follow."""
+
+    go_on: int | None
+    """The output that says whether to go on, if any."""
+    carried: int
+    following: dict[int, int]
+    """For each input that changes, the output that it takes next."""
+    stacked: list[int]
 
 
 class Outputs(Sequence[Data]):
@@ -90,6 +101,10 @@ class Executable(ABC):
     @abstractmethod
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         """Results that share memory with nothing, from inputs that fit `sizes`."""
+
+    def _repeat(self, arrays: Sequence[Data], sizes: Sizes, count: int, wiring: Wiring) -> list[Data] | None:
+        """The last carries and the stacked results of a loop, if the backend runs it in one call."""
+        return None
 
     def _describe(self) -> list[str]:
         """A line for each step."""

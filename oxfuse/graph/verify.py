@@ -10,7 +10,6 @@ from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, infer
 from oxfuse.graph.sizes import Guard, Relation
 
-
 # Nodes whose type rule is known to hold, with the symbols that each needs.
 Typed: TypeAlias = dict[Node, frozenset[str]]
 

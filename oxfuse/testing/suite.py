@@ -9,6 +9,7 @@ from oxfuse.testing.checks import (
     elementwise,
     interface,
     invariance,
+    loops,
     movement,
     products,
     reductions,
@@ -19,6 +20,7 @@ from oxfuse.testing.target import Target, Work, targets
 
 EXAMPLES = 100
 _PREFIX = "check_"
+_MODULES = interface, elementwise, products, reductions, movement, searching, windows, loops, invariance
 
 
 def contract_checks(examples: int = EXAMPLES, seed: int = 0) -> dict[str, Callable[[Target], None]]:
@@ -28,7 +30,7 @@ def contract_checks(examples: int = EXAMPLES, seed: int = 0) -> dict[str, Callab
     """
     checks = {
         name.removeprefix(_PREFIX): check
-        for module in (interface, elementwise, products, reductions, movement, searching, windows, invariance)
+        for module in _MODULES
         for name, check in vars(module).items()
         if name.startswith(_PREFIX)
     }

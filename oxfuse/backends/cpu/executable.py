@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from oxfuse._kernels.executor import Binding, Executor, IndexFault
+from oxfuse._kernels.repetition import Repetition
 from oxfuse.backends.afterwards import afterwards
 from oxfuse.backends.cpu.addresses import Addresses
 from oxfuse.backends.cpu.constants import contiguous
 from oxfuse.backends.cpu.lowering import lower
-from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed
+from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed, Wiring
 from oxfuse.backends.profile import Label, profiled, timed
-from oxfuse.errors import OutOfMemory, index_out_of_range
+from oxfuse.errors import OutOfMemory, OxfuseError, index_out_of_range
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, DType
-from oxfuse.graph.model import Graph
+from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.sizes import Sizes
 from oxfuse.plan.schedule import schedule
 from oxfuse.plan.slots import assign_slots
@@ -57,10 +58,7 @@ class CpuExecutable(Executable):
 
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         try:
-            if self._packer.waiting:  # A plugin is running this while it compiles.
-                self._packer.fill()
-            binding, types = self._bound(sizes.key)
-            outputs = [np.empty(shape, dtype) for shape, dtype in types]
+            binding, outputs = self._prepare(sizes)
             buffers = [*map(contiguous, arrays), *outputs]
             if (steps := profiled.get()) is None:
                 self._executor.run(binding, buffers)
@@ -68,12 +66,38 @@ class CpuExecutable(Executable):
                 clock = np.empty(len(self._labels) + 1)
                 self._executor.run(binding, buffers, clock)
                 steps += timed(self._labels, clock.tolist(), sizes)
-        except IndexFault as fault:
-            step, index, size = fault.args
-            raise self._origins[step].blame(index_out_of_range(index, size)) from None
-        except MemoryError as error:
-            raise OutOfMemory(str(error)) from None
+        except (IndexFault, MemoryError) as error:
+            raise self._explained(error) from None
         return outputs
+
+    def _repeat(self, arrays: Sequence[Data], sizes: Sizes, count: int, wiring: Wiring) -> list[Data] | None:
+        if profiled.get() is not None:
+            return None
+        try:
+            binding, outputs = self._prepare(sizes)
+            inputs = [np.array(x, order="C") if i in wiring.following else x for i, x in enumerate(arrays)]
+            go_on = np.array(True) if wiring.go_on is None else outputs[wiring.go_on]
+            carried = [(inputs[i], outputs[k]) for i, k in wiring.following.items()]
+            rows = [outputs[k] for k in wiring.stacked]
+            stacks = [np.empty((count, *row.shape), row.dtype) for row in rows]
+            loop = Repetition(count, inputs[0], go_on, carried, list(zip(stacks, rows)))
+            self._executor.run(binding, [*map(contiguous, inputs), *outputs], None, loop)
+        except (IndexFault, MemoryError) as error:
+            raise self._explained(error) from None
+        return [*inputs[1 : 1 + wiring.carried], *stacks]
+
+    def _prepare(self, sizes: Sizes) -> tuple[Binding, list[Data]]:
+        if self._packer.waiting:  # A plugin is running this while it compiles.
+            self._packer.fill()
+        binding, types = self._bound(sizes.key)
+        return binding, [np.empty(shape, dtype) for shape, dtype in types]
+
+    def _explained(self, error: Exception) -> OxfuseError:
+        if isinstance(error, MemoryError):
+            return OutOfMemory(str(error))
+        step, index, size = error.args
+        origin: Origin = self._origins[step]
+        return origin.blame(index_out_of_range(index, size))
 
     def _describe(self) -> list[str]:
         return self._steps

@@ -25,6 +25,9 @@ REGIONS_KEPT = 32
 class Body(Protocol):
     def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]: ...
 
+    def repeat(self, arrays: Sequence[Data], count: int, /) -> list[Data] | None:
+        """The results of a loop that starts from these arguments, if a backend runs it in one call."""
+
 
 Compile: TypeAlias = Callable[[Graph], Body]
 Step: TypeAlias = Callable[[Sequence[Data], Sizes, Seed], list[Data]]
@@ -43,13 +46,21 @@ def _branch(node: Node, bodies: Sequence[Body], compile: Compile) -> Step:
     return run
 
 
+def carries_of(loop: Node) -> int:
+    captures: int = loop.attributes["captures"]
+    return len(loop.inputs) - 2 - captures
+
+
 def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Step:
-    (body,), needed = bodies, node.attributes["sizes"]
-    carried = len(node.inputs) - 2 - node.attributes["captures"]
+    (body,), needed, carried = bodies, node.attributes["sizes"], carries_of(node)
     types, unknown = node.attributes["types"][carried:], dict.fromkeys(node.new_symbols, 0)
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         count, go_on, *arguments = *operands, *carriers(needed, sizes)
+        if go_on and count > 0:
+            results = body.repeat([np.array(0, np.int64), *arguments], int(count))
+            if results is not None:
+                return results
         rows = []
         for number in range(int(count)):
             if not go_on:

@@ -11,11 +11,12 @@ import numpy as np
 
 from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.discovery import find_backend
-from oxfuse.backends.driver.control import STEPS, Step, carriers
+from oxfuse.backends.driver.control import STEPS, Step, carriers, carries_of
 from oxfuse.backends.driver.foreign import Foreign, blaming
 from oxfuse.backends.driver.plans import CORE, Part, Plan
 from oxfuse.backends.driver.segments import Runner, Segment, partition
-from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed
+from oxfuse.backends.driver.wiring import wire
+from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed, Wiring
 from oxfuse.backends.protocol import Backend
 from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
@@ -43,20 +44,19 @@ class Compiler:
         with ieee_mode():
             return Program(self.prepare(graph), self)
 
-    def segment(self, segment: Segment) -> tuple[Step, list[Part]]:
+    def segment(self, segment: Segment) -> tuple[Executable, list[Part]]:
         nodes = segment.graph.nodes
-        if segment.runner is Runner.CORE:
-            return self._core(nodes[0])
         native = segment.runner is Runner.BACKEND
         backend, options = (self.backend, self.options) if native else (find_backend("reference"), {})
         with blaming(backend.name, "failed to compile"):
             made = backend.compile(segment.graph, **options)
         executable = made if isinstance(made, Executable) else Foreign(segment.graph, backend.name, made)
         part = Part(backend.name, tuple(node.op for node in nodes), tuple(executable._describe()))
-        return executable._execute, [part]
+        return executable, [part]
 
-    def _core(self, node: Node) -> tuple[Step, list[Part]]:
-        bodies = [Program(body, self) for body in node.bodies]
+    def core(self, node: Node) -> tuple[Step, list[Part]]:
+        carried = carries_of(node) if node.op == "loop" else None
+        bodies = [Program(body, self, carried) for body in node.bodies]
         part = Part(CORE, (node.op,), (f"{node.op} -> {', '.join(map(str, node.outputs))}",))
         inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
         return STEPS[node.op](node, bodies, self.late), [part, *inner]
@@ -86,7 +86,8 @@ class _Call:
 
 
 class Program(Executable):
-    def __init__(self, graph: Graph, compiler: Compiler) -> None:
+    def __init__(self, graph: Graph, compiler: Compiler, carried: int | None = None) -> None:
+        """`carried` counts the carries, if the graph is the body of a loop."""
         backend = compiler.backend
         super().__init__(graph, backend._adopt if isinstance(backend, Accelerator) else None)
         with blaming(backend.name, "failed to compile"):
@@ -98,8 +99,15 @@ class Program(Executable):
         last_reader = {value: segment for segment in segments for value in segment.reads}
         returned = set(graph.results)
         self._calls, parts = [], []
+        self._in_one_call: tuple[Executable, Wiring] | None = None
         for segment in segments:
-            step, own_parts = compiler.segment(segment)
+            if segment.runner is Runner.CORE:
+                step, own_parts = compiler.core(segment.graph.nodes[0])
+            else:
+                executable, own_parts = compiler.segment(segment)
+                step = executable._execute
+                if carried is not None and len(segments) == 1 and (wiring := wire(graph, segment, carried)):
+                    self._in_one_call = executable, wiring
             parts += own_parts
             part, reads = segment.graph, segment.reads
             extend = partial(self._signature.extend, [value.shape for value in part.results])
@@ -128,6 +136,12 @@ class Program(Executable):
         """Run as a body: boxes stay closed, and the results may share memory."""
         sizes = self._bind(tuple([array.shape for array in arrays]))
         return (self._whole or self._drive)(arrays, sizes, seed)
+
+    def repeat(self, arrays: Sequence[Data], count: int, /) -> list[Data] | None:
+        if self._in_one_call is None:
+            return None
+        executable, wiring = self._in_one_call
+        return executable._repeat(arrays, self._bind(tuple([x.shape for x in arrays])), count, wiring)
 
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         if self._whole:

@@ -183,7 +183,7 @@ def check_a_product_of_bytes_never_saturates() -> Iterator[Case]:
     def function(a: Array, b: Array, weights: Data, row: Data) -> list[Array]:
         rights = b, ops.asarray(weights), ops.asarray(weights // 2)
         fed, full, small = (ops.emit("matmul_bytes", a, w) for w in rights)
-        return [fed, ops.astype(full - row, FLOAT32) * 0.3, row - small]
+        return [fed, ops.astype(full - row, FLOAT32) * 0.3, ops.asarray(row) - small]
 
     sample = Sampler()
     for m, k, n in [(1, 4, 1), (7, 36, 72), (14, 2056, 17)]:
