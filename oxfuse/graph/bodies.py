@@ -19,6 +19,9 @@ class InnerDraft(Draft):
         super().__init__(outer.limits)
         self._outer, self.origin = outer, outer.origin
 
+    def count_value(self, in_body: bool = False) -> None:
+        self._outer.count_value(in_body=True)
+
     def check_owned(self, values: Sequence[Value]) -> None:
         for value in values:
             if value not in self.producers:

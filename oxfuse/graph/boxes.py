@@ -59,6 +59,8 @@ class BoxSpec(Spec):
             case ("sequence", *_) if isinstance(feed, list | tuple):
                 return [self._contents(item, containers[1:]) for item in feed]
             case ("map", *_) if isinstance(feed, Mapping):
+                if len(containers) == 1:
+                    super().convert(list(feed.values()))
                 return dict(feed)
         found = type(feed).__name__
         raise self._wrong_type(found, expected=f"a {containers[0]} of {self.dtype}")

@@ -22,6 +22,8 @@ from oxfuse.errors import ShapeRule, TypeRule
 LARGEST_SIZE = 2**53
 # Longer texts are replaced by their hash, or nested expressions would grow exponentially.
 _LONGEST_TEXT = 240
+# Bounds on one expression. Squaring a sum doubles its degree, and evaluating it recurses into each level.
+_MOST_TERMS, _HIGHEST_DEGREE, _DEEPEST = 1 << 13, 256, 128
 # A model asks the same few questions about sizes in every layer.
 _remembered = lru_cache(maxsize=4096, typed=True)
 
@@ -29,11 +31,15 @@ _remembered = lru_cache(maxsize=4096, typed=True)
 class Factor:
     """A symbol (with a `name`), or an opaque `function` of `operands`. Its text identifies it."""
 
-    __slots__ = ("function", "high", "low", "name", "operands", "symbols", "text")
+    __slots__ = ("degree", "depth", "function", "high", "low", "name", "operands", "symbols", "text")
 
     def __init__(self, name: str = "", function: str = "", operands: tuple[Dim, ...] = ()) -> None:
         self.name, self.function, self.operands = name, function, operands
         self.symbols: frozenset[str] = symbols(operands) if function else frozenset([name])
+        inner = [factors for operand in operands for factors in terms_of(operand)]
+        self.degree: int = max(map(_degree, inner), default=1)
+        self.depth: int = 1 + max((factor.depth for factors in inner for factor in factors), default=0)
+        _check_intricacy(self.depth <= _DEEPEST)
         self.low, self.high = _factor_bounds(function, [bounds(operand) for operand in operands])
         if function:
             self.text = f"{function}({', '.join(map(str, operands))})"
@@ -203,6 +209,15 @@ def _from_terms(terms: Terms) -> Dim:
     return Expr(terms) if any(terms) else terms.get((), 0)
 
 
+def _degree(factors: Iterable[Factor]) -> int:
+    return sum([factor.degree for factor in factors])
+
+
+def _check_intricacy(bearable: bool) -> None:
+    if not bearable:
+        raise ShapeRule("a size has become too intricate an expression of the symbols")
+
+
 def _opaque(function: str, *operands: Dim) -> Dim:
     factor = Factor(function=function, operands=operands)
     return factor.low if factor.low == factor.high else Expr({(factor,): 1})
@@ -215,6 +230,9 @@ def _add(a: Dim, b: Dim) -> Dim:
 
 @_remembered
 def _multiply(a: Dim, b: Dim) -> Dim:
+    counts = len(terms_of(a)), len(terms_of(b))
+    degree = max(map(_degree, terms_of(a))) + max(map(_degree, terms_of(b)))
+    _check_intricacy((1 in counts or math.prod(counts) <= _MOST_TERMS) and degree <= _HIGHEST_DEGREE)
     terms: Terms = {}
     for left, m in terms_of(a).items():
         for right, n in terms_of(b).items():

@@ -11,7 +11,7 @@ from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import Data, as_dtype, frozen
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Complaint, FrozenDict, Graph, Node, Origin, Value
-from oxfuse.graph.primitives import infer, multiply_adds
+from oxfuse.graph.primitives import infer, work_of
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.graph.spec import Spec
 
@@ -28,6 +28,7 @@ class Draft:
         self.producers: dict[Value, Node | None] = {}
         """Every value so far, with the node that computes it."""
         self._macs = 0
+        self._in_bodies = 0
         self._admitted: set[tuple[Shape, int]] = set()
 
     @classmethod
@@ -73,7 +74,7 @@ class Draft:
 
     def append(self, node: Node) -> None:
         """Add a node that has been checked already."""
-        if isinstance(macs := multiply_adds(node), int) and macs:
+        if isinstance(macs := work_of(node), int) and macs:
             limit.check_macs(self.limits, self._macs + macs)
             self._macs += macs
         self.nodes.append(node)
@@ -119,8 +120,13 @@ class Draft:
             limits=self.limits,
         )
 
+    def count_value(self, in_body: bool = False) -> None:
+        """Make room for one more. A loop's body may be drafted several times, and each counts."""
+        limit.check_values(self.limits, len(self.producers) + self._in_bodies + 1)
+        self._in_bodies += in_body
+
     def _admit(self, value: Value) -> Value:
-        limit.check_values(self.limits, len(self.producers) + 1)
+        self.count_value()
         if (size := (value.shape, value.dtype.itemsize)) not in self._admitted:
             limit.check_tensor(self.limits, *size)
             self._admitted.add(size)

@@ -19,7 +19,7 @@ from oxfuse.graph import dims, limits
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import OBJECT, Data
 from oxfuse.graph.model import Graph, Origin
-from oxfuse.graph.primitives import multiply_adds
+from oxfuse.graph.primitives import work_of
 from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec
@@ -43,7 +43,7 @@ class Signature:
         self._guards = [(guard, dims.symbols(guard), complaint) for guard, complaint in graph.guards.items()]
         self._limits = graph.limits
         self._tensors: dict[tuple[Shape, int], Origin] = {}
-        self._macs: Dim = sum(map(multiply_adds, graph.nodes))
+        self._macs: Dim = sum(map(work_of, graph.nodes))
         for values, origin in [(graph.arguments, Origin()), *((n.outputs, n.origin) for n in graph.nodes)]:
             for value in values:
                 if not dims.is_static(value.shape):

@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from oxfuse.errors import OxfuseError
+from oxfuse.errors import OxfuseError, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import BOOL, INT32, INT64, OBJECT, Data
 from oxfuse.graph.model import Node, Value
-from oxfuse.graph.primitives import Kind, kind_of
+from oxfuse.graph.primitives import Kind, can_precompute, kind_of
 
 # Runs one node whose attributes hold no symbols. The reference backend supplies it.
 Evaluator: TypeAlias = Callable[[Node, Sequence[Data]], Sequence[Data]]
@@ -80,7 +80,7 @@ class Known:
     def learn(self, node: Node) -> None:
         """Follow one node, whose inputs have been seen."""
         operands = [known for x in node.inputs if (known := self.contents(x)) is not None]
-        if len(operands) < len(node.inputs) or len(node.outputs) != 1 or kind_of(node) is Kind.CORE:
+        if len(operands) < len(node.inputs) or len(node.outputs) != 1 or not can_precompute(node):
             return
         result = node.output
         if not dims.is_static(result.shape) or not dims.at_most(dims.product(result.shape), _LARGEST):
@@ -96,7 +96,10 @@ class Known:
             symbolic_indices = node.op == "take" and operands[1].dtype == OBJECT
             contents = None if symbolic_indices else self._run(node, operands)
         else:
-            contents = _symbolic(node, operands)
+            try:
+                contents = _symbolic(node, operands)
+            except ShapeRule:
+                return  # The expression has grown too intricate, so the run computes it.
         if contents is not None:
             if contents.dtype != result.dtype and not dims.symbols(contents.flat):
                 contents = _wrapped(contents).astype(result.dtype)

@@ -36,6 +36,25 @@ def as_shape(shape: Iterable[Any]) -> Shape:
     return tuple(map(as_dim, shape))
 
 
+def _holds_arrays(feed: object) -> bool:
+    return isinstance(feed, np.ndarray) or (isinstance(feed, list | tuple) and any(map(_holds_arrays, feed)))
+
+
+def _as_floats(numbers: Data, dtype: DType) -> Data | None:
+    rounded = cast(numbers, dtype)
+    return rounded if np.array_equal(np.isfinite(rounded), np.isfinite(numbers)) else None
+
+
+def _exactly(feed: object, dtype: DType) -> Data | None:
+    # Left to choose a type, NumPy would round a list of large integers to floats.
+    numbers = np.array(feed, OBJECT)
+    try:
+        converted = numbers.astype(dtype)
+    except (OverflowError, TypeError, ValueError):
+        return None
+    return converted if converted.tolist() == numbers.tolist() else None
+
+
 @dataclass(frozen=True, init=False, eq=False)
 class Spec:
     """The name, element type and shape of an input or output, and an input's default.
@@ -80,24 +99,35 @@ class Spec:
         """The feed as an array of this type.
 
         An array must have the type already. Python numbers have none of their own: they are
-        rounded to a float type, and must fit any other exactly.
+        rounded to a float type, within its range, and must fit any other exactly.
         """
         try:
             array = np.asarray(feed)
             found = as_dtype(array.dtype)
         except (ValueError, TypeError) as problem:
             raise self._wrong_type(type(feed).__name__, f": {problem}") from None
+        if isinstance(feed, np.ndarray) and type(feed) is not np.ndarray and np.ma.is_masked(feed):
+            raise self._wrong_type("a masked array", ": fill it first")
         if found == self.dtype:
-            return array.astype(found, copy=False)
-        if type(feed) not in (list, tuple, int, float, bool) or (
-            array.size and OBJECT in (found, self.dtype)
-        ):
+            return self._strings(feed) if found == OBJECT else array.astype(found, copy=False)
+        if type(feed) not in (list, tuple, int, float, bool) or _holds_arrays(feed):
+            raise self._wrong_type(str(found))
+        if not array.size:
+            return np.empty(array.shape, self.dtype)
+        if OBJECT in (found, self.dtype):
             raise self._wrong_type(str(found))
         with ieee_mode():
-            converted = cast(array, self.dtype) if array.size else np.empty(array.shape, self.dtype)
-            if self.dtype not in FLOATS and converted.astype(object).tolist() != array.tolist():
-                raise self._wrong_type(str(found), " (the values do not fit)" * (self.dtype != BOOL))
+            converted = _as_floats(array, self.dtype) if self.dtype in FLOATS else _exactly(feed, self.dtype)
+        if converted is None:
+            raise self._wrong_type(str(found), " (the values do not fit)" * (self.dtype != BOOL))
         return converted
+
+    def _strings(self, feed: Any) -> Data:
+        array = np.asarray(feed, OBJECT)
+        if others := [text for text in array.flat if not isinstance(text, str | bytes)]:
+            raise self._wrong_type(type(others[0]).__name__, expected="strings")
+        texts = [x if isinstance(x, str) else x.decode(errors="surrogateescape") for x in array.flat]
+        return np.array(texts, OBJECT).reshape(array.shape)
 
     def _wrong_type(self, found: str, why: str = "", expected: str = "") -> InputType:
         expected = expected or str(self.dtype)

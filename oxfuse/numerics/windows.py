@@ -24,6 +24,8 @@ def _taps(
     dilations: Sequence[int],
 ) -> Iterator[Array]:
     """For each position of the window in row-major order, what every output reads there."""
+    if 0 in (x.shape[0], *sizes, x.shape[-1]):
+        return  # Nothing is read, however large the window.
     # One more element at the end of each axis stands for all the padding.
     padded = np.pad(x, [(0, 0), *[(0, 1)] * len(window), (0, 0)], constant_values=padding)
     for tap in np.ndindex(*window):

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 from onnx import defs, helper
 
 from oxfuse.errors import Cycle, InvalidModel, UnsupportedOperator
+from oxfuse.graph.limits import Limits, check_nesting, check_nodes
 from oxfuse.graph.model import Origin
 from oxfuse.onnx.element_types import type_code
 from oxfuse.onnx.operators import find_operator
@@ -41,14 +42,25 @@ def _full_name(node: onnx.NodeProto) -> str:
     return str(node.op_type) if domain == _DEFAULT_DOMAIN else f"{domain}.{node.op_type}"
 
 
-class Catalog:
-    """Making one fails with everything that is missing, blaming the first node that needs any of it."""
+class _Extent(NamedTuple):
+    """What some nodes come to with their functions expanded, which may be exponentially more."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    nodes: int
+    levels: int
+
+
+class Catalog:
+    """Making one fails with everything that is missing, blaming the first node that needs any of it.
+
+    It also refuses a model that would expand beyond the limits, before any of it has.
+    """
+
+    def __init__(self, model: onnx.ModelProto, limits: Limits) -> None:
+        self._limits = limits
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._missing: dict[str, tuple[str, Origin]] = {}
-        self._finished: dict[tuple[str, str], bool] = {}
-        self._survey(model.graph.node, opsets_of(model))
+        self._extents: dict[tuple[str, str], _Extent | None] = {}
+        self._survey(model.graph.node, opsets_of(model), 0)
         if self._missing:
             listed, origins = zip(*self._missing.values())
             problem = f"unsupported operators: {', '.join(sorted(listed))}"
@@ -72,7 +84,10 @@ class Catalog:
                 raise
             return schema
 
-    def _survey(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> None:
+    def _survey(self, nodes: Sequence[onnx.NodeProto], opsets: Opsets, depth: int) -> _Extent:
+        check_nesting(self._limits, depth)
+        check_nodes(self._limits, len(nodes))
+        inner = []
         for node in nodes:
             name = _full_name(node)
             try:
@@ -82,18 +97,24 @@ class Catalog:
                 self._missing.setdefault(name, (shown, origin_of(node)))
             else:
                 if isinstance(found, onnx.FunctionProto):
-                    self._survey_function(node, found, opsets)
-            for graph in subgraphs(node).values():
-                self._survey(graph.node, opsets)
+                    inner.append(self._survey_function(node, found, opsets, depth + 1))
+            inner += [self._survey(graph.node, opsets, depth + 1) for graph in subgraphs(node).values()]
+        count = len(nodes) + sum(each.nodes for each in inner)
+        levels = max((each.levels + 1 for each in inner), default=0)
+        check_nesting(self._limits, depth + levels)
+        check_nodes(self._limits, count)
+        return _Extent(count, levels)
 
-    def _survey_function(self, call: onnx.NodeProto, function: onnx.FunctionProto, opsets: Opsets) -> None:
+    def _survey_function(
+        self, call: onnx.NodeProto, function: onnx.FunctionProto, opsets: Opsets, depth: int
+    ) -> _Extent:
         key = _full_name(call), call.overload
-        if key not in self._finished:
-            self._finished[key] = False
-            self._survey(function.node, {**opsets, **opsets_of(function)})
-            self._finished[key] = True
-        elif not self._finished[key]:
+        if key not in self._extents:
+            self._extents[key] = None
+            self._extents[key] = self._survey(function.node, {**opsets, **opsets_of(function)}, depth)
+        if (extent := self._extents[key]) is None:
             raise origin_of(call).blame(Cycle(f"the function `{key[0]}` calls itself"))
+        return extent
 
 
 def _schema_with_body(node: onnx.NodeProto, opset: int) -> Schema | None:

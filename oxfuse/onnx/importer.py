@@ -87,7 +87,7 @@ def _inputs(file: ModelFile, separate: bool) -> dict[str, Spec]:
 def _read(file: ModelFile, evaluate: Evaluator, fed: Collection[str], separate: bool) -> Graph:
     """The graph in which, of the inputs that have initializers, only those in `fed` are inputs."""
     proto = file.model.graph
-    reader = Reader(file, Catalog(file.model), opsets_of(file.model))
+    reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model))
     stored = dict(initializers(proto))
     recorder = Recorder(file.limits, evaluate)
     inputs = {}

@@ -9,7 +9,7 @@ from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Node, Value
-from oxfuse.graph.primitives import Kind, kind_of, multiply_adds
+from oxfuse.graph.primitives import can_precompute, multiply_adds
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.sizes import Sizes
 
@@ -64,7 +64,7 @@ def _evaluated(graph: Graph, evaluate: Evaluator) -> tuple[dict[Value, Data], li
 
 
 def _folded(node: Node, operands: list[Data], room: int, evaluate: Evaluator) -> list[Data] | None:
-    if kind_of(node) is Kind.CORE or node.new_symbols or node.needed_symbols():
+    if not can_precompute(node) or node.new_symbols or node.needed_symbols():
         return None
     elements = sum(math.prod(_STATIC.shape(value.shape)) for value in node.outputs)
     given = sum(operand.size for operand in operands)

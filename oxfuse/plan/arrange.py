@@ -23,7 +23,7 @@ from oxfuse.graph.rewrite import prune, rewrite
 from oxfuse.numerics.reductions import RUN
 from oxfuse.plan.views import inverse, matching_axes, typical
 
-# The graph has met its own limits, and the views added here take no memory.
+# The graph has met its own limits, and what is added here takes little memory.
 _UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})
 # How many views one operation sinks. It bounds the recursion on a long chain of them.
 _DEEPEST = 8
@@ -31,6 +31,8 @@ _DEEPEST = 8
 _FEW_ROWS = 32
 # With fewer channels than this, finding a tap costs as much as multiplying it.
 _FEW_CHANNELS = 8
+# Padding is stored only where it is about this short.
+_SHORT_PADDING = 64
 
 
 def arrange(graph: Graph) -> Graph:
@@ -142,6 +144,8 @@ class _Arranger:
         before = dims.maximum(-start, 0)
         after = dims.maximum(start + (size - 1) * stride + weights.shape[-3] - length, 0)
         if (before, after) == (0, 0) or not dims.at_most(1, stride):
+            return None
+        if max(map(typical, (before, after, stride))) > _SHORT_PADDING:
             return None
         zero = self.draft.constant(np.zeros((), x.dtype))
         first, last = (self._emit("broadcast", zero, shape=(*lines, n, channels)) for n in (before, after))

@@ -15,7 +15,7 @@ class Words:
     def __init__(self, words: Iterable[Dim]) -> None:
         words = list(words)
         numbers: dict[Expr, int] = {}
-        self._fixed = np.array([0 if isinstance(word, Expr) else word for word in words], np.int64)
+        self._fixed = _wrapped([0 if isinstance(word, Expr) else word for word in words])
         self._places = np.flatnonzero([isinstance(word, Expr) for word in words])
         sources = [numbers.setdefault(word, len(numbers)) for word in words if isinstance(word, Expr)]
         self._sources = np.array(sources, np.intp)
@@ -24,8 +24,12 @@ class Words:
     def bind(self, sizes: Sizes) -> NDArray[np.int64]:
         if not self._expressions:
             return self._fixed
-        # Only the strides of an empty tensor can overflow, and nothing follows those.
-        values = np.array([sizes[word] % 2**64 for word in self._expressions], np.uint64).view(np.int64)
+        values = _wrapped(sizes.shape(self._expressions))
         table = self._fixed.copy()
         table[self._places] = values[self._sources]
         return table
+
+
+def _wrapped(numbers: Iterable[int]) -> NDArray[np.int64]:
+    """Only a stride that nothing follows can overflow, or an element of `sizes`, which wraps by rule 11."""
+    return np.array([number % 2**64 for number in numbers], np.uint64).view(np.int64)

@@ -43,6 +43,10 @@ def test_a_default_must_have_the_shape(default):
         ("float64", 3),
         ("int32", [1, -(2**31)]),
         ("int64", [2.0]),
+        ("int64", [2**53 + 1, 1.0]),
+        ("uint64", [2**63 + 1, 1]),
+        ("int4", [-8, 7]),
+        ("float16", [np.inf, 0.1]),
         ("bool", [0, 1]),
         ("int32", []),
         ("float32", np.array([1.5], ">f4")),
@@ -64,9 +68,23 @@ def test_python_numbers_and_other_byte_orders_take_the_declared_type(dtype, feed
         ("float32", [[1.0], []]),
         ("float32", [1j]),
         ("float32", None),
+        ("float32", [1e300]),
+        ("float32", [np.zeros(2)]),
+        ("float32", np.ma.array([1, 2], "f", mask=[0, 1])),
+        ("int4", [8]),
+        ("int64", [np.nan]),
     ],
 )
 def test_a_feed_that_would_lose_its_type_or_value_is_refused(dtype, feed):
     with pytest.raises(InputType) as caught:
         ox.Spec([], dtype, "x").convert(feed)
     assert (caught.value.name, caught.value.expected) == ("x", dtype)
+
+
+@pytest.mark.parametrize("feed", [["a", 1], np.array(["a", None], object)])
+def test_only_strings_are_fed_as_strings(builder, feed):
+    x = builder.input("x", [2], str)
+    model = ox.compile(builder.finish([builder.node("y", "StringConcat", [x, x])]))
+    assert model.run([np.array([b"a", "b"], object)])[0].tolist() == ["aa", "bb"]
+    with pytest.raises(InputType, match="must be strings"):
+        model.run([feed])

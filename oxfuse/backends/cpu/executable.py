@@ -16,7 +16,9 @@ from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed, Wiring
 from oxfuse.backends.profile import Label, profiled, timed
 from oxfuse.errors import OutOfMemory, OxfuseError, index_out_of_range
 from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.limits import ADDRESSABLE
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.sizes import Sizes
 from oxfuse.plan.schedule import schedule
@@ -40,6 +42,7 @@ class CpuExecutable(Executable):
         addresses = Addresses(places)
 
         words = [reduce(dims.maximum, {buffer.bytes for buffer in shared}) for shared in places]
+        arena = dims.total(words[len(arrays) :])
         kernels, first_words = [], []
         for step in plan.steps:
             kernel, own = lower(step, addresses, isa)
@@ -49,7 +52,8 @@ class CpuExecutable(Executable):
         self._executor = Executor(
             kernels, np.array(first_words, np.int64), len(arrays), len(slots), addresses.constants, threads
         )
-        self._bound = lru_cache(BINDINGS_KEPT)(partial(_bind, self._executor, Words(words), plan.outputs))
+        bind = partial(_bind, self._executor, Words(words), arena, plan.outputs)
+        self._bound = lru_cache(BINDINGS_KEPT)(bind)
         self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]
         self._labels = [Label.of(step.group.all_nodes()) for step in plan.steps]
         self._steps = [str(step) for step in plan.steps]
@@ -104,8 +108,10 @@ class CpuExecutable(Executable):
 
 
 def _bind(
-    executor: Executor, words: Words, outputs: Sequence[Buffer], key: tuple[tuple[str, int], ...]
+    executor: Executor, words: Words, arena: Dim, outputs: Sequence[Buffer], key: tuple[tuple[str, int], ...]
 ) -> _Bound:
     sizes = Sizes(dict(key))
+    if sizes[arena] >= ADDRESSABLE:  # The executor's own sum would wrap.
+        raise OutOfMemory(f"the run needs {sizes[arena]} bytes")
     types = [(sizes.shape(buffer.shape), buffer.dtype) for buffer in outputs]
     return _Bound(executor.bind(words.bind(sizes)), types)

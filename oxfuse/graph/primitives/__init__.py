@@ -19,12 +19,14 @@ from oxfuse.graph.primitives.registry import (
     PRIMITIVES,
     Kind,
     broadcast_shapes,
+    can_precompute,
     infer,
     kind_of,
     multiply_adds,
     shared_dtype,
     stays_on_host,
     with_size,
+    work_of,
 )
 from oxfuse.graph.primitives.sizes import carrier
 
@@ -32,6 +34,7 @@ __all__ = [
     "PRIMITIVES",
     "Kind",
     "broadcast_shapes",
+    "can_precompute",
     "carrier",
     "infer",
     "kind_of",
@@ -39,4 +42,5 @@ __all__ = [
     "shared_dtype",
     "stays_on_host",
     "with_size",
+    "work_of",
 ]

@@ -1,6 +1,7 @@
 """Matrix products, convolutions and pools. The last two are channels-last."""
 
 from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape, show
 from oxfuse.graph.dtypes import (
     INT32,
@@ -18,6 +19,9 @@ from oxfuse.graph.primitives.registry import (
     primitive,
     shared_dtype,
 )
+
+# Of a window's taps, and of each of its settings. Positions and tables of taps then fit in 64 bits.
+_LARGEST_REACH = 2**31
 
 
 @primitive(Kind.PRODUCT, "matmul")
@@ -49,7 +53,13 @@ def _product_shape(require: Require, a: Value, b: Value) -> Shape:
 def _slid(require: Require, x: Value, window: Shape, sizes: Shape, *settings: Shape) -> Shape:
     if not sizes or any(len(each) != len(x.shape) - 2 for each in (window, sizes, *settings)):
         raise InvalidAttribute(f"a window over {show(x.shape)} needs each setting once for each spatial axis")
-    check_sizes(require, window)
+    for reach in (dims.product(check_sizes(require, window)), *(n for each in settings for n in each)):
+        require(
+            dims.maximum(reach, -reach),
+            "is at most",
+            _LARGEST_REACH,
+            lambda: f"the size, padding, strides and dilations of a window are at most {_LARGEST_REACH}",
+        )
     return (x.shape[0], *check_sizes(require, sizes))
 
 

@@ -66,6 +66,18 @@ def multiply_adds(node: Node) -> Dim:
     return dims.product((*node.output.shape, *(right[:-1] if node.op == "convolve" else right[-2:-1])))
 
 
+def work_of(node: Node) -> Dim:
+    """The operations of a node whose time the sizes of its tensors do not bound."""
+    if kind_of(node) is Kind.POOL:
+        return dims.product((*node.output.shape, *node.attributes["window"]))
+    return multiply_adds(node)
+
+
+def can_precompute(node: Node) -> bool:
+    """Not the core's, nor one that can take any time or memory on a few elements."""
+    return kind_of(node) not in (Kind.CORE, Kind.POOL) and node.op not in ("string_concat", "string_match")
+
+
 def shared_dtype(operands: Sequence[Value], allowed: Collection[DType] | None = None) -> DType:
     dtype = operands[0].dtype
     for operand in operands:

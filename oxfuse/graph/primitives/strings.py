@@ -12,7 +12,7 @@ from oxfuse.graph.primitives.registry import Kind, Require, Type, broadcast_shap
 def _check_pattern(pattern: str) -> None:
     try:
         re.compile(pattern)
-    except re.error as problem:
+    except (re.error, OverflowError, RecursionError) as problem:
         raise InvalidAttribute(f"cannot use the pattern `{pattern}`: {problem}") from None
 
 

@@ -28,7 +28,7 @@ def _pad_or_crop(x: Array, axes: Sequence[int], widths: Array, mode: str, fill: 
     widths = ops.reshape(widths, count)
     if not axes:
         return x
-    amounts = [sizes(ops.maximum(each, 0), "pads") for each in (widths, -widths)]
+    amounts = [sizes(ops.maximum(each, 0), "pads", count=count) for each in (widths, -widths)]
     more, fewer = ({axis: each[i :: len(axes)] for i, axis in enumerate(axes)} for each in amounts)
     added = [more.get(axis, [0, 0]) for axis in range(x.ndim)]
     if mode != "constant":

@@ -5,6 +5,7 @@ from oxfuse.errors import TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import INT64, INTEGERS, Data
+from oxfuse.graph.limits import check_rank
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.questions import ask
 from oxfuse.ops.array import Array
@@ -25,7 +26,10 @@ def fixed(x: Array, what: str) -> Data:
 
 
 def fixed_ints(x: Array, what: str) -> list[int]:
+    """One number, or one for each axis."""
     _check_integers(x, what)
+    if isinstance(x.size, int) and x.size > 1:
+        axis_count(x, what)
     return [] if x.size == 0 else [int(number) for number in fixed(x, what).flat]
 
 
@@ -33,13 +37,23 @@ def fixed_size(size: Dim, what: str) -> int:
     return size if isinstance(size, int) else fixed_ints(ops.asarray([size]), what)[0]
 
 
-def sizes(x: Array, what: str, signed: bool = False) -> list[Dim]:
-    """The elements of an integer operand as dimensions. Those that depend on data become new symbols."""
+def axis_count(x: Array, what: str) -> int:
+    """The length of an operand that has an element for each axis."""
+    count = fixed_size(x.size, f"the length of {what}")
+    check_rank(ops.recorder().draft.limits, count)
+    return count
+
+
+def sizes(x: Array, what: str, signed: bool = False, count: int | None = None) -> list[Dim]:
+    """The elements of an integer operand as dimensions. Those that depend on data become new symbols.
+
+    Give their `count` unless there is one for each axis.
+    """
     _check_integers(x, what)
     if (known := ops.known_dims(x)) is not None:
         return known
-    flat = ops.reshape(ops.astype(x, INT64), x.size)
-    count = fixed_size(x.size, f"the length of {what}")
+    count = axis_count(x, what) if count is None else count
+    flat = ops.reshape(ops.astype(x, INT64), count)
     elements = [ops.reshape(ops.window(flat, 0, i, 1), ()) for i in range(count)]
     if not signed:
         return [ops.measure(element) for element in elements]

@@ -7,9 +7,13 @@ so an attribute with one of those names takes a trailing underscore.
 """
 
 import inspect
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, get_args
+
+import numpy as np
 
 from oxfuse import ops
 from oxfuse.errors import (
@@ -82,8 +86,13 @@ class Operator:
             if name not in definition.keywords or name in given:
                 problem = "is given twice" if name in given else "is not one of its attributes"
                 raise UnexpectedAttribute(f"`{key}` {problem}", attribute=key)
-            if value is not None:
-                given[name] = _operand(value, inputs) if name in definition.inputs else value
+            if value is None:
+                continue
+            if name in definition.inputs:
+                value = _operand(value, inputs)
+            else:
+                _check_kind(key, value, definition.parameters[name].annotation)
+            given[name] = value
 
         missing = [name for name in definition.required if name not in given]
         needed = [name for name in definition.required if name in definition.inputs]
@@ -103,6 +112,32 @@ class Operator:
 
 # Operands that people write as keywords, so that leaving one out reads as a missing attribute.
 _ALSO_ATTRIBUTES = {"shape", "axes", "axis", "starts", "ends", "pads", "repeats", "k"}
+
+
+# The plain annotations of attributes, each with its description and the types that may stand for it.
+_KINDS: dict[object, tuple[str, tuple[type, ...]]] = {
+    int: ("a whole number", (int,)),
+    float: ("a number", (int, float)),
+    str: ("a string", (str,)),
+    Sequence[int]: ("a list of whole numbers", (int,)),
+    Sequence[float]: ("a list of numbers", (int, float)),
+    Sequence[str]: ("a list of strings", (str,)),
+}
+
+
+def _check_kind(key: str, value: Any, annotation: object) -> None:
+    """A file may give any attribute any kind of value."""
+    kinds = set(get_args(annotation)) - {type(None)} if isinstance(annotation, UnionType) else {annotation}
+    if len(kinds) != 1 or (kind := kinds.pop()) not in _KINDS:
+        return
+    wanted, types = _KINDS[kind]
+    plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    listed = isinstance(plain, list | tuple | range)
+    items = plain if listed else [plain]
+    if listed != bool(get_args(kind)) or not all(
+        isinstance(x, (*types, np.generic, dims.Expr)) for x in items
+    ):
+        raise InvalidAttribute(f"`{key}` must be {wanted}, not {reprlib.repr(value)}")
 
 
 def _operand(value: Any, inputs: Sequence[Array | None]) -> Array:

@@ -172,7 +172,7 @@ def split_to_sequence(input: Array, split: Array | None = None, *, axis: int = 0
     split = ops.asarray(1) if split is None else split
     whole, each = input.shape[axis], ops.known_numbers(split)
     if split.ndim and isinstance(split.size, int) and split.size <= _MOST_PIECES:
-        counts = sizes(split, "split")
+        counts = sizes(split, "split", count=split.size)
     elif each is not None and isinstance(whole, int) and whole <= _MOST_PIECES * int(each.max(initial=0)):
         counts = [*_piece_sizes(whole, each)]
     else:

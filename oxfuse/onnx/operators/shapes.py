@@ -11,7 +11,7 @@ from oxfuse.errors import InvalidAttribute, MissingAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, OBJECT, Data
-from oxfuse.onnx.operators.operands import fixed_ints, fixed_size, same_type, sizes
+from oxfuse.onnx.operators.operands import axis_count, fixed_ints, same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes, normal_axis
@@ -90,7 +90,7 @@ def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
 
 def _resolved_shape(data: Array, shape: Array, allowzero: int) -> Array:
     """A shape that comes as data, with its 0 and -1 filled in as the graph runs."""
-    rank = fixed_size(shape.size, "the length of the shape")
+    rank = axis_count(shape, "the shape")
     if not allowzero:
         shape = ops.where(ops.equal(shape, 0), ops.asarray((data.shape + (0,) * rank)[:rank], INT64), shape)
     return ops.where(ops.equal(shape, -1), ops.truncating_divide(data.size, -ops.prod(shape)), shape)
@@ -141,7 +141,7 @@ def split(
     input: Array, split: Array | None = None, *, axis: int = 0, num_outputs: int | None = None, outputs: int
 ) -> list[Array]:
     if split is not None and split.size != 0:
-        return ops.split_sizes(input, sizes(split, "split"), axis)
+        return ops.split_sizes(input, sizes(split, "split", count=outputs), axis)
     whole, count = input.shape[normal_axis(axis, input.ndim)], num_outputs or outputs
     if count != outputs:
         raise InvalidAttribute(f"num_outputs is {count}, but the node has {outputs}")
