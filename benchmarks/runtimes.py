@@ -57,7 +57,9 @@ def openvino(path: str, threads: int) -> Callable[[dict], object]:
 
 
 RUNTIMES = {"oxfuse": oxfuse, "onnxruntime": onnxruntime, "openvino": openvino}
-_IMPORTS = {"oxfuse": ["oxfuse._public", "oxfuse.onnx.importer", "oxfuse.backends.cpu", "oxfuse.backends.cuda"]}
+_IMPORTS = {
+    "oxfuse": ["oxfuse._public", "oxfuse.onnx.importer", "oxfuse.backends.cpu", "oxfuse.backends.cuda"]
+}
 
 
 def footprint(runtime: str, path: str, feeds: dict, threads: int) -> dict[str, float]:

@@ -11,7 +11,9 @@ FEEDS = [np.ones((3, 4), np.float32)]
 
 @pytest.fixture
 def graph(chain):
-    return chain(["n", 4], ("MatMul", {"b": WEIGHTS}), ("Relu", {}), ("MatMul", {"b": WEIGHTS.T}), ("Cast", {"to": 8}))
+    return chain(
+        ["n", 4], ("MatMul", {"b": WEIGHTS}), ("Relu", {}), ("MatMul", {"b": WEIGHTS.T}), ("Cast", {"to": 8})
+    )
 
 
 def test_a_step_has_its_source_nodes_and_its_work_at_the_size_that_was_fed(graph):

@@ -32,7 +32,7 @@ except NoSuchFile as error:
     [
         "",
         "import onnxruntime",
-        "import oxfuse.compat, oxfuse.onnx.files; sys.path[:] = [p for p in sys.path if '-packages' not in p]",
+        "import oxfuse.compat, oxfuse.onnx.files; sys.path = [p for p in sys.path if '-packages' not in p]",
     ],
     ids=["installed", "imported", "absent"],
 )
