@@ -11,7 +11,8 @@ SIMD = KERNELS / "simd"
 CHECKED = os.environ.get("OXFUSE_CHECKED") == "1"
 
 # These come after the user's CFLAGS, so nothing there can contract or reassociate.
-FLAGS = ["-O3", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"]
+FLAGS = ["-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"]
+LEVEL = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
 
 
 def extension(source: Path) -> Extension:
@@ -21,7 +22,7 @@ def extension(source: Path) -> Extension:
         [str(path) for path in [source, *sorted((SIMD / source.stem).glob("*.c"))]],
         include_dirs=[str(SIMD)],
         depends=[str(path) for path in [*SIMD.glob("*.h"), *(SIMD / source.stem).glob("*.h")]],
-        extra_compile_args=[*FLAGS, "-g" if CHECKED else "-g0", "-pthread", "-fvisibility=hidden"],
+        extra_compile_args=[*FLAGS, *LEVEL, "-pthread", "-fvisibility=hidden"],
         extra_link_args=["-pthread"],
     )
 

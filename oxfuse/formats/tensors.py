@@ -13,7 +13,7 @@ from oxfuse.errors import InvalidTensorFile, OxfuseError
 from oxfuse.formats.files import AnyPath, read_bytes, write_whole
 from oxfuse.formats.json_tensors import outputs_line, read_json_tensors
 from oxfuse.formats.sources import looks_like_json
-from oxfuse.graph.dtypes import OBJECT, Data, DType, as_dtype
+from oxfuse.graph.dtypes import BOOL, OBJECT, Data, DType, as_dtype
 from oxfuse.numerics.digests import digest
 
 Named: TypeAlias = Sequence[tuple[str, Data]]
@@ -46,6 +46,10 @@ def _are_scores(value: Any) -> bool:
 
 
 def _plain(array: Data) -> Data:
+    if array.size and not array.itemsize:  # A header alone could declare any number of them.
+        raise InvalidTensorFile(f"the elements of type {array.dtype.str} have no width")
+    if array.dtype == BOOL:  # The kernels count on every true being a 1.
+        return np.asarray(array.view(np.uint8) != 0)
     if array.dtype.kind == "S":
         array = np.char.decode(array, "utf-8", "surrogateescape")
     return array.astype(as_dtype(array.dtype), copy=False)

@@ -15,7 +15,9 @@
 
 /* For a loop whose count is a constant once it is inlined. Given a number, Clang would unroll before
  * inlining, and a tile would stay in memory. */
-#ifdef __clang__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLL /* Unrolled tiles would take many minutes to instrument. */
+#elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 32")
