@@ -173,5 +173,5 @@ def test_arithmetic_on_sizes_that_grows_too_intricate_is_left_to_the_run(count, 
 def test_a_loop_that_would_stack_too_much_is_refused_before_it_runs(trips):
     body = "(int64 i, bool c) => (bool go, float[1] row) {go = Constant<value = bool {1}>() row = Neg(x)}"
     text = f'(float[1] x, int64 n) => (float[?, 1] y) {{y = Loop(n, "") <body = body {body}>}}'
-    with pytest.raises((TensorLimit, OutOfMemory)):
+    with pytest.raises(TensorLimit):
         ox.compile(model(text), threads=1).run([ONE, trips])

@@ -18,7 +18,7 @@ from oxfuse.errors import OutOfMemory, OxfuseError, index_out_of_range
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import Data, DType
-from oxfuse.graph.limits import ADDRESSABLE
+from oxfuse.graph.limits import ADDRESSABLE, check_tensor
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.sizes import Sizes
 from oxfuse.plan.schedule import schedule
@@ -57,6 +57,7 @@ class CpuExecutable(Executable):
         self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]
         self._labels = [Label.of(step.group.all_nodes()) for step in plan.steps]
         self._steps = [str(step) for step in plan.steps]
+        self._limits = graph.limits
         self._packer = addresses.packer
         afterwards(self._packer.fill)
 
@@ -83,6 +84,8 @@ class CpuExecutable(Executable):
             go_on = np.array(True) if wiring.go_on is None else outputs[wiring.go_on]
             carried = [(inputs[i], outputs[k]) for i, k in wiring.following.items()]
             rows = [outputs[k] for k in wiring.stacked]
+            for row in rows:
+                check_tensor(self._limits, (count, *row.shape), row.itemsize)
             stacks = [np.empty((count, *row.shape), row.dtype) for row in rows]
             loop = Repetition(count, inputs[0], go_on, carried, list(zip(stacks, rows)))
             self._executor.run(binding, [*map(contiguous, inputs), *outputs], None, loop)
