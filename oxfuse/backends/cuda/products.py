@@ -22,6 +22,8 @@ from oxfuse.numerics.reductions import RUN
 from oxfuse.plan.schedule import Step
 from oxfuse.plan.views import Buffer, View, dense_strides, typical
 
+_SHALLOW = 128
+
 
 class Scratch(Buffer):
     """Memory that lives for one launch."""
@@ -106,6 +108,7 @@ def _describe(
     constants = {
         "RUN": RUN,
         "LONG": work.dtype in WIDE_FLOATS and not dims.at_most(work.depth, RUN),
+        "SHALLOW": typical(work.depth) <= _SHALLOW,
         "PADDED": len(work.coordinates),
         "LEFT_QUADS": has_quads(left, -1) and _in_fours([work.terms[-1] if pitch == 0 else pitch]),
         "RIGHT_QUADS": has_quads(right, columns) and _in_fours([dims.product(right.buffer.shape)]),

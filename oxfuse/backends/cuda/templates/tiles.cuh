@@ -2,7 +2,8 @@
 //
 // A generated `Product` describes the operands:
 //   Left, Right, Result   the element types in memory; Term is the type that is multiplied
-//   rows, cols, depth     its sizes; LONG says whether the depth may pass a RUN
+//   rows, cols, depth     its sizes; LONG says whether the depth may pass a RUN, and SHALLOW whether it is
+//                         likely to be a few slabs
 //   locate_row(places, matrix, row), locate_term(places, term)
 //                         their places add up to a left element's offset, and then to its Coordinate along
 //                         each of the PADDED axes. It is zero unless each of those is below `length(axis)`.
@@ -106,13 +107,16 @@ template <class T, class Product>
 INLINE void multiply_tile(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side,
                           typename Product::Term (&sums)[T::LANE_ROWS][T::LANE_COLS]) {
     typedef typename Product::Term Term;
-    Slab<T, Term> *const slabs = (Slab<T, Term> *)shared_memory;
+    // A stage is known by its offset in bytes, which spares the loop some multiplications.
+    constexpr int SLAB = sizeof(Slab<T, Term>);
+    const auto slab_at = [](int offset) -> Slab<T, Term> & { return *(Slab<T, Term> *)(shared_memory + offset); };
     const LeftReader<T, Product> left_reader(p, left, matrix, top);
     RightReader<T, Product> right_reader(p, matrix, side);
     const auto fill = [&](int stage, uint32_t first) {
-        if (first < uint32_t(p.depth())) {
-            left_reader.read(p, slabs[stage], first);
-            right_reader.read(p, slabs[stage], first);
+        // Slabs past the end are zeros that nothing uses, but a branch would slow a long loop more than they do.
+        if (!Product::SHALLOW || first < uint32_t(p.depth())) {
+            left_reader.read(p, slab_at(stage), first);
+            right_reader.read(p, slab_at(stage), first);
         }
         commit_copies();
     };
@@ -123,7 +127,7 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
     // Volatile keeps them out of registers.
     volatile Term earlier_runs[Product::LONG ? T::LANE_ROWS * T::LANE_COLS : 1];
 
-    UNROLL for (int stage = 0; stage < T::STAGES - 1; stage++) fill(stage, stage * T::DEPTH);
+    UNROLL for (int stage = 0; stage < T::STAGES - 1; stage++) fill(stage * SLAB, stage * T::DEPTH);
     each_sum([](Term &sum, int) { sum = 0; });
 
     // The operands of term k come to registers while those of the term before are multiplied.
@@ -139,17 +143,18 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
         __syncthreads();
     };
 
-    int stage = 0, spent = T::STAGES - 1;
+    int stage = 0, spent = (T::STAGES - 1) * SLAB;
     await_slab();
-    load(slabs[stage], 0);
+    load(slab_at(stage), 0);
     ROLLED for (uint32_t first = 0; first < uint32_t(p.depth()); first += T::DEPTH) {
         UNROLL for (int k = 0; k < T::DEPTH; k++) {
             if (k == T::DEPTH - 1) {
                 await_slab();
-                spent = stage, stage = stage + 1 == T::STAGES ? 0 : stage + 1;
+                spent = stage, stage = stage + SLAB == T::STAGES * SLAB ? 0 : stage + SLAB;
             }
-            load(slabs[stage], (k + 1) % T::DEPTH);
-            if (k == 0) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
+            load(slab_at(stage), (k + 1) % T::DEPTH);
+            // Any term but the last would do. This one measured fastest.
+            if (k == 2) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
             // Back and forth, so that each step reuses an operand of the last.
             UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
                 UNROLL for (int n = 0; n < T::LANE_COLS; n++) {
