@@ -6,7 +6,7 @@ import numpy as np
 
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, DType
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops import reductions, windows
 from oxfuse.ops.array import Array
@@ -17,19 +17,18 @@ from oxfuse.ops.promotion import asarray, astype
 from oxfuse.ops.recording import emit, known_numbers
 from oxfuse.ops.shapes import concat, moveaxis, reshape, window
 
-_UNSIGNED, _SIGNED = np.dtype(np.uint8), np.dtype(np.int8)
 # With fewer channels, copying the patches of an image costs more than multiplying bytes saves.
 _FEWEST_CHANNELS = 16
 
 
 def integer_matmul(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
     """`(a - a_zero) @ (b - b_zero)` in int32, which wraps. A zero point broadcasts against its operand."""
-    bytes_alone = {a.dtype, b.dtype} <= {_UNSIGNED, _SIGNED} and min(a.ndim, b.ndim) >= 2
+    bytes_alone = {a.dtype, b.dtype} <= {UINT8, INT8} and min(a.ndim, b.ndim) >= 2
     if not (bytes_alone and _same_along(a_zero, -1) and _same_along(b_zero, -2)):
         return matmul(_centred(a, a_zero), _centred(b, b_zero))
 
     # Multiplied out, the zero points only meet sums of rows and columns. Wrapping makes that exact.
-    (a, a_zero), (b, b_zero) = _as_type(a, a_zero, _UNSIGNED), _as_type(b, b_zero, _SIGNED)
+    (a, a_zero), (b, b_zero) = _as_type(a, a_zero, UINT8), _as_type(b, b_zero, INT8)
     product = emit("matmul_bytes", _in_fours(a, a.ndim - 1), _in_fours(b, b.ndim - 2))
     if a_zero is not None:
         columns = reductions.sum(b, -2, dtype=INT32, keepdims=True)
@@ -87,7 +86,7 @@ def _same_along(zero: Array | None, axis: int) -> bool:
 
 def _as_type(x: Array, zero: Array | None, dtype: DType) -> tuple[Array, Array | None]:
     """The same differences between bytes of `dtype` and an int32 zero point, which is None if it is 0."""
-    shift = 0 if x.dtype == dtype else 128 if dtype == _UNSIGNED else -128
+    shift = 0 if x.dtype == dtype else 128 if dtype == UINT8 else -128
     if shift:
         x = astype(x, dtype) ^ asarray(np.array(shift, dtype))
     known = np.zeros((), INT32) if zero is None else known_numbers(zero)

@@ -1,15 +1,12 @@
 """Between real numbers and the codes that stand for them: `real = (code - zero) * scale`."""
 
 import ml_dtypes
-import numpy as np
 
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, NARROW_FLOATS, DType
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, NARROW_FLOATS, UINT8, DType
 from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.elementwise import clip, equal, maximum, minimum, round, where
 from oxfuse.ops.promotion import astype
-
-UINT8: DType = np.dtype(np.uint8)
 
 
 def saturating_cast(x: Array, dtype: DType) -> Array:

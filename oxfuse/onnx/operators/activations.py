@@ -1,4 +1,4 @@
-"""Activations that are elementwise and that the contract's table leaves open."""
+"""Activations of each element alone, and their gated forms."""
 
 from oxfuse import ops
 from oxfuse.graph.dims import show
@@ -8,6 +8,9 @@ from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 
+operator("Relu")(nn.relu)
+operator("Sigmoid")(nn.sigmoid)
+operator("Softplus")(nn.softplus)
 operator("HardSwish", since=14)(nn.hardswish)
 operator("Mish", since=18)(nn.mish)
 
@@ -88,3 +91,8 @@ def swiglu(a: Array, b: Array, *, alpha: float = 1.0) -> Array:
 @ops.widened
 def geglu(a: Array, b: Array, *, approximate: str = "none") -> Array:
     return _gated(nn.gelu(a, approximate), b)
+
+
+@operator("Gelu", since=20)
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    return nn.gelu(x, approximate)

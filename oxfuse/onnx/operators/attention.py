@@ -9,7 +9,8 @@ from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators import heads
 from oxfuse.onnx.operators.control import Body
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.lookup import rows
+from oxfuse.onnx.operators.operands import check_shape, same_type, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -70,7 +71,7 @@ def _covering(mask: Array, keys: Dim) -> Array:
     length = mask.shape[-1]
     ops.require(length, "is at most", keys, lambda: f"attn_mask covers {length} keys, but there are {keys}")
     if mask.dtype != BOOL:
-        mask = heads.wide(mask)
+        mask = wide(mask)
     rest = ops.full((*mask.shape[:-1], keys - length), False if mask.dtype == BOOL else -math.inf, mask.dtype)
     return ops.concat([mask, rest], axis=-1)
 
@@ -91,15 +92,15 @@ def flex_attention(
             return x
         (y,) = body(x)
         same_type(x, y)
-        heads.check_shape(y, "a modifier's result", x.shape)
+        check_shape(y, "a modifier's result", x.shape)
         return y
 
     same_type(q, k, v)
     heads.check_heads(q, k, v)
-    query, key, value = (heads.by_group(heads.wide(x), k.shape[1]) for x in (q, k, v))
+    query, key, value = (heads.by_group(wide(x), k.shape[1]) for x in (q, k, v))
     precision = query.dtype if softmax_precision is None else element_type(softmax_precision)
     scores = ops.astype(heads.ungrouped(nn.attention_scores(query, key, scale)), precision)
-    weights = ops.astype(nn.masked_softmax(heads.wide(modified(score_mod, scores))), precision)
+    weights = ops.astype(nn.masked_softmax(wide(modified(score_mod, scores))), precision)
     weights = ops.astype(modified(prob_mod, weights), value.dtype)
     return ops.astype(heads.ungrouped(heads.by_group(weights, k.shape[1]) @ value), q.dtype)
 
@@ -118,7 +119,7 @@ def rotary_embedding(
     same_type(x, cos_cache, sin_cache)
     split = heads.split_heads(x, num_heads, "the input")
     pairs = (split.shape[3] if rotary_embedding_dim == 0 else rotary_embedding_dim) // 2
-    cos, sin = (t if position_ids is None else heads.rows(t, position_ids) for t in (cos_cache, sin_cache))
-    heads.check_shape(cos, "the cosines of the positions", (None, None, pairs))
+    cos, sin = (t if position_ids is None else rows(t, position_ids) for t in (cos_cache, sin_cache))
+    check_shape(cos, "the cosines of the positions", (None, None, pairs))
     y = heads.rotate(split, cos, sin, interleaved)
     return heads.merge_heads(y) if x.ndim == 3 else y

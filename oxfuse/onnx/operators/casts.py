@@ -15,13 +15,14 @@ from oxfuse.graph.dtypes import (
     INTEGERS,
     NARROW_INTEGERS,
     OBJECT,
+    UINT8,
     DType,
     as_dtype,
 )
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
-from oxfuse.ops.quantization import UINT8, saturating_cast
+from oxfuse.ops.quantization import saturating_cast
 
 _POWER_OF_TWO = as_dtype(ml_dtypes.float8_e8m0fnu)
 # Added to the bits of a float64, each carries into the exponent exactly if that mode rounds up.

@@ -12,13 +12,12 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, UnsupportedOperator
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT16, FLOAT32, DType
+from oxfuse.graph.dtypes import FLOAT16, FLOAT32, UINT8, DType
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.packing import regroup
-from oxfuse.ops.quantization import UINT8
 
 _NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], FLOAT32)
 # Twice the values of a float4, whose negative zero is read as positive.

@@ -9,26 +9,9 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import Dim, show
 from oxfuse.graph.dtypes import BOOL, FLOAT32, DType
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.operands import check_shape, same_type, wide
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
-
-
-def check_shape(x: Array, what: str, *shapes: Sequence[Dim | None]) -> None:
-    """x must have the one of these shapes that has its rank. None stands for any size."""
-    wanted = " or ".join(show("?" if size is None else size for size in shape) for shape in shapes)
-    problem = f"{what} must have the shape {wanted}, not {show(x.shape)}"
-    shape = next((shape for shape in shapes if len(shape) == x.ndim), None)
-    if shape is None:
-        raise ShapeRule(problem)
-    for have, want in zip(x.shape, shape):
-        if want is not None:
-            ops.require(have, "equals", want, lambda: problem)
-
-
-def wide(x: Array) -> Array:
-    """A narrow float as float32 (rule 10), for an operator that rounds several results itself."""
-    return ops.astype(x, ops.result_type(x, FLOAT32))
 
 
 def per_head(size: Dim, heads: Dim | None, what: str) -> Dim:
@@ -167,8 +150,3 @@ def rotate(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:
     if features != 2 * pairs:
         parts.append(ops.window(x, -1, 2 * pairs, features - 2 * pairs))
     return ops.concat(parts, axis=-1)
-
-
-def rows(table: Array, indices: Array) -> Array:
-    """Looks rows up. A negative index is out of range here, and does not count from the end."""
-    return ops.take(table, ops.where(indices < 0, indices - table.shape[0], indices), axis=0)

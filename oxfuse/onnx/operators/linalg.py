@@ -5,8 +5,8 @@ from oxfuse.errors import ShapeRule
 from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
 from oxfuse.graph.primitives import shared_dtype
-from oxfuse.onnx.operators.choices import chosen
-from oxfuse.onnx.operators.operands import fixed_size, same_type
+from oxfuse.onnx.operators.lookup import rows
+from oxfuse.onnx.operators.operands import check_shape, chosen, fixed_size, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.determinant import determinant
@@ -69,3 +69,21 @@ def distances(a: Array, b: Array, *, metric: str = "sqeuclidean") -> Array:
     finish = chosen({"euclidean": ops.sqrt, "sqeuclidean": ops.asarray}, metric, "metric")
     difference = ops.expand_dims(a, 1) - b
     return finish(ops.sum(difference * difference, -1))
+
+
+@operator("GroupedMatMul", since=29)
+@ops.widened
+def grouped_matmul(
+    input: Array, weights: Array, group_indices: Array, bias: Array | None = None, *, transB: int = 0
+) -> Array:
+    """Multiplies by every group and then chooses, since choosing first would copy a matrix for each token."""
+    same_type(input, weights, bias)
+    check_shape(input, "input", [None, None])
+    check_shape(weights, "weights", [None] * 3)
+    check_shape(group_indices, "group_indices", (input.shape[0], None))
+    products = input @ (weights.mT if transB else weights)
+    groups, tokens, width = products.shape
+    if bias is not None:
+        check_shape(bias, "bias", (groups, width))
+        products = products + bias[:, None]
+    return products[rows(ops.iota(groups), group_indices), ops.iota(tokens)[:, None]]

@@ -1,4 +1,4 @@
-"""Finding elements among the keys that an attribute lists."""
+"""Looking up the rows of a table, and elements among the keys that an attribute lists."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,3 +27,8 @@ def find(x: Array, keys: Data | Sequence[Any]) -> Array:
     if x.dtype in FLOATS:
         same |= ops.isnan(key) & ops.isnan(x)
     return ops.where(same, ops.take(order, nearest), -1)
+
+
+def rows(table: Array, indices: Array) -> Array:
+    """Looks rows up. A negative index is out of range here, and does not count from the end."""
+    return ops.take(table, ops.where(indices < 0, indices - table.shape[0], indices), axis=0)

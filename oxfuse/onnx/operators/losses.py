@@ -3,8 +3,8 @@
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import show
-from oxfuse.graph.dtypes import FLOAT32, INT64
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.graph.dtypes import INT64
+from oxfuse.onnx.operators.operands import same_type, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -51,6 +51,6 @@ def softmax_cross_entropy_loss(
     reduction: str = "mean",
 ) -> list[Array]:
     same_type(scores, weights)
-    logs = nn.log_softmax(ops.astype(scores, ops.result_type(scores, FLOAT32)), 1)
+    logs = nn.log_softmax(wide(scores), 1)
     loss = negative_log_likelihood_loss(logs, labels, weights, ignore_index=ignore_index, reduction=reduction)
     return [ops.astype(each, scores.dtype) for each in (loss, logs)]

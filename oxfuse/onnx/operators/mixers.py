@@ -1,13 +1,12 @@
-"""The layers of hybrid language models: linear attention, the short convolution before it, and experts."""
+"""The layers of hybrid language models: linear attention, the short convolution before it, and its gates."""
 
 from collections.abc import Sequence
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
-from oxfuse.onnx.operators.choices import chosen
-from oxfuse.onnx.operators.heads import check_shape, per_head, rows, wide
-from oxfuse.onnx.operators.operands import fixed_size, same_type
+from oxfuse.onnx.operators.heads import per_head
+from oxfuse.onnx.operators.operands import check_shape, chosen, fixed_size, same_type, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -39,9 +38,8 @@ def linear_attention(
     v_num_heads: int = 0,
     outputs: int,
 ) -> list[Array]:
-    if update_rule not in _UPDATE_RULES:
-        raise InvalidAttribute(f"update_rule is one of {', '.join(_UPDATE_RULES)}, not {update_rule!r}")
-    for name, given, wanted in zip(("decay", "beta"), (decay, beta), _UPDATE_RULES[update_rule]):
+    takes = chosen(_UPDATE_RULES, update_rule, "update_rule")
+    for name, given, wanted in zip(("decay", "beta"), (decay, beta), takes):
         if wanted != (given is not None):
             raise InvalidAttribute(f"the rule {update_rule!r} {'needs' if wanted else 'takes no'} {name}")
     if v_num_heads < 0 or (v_num_heads and q_num_heads != kv_num_heads):
@@ -126,7 +124,7 @@ def causal_conv_with_state(
     if bias is not None:
         check_shape(bias, "bias", [channels])
         y = y + bias[:, None]
-    y = y if activation == "none" else y * nn.sigmoid(y)
+    y = y if activation == "none" else nn.silu(y)
     return [ops.astype(y, input.dtype), ops.window(samples, 2, length, held)]
 
 
@@ -146,28 +144,10 @@ def gated_rms_norm(
     times_gate = chosen({"silu": True, "swish": True, "sigmoid": False}, activation, "activation")
     groups = ops.reshape(x, (*x.shape[:-1], x.shape[-1] // scale.size, scale.size))
     y = ops.reshape(nn.rms_norm(groups, scale, eps=epsilon), x.shape)
-    return y * (gate * nn.sigmoid(gate) if times_gate else nn.sigmoid(gate))
+    return y * (nn.silu(gate) if times_gate else nn.sigmoid(gate))
 
 
 @operator("com.microsoft.GatedAdd")
 def gated_add(x: Array, y: Array, gate: Array) -> Array:
     same_type(x, y, gate)
     return x + y * gate
-
-
-@operator("GroupedMatMul", since=29)
-@ops.widened
-def grouped_matmul(
-    input: Array, weights: Array, group_indices: Array, bias: Array | None = None, *, transB: int = 0
-) -> Array:
-    """Multiplies by every group and then chooses, since choosing first would copy a matrix for each token."""
-    same_type(input, weights, bias)
-    check_shape(input, "input", [None, None])
-    check_shape(weights, "weights", [None] * 3)
-    check_shape(group_indices, "group_indices", (input.shape[0], None))
-    products = input @ (weights.mT if transB else weights)
-    groups, tokens, width = products.shape
-    if bias is not None:
-        check_shape(bias, "bias", (groups, width))
-        products = products + bias[:, None]
-    return products[rows(ops.iota(groups), group_indices), ops.iota(tokens)[:, None]]

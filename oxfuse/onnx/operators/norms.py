@@ -1,14 +1,49 @@
-"""Normalizations of images, which have their channels second."""
+"""Normalizations. Those of images expect the channels second."""
 
 from collections.abc import Sequence
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dtypes import FLOAT32
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.element_types import element_type
+from oxfuse.onnx.operators.operands import same_type, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn, windows
 from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axis
+
+
+def _trailing(x: Array, axis: int) -> tuple[int, ...]:
+    return tuple(range(normal_axis(axis, x.ndim), x.ndim))
+
+
+@operator("LayerNormalization")
+def layer_normalization(
+    x: Array,
+    scale: Array,
+    b: Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
+) -> list[Array]:
+    same_type(x, scale, b)
+    axes = _trailing(x, axis)
+    y = nn.layer_norm(x, scale, b, axis=axes, eps=epsilon)
+    if outputs == 1:
+        return [y]
+    x = wide(x)
+    mean = ops.mean(x, axes, keepdims=True)
+    deviation = ops.sqrt(ops.mean(ops.square(x - mean), axes, keepdims=True) + epsilon)
+    return [y, *(ops.astype(statistic, element_type(stash_type)) for statistic in (mean, 1 / deviation))]
+
+
+@operator("RMSNormalization", since=23)
+def rms_normalization(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Array:
+    return ops.astype(nn.rms_norm(x, scale, axis=_trailing(x, axis), eps=epsilon), scale.dtype)
 
 
 @operator("BatchNormalization", since=7)
@@ -27,7 +62,7 @@ def batch_normalization(
     outputs: int,
 ) -> list[Array]:
     dtype = ops.result_type(*(ops.result_type(each, FLOAT32) for each in (x, scale, input_mean)))
-    wide = ops.astype(x, dtype)
+    image = ops.astype(x, dtype)
     gain, bias, mean, var = (
         nn.per_channel(ops.astype(each, dtype), x) if spatial else ops.astype(each, dtype)
         for each in (scale, b, input_mean, input_var)
@@ -37,10 +72,10 @@ def batch_normalization(
     if training_mode or (opset < 14 and outputs > 1):
         axes = [0, *range(2, x.ndim if spatial else 2)]
         old = mean, var
-        mean, var = ops.mean(wide, axes, keepdims=True), ops.var(wide, axes, keepdims=True)
+        mean, var = ops.mean(image, axes, keepdims=True), ops.var(image, axes, keepdims=True)
         statistics = [was * momentum + now * (1 - momentum) for was, now in zip(old, (mean, var))]
         statistics += [mean, var] * (opset < 14)
-    y = ops.astype(nn.batch_norm(wide, mean, var, gain, bias, eps=epsilon), x.dtype)
+    y = ops.astype(nn.batch_norm(image, mean, var, gain, bias, eps=epsilon), x.dtype)
     return [y, *(ops.astype(ops.reshape(each, input_mean.shape), input_mean.dtype) for each in statistics)]
 
 

@@ -1,14 +1,19 @@
-"""Reading operands that hold sizes, axes and other settings."""
+"""Checking operands, and reading those that hold sizes, axes and other settings."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from oxfuse import ops
-from oxfuse.errors import TypeRule
+from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.graph import dims
-from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import INT64, INTEGERS, Data
+from oxfuse.graph.dims import Dim, show
+from oxfuse.graph.dtypes import FLOAT32, INT64, INTEGERS, Data
 from oxfuse.graph.limits import check_rank
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.questions import ask
 from oxfuse.ops.array import Array
+
+Choice = TypeVar("Choice")
 
 
 def same_type(*operands: Array | None) -> None:
@@ -66,3 +71,26 @@ def sizes(x: Array, what: str, signed: bool = False, count: int | None = None) -
 def _check_integers(x: Array, what: str) -> None:
     if x.dtype not in INTEGERS:
         raise TypeRule(f"{what} must be integers, not {x.dtype}")
+
+
+def chosen(choices: Mapping[str, Choice], name: str, what: str) -> Choice:
+    if name not in choices:
+        raise InvalidAttribute(f"{what} is one of {', '.join(choices)}, not {name!r}")
+    return choices[name]
+
+
+def check_shape(x: Array, what: str, *shapes: Sequence[Dim | None]) -> None:
+    """x must have the one of these shapes that has its rank. None stands for any size."""
+    wanted = " or ".join(show("?" if size is None else size for size in shape) for shape in shapes)
+    problem = f"{what} must have the shape {wanted}, not {show(x.shape)}"
+    shape = next((shape for shape in shapes if len(shape) == x.ndim), None)
+    if shape is None:
+        raise ShapeRule(problem)
+    for have, want in zip(x.shape, shape):
+        if want is not None:
+            ops.require(have, "equals", want, lambda: problem)
+
+
+def wide(x: Array) -> Array:
+    """A narrow float as float32 (rule 10), for an operator that rounds several results itself."""
+    return ops.astype(x, ops.result_type(x, FLOAT32))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from oxfuse import ops
 from oxfuse.errors import WrongArity
-from oxfuse.onnx.operators.choices import chosen
+from oxfuse.onnx.operators.operands import chosen
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 

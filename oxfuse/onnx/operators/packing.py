@@ -6,14 +6,13 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import DType
+from oxfuse.graph.dtypes import UINT8, DType
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.packing import in_groups, regroup, unsigned_type
-from oxfuse.ops.quantization import UINT8
 
 
 class _Layout:

@@ -7,14 +7,14 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, DType
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, UINT8, DType
 from oxfuse.graph.primitives import shared_dtype, with_size
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
-from oxfuse.ops.quantization import UINT8, dequantize, encode, quantize_to_fit
+from oxfuse.ops.quantization import dequantize, encode, quantize_to_fit
 
 # Takes the elements, their scales and their zero points, which broadcast.
 Conversion = Callable[[Array, Array, Array | None], Array]

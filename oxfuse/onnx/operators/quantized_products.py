@@ -1,20 +1,16 @@
 """Matrix products and convolutions of quantized operands."""
 
-import numpy as np
-
 from oxfuse import ops
-from oxfuse.errors import InvalidAttribute
-from oxfuse.graph.dtypes import FLOAT32
+from oxfuse.graph.dtypes import FLOAT32, INT8, UINT8
 from oxfuse.graph.primitives import shared_dtype
-from oxfuse.onnx.operators.quantization import along, by_blocks
+from oxfuse.onnx.operators.quantization import along
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.onnx.operators.windows import Ints, padding, weights_window
 from oxfuse.ops.array import Array
 from oxfuse.ops.integer_products import integer_conv, integer_matmul
-from oxfuse.ops.packing import regroup
 from oxfuse.ops.quantization import dequantize, encode
 
-BYTES = frozenset({np.dtype(np.int8), np.dtype(np.uint8)})
+BYTES = frozenset({INT8, UINT8})
 
 
 def check_bytes(codes: Array, zero: Array | None) -> None:
@@ -119,37 +115,3 @@ def qlinear_conv(
     )
     total = total if b is None else total + along(b, total, 1)
     return requantized(total, _by_column(x_scale), along(w_scale, total, 1), y_scale, y_zero_point)
-
-
-@operator("com.microsoft.MatMulNBits")
-@ops.widened
-def matmul_n_bits(
-    a: Array,
-    b: Array,
-    scales: Array,
-    zero_points: Array | None = None,
-    g_idx: Array | None = None,
-    bias: Array | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Array:
-    """`accuracy_level` permits rounding `a`, which is never done."""
-    if weight_prepacked:
-        raise InvalidAttribute("these weights were packed for a GPU; export the model for the CPU")
-    blocks = -(-K // block_size)
-    codes, scales = regroup(ops.reshape(b, (N, -1)), 8, bits, K), ops.reshape(scales, (N, blocks))
-    if zero_points is None:
-        codes, zero = ops.astype(codes, FLOAT32) - (1 << bits - 1), None
-    else:
-        zero = ops.reshape(zero_points, (N, -1))
-        zero = regroup(zero, 8, bits, blocks) if zero.dtype in BYTES else zero
-    if g_idx is None:
-        weights = by_blocks(dequantize, codes, scales, zero, 1, block_size)
-    else:
-        weights = dequantize(codes, scales[:, g_idx[:K]], None if zero is None else zero[:, g_idx[:K]])
-    return a @ weights.mT if bias is None else a @ weights.mT + bias

@@ -9,8 +9,8 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32
-from oxfuse.onnx.operators.heads import check_shape, rows, wide
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.lookup import rows
+from oxfuse.onnx.operators.operands import check_shape, chosen, same_type, wide
 from oxfuse.onnx.operators.quantized_products import matmul_integer
 from oxfuse.onnx.operators.registry import find_operator
 from oxfuse.ops.array import Array
@@ -159,9 +159,7 @@ class Layer:
 
 
 def directions(direction: str) -> list[bool]:
-    if direction not in _DIRECTIONS:
-        raise InvalidAttribute(f"direction is one of {', '.join(_DIRECTIONS)}, not {direction!r}")
-    return _DIRECTIONS[direction]
+    return chosen(_DIRECTIONS, direction, "direction")
 
 
 def _sweep(

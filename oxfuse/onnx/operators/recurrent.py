@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from oxfuse.errors import InvalidAttribute
-from oxfuse.onnx.operators.heads import check_shape
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.operands import check_shape, same_type
 from oxfuse.onnx.operators.recurrence import Cell, Layer, Weights, directions
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array

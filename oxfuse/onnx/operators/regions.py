@@ -11,9 +11,8 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import Dim, show
 from oxfuse.graph.dtypes import INT64
-from oxfuse.onnx.operators.choices import chosen
 from oxfuse.onnx.operators.interpolation import Kernel, interpolate, linear, pixels, weighted_corners
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.operands import chosen, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 

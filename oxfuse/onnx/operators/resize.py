@@ -9,8 +9,8 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
-from oxfuse.onnx.operators.choices import chosen
 from oxfuse.onnx.operators.interpolation import Kernel, cubic, linear
+from oxfuse.onnx.operators.operands import chosen, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
@@ -178,7 +178,7 @@ def resize(
     # Convolutions around an image want its channels last.
     order = [0, *range(2, x.ndim), 1] if min(changed) > 1 else list(range(x.ndim))
     y = ops.permute_dims(x, order)
-    y = ops.astype(y, ops.result_type(x, FLOAT32)) if kernel else y
+    y = wide(y) if kernel else y
     masks = []
     for source in sorted(changed, reverse=True):
         axis, stretch = order.index(source), changed[source]

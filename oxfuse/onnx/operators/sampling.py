@@ -6,10 +6,9 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, show
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64
-from oxfuse.onnx.operators.choices import chosen
+from oxfuse.graph.dtypes import FLOAT64
 from oxfuse.onnx.operators.interpolation import Kernel, cubic, interpolate, linear, pixels
-from oxfuse.onnx.operators.operands import same_type, sizes
+from oxfuse.onnx.operators.operands import chosen, same_type, sizes, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.onnx.operators.windows import Ints, weights_window
 from oxfuse.ops import windows
@@ -39,7 +38,7 @@ def grid_sample(
         "reflection": lambda at, size: _reflected(at, size, align_corners),
     }
     kernel, pad = chosen(_KERNELS, mode, "mode"), chosen(paddings, padding_mode, "padding_mode")
-    grid = ops.astype(grid, ops.result_type(grid, FLOAT32))
+    grid = wide(grid)
     images = ops.reshape(ops.iota(x.shape[0]), (x.shape[0], *[1] * rank))
     # A grid lists the last axis first.
     shifted = [(grid[..., rank - 1 - i] + 1, size) for i, size in enumerate(x.shape[2:])]
@@ -47,8 +46,8 @@ def grid_sample(
     if kernel is None:
         values, inside = pixels(x, images, [pad(ops.round(at), size) for at, size in axes])
         return ops.moveaxis(ops.where(inside, values, ops.zeros((), x.dtype)), -1, 1)
-    wide = ops.astype(x, ops.result_type(x, grid))
-    y = interpolate(wide, images, [[(pad(p, size), w) for p, w in kernel.taps(at)] for at, size in axes])
+    image = ops.astype(x, ops.result_type(x, grid))
+    y = interpolate(image, images, [[(pad(p, size), w) for p, w in kernel.taps(at)] for at, size in axes])
     return ops.moveaxis(ops.astype(y, x.dtype), -1, 1)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dtypes import FLOAT32, INT32
-from oxfuse.onnx.operators.heads import check_shape, rows, wide
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.lookup import rows
+from oxfuse.onnx.operators.operands import check_shape, same_type, wide
 from oxfuse.onnx.operators.registry import find_operator, operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array

@@ -4,21 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from oxfuse import ops
-from oxfuse.errors import InvalidAttribute, UnsupportedOperator
+from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32
 from oxfuse.onnx.operators import heads
 from oxfuse.onnx.operators.attention import rotary_embedding
-from oxfuse.onnx.operators.operands import same_type
+from oxfuse.onnx.operators.lookup import rows
+from oxfuse.onnx.operators.microsoft.features import refuse
+from oxfuse.onnx.operators.operands import check_shape, same_type, wide
 from oxfuse.onnx.operators.quantized_products import matmul_integer
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
-
-
-def refuse(name: str, **features: object) -> None:
-    for feature, used in features.items():
-        if isinstance(used, Array) or used:
-            raise UnsupportedOperator(f"`{feature}` is not supported", operators=(f"com.microsoft.{name}",))
 
 
 def _padding(mask: Array | None, q: Array, keys: Dim, filler: float) -> Array | None:
@@ -26,7 +22,7 @@ def _padding(mask: Array | None, q: Array, keys: Dim, filler: float) -> Array | 
     if mask is None:
         return None
     batch = q.shape[0]
-    heads.check_shape(mask, "the padding mask", [None], [None, None], (batch, q.shape[2], keys))
+    check_shape(mask, "the padding mask", [None], [None, None], (batch, q.shape[2], keys))
     if mask.ndim == 1:
         # Each row's end, and then, if the mask is twice as long as the batch, each row's start.
         ops.require(mask.size, "is at most", 2 * batch, lambda: "a mask of offsets is not supported")
@@ -60,8 +56,8 @@ def attention(
 ) -> list[Array]:
     refuse("Attention", do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     same_type(input, weights, bias, past)
-    heads.check_shape(weights, "weights", [None, None])
-    projected = heads.wide(input) @ heads.wide(weights)
+    check_shape(weights, "weights", [None, None])
+    projected = wide(input) @ wide(weights)
     projected = projected if bias is None else projected + bias
     widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     settings = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
@@ -93,7 +89,7 @@ def quantized_attention(
 ) -> list[Array]:
     refuse("QAttention", do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     sums = ops.astype(matmul_integer(input, weight, input_zero_point, weight_zero_point), FLOAT32)
-    projected = sums * (heads.wide(input_scale) * heads.wide(weight_scale)) + bias
+    projected = sums * (wide(input_scale) * wide(weight_scale)) + bias
     settings = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
     results = _self_attention(
         projected, [sums.shape[-1] // 3] * 3, mask_index, None, past, outputs, num_heads=num_heads, **settings
@@ -115,8 +111,8 @@ def _self_attention(
         raise InvalidAttribute(f"qkv_hidden_sizes must be three sizes, not {list(widths)}")
     q, k, v = ops.split_sizes(projected, widths, -1)
     if past is not None:
-        heads.check_shape(past, "past", (2, None, None, None, None))
-    past_key, past_value = (None, None) if past is None else (heads.wide(past[i]) for i in range(2))
+        check_shape(past, "past", (2, None, None, None, None))
+    past_key, past_value = (None, None) if past is None else (wide(past[i]) for i in range(2))
     y, keys, values, _ = multi_head_attention(q, k, v, None, mask, bias, past_key, past_value, **settings)
     return [y] if outputs == 1 else [y, ops.stack([keys, values])]
 
@@ -166,7 +162,7 @@ def multi_head_attention(
 
 
 def _unpacked(x: Array, count: int, what: str) -> list[Array]:
-    heads.check_shape(x, what, (None, None, None, count, None))
+    check_shape(x, what, (None, None, None, count, None))
     return [ops.reshape(x[:, :, :, i], (*x.shape[:2], x.shape[2] * x.shape[4])) for i in range(count)]
 
 
@@ -184,8 +180,8 @@ def rotary(
     scale: float = 1.0,
 ) -> Array:
     """`scale` has no effect, since the caches hold the angles."""
-    heads.check_shape(input, "input", [None] * 3, [None] * 4)
-    heads.check_shape(cos_cache, "cos_cache", [None, None])
+    check_shape(input, "input", [None] * 3, [None] * 4)
+    check_shape(cos_cache, "cos_cache", [None, None])
     if position_ids.ndim < 2:
         position_ids = ops.reshape(position_ids, (1, 1)) + ops.iota(input.shape[-2])
     turned = rotary_embedding_dim or 2 * cos_cache.shape[1]
@@ -212,14 +208,14 @@ def multimodal_rotary(
     rotary_embedding_dim: int = 0,
 ) -> Array:
     """A token has a time, a row and a column, and each pair of features turns by one of the three."""
-    heads.check_shape(position_ids, "position_ids", (3, None, None))
+    check_shape(position_ids, "position_ids", (3, None, None))
     pairs = sum(mrope_section)
     if mrope_layout:
         streams = [i % 3 if i // 3 < mrope_section[i % 3] else 0 for i in range(pairs)]
     else:
         streams = [stream for stream, count in enumerate(mrope_section) for _ in range(count)]
     cos, sin = (
-        ops.take_along_axis(heads.rows(cache, position_ids)[..., :pairs], [[[streams]]], 0)[0]
+        ops.take_along_axis(rows(cache, position_ids)[..., :pairs], [[[streams]]], 0)[0]
         for cache in (cos_cache, sin_cache)
     )
     return rotary_embedding(

@@ -8,10 +8,8 @@ from functools import partial, reduce
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
-from oxfuse.onnx.operators.choices import chosen
-from oxfuse.onnx.operators.heads import check_shape, wide
-from oxfuse.onnx.operators.microsoft_attention import refuse
-from oxfuse.onnx.operators.operands import fixed_size
+from oxfuse.onnx.operators.microsoft.features import refuse
+from oxfuse.onnx.operators.operands import check_shape, chosen, fixed_size, wide
 from oxfuse.onnx.operators.quantization import by_blocks
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
@@ -68,7 +66,7 @@ def _activation(name: str, fusion: int, alpha: float, beta: float, limit: float)
         "gelu": partial(nn.gelu, approximate="tanh"),
         "identity": lambda x: x,
         "relu": nn.relu,
-        "silu": lambda x: x * nn.sigmoid(x),
+        "silu": nn.silu,
         "swiglu": swiglu,
     }
     return chosen(functions, name, "activation_type")

@@ -7,18 +7,18 @@ import numpy as np
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import show
-from oxfuse.graph.dtypes import FLOAT32
+from oxfuse.graph.dtypes import FLOAT32, UINT8
 from oxfuse.graph.primitives import shared_dtype
-from oxfuse.onnx.operators.microsoft import embed_layer_normalization
+from oxfuse.onnx.operators.microsoft.fused import embed_layer_normalization
 from oxfuse.onnx.operators.quantization import by_blocks, dequantize_linear, quantize_linear
-from oxfuse.onnx.operators.quantized_products import matmul_integer, qlinear_conv, requantized
+from oxfuse.onnx.operators.quantized_products import BYTES, matmul_integer, qlinear_conv, requantized
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.onnx.operators.windows import Ints, max_pool
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.ops.integer_products import integer_matmul
 from oxfuse.ops.packing import regroup
-from oxfuse.ops.quantization import UINT8, dequantize, quantize_to_fit
+from oxfuse.ops.quantization import dequantize, quantize_to_fit
 
 # What the codes of bitsandbytes stand for, by `quant_type`: its float4, and quantiles of a normal curve.
 _FLOAT4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
@@ -215,3 +215,37 @@ def quantized_embed_layer_normalization(
     return embed_layer_normalization(
         input_ids, segment_ids, words, positions, segments, gamma, beta, mask, epsilon=epsilon
     )
+
+
+@operator("com.microsoft.MatMulNBits")
+@ops.widened
+def matmul_n_bits(
+    a: Array,
+    b: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    g_idx: Array | None = None,
+    bias: Array | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Array:
+    """`accuracy_level` permits rounding `a`, which is never done."""
+    if weight_prepacked:
+        raise InvalidAttribute("these weights were packed for a GPU; export the model for the CPU")
+    blocks = -(-K // block_size)
+    codes, scales = regroup(ops.reshape(b, (N, -1)), 8, bits, K), ops.reshape(scales, (N, blocks))
+    if zero_points is None:
+        codes, zero = ops.astype(codes, FLOAT32) - (1 << bits - 1), None
+    else:
+        zero = ops.reshape(zero_points, (N, -1))
+        zero = regroup(zero, 8, bits, blocks) if zero.dtype in BYTES else zero
+    if g_idx is None:
+        weights = by_blocks(dequantize, codes, scales, zero, 1, block_size)
+    else:
+        weights = dequantize(codes, scales[:, g_idx[:K]], None if zero is None else zero[:, g_idx[:K]])
+    return a @ weights.mT if bias is None else a @ weights.mT + bias

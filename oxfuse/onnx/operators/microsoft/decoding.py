@@ -6,8 +6,9 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import INT64
 from oxfuse.onnx.operators import heads
-from oxfuse.onnx.operators.microsoft_attention import refuse
-from oxfuse.onnx.operators.operands import sizes
+from oxfuse.onnx.operators.lookup import rows
+from oxfuse.onnx.operators.microsoft.features import refuse
+from oxfuse.onnx.operators.operands import check_shape, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -64,7 +65,7 @@ def group_query_attention(
     batch, _, queries, _ = q.shape
     (total,) = sizes(ops.reshape(total_sequence_length, ()), "total_sequence_length")
     # A row has `lengths` tokens after this step, and had `earlier` before. Looking up checks the range.
-    lengths = heads.rows(ops.iota(total), ops.reshape(seqlens_k, batch)) + 1
+    lengths = rows(ops.iota(total), ops.reshape(seqlens_k, batch)) + 1
     valid = ops.minimum(lengths, queries) if query_seqlens is None else ops.astype(query_seqlens, INT64)
     earlier = lengths - valid
 
@@ -80,7 +81,7 @@ def group_query_attention(
             # A first prompt counts on from the first of its position_ids, and ignores the others.
             counted = ops.reshape(position_ids, position_ids.size)[0] + ops.iota(queries)
             positions = ops.where(ops.equal(total, queries), counted, position_ids)
-        cos, sin = heads.rows(cos_cache, positions), heads.rows(sin_cache, positions)
+        cos, sin = rows(cos_cache, positions), rows(sin_cache, positions)
         q = heads.rotate(q, cos, sin, rotary_interleaved)
         k = heads.rotate(k, cos[:, : k.shape[2]], sin[:, : k.shape[2]], rotary_interleaved)
 
@@ -133,7 +134,7 @@ def _written(past: Array | None, new: Array, earlier: Array, total: Dim) -> Arra
     zero = ops.zeros((batch, count, 1, features), new.dtype)
     source = heads.appended(past, ops.concat([new, zero], axis=2), "the past")
     # Looking up checks that the past holds the earlier positions.
-    first = heads.rows(ops.iota(held + 1), earlier)[:, None]
+    first = rows(ops.iota(held + 1), earlier)[:, None]
     position = ops.iota(dims.maximum(held, total))
     return _gathered(source, ops.where(position < first, position, held + position - first))
 
@@ -157,6 +158,6 @@ def _evicted(tokens: Array, capacity: Dim, window: int) -> Array:
 
 def _columns_from(bias: Array, first: Array, count: Dim) -> Array:
     """`count` columns of a bias, which start at another place in each row of the batch."""
-    heads.check_shape(bias, "attention_bias", [None] * 4)
+    check_shape(bias, "attention_bias", [None] * 4)
     columns = ops.broadcast_to(bias, (first.size, *bias.shape[1:])).mT
     return _gathered(columns, first[:, None] + ops.iota(count)).mT
