@@ -10,6 +10,7 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT32, INT64, OBJECT, Data
+from oxfuse.graph.limits import check_nodes
 from oxfuse.onnx.operators.lookup import find
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
@@ -159,10 +160,13 @@ def tf_idf_vectorizer(
     rows, width = tokens.shape[0], max(ngram_indexes) + 1
     # An extra column counts whatever is not in the pool.
     counts = ops.zeros((rows, width + 1), INT64)
+    # A skip beyond the last token finds nothing, and each other one takes nodes of its own.
+    skips = min(max_skip_count, dims.bounds(tokens.shape[1])[1])
+    check_nodes(ops.recorder().draft.limits, skips)
     places = []
     for grams, columns in _ngram_tables(pool, ngram_counts, ngram_indexes):
         if len(grams) and min_gram_length <= grams.shape[1] <= max_gram_length:
-            for stride in range(1, 2 if grams.shape[1] == 1 else max_skip_count + 2):
+            for stride in range(1, 2 if grams.shape[1] == 1 else skips + 2):
                 places.append(
                     ops.take(
                         np.append(columns, width), _ngram_numbers(tokens, grams, stride, len(vocabulary))
