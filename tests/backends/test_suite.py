@@ -129,5 +129,5 @@ def test_the_backend_in_the_manual_works(install_plugin, pytestconfig):
 
 
 def test_the_manual_describes_every_primitive(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/backends.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/primitives.md").read_text()
     assert [op for op in PRIMITIVES if f"`{op}`" not in manual] == []

@@ -1,4 +1,4 @@
-"""The primitives and their type rules. docs/backends.md says what each one computes.
+"""The primitives and their type rules. docs/primitives.md says what each one computes.
 
 A rule takes a `Require`, the operands and the attributes, and returns the type of each
 result. Building and verifying run the same rule.
