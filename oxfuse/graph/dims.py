@@ -183,7 +183,7 @@ def is_static(shape: Iterable[Dim]) -> bool:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = math.prod(dims)  # type: ignore[arg-type]
+    result: Dim = math.prod(dims)
     return result
 
 
