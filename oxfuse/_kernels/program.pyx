@@ -17,6 +17,8 @@ cdef enum:
     SQUARE_COLS = 64
     # More tasks than threads let a fast thread relieve a slow one.
     TASKS_PER_THREAD = 4
+    # In cycles. Signals are handled only between tasks.
+    LONGEST_TASK = 20_000_000
 
 
 cdef Place as_place(object place) except *:
@@ -106,11 +108,13 @@ cdef class Fused(Step):
         cdef Split split = Split(0, 1, 1, max(space.cols, 1), 0)
         if space.outer == 0 or space.rows == 0 or (space.cols == 0 and not self.whole_rows):
             return split
-        split.threads = threads_for(self.program.cycles * space.outer * space.rows * split.cols, threads)
+        cdef double cycles = self.program.cycles * space.outer * space.rows * split.cols
+        split.threads = threads_for(cycles, threads)
         if not self.whole_rows:
             split.cols = min(split.cols, SQUARE_COLS if self.square else self.program.elements)
         split.rows = max(self.program.elements // split.cols, 1)
-        split.tasks = min(block_count(space, &split), split.threads * TASKS_PER_THREAD)
+        split.tasks = max(split.threads * TASKS_PER_THREAD, <Py_ssize_t>(cycles / <double>LONGEST_TASK))
+        split.tasks = min(split.tasks, block_count(space, &split))
         split.scratch = self.program.scratch(split.cols)
         return split
 
