@@ -14,6 +14,8 @@ cdef enum:
     MOST_PANELS = 16
     RIGHT_BYTES = 160 * 1024
     TILE_BYTES = 12 * 1024
+    # Sums that go straight to their destination need no room, and taller tiles take fewer calls.
+    DIRECT_TILE_BYTES = 48 * 1024
 
 
 cdef Py_ssize_t block_rows(
@@ -78,7 +80,8 @@ cdef class Product(Step):
         cdef Py_ssize_t strip = self.multiplier.kernel.rows
         if split.cols == self.multiplier.width:
             return split.rows
-        return min(max(TILE_BYTES // (split.cols * self.multiplier.size * strip), 1) * strip, split.rows)
+        cdef Py_ssize_t room = TILE_BYTES if self.touches.destination < 0 else DIRECT_TILE_BYTES
+        return min(max(room // (split.cols * self.multiplier.size * strip), 1) * strip, split.rows)
 
     cdef Split split(self, const Py_ssize_t* given, Py_ssize_t threads) noexcept nogil:
         cdef const ProductWords* words = <const ProductWords*>given

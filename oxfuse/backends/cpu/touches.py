@@ -31,37 +31,36 @@ def compile_epilogue(
         return Touches([]), compile_program(group, memory, isa)
 
     touches: list[tuple[str, int]] = []
-    while tile not in group.writes:
+    # No sum is -0, and neither adding to it nor clamping it makes one.
+    signed_zero = group.source.op == "window_max"
+    while tile not in group.writes and len(touches) < _MOST_TOUCHES:
         readers = [node for node in nodes for x in node.inputs if x is tile]
-        found = _as_touches(readers[0], tile, group, memory) if len(readers) == 1 else []
-        if not found or len(touches) + len(found) > _MOST_TOUCHES:
+        if len(readers) != 1 or not _is_touch(node := readers[0], tile, group, memory, signed_zero):
             break
-        touches += [(op, numbers.get(operand, 0)) for op, operand in found]
-        nodes.remove(readers[0])
-        tile = readers[0].output
+        touches.append((node.op, numbers.get(_other(node, tile), 0)))
+        nodes.remove(node)
+        tile, signed_zero = node.output, signed_zero or node.op == "multiply"
     if not nodes and group.writes == [tile] and memory[tile].col == 1:
         return Touches(touches, numbers[tile]), Program(isa, [], 0, 0)
     return Touches(touches), compile_program(group, memory, isa, rest=(tile, nodes))
 
 
-def _as_touches(
-    node: Node, tile: Value, group: Group, memory: Mapping[Value, Strides]
-) -> list[tuple[str, Value]]:
+def _other(node: Node, tile: Value) -> Value:
+    return node.inputs[-1] if node.inputs[0] is tile else node.inputs[0]
+
+
+def _is_touch(
+    node: Node, tile: Value, group: Group, memory: Mapping[Value, Strides], signed_zero: bool
+) -> bool:
     if node.op == "cast":
-        return [("cast", tile)] if (tile.dtype, node.output.dtype) == (INT32, FLOAT32) else []
-    if len(node.inputs) != 2:
-        return []
-    other = node.inputs[node.inputs[0] is tile]
+        return (tile.dtype, node.output.dtype) == (INT32, FLOAT32)
+    other = _other(node, tile)
     if other not in group.reads or not (memory[other].col == 1 or memory[other] == (0, 0)):
-        return []
+        return False
     if tile.dtype == INT32:
-        return [("subtract", other)] if node.op == "subtract" and node.inputs[0] is tile else []
-    if node.op in ("add", "multiply"):
-        return [(node.op, other)]
+        return node.op == "subtract" and node.inputs[0] is tile
     if node.op not in ("maximum", "minimum") or other.data is None or other.data.size != 1:
-        return []
-    # One comparison follows rule 9 unless the bound is NaN or -0, or a maximum has to turn -0 into +0.
+        return node.op in ("add", "multiply")
+    # A tile compares once, which follows rule 9 unless the bound is NaN or meets a zero of the other sign.
     bound = other.data.item()
-    if np.isnan(bound) or (bound == 0 and np.signbit(bound)):
-        return []
-    return [(node.op, other), *[("add", other)] * (node.op == "maximum" and bound == 0)]
+    return not (np.isnan(bound) or (bound == 0 and (signed_zero or np.signbit(bound))))
