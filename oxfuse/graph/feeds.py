@@ -95,9 +95,10 @@ class Signature:
 
     def _checked(self, sizes: Sizes) -> Sizes:
         bound = sizes.symbols.keys()
-        for guard, used, (problem, origin) in self._guards:
+        for guard, used, (problem, origin, presumed) in self._guards:
             if bound >= used and not guard.holds(sizes):
-                raise origin.blame(ShapeRule(f"{problem}, where {_values(sorted(used), sizes)}"))
+                message = f"{problem}, where {_values(sorted(used), sizes)}"
+                raise origin.blame(ShapeRule(message, _presumed=presumed))
         for (shape, itemsize), origin in self._tensors.items():
             if bound >= dims.symbols(shape):
                 try:

@@ -111,6 +111,8 @@ class Complaint(NamedTuple):
 
     problem: str
     origin: Origin
+    presumed: bool = False
+    """Whether the graph merely relies on the guard, and a cautious variant can do without."""
 
 
 class Variants(Protocol):
@@ -121,8 +123,11 @@ class Variants(Protocol):
     shares_symbols: bool
     """Whether a name stands for several sizes of the inputs, which the feeds may contradict."""
 
-    def __call__(self, fed: Collection[str], separate: bool, /) -> Graph:
-        """The graph that takes the inputs in `fed` too. With `separate`, each size has its own symbol."""
+    def __call__(self, fed: Collection[str], separate: bool, cautious: bool = False, /) -> Graph:
+        """The graph that takes the inputs in `fed` too.
+
+        With `separate`, each size has its own symbol. A `cautious` graph presumes nothing of its sizes.
+        """
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -32,12 +32,12 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator, fold_defau
 
     read = partial(_read, file, evaluate, fed=() if fold_defaults else stored)
     try:
-        graph = read(separate=False)
+        graph, presumes = read(separate=False)
     except ShapeRule:
         if not shares_symbols:
             raise
-        graph, shares_symbols = read(separate=True), False
-    if shares_symbols or (fold_defaults and stored):
+        (graph, presumes), shares_symbols = read(separate=True), False
+    if shares_symbols or presumes or (fold_defaults and stored):
         return replace(graph, variants=_Variants(file, evaluate, declared, graph, shares_symbols))
     return graph
 
@@ -61,8 +61,8 @@ class _Variants:
             for name, spec in declared.items()
         )
 
-    def __call__(self, fed: Collection[str], separate: bool, /) -> Graph:
-        return _read(self._reopen(), self._evaluate, fed, separate)
+    def __call__(self, fed: Collection[str], separate: bool, cautious: bool = False, /) -> Graph:
+        return _read(self._reopen(), self._evaluate, fed, separate or not self.shares_symbols, cautious)[0]
 
 
 def _default(reopen: Callable[[], ModelFile], name: str) -> Data:
@@ -84,12 +84,14 @@ def _inputs(file: ModelFile, separate: bool) -> dict[str, Spec]:
     return specs
 
 
-def _read(file: ModelFile, evaluate: Evaluator, fed: Collection[str], separate: bool) -> Graph:
-    """The graph in which, of the inputs that have initializers, only those in `fed` are inputs."""
+def _read(
+    file: ModelFile, evaluate: Evaluator, fed: Collection[str], separate: bool, cautious: bool = False
+) -> tuple[Graph, bool]:
+    """The graph, and whether it presumes. Of the inputs that have initializers, it takes those in `fed`."""
     proto = file.model.graph
-    reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model))
+    reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model), cautious)
     stored = dict(initializers(proto))
-    recorder = Recorder(file.limits, evaluate)
+    recorder = Recorder(file.limits, evaluate, cautious)
     inputs = {}
     for name, spec in _inputs(file, separate).items():
         with recorder.recording(Origin(spec.name)):
@@ -105,8 +107,8 @@ def _read(file: ModelFile, evaluate: Evaluator, fed: Collection[str], separate: 
 
     # Shape arithmetic has done its work by now, and goes.
     graph = prune(recorder.draft.finish(results, [str(info.name) for info in proto.output]))
-    outputs = zip(graph.outputs, proto.output)
-    return replace(graph, outputs=tuple(boxed_output_spec(o) if s.dtype == HOST else s for s, o in outputs))
+    outputs = [boxed_output_spec(o) if s.dtype == HOST else s for s, o in zip(graph.outputs, proto.output)]
+    return replace(graph, outputs=tuple(outputs)), bool(recorder.presuming)
 
 
 def _check_distinct(names: Iterable[str], kind: str) -> None:

@@ -50,6 +50,7 @@ class Reader:
     file: ModelFile
     catalog: Catalog
     opsets: Opsets
+    cautious: bool
 
     def graph(
         self,
@@ -180,6 +181,7 @@ def _defer(
     answers: Sequence[Data],
 ) -> list[Array]:
     outer = recorder()
+    outer.presuming.add(outer.draft.origin)  # What these nodes presume shows only when they are recorded.
     values = list(dict.fromkeys(x.value for x in read.values() if x is not None))
     operands = [value for value in values if value.data is None]
     known = {value: contents for value in operands if (contents := outer.known.contents(value)) is not None}
@@ -218,7 +220,7 @@ class _Region:
     evaluate: Evaluator
 
     def __call__(self, answer: Data | None, forms: Sequence[Form], /) -> Graph:
-        inner = Recorder(self.reader.file.limits, self.evaluate)
+        inner = Recorder(self.reader.file.limits, self.evaluate, self.reader.cautious)
         inner.scope = self.scope
         for value in self.values:
             inner.draft.adopt(value)

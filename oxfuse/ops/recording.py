@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
@@ -16,8 +16,8 @@ from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.known import Evaluator, Known
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Origin, Value
-from oxfuse.graph.sizes import Relation
+from oxfuse.graph.model import Complaint, Origin, Value
+from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
 
@@ -35,7 +35,7 @@ class Whole(NamedTuple):
 class Recorder:
     """A draft, and what is known of its values."""
 
-    def __init__(self, limits: Limits, evaluate: Evaluator) -> None:
+    def __init__(self, limits: Limits, evaluate: Evaluator, cautious: bool = False) -> None:
         self.draft = Draft(limits)
         self.known = Known(evaluate)
         self.scope = "#"
@@ -44,6 +44,10 @@ class Recorder:
         """Where the operator in hand stands in the source graph."""
         self.wholes: dict[Value, Whole] = {}
         """By their results."""
+        self.cautious = cautious
+        """Whether `presume` declines."""
+        self.presuming: set[Origin] = set()
+        """The operators, also those in bodies, that may need a cautious graph."""
 
     def fresh_symbol(self) -> str:
         return f"{self.scope}{len(self.draft.nodes)}"
@@ -116,6 +120,25 @@ def constant(data: Data) -> Array:
 def require(left: Dim, relation: Relation, right: Dim, problem: Callable[[], str]) -> None:
     """Raise ShapeRule if the sizes break the relation: now if that is certain, or else before a run."""
     recorder().draft.require(left, relation, right, problem)
+
+
+def presume(conditions: Iterable[tuple[Dim, Dim]], problem: Callable[[], str]) -> bool:
+    """Whether an operator may take it that each first size is at most the second.
+
+    The usual case keeps its simple shapes that way. A run that proves it wrong gets a cautious graph.
+    """
+    active = recorder()
+    verdicts = {guard: guard.decide() for guard in (Guard(a, "is at most", b) for a, b in conditions)}
+    if all(verdicts.values()):
+        return True
+    if active.cautious or False in verdicts.values():
+        return False
+    complaint = Complaint(problem(), active.draft.origin, presumed=True)
+    active.presuming.add(complaint.origin)
+    for guard, holds in verdicts.items():
+        if not holds:
+            active.draft.guards.setdefault(guard, complaint)
+    return True
 
 
 def require_shape(have: Sequence[Dim], want: Sequence[Dim], what: str) -> None:

@@ -15,7 +15,7 @@ from oxfuse.graph.feeds import Feeds, by_name
 from oxfuse.graph.model import Graph, Variants
 from oxfuse.graph.pickling import SameVersion
 
-# How many further plans a model keeps, for feeds that override initializers or contradict dimension names.
+# How many further plans a model keeps, for feeds that its first one cannot take.
 PLANS_KEPT = 4
 # On an accelerator, one run uploads and one downloads while a third works.
 _RUNS_IN_FLIGHT = 3
@@ -33,7 +33,7 @@ class Model(Program):
         self._recipe = recipe
         self.backend = compiler.backend.name
         self._transfers = isinstance(compiler.backend, Accelerator)
-        self._variant: Callable[[frozenset[str], bool], Program] | None = None
+        self._variant: Callable[[frozenset[str], bool, bool], Program] | None = None
         self._shares_symbols = graph.variants is not None and graph.variants.shares_symbols
         if graph.variants is not None:
             self.inputs = graph.variants.inputs
@@ -48,24 +48,26 @@ class Model(Program):
         try:
             arrays = self._signature.collect(feeds)
             sizes = self._bind(tuple([array.shape for array in arrays]))
-        except (InputCount, InputShape) as error:
-            if self._variant is None:
+            return Outputs((self._whole or self._execute)(arrays, sizes, (seed,)), self._names)
+        except (InputCount, InputShape, ShapeRule) as error:
+            if self._variant is None or (isinstance(error, ShapeRule) and not error._presumed):
                 raise
             misfit = error
-        else:
-            return Outputs((self._whole or self._execute)(arrays, sizes, (seed,)), self._names)
 
         named = by_name(self.inputs, feeds)
         fed = frozenset(spec.name for spec in self.inputs if spec.name in named and not spec.required)
+        if isinstance(misfit, ShapeRule):
+            return self._variant(fed, False, True).run(named, seed)
+        attempt = partial(_run_variant, partial(self._variant, fed), named, seed)
         if isinstance(misfit, InputCount):
             try:
-                return self._variant(fed, False).run(named, seed)
+                return attempt(separate=False)
             except InputShape as error:
                 misfit = error
         if not (self._shares_symbols and _only_symbols_disagree(misfit)):
             raise misfit
         try:
-            return self._variant(fed, True).run(named, seed)
+            return attempt(separate=True)
         except ShapeRule as error:
             raise misfit from error  # The names were right, and they explain it best.
 
@@ -104,8 +106,21 @@ def _numpy_bytes(feeds: Feeds) -> int:
     return sum(x.nbytes for x in arrays) if all_numpy else 0
 
 
-def _plan_again(variants: Variants, compiler: Compiler, fed: frozenset[str], separate: bool) -> Program:
-    return compiler.late(variants(fed, separate))
+def _plan_again(
+    variants: Variants, compiler: Compiler, fed: frozenset[str], separate: bool, cautious: bool
+) -> Program:
+    return compiler.late(variants(fed, separate, cautious))
+
+
+def _run_variant(
+    variant: Callable[[bool, bool], Program], feeds: Feeds, seed: int, separate: bool
+) -> Outputs:
+    try:
+        return variant(separate, False).run(feeds, seed)
+    except ShapeRule as error:
+        if not error._presumed:
+            raise
+    return variant(separate, True).run(feeds, seed)
 
 
 def _only_symbols_disagree(error: InputShape) -> bool:

@@ -12,6 +12,7 @@ from oxfuse.graph.limits import check_rank
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.questions import ask
 from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axis
 
 Choice = TypeVar("Choice")
 
@@ -36,6 +37,12 @@ def fixed_ints(x: Array, what: str) -> list[int]:
     if isinstance(x.size, int) and x.size > 1:
         axis_count(x, what)
     return [] if x.size == 0 else [int(number) for number in fixed(x, what).flat]
+
+
+def fixed_axes(x: Array | None, rank: int) -> tuple[int, ...]:
+    """A set of axes, counted from the front. One may be listed twice."""
+    listed = [] if x is None else fixed_ints(x, "axes")
+    return tuple(dict.fromkeys(normal_axis(axis, rank) for axis in listed))
 
 
 def fixed_size(size: Dim, what: str) -> int:

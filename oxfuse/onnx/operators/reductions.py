@@ -5,7 +5,7 @@ from collections.abc import Callable
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
-from oxfuse.onnx.operators.operands import fixed_ints
+from oxfuse.onnx.operators.operands import fixed_axes, fixed_ints
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes, normal_axis
@@ -23,7 +23,7 @@ def _reduction(name: str) -> Callable[[Reduce], Reduce]:
         def reduce(
             data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
         ) -> Array:
-            listed = [] if axes is None else fixed_ints(axes, "axes")
+            listed = fixed_axes(axes, data.ndim)
             chosen = normal_axes(listed if listed or noop_with_empty_axes else None, data.ndim)
             result = ops.widened(function)(data, chosen)
             return result if keepdims else ops.squeeze(result, chosen)

@@ -11,7 +11,8 @@ from oxfuse.errors import InvalidAttribute, MissingAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, OBJECT, Data
-from oxfuse.onnx.operators.operands import axis_count, fixed_ints, same_type, sizes
+from oxfuse.graph.primitives import with_size
+from oxfuse.onnx.operators.operands import axis_count, fixed_axes, fixed_ints, same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes, normal_axis
@@ -76,9 +77,8 @@ def size(data: Array) -> Array:
 
 @operator("Reshape")
 def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
-    if ops.known_dims(shape) is None:
+    if ops.known_dims(shape) is None or not _are_plain(wanted := sizes(shape, "the shape"), data, allowzero):
         return ops.reshape(data, sizes(_resolved_shape(data, shape, allowzero), "the shape"))
-    wanted = sizes(shape, "the shape")
     if not allowzero:
         if 0 in wanted[data.ndim :]:
             raise InvalidAttribute(
@@ -88,8 +88,22 @@ def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
     return ops.reshape(data, wanted)
 
 
+def _are_plain(wanted: Sequence[Dim], data: Array, allowzero: int) -> bool:
+    """Whether the computed sizes can be taken to stand for themselves, as -1 and 0 do not.
+
+    Where the data are empty, a computed 0 is taken to be what empties them.
+    """
+
+    def least(size: Dim) -> Dim:
+        empties = allowzero or dims.exact_quotient(data.size, size) is not None
+        return 0 if empties else dims.minimum(data.size, 1)
+
+    conditions = [(least(size), size) for size in wanted if not isinstance(size, int)]
+    return ops.presume(conditions, lambda: f"cannot reshape {dims.show(data.shape)} to {dims.show(wanted)}")
+
+
 def _resolved_shape(data: Array, shape: Array, allowzero: int) -> Array:
-    """A shape that comes as data, with its 0 and -1 filled in as the graph runs."""
+    """The shape, with its 0 and -1 filled in as the graph runs."""
     rank = axis_count(shape, "the shape")
     if not allowzero:
         shape = ops.where(ops.equal(shape, 0), ops.asarray((data.shape + (0,) * rank)[:rank], INT64), shape)
@@ -104,8 +118,8 @@ def flatten(input: Array, *, axis: int = 1) -> Array:
 
 @operator("Squeeze")
 def squeeze(data: Array, axes: Array | None = None) -> Array:
-    if axes is not None and axes.size != 0:
-        return ops.squeeze(data, fixed_ints(axes, "axes"))
+    if listed := fixed_axes(axes, data.ndim):
+        return ops.squeeze(data, listed)
     ones = fixed_ints(ops.asarray([dims.differs(size, 1) for size in data.shape], INT64), "which sizes are 1")
     return ops.squeeze(data, [axis for axis, differs in enumerate(ones) if not differs])
 
@@ -133,7 +147,36 @@ def tile(input: Array, repeats: Array) -> Array:
 @operator("Concat")
 def concat(first: Array, *others: Array, axis: int) -> Array:
     same_type(first, *others)
-    return ops.concat([first, *others], axis=axis)
+    parts, axis = [first, *others], normal_axis(axis, first.ndim)
+    conditions = [
+        (dims.minimum(dims.differs(a, b), 1), x.shape[axis])
+        for other in others
+        for i, (a, b) in enumerate(zip(first.shape, other.shape))
+        if i != axis and a != b
+        for x in (first, other)
+    ]
+    if all(x.ndim == first.ndim for x in others) and not ops.presume(
+        conditions, lambda: _unjoinable(parts, axis)
+    ):
+        parts = _fitted(parts, axis)
+    return ops.concat(parts, axis=axis)
+
+
+def _unjoinable(parts: Sequence[Array], axis: int) -> str:
+    return f"cannot join {' and '.join(dims.show(x.shape) for x in parts)} along axis {axis}"
+
+
+def _fitted(parts: Sequence[Array], axis: int) -> list[Array]:
+    """As in ONNX Runtime, a part that has no length takes its other sizes from the first that has."""
+    common = parts[0].shape
+    for x in reversed(parts):
+        counts = dims.minimum(x.shape[axis], 1)
+        common = tuple(b + (a - b) * counts for a, b in zip(x.shape, common))
+    shapes = [with_size(common, axis, x.shape[axis]) for x in parts]
+    for x, shape in zip(parts, shapes):
+        mismatches = dims.total(map(dims.differs, x.shape, shape))
+        ops.require(mismatches * x.shape[axis], "equals", 0, lambda: _unjoinable(parts, axis))
+    return list(map(ops.reshape, parts, shapes))
 
 
 @operator("Split")

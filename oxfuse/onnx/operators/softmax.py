@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from oxfuse import ops
 from oxfuse.graph import dims
+from oxfuse.onnx.operators.operands import fixed_size
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -25,14 +26,23 @@ def _along_an_axis(name: str, function: Callable[[Array, int], Array]) -> None:
         return function(input, axis)
 
 
+def _unless_empty(function: Callable[[Array, int], Array]) -> Callable[[Array, int], Array]:
+    """For a function that looks for an arg-max, which an empty axis lacks."""
+
+    def guarded(x: Array, axis: int) -> Array:
+        length = x.shape[normal_axis(axis, x.ndim)]
+        full = ops.presume([(1, length)], lambda: f"axis {axis} of {dims.show(x.shape)} is empty")
+        return function(x, axis) if full or fixed_size(dims.minimum(length, 1), "whether it is empty") else x
+
+    return guarded
+
+
 def _hardmax(x: Array, axis: int) -> Array:
-    if x.size == 0:
-        return x
     rows = ops.moveaxis(x, axis, -1)
     first = ops.iota(rows.shape[-1]) == ops.argmax(rows, -1, keepdims=True)
     return ops.moveaxis(ops.astype(first, x.dtype), -1, axis)
 
 
-_along_an_axis("Hardmax", _hardmax)
+_along_an_axis("Hardmax", _unless_empty(_hardmax))
 _along_an_axis("Softmax", nn.softmax)
-_along_an_axis("LogSoftmax", nn.log_softmax)
+_along_an_axis("LogSoftmax", _unless_empty(nn.log_softmax))
