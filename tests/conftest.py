@@ -1,9 +1,15 @@
-"""Short ways to write a graph down."""
+"""Seeded numbers, and short ways to write a graph down."""
 
+import numpy as np
 import onnx.parser
 import pytest
 
 import oxfuse as ox
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 @pytest.fixture

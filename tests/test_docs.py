@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from oxfuse.graph.primitives import PRIMITIVES
 from oxfuse.onnx.operators import registry
 
 ROOT = Path(__file__).parent.parent
@@ -21,6 +22,11 @@ def test_the_examples_of_a_page_run_in_order(page, monkeypatch):
         registry, "OPERATORS", {name: dict(versions) for name, versions in registry.OPERATORS.items()}
     )
     exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": page.stem})
+
+
+def test_the_manual_describes_every_primitive():
+    page = (ROOT / "docs/primitives.md").read_text("utf-8")
+    assert [op for op in PRIMITIVES if f"`{op}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

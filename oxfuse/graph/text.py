@@ -5,7 +5,7 @@ from types import FunctionType
 
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import OBJECT, Data
-from oxfuse.graph.model import Graph
+from oxfuse.graph.model import Graph, Node
 from oxfuse.numerics.digests import digest
 
 _SHOWN_ELEMENTS = 8
@@ -29,6 +29,11 @@ def graph_text(graph: Graph) -> str:
         lines.append(f"{results} = {node.op}({', '.join(operands)}){origin}")
     lines += [f"output {json.dumps(spec.name)} = {names[v]}" for spec, v in zip(graph.outputs, graph.results)]
     return "\n".join(lines)
+
+
+def node_summary(node: Node) -> str:
+    """A step of a plan that runs the node alone."""
+    return f"{node.op} -> {', '.join(map(str, node.outputs))}"
 
 
 def _attribute(value: object) -> str:

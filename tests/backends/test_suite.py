@@ -126,8 +126,3 @@ def test_the_backend_in_the_manual_works(install_plugin, pytestconfig):
     target = Target("adder")
     contract_checks()["subnormals_are_kept"](target)
     assert target.work.own.keys() == {"add"}
-
-
-def test_the_manual_describes_every_primitive(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/primitives.md").read_text()
-    assert [op for op in PRIMITIVES if f"`{op}`" not in manual] == []

@@ -41,8 +41,3 @@ class Exact:
 @pytest.fixture
 def exact():
     return Exact
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)

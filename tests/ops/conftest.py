@@ -7,11 +7,6 @@ import oxfuse as ox
 
 
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
 def like_numpy(target):
     """`function(xp, *arrays)` returns a list of results, whose types, shapes and values must agree.
 

@@ -12,6 +12,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, frozen
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.text import node_summary
 from oxfuse.numerics.mode import ieee_mode
 
 
@@ -32,7 +33,7 @@ class Foreign(Executable):
         super().__init__(graph)
         self._backend, self._runnable = backend, runnable
         self._types = [(value.dtype, value.shape) for value in graph.results]
-        self._steps = [f"{node.op} -> {', '.join(map(str, node.outputs))}" for node in graph.nodes]
+        self._steps = [node_summary(node) for node in graph.nodes]
 
     def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         with blaming(self._backend, "failed"), ieee_mode():

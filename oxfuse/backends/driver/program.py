@@ -27,6 +27,7 @@ from oxfuse.graph.model import Graph, Node, Origin
 from oxfuse.graph.primitives import stays_on_host
 from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.text import node_summary
 from oxfuse.numerics.mode import ieee_mode
 
 
@@ -57,7 +58,7 @@ class Compiler:
     def core(self, node: Node) -> tuple[Step, list[Part]]:
         carried = carries_of(node) if node.op == "loop" else None
         bodies = [Program(body, self, carried) for body in node.bodies]
-        part = Part(CORE, (node.op,), (f"{node.op} -> {', '.join(map(str, node.outputs))}",))
+        part = Part(CORE, (node.op,), (node_summary(node),))
         inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
         return STEPS[node.op](node, bodies, self.late), [part, *inner]
 

@@ -14,6 +14,7 @@ from oxfuse.graph.dims import Expr
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.text import node_summary
 from oxfuse.numerics.mode import ieee_mode
 
 _STATIC = Sizes({})
@@ -68,4 +69,4 @@ class Interpreter(Executable):
             raise OutOfMemory(str(error)) from None
 
     def _describe(self) -> list[str]:
-        return [f"{node.op} -> {', '.join(map(str, node.outputs))}" for node in self._graph.nodes]
+        return [node_summary(node) for node in self._graph.nodes]
