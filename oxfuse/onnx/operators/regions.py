@@ -1,7 +1,7 @@
 """Pooling over regions of interest.
 
-Samples have the axes [region, row, column, sample's row, sample's column]. Every region gets as many
-samples as the largest needs, and those beyond its own are masked.
+Samples have the axes [region, row, column, sample's row, sample's column]. In MaxRoiPool every region
+gets as many samples as the largest needs, and those beyond its own are masked.
 """
 
 from collections.abc import Sequence
@@ -56,26 +56,48 @@ def roi_align(
     shift = chosen(
         {"half_pixel": 0.5, "output_half_pixel": 0.0}, transformation, "coordinate_transformation_mode"
     )
-    bins = (output_height, output_width)
-    left, top, right, bottom = (each * spatial_scale - shift for each in _columns(x, rois, 4, bins))
-    images = ops.reshape(ops.take(ops.iota(x.shape[0]), batch_indices), left.shape)
-    axes, counts, used, inside = [], [], ops.asarray(True), ops.asarray(True)
-    for i, (start, end) in enumerate([(top, bottom), (left, right)]):
-        step, size = (end - start if shift else ops.maximum(end - start, 1)) / bins[i], x.shape[2 + i]
-        count = ops.full_like(step, sampling_ratio) if sampling_ratio > 0 else ops.maximum(ops.ceil(step), 0)
-        sample = _counting(sampling_ratio if sampling_ratio > 0 else _most(count), 3 + i, x)
+    bins, averages = (output_height, output_width), chosen({"avg": True, "max": False}, mode, "mode")
+    corners = [each * spatial_scale - shift for each in _columns(x, rois, 4, bins)]
+    images = ops.reshape(ops.take(ops.iota(x.shape[0]), batch_indices), corners[0].shape)
+    channels_last = ops.moveaxis(x, 1, -1)
+
+    def pooled(images: Array, left: Array, top: Array, right: Array, bottom: Array) -> Array:
+        spans = [(a, b - a if shift else ops.maximum(b - a, 1)) for a, b in [(top, bottom), (left, right)]]
+        return _aligned(ops.moveaxis(channels_last, -1, 1), images, spans, bins, sampling_ratio, averages)
+
+    if sampling_ratio > 0:
+        return ops.moveaxis(pooled(images, *corners), -1, 1)
+    # One region at a time, or each would cost as much as the largest.
+    _, (y,) = ops.scan(
+        lambda _, region: ([], [pooled(*(each[None] for each in region))[0]]), [], [images, *corners]
+    )
+    return ops.moveaxis(y, -1, 1)
+
+
+def _aligned(
+    x: Array,
+    images: Array,
+    spans: Sequence[tuple[Array, Array]],
+    bins: Sequence[int],
+    ratio: int,
+    averages: bool,
+) -> Array:
+    """[region, row, column, channel], from the regions' starts and lengths along each axis."""
+    axes, counts, inside = [], [], ops.asarray(True)
+    for i, (start, length) in enumerate(spans):
+        step, size = length / bins[i], x.shape[2 + i]
+        count = ops.full_like(step, ratio) if ratio > 0 else ops.maximum(ops.ceil(step), 0)
+        sample = _counting(ratio if ratio > 0 else _most(count), 3 + i, x)
         at = start + _counting(bins[i], 1 + i, x) * step + (sample + 0.5) * step / count
-        used, inside = used & (sample < count), inside & (at >= -1) & (at <= size)
+        inside = inside & (sample < count) & (at >= -1) & (at <= size)
         counts.append(count[..., 0])
         axes.append(Kernel(1, linear).taps(ops.clip(at, 0, size - 1)))
-    area = counts[0] * counts[1]
-    if chosen({"avg": True, "max": False}, mode, "mode"):
-        samples = ops.where((used & inside)[..., None], interpolate(x, images, axes), 0)
-        y = ops.sum(ops.sum(samples, 4), 3) / ops.maximum(area, 1)
-    else:
-        samples = ops.where(inside[..., None], reduce(ops.maximum, weighted_corners(x, images, axes)), 0)
-        y = ops.where(area > 0, ops.max(ops.where(used[..., None], samples, -float("inf")), (3, 4)), 0)
-    return ops.moveaxis(y, -1, 1)
+    if averages:
+        samples = ops.where(inside[..., None], interpolate(x, images, axes), 0)
+        return ops.sum(ops.sum(samples, 4), 3) / ops.maximum(counts[0] * counts[1], 1)
+    return ops.max(
+        ops.where(inside[..., None], reduce(ops.maximum, weighted_corners(x, images, axes)), 0), (3, 4)
+    )
 
 
 @operator("MaxRoiPool")

@@ -5,6 +5,8 @@ import random
 import numpy as np
 import pytest
 
+import oxfuse as ox
+
 PADDINGS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
@@ -85,6 +87,13 @@ def test_pads_of_either_sign(check_layer, floats, mode):
 def test_a_grid_that_leaves_the_image(check_layer, floats, mode, padding, corners):
     x, grid = floats(2, 3, 4, 5), floats(2, 6, 7, 2) * 3
     check_layer("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
+
+
+def test_a_large_region_makes_no_other_take_more_samples(node, floats):
+    boxes = np.float32([[0, 0, 64, 64], *[[1, 1, 2, 3]] * 20])
+    case = node("RoiAlign", [floats(1, 1, 64, 64), boxes, [0] * 21], opset=21)
+    frugal = ox.compile(case.model, limits=ox.Limits(max_elements=2 * 64 * 64))
+    assert ox.digest(frugal.run(case.feeds)[0]) == ox.digest(case.run()[0])
 
 
 def test_regions_of_different_sizes(check_layer, floats):
