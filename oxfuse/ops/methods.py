@@ -98,6 +98,12 @@ class ArrayMethods:
 
     ravel = flatten
 
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Self, Self]:
+        return other // self, other % self
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeRule("an array with no axes has no length")

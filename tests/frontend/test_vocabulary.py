@@ -26,6 +26,7 @@ EXPRESSIONS = {
     "indexing": lambda x: ox.concat([x[::-1, 1:3], x[:, [0, 4]]], axis=1),
     "ranges": lambda x: x * ox.arange(0.5, 3, 0.5) + ox.full_like(x, 0.1) + ox.ones(5),
     "integers": lambda x: (x * 50).astype(ox.int8) ** 5 // 3 > 300,
+    "divmod": lambda x: sum(divmod(x, 0.25)) + sum(divmod(3, abs(x) + 1)),
     "statistics": lambda x: ox.tril(x).std(axis=0) + ox.linspace(0.1, 0.7, 5) + ox.unstack(x)[1],
     "several results": lambda x: ox.subtract(*ox.broadcast_arrays(x, x[0])),
     "composites": lambda x: ox.nn.softmax(ox.nn.gelu(ox.nn.layer_norm(x, eps=1e-3))),
