@@ -17,7 +17,7 @@ from oxfuse.compat.environment import CPU_PROVIDER, Providers, check_providers
 from oxfuse.compat.exceptions import translated
 from oxfuse.compat.options import RunOptions, SessionOptions
 from oxfuse.compat.values import IOBinding, OrtValue
-from oxfuse.errors import BackendError, InvalidModel, NoOutputs, OxfuseError, allocating
+from oxfuse.errors import BackendError, InputType, InvalidModel, NoOutputs, OxfuseError, allocating
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
 from oxfuse.runtime.api import Source, compile
@@ -45,6 +45,9 @@ class InferenceSession(Versioned):
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             problem = f"a session loads a path or bytes, not {type(path_or_bytes).__name__}"
             raise translated(InvalidModel(problem), TypeError)
+        if not isinstance(sess_options, SessionOptions | None):
+            problem = f"sess_options is a SessionOptions of oxfuse's, not {sess_options!r}"
+            raise translated(BackendError(problem), TypeError)
         check_providers(providers, provider_options)
         # Libraries read these attributes of ONNX Runtime's class, though they are private.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
@@ -91,6 +94,10 @@ class InferenceSession(Versioned):
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The outputs of these names, or all of them if there are none."""
+        if not hasattr(input_feed, "items"):
+            found = type(input_feed).__name__
+            problem = f"input_feed maps each input's name to its value, and is no {found}"
+            raise translated(InputType(problem, name="", expected="mapping", found=found), TypeError)
         try:
             if run_options is not None and run_options.terminate:
                 raise BackendError("the run was stopped, since its `terminate` option is set")

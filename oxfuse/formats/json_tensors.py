@@ -111,6 +111,12 @@ def outputs_line(tensors: Iterable[tuple[str, Data]]) -> str:
     return json.dumps({"outputs": entries}, separators=(",", ":"))
 
 
+def _tensor_fields(part: Part) -> dict[str, Part]:
+    if type(part.value) is not dict:
+        raise part.refuse(f'expected a tensor such as {{"shape": [1, 2], "values": [3, 4]}}, found {part}')
+    return part.fields("shape", "values", optional=["dtype"])
+
+
 def read_json_tensors(data: bytes, dtypes: Mapping[str, DType]) -> list[tuple[str, Data]]:
     """An inputs file or an outputs line. A tensor that names no type has that of `dtypes`, or float32."""
     root = parse(data, InvalidTensorFile)
@@ -119,8 +125,7 @@ def read_json_tensors(data: bytes, dtypes: Mapping[str, DType]) -> list[tuple[st
         listed = [entry.fields("name", "shape", "values", optional=["dtype"]) for entry in entries]
         named = [(fields["name"].of(str), fields) for fields in listed]
     else:
-        members = root.members().items()
-        named = [(name, part.fields("shape", "values", optional=["dtype"])) for name, part in members]
+        named = [(name, _tensor_fields(part)) for name, part in root.members().items()]
     tensors = []
     for name, fields in named:
         dtype = read_dtype(fields["dtype"]) if "dtype" in fields else dtypes.get(name, FLOAT32)

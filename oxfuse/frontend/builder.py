@@ -9,7 +9,7 @@ from oxfuse import ops
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import DuplicateName, ForeignValue, InvalidAttribute, NoOutputs
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.limits import Limits
+from oxfuse.graph.limits import Limits, or_default
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.spec import Spec
 from oxfuse.onnx.operators import find_operator
@@ -34,7 +34,7 @@ class GraphBuilder:
     def __init__(self, limits: Limits | None = None, opset: int = 23) -> None:
         if not isinstance(opset, int) or opset < 1:
             raise InvalidAttribute(f"an opset is a whole number from 1, not {opset!r}")
-        self._recorder = Recorder(limits or Limits(), evaluate)
+        self._recorder = Recorder(or_default(limits), evaluate)
         self._opset = opset
         self._node_count = 0
         self._values: dict[str, Array] = {}

@@ -11,7 +11,7 @@ from oxfuse.errors import OxfuseError
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import OBJECT, Data, DType
 from oxfuse.graph.known import Evaluator
-from oxfuse.graph.limits import Limits
+from oxfuse.graph.limits import Limits, or_default
 from oxfuse.graph.model import Origin, Value
 from oxfuse.numerics.digests import digest
 from oxfuse.ops.recording import Recorder
@@ -54,7 +54,7 @@ class _TraceDraft(LineDraft):
 
 
 def tracing(limits: Limits | None) -> AbstractContextManager[Draft]:
-    return recording_lines(_TraceDraft(limits or Limits()), evaluate)
+    return recording_lines(_TraceDraft(or_default(limits)), evaluate)
 
 
 @contextmanager

@@ -36,6 +36,13 @@ class Limits:
                 raise InvalidAttribute(f"the limit {name} must be a whole number, not {value!r}")
 
 
+def or_default(limits: Limits | None) -> Limits:
+    """The limits that a caller gave, if any."""
+    if not isinstance(limits, Limits | None):
+        raise InvalidAttribute(f"limits are given as `ox.Limits(...)`, not as {limits!r}")
+    return limits or Limits()
+
+
 def _check(limits: Limits, limit: str, found: int, what: str, error: type[LimitExceeded]) -> None:
     allowed = getattr(limits, limit)
     if found > allowed:

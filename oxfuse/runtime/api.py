@@ -54,13 +54,13 @@ def read(source: Source | ModelFile, limits: Limits | None, fold_defaults: bool)
 
 def _open(source: Source | ModelFile, limits: Limits | None) -> Graph | ModelFile:
     if isinstance(source, Graph):
-        return source if limits is None else _limited(source, limits)
+        return source if limits is None else _limited(source, limit.or_default(limits))
     source = located(source)
     if (text := json_text(source)) is not None:
-        return read_graph(text, limits or Limits(), evaluate)
+        return read_graph(text, limit.or_default(limits), evaluate)
     from oxfuse.onnx.files import ModelFile  # The onnx package takes a while to import.
 
-    return ModelFile(source, limits or Limits())
+    return ModelFile(source, limit.or_default(limits))
 
 
 def _limited(graph: Graph, limits: Limits) -> Graph:

@@ -144,3 +144,10 @@ def test_set_seed_keys_the_random_operators(parse, monkeypatch):
     session, model = ox.InferenceSession(source), ox.compile(source)
     ox.set_seed(5)
     assert session.run(None, {})[0].tolist() == model.run(seed=5)[0].tolist() != model.run()[0].tolist()
+
+
+def test_arguments_of_the_wrong_kind_are_named(source, session, feeds):
+    with pytest.raises(ox.OxfuseError, match="sess_options"):
+        ox.InferenceSession(source, ["CPUExecutionProvider"])
+    with pytest.raises(ox.OxfuseError, match="input_feed"):
+        session.run(None, list(feeds.values()))

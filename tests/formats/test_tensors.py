@@ -88,6 +88,7 @@ def test_json_takes_the_declared_type_and_keeps_a_negative_zero(tmp_path):
         ({"shape": [2], "values": [1, 1.5], "dtype": "int64"}, "E102", "x.values[1]"),
         ({"shape": [1], "values": [256], "dtype": "uint8"}, "E102", "x.values[0]"),
         ({"shape": [1], "values": [1], "dtype": "real"}, "E102", "x.dtype"),
+        ([[1, 2]], "E102", "x"),
     ],
 )
 def test_bad_json_is_refused_with_its_path(tmp_path, entry, code, location):

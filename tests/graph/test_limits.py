@@ -72,3 +72,15 @@ def test_the_defaults_admit_a_product_of_large_matrices(builder):
 def test_a_limit_is_a_whole_number(value):
     with pytest.raises(InvalidAttribute, match="max_rank"):
         ox.Limits(max_rank=value)
+
+
+def test_limits_of_another_type_are_refused_wherever_they_are_taken(chain):
+    graph = chain([2], ("Relu", {}))
+    for call in (
+        lambda: ox.GraphBuilder(23),
+        lambda: ox.compile(graph, limits={"max_rank": 2}),
+        lambda: ox.load(b"{}", limits=5),
+        lambda: ox.trace(abs, ox.Spec([2]), limits=5),
+    ):
+        with pytest.raises(InvalidAttribute, match=r"ox\.Limits"):
+            call()
