@@ -171,4 +171,9 @@ def measure(size: Array) -> Dim:
     """An int64 scalar, which must not be negative, as a dimension."""
     if (known := known_dims(size)) is not None:
         return known[0]
+    return measure_anew(size)
+
+
+def measure_anew(size: Array) -> Dim:
+    """As a new symbol, whatever is known of it."""
     return emit("measure", size, symbols=(fresh_symbol(),)).shape[0]

@@ -77,8 +77,11 @@ def size(data: Array) -> Array:
 
 @operator("Reshape")
 def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
-    if ops.known_dims(shape) is None or not _are_plain(wanted := sizes(shape, "the shape"), data, allowzero):
+    if ops.known_dims(shape) is None:
         return ops.reshape(data, sizes(_resolved_shape(data, shape, allowzero), "the shape"))
+    wanted = sizes(shape, "the shape")
+    if not _are_plain(wanted, data, allowzero):
+        return ops.reshape(data, _renamed(sizes(_resolved_shape(data, shape, allowzero), "the shape")))
     if not allowzero:
         if 0 in wanted[data.ndim :]:
             raise InvalidAttribute(
@@ -100,6 +103,11 @@ def _are_plain(wanted: Sequence[Dim], data: Array, allowzero: int) -> bool:
 
     conditions = [(least(size), size) for size in wanted if not isinstance(size, int)]
     return ops.presume(conditions, lambda: f"cannot reshape {dims.show(data.shape)} to {dims.show(wanted)}")
+
+
+def _renamed(shape: Sequence[Dim]) -> list[Dim]:
+    """With a symbol for each size that has a case for 0, since such expressions grow with every layer."""
+    return [size if isinstance(size, int) else ops.measure_anew(ops.asarray(size, INT64)) for size in shape]
 
 
 def _resolved_shape(data: Array, shape: Array, allowzero: int) -> Array:
@@ -172,6 +180,7 @@ def _fitted(parts: Sequence[Array], axis: int) -> list[Array]:
     for x in reversed(parts):
         counts = dims.minimum(x.shape[axis], 1)
         common = tuple(b + (a - b) * counts for a, b in zip(x.shape, common))
+    common = tuple(_renamed(with_size(common, axis, 0)))
     shapes = [with_size(common, axis, x.shape[axis]) for x in parts]
     for x, shape in zip(parts, shapes):
         mismatches = dims.total(map(dims.differs, x.shape, shape))

@@ -87,3 +87,11 @@ def test_squeeze_and_reductions_take_their_axes_as_a_set(runner):
     assert runner(text % "Squeeze")(x, [0, -3]) == [[[1], [2]]]
     assert runner(text % "Squeeze")(x, np.int64([])) == [[1, 2]]
     assert runner(text % "ReduceSum")(x, [1, 1]) == [[[[3]]]]
+
+
+def test_many_unusual_sizes_in_a_row_stay_simple(runner):
+    layers = " ".join(
+        f"s{i} = Shape(x{i}) t{i} = Mul(s{i}, ones) x{i + 1} = Reshape(x{i}, t{i})" for i in range(12)
+    )
+    body = f"x0 = Identity(x) ones = Min(shape, one) {layers} y = Identity(x12)"
+    assert runner(LIKE % body)(X, zeros(1, 2)) == [X.tolist()]
