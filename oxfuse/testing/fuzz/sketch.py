@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias, TypeVar
 
 from oxfuse import ops
-from oxfuse.errors import ShapeRule, TypeRule
+from oxfuse.errors import LimitExceeded, ShapeRule, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import CASTABLE, FLOAT32, Data, DType
@@ -66,7 +66,7 @@ class Sketch:
                 with ops.recorder().recording(Origin(move.__name__)):
                     made = move(self)
                     self._check()
-            except (Unfit, ShapeRule, TypeRule):
+            except (Unfit, LimitExceeded, ShapeRule, TypeRule):
                 del self.values[count:]
             else:
                 self.values += [made] if isinstance(made, Array) else made
