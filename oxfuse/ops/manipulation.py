@@ -153,11 +153,12 @@ def pad(x: Operand, /, pad_width: Any, mode: str = "constant", *, constant_value
                 full(with_size(x.shape, axis, width), fill, dtype=x.dtype)
                 for width, fill in zip((before, after), fills[axis])
             )
-            x = concat([first, x, last], axis=axis)
         else:
             size = x.shape[axis]
             require(1, "is at most", size, lambda: f"the mode {mode!r} cannot pad an empty axis")
-            x = take(x, _PADDINGS[mode](iota(before + size + after) - before, size), axis=axis)
+            places = iota(before) - before, iota(after) + size
+            first, last = (take(x, _PADDINGS[mode](outside, size), axis=axis) for outside in places)
+        x = concat([first, x, last], axis=axis)
     return x
 
 
