@@ -45,6 +45,6 @@ cdef class Program:
     cdef Py_ssize_t elements  # As many as keep every register in the first-level cache.
     cdef double cycles  # For each element, roughly.
 
-    cdef Py_ssize_t register_bytes(self, Py_ssize_t cols) noexcept nogil
-    cdef Py_ssize_t scratch(self, Py_ssize_t cols) noexcept nogil
-    cdef void run(self, const Patch* patch, char* scratch) noexcept nogil
+    cdef Py_ssize_t register_bytes(self, Py_ssize_t cols, Py_ssize_t least_rows) noexcept nogil
+    cdef Py_ssize_t scratch(self, Py_ssize_t cols, Py_ssize_t least_rows=*) noexcept nogil
+    cdef void run(self, const Patch* patch, char* scratch, Py_ssize_t least_rows=*) noexcept nogil

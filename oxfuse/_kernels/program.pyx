@@ -15,6 +15,8 @@ cdef enum:
     FEWEST_ELEMENTS = 256
     # A transposing block is this wide, and so about as tall.
     SQUARE_COLS = 64
+    # Where rows must be whole, it still takes a cache line of each column, though that overflows the cache.
+    SQUARE_ROWS = 16
     # More tasks than threads let a fast thread relieve a slow one.
     TASKS_PER_THREAD = 4
     # In cycles. Signals are handled only between tasks.
@@ -59,16 +61,16 @@ cdef class Program:
     def __dealloc__(self):
         PyMem_Free(self.code)
 
-    cdef Py_ssize_t register_bytes(self, Py_ssize_t cols) noexcept nogil:
-        return round_up(max(self.elements, cols) * self.widest, CACHE_LINE)
+    cdef Py_ssize_t register_bytes(self, Py_ssize_t cols, Py_ssize_t least_rows) noexcept nogil:
+        return round_up(max(self.elements, cols * least_rows) * self.widest, CACHE_LINE)
 
-    cdef Py_ssize_t scratch(self, Py_ssize_t cols) noexcept nogil:
-        return self.registers * self.register_bytes(cols)
+    cdef Py_ssize_t scratch(self, Py_ssize_t cols, Py_ssize_t least_rows=1) noexcept nogil:
+        return self.registers * self.register_bytes(cols, least_rows)
 
-    cdef void run(self, const Patch* whole, char* scratch) noexcept nogil:
+    cdef void run(self, const Patch* whole, char* scratch, Py_ssize_t least_rows=1) noexcept nogil:
         """Run on a patch of any height, as many rows at a time as fit the registers."""
-        cdef Py_ssize_t register_bytes = self.register_bytes(whole.cols)
-        cdef Py_ssize_t height = max(self.elements // max(whole.cols, 1), 1)
+        cdef Py_ssize_t register_bytes = self.register_bytes(whole.cols, least_rows)
+        cdef Py_ssize_t height = max(self.elements // max(whole.cols, 1), least_rows)
         cdef Patch patch = whole[0]
         cdef const Instruction* instruction
         cdef Call call
@@ -113,9 +115,11 @@ cdef class Fused(Step):
         if not self.whole_rows:
             split.cols = min(split.cols, SQUARE_COLS if self.square else self.program.elements)
         split.rows = max(self.program.elements // split.cols, 1)
+        if self.square:
+            split.rows = min(max(split.rows, <Py_ssize_t>SQUARE_ROWS), space.rows)
         split.tasks = max(split.threads * TASKS_PER_THREAD, <Py_ssize_t>(cycles / <double>LONGEST_TASK))
         split.tasks = min(split.tasks, block_count(space, &split))
-        split.scratch = self.program.scratch(split.cols)
+        split.scratch = self.program.scratch(split.cols, split.rows)
         return split
 
     cdef void work(self, const Frame* frame, Py_ssize_t task, char* scratch) noexcept nogil:
@@ -136,7 +140,7 @@ cdef class Fused(Step):
                 locate(space, frame.buffers, outer, memory)
             patch.rows = min(split.rows, space.rows - patch.row)
             patch.cols = min(split.cols, space.cols - patch.col)
-            self.program.run(&patch, scratch)
+            self.program.run(&patch, scratch, split.rows)
             patch.col += split.cols
             if patch.col >= space.cols:
                 patch.row, patch.col = patch.row + split.rows, 0

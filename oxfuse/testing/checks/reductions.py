@@ -28,6 +28,15 @@ def _sums(x: Array, axes: tuple[int, ...]) -> list[Array]:
 
 
 @each_case
+def check_reductions_down_long_columns() -> Iterator[Case]:
+    def function(x: Array) -> list[Array]:
+        return [ops.sum(x, axis=0), ops.cumulative_sum(x, axis=0), x - ops.max(x, axis=0, keepdims=True)]
+
+    runs = [[Sampler().cancelling((3001, columns), [0])] for columns in (1, 9, 16, 37)]
+    yield case(function, *runs, shapes=[[3001, "columns"]])
+
+
+@each_case
 def check_a_sum_has_32_lanes_of_float64() -> Iterator[Case]:
     # A 1 survives only if the two large terms meet each other first.
     terms = np.zeros((5, 65), FLOAT32)
