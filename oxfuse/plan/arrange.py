@@ -1,4 +1,4 @@
-"""Rearranges a graph so that more of it fuses. No bit changes, since only views are added and moved.
+"""Rearranges a graph so that more of it fuses. No bit changes.
 
 Reductions and scans come to run along the last axis. Transposes and reshapes sink below
 elementwise work, which so stays in the layout of whatever computed its operand: that is what
@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
-
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.draft import Draft
@@ -21,6 +19,7 @@ from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, Kind, kind_of
 from oxfuse.graph.rewrite import prune, rewrite
 from oxfuse.numerics.reductions import RUN
+from oxfuse.plan import windows
 from oxfuse.plan.views import inverse, matching_axes, typical
 
 # The graph has met its own limits, and what is added here takes little memory.
@@ -29,10 +28,6 @@ _UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})
 _DEEPEST = 8
 # Fewer rows than this cannot keep the threads busy.
 _FEW_ROWS = 32
-# With fewer channels than this, finding a tap costs as much as multiplying it.
-_FEW_CHANNELS = 8
-# Padding is stored only where it is about this short.
-_SHORT_PADDING = 64
 
 
 def arrange(graph: Graph) -> Graph:
@@ -56,8 +51,8 @@ class _Arranger:
             return [self._reshape(node.inputs[0], node.output.shape)]
         if kind_of(node) in (Kind.REDUCTION, Kind.SCAN):
             return [self._along_rows(node)]
-        if node.op == "convolve" and (widened := self._with_padded_lines(node)) is not None:
-            return [widened]
+        if (other := windows.cheaper(draft, self._emit, node)) is not None:
+            return [other]
         if (sunk := self._sink(node.op, node.inputs, node.attributes, node.outputs[0].shape)) is not None:
             return [sunk]
         self._note(node)
@@ -131,27 +126,6 @@ class _Arranger:
         if op == "mean":
             total = self._emit("divide", total, self._cast(self._emit("sizes", values=(count,)), wide))
         return self._cast(total, rows.dtype)
-
-    def _with_padded_lines(self, node: Node) -> Value | None:
-        """With few channels, store each line's padding, so that its taps can be read as one stretch."""
-        (x, weights), settings = node.inputs, node.attributes
-        size, start, stride, dilation = (
-            settings[key][-1] for key in ("sizes", "starts", "strides", "dilations")
-        )
-        *lines, length, channels = x.shape
-        if typical(channels) >= _FEW_CHANNELS or (settings["groups"], dilation) != (1, 1):
-            return None
-        before = dims.maximum(-start, 0)
-        after = dims.maximum(start + (size - 1) * stride + weights.shape[-3] - length, 0)
-        if (before, after) == (0, 0) or not dims.at_most(1, stride):
-            return None
-        if max(map(typical, (before, after, stride))) > _SHORT_PADDING:
-            return None
-        zero = self.draft.constant(np.zeros((), x.dtype))
-        first, last = (self._emit("broadcast", zero, shape=(*lines, n, channels)) for n in (before, after))
-        padded = self._emit("concatenate", first, x, last, axis=len(lines))
-        starts = (*settings["starts"][:-1], start + before)
-        return self._emit("convolve", padded, weights, **{**settings, "starts": starts})
 
     def _cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else self._emit("cast", x, dtype=dtype)

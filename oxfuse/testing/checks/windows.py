@@ -78,6 +78,15 @@ def check_a_convolution_of_few_channels_at_any_size() -> Iterator[Case]:
     yield case(function, *runs, shapes=[[2, "height", "width", 3]])
 
 
+@each_case
+def check_the_maximum_of_a_wide_window() -> Iterator[Case]:
+    def function(x: Array) -> Array:
+        slide = {"sizes": (5, 4), "starts": (-6, -2), "strides": (2, 3), "dilations": (1, 2)}
+        return ops.emit("window_max", x, window=(5, 6), **slide)
+
+    yield case(function, [Sampler()(2, 7, 9, 24, edges=0.1)])
+
+
 def _scatters(x: Array, indices: Array, updates: Array) -> list[Array]:
     combiners = "copy", "add", "multiply", "maximum", "minimum"
     return [ops.emit("scatter", x, indices, updates, combine=combine) for combine in combiners]
