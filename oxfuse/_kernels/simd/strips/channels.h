@@ -3,6 +3,7 @@
 
 /* `vectors` vectors of channels, starting `first` bytes in. Each has `lanes` channels. */
 INLINE void channel_tile(const Strip *strip, StripKind kind, int first, int rows, int vectors, int lanes) {
+    strip = afresh(strip);
     const ptrdiff_t skip = strip->skip + first;
     vreal sums[TILE_ROWS][WIDEST];
     EACH_SUM sums[i][v] = kind == WINDOW_MAX ? splat(-__builtin_inf()) : (vreal){0};

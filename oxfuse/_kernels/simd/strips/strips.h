@@ -9,7 +9,8 @@ enum { PANEL_BYTES = 256 };
 
 typedef enum { ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_SUBTRACT, TO_FLOAT } TouchKind;
 
-/* An elementwise operation on finished sums that are still in registers. Its other operand has dense rows. */
+/* An elementwise operation on finished sums that are still in registers. Its other operand has dense rows,
+ * and a bound is one number, repeated. */
 typedef struct {
     TouchKind kind;
     const char *data;

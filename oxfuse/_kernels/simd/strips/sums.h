@@ -21,8 +21,15 @@ INLINE vreal add_product(vreal a, vreal b, vreal sum) {
 
 #define EACH_SUM UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++)
 
+/* The same pointer. Otherwise the compiler works out every tile's addresses at once, and spills them. */
+INLINE const Strip *afresh(const Strip *strip) {
+    __asm__ volatile("" : "+r"(strip));
+    return strip;
+}
+
 /* The tile starts `first` bytes into the strip. */
 INLINE void leave(vreal sums[][WIDEST], const Strip *strip, int first, StripKind kind, int rows, int vectors) {
+    strip = afresh(strip);
     /* Only a vector of more than 32 bytes can reach past the end of a row, and there masks are free. */
     const int rest = (strip->bytes - first - (vectors - 1) * VECTOR_BYTES) / 4, words = rest < LANES_F32 ? rest : LANES_F32;
 #define MASKED (VECTOR_BYTES > 32 && v == vectors - 1)
@@ -41,8 +48,8 @@ INLINE void leave(vreal sums[][WIDEST], const Strip *strip, int first, StripKind
         sums[i][v] = (vreal)(result);                                                    \
     }
         if (touch->kind == ADD) APPLY(x + y)
-        else if (touch->kind == AT_LEAST) APPLY(larger(y, x))
-        else if (touch->kind == AT_MOST) APPLY(smaller(y, x))
+        else if (touch->kind == AT_LEAST) EACH_SUM sums[i][v] = larger(load(touch->data, LANES), sums[i][v]);
+        else if (touch->kind == AT_MOST) EACH_SUM sums[i][v] = smaller(load(touch->data, LANES), sums[i][v]);
         else if (touch->kind == MULTIPLY) APPLY(x * y)
         else if (of_bytes && touch->kind == INTEGER_SUBTRACT) APPLY((vi32)x - (vi32)y)
         else if (of_bytes) EACH_SUM sums[i][v] = (vreal)__builtin_convertvector((vi32)sums[i][v], vf32);

@@ -21,6 +21,7 @@ INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, 
 
 /* The part of a strip that starts `first` bytes in. */
 INLINE void tile(const Strip *strip, int first, StripKind kind, int rows, int vectors) {
+    strip = afresh(strip);
     const ptrdiff_t depth = strip->depth, right_row = strip->right_row;
     const char *right = strip->right + first;
     /* Each tile of the strip fetches its share. */
