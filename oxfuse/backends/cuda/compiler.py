@@ -27,6 +27,7 @@ _OPTIONS = (
 _SHARED_WITH_THE_CPU = ("coefficients.h", "estimates.h", "functions.h", "sides.c")
 # Those files include these, whose place hardware.cuh takes.
 _STANDARD_HEADERS = ("stddef.h", "stdint.h", "string.h")
+_KERNELS_KEPT = 4096
 
 
 @cache
@@ -64,7 +65,16 @@ def binary(text: str, arch: int) -> bytes:
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             file.write(hashlib.sha256(code).digest() + code)
         Path(file.name).replace(path)
+        _drop_the_oldest(path.parent)
     return code
+
+
+def _drop_the_oldest(folder: Path) -> None:
+    """The folder may be the user's own, so only files named like a digest count."""
+    kernels = list(folder.glob("[0-9a-f]" * 64))
+    if len(kernels) > _KERNELS_KEPT:
+        for path in sorted(kernels, key=os.path.getmtime)[: -_KERNELS_KEPT * 3 // 4]:
+            path.unlink(missing_ok=True)
 
 
 def _compile(text: str, arch: int) -> bytes:

@@ -1,5 +1,6 @@
 """What needs no GPU: generating kernels, and compiling them with NVRTC."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,20 @@ def test_fixed_sizes_leave_one_tile_and_symbols_several():
     x = Sampler()(64, 512)
     assert len(launches(record(lambda x: x @ x.mT, [x]))) == 1
     assert len(launches(record(lambda x: x @ np.ones((512, 512), "f"), [x], [["a", "b", 512]]))) > 1
+
+
+def test_the_disk_cache_drops_its_oldest_kernels_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "_KERNELS_KEPT", 4)
+    monkeypatch.setattr(compiler, "_compile", lambda text, _: text.encode())
+    folder = tmp_path / "kernels"
+    folder.mkdir()
+    (folder / "notes").write_text("mine")
+    for number in range(5):
+        for path in folder.iterdir():
+            os.utime(path, (0, path.stat().st_mtime - 10))
+        compiler.binary(f"kernel {number}", 90)
+    left = {path.read_bytes()[-8:] for path in folder.iterdir()}
+    assert left == {b"mine", b"kernel 2", b"kernel 3", b"kernel 4"}
 
 
 def test_the_disk_cache_serves_a_kernel_again_and_survives_damage(tmp_path, monkeypatch):
