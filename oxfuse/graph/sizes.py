@@ -73,3 +73,7 @@ class Guard(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
+
+
+# For shapes without symbols.
+STATIC = Sizes({})

@@ -11,7 +11,7 @@ from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import can_precompute, multiply_adds
 from oxfuse.graph.rewrite import rewrite
-from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.sizes import STATIC
 
 # Any node may make this many elements, which is enough for a table of Fourier coefficients.
 _FREE_ELEMENTS = 1 << 20
@@ -25,8 +25,6 @@ _ELEMENTS_PER_BYTE = 4 * _GROWTH
 _SMALL = 1 << 10
 # The evaluator takes nanoseconds for each; a larger product is left to the backend.
 _LARGEST_PRODUCT = 1 << 26
-
-_STATIC = Sizes({})
 
 
 def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
@@ -66,11 +64,11 @@ def _evaluated(graph: Graph, evaluate: Evaluator) -> tuple[dict[Value, Data], li
 def _folded(node: Node, operands: list[Data], room: int, evaluate: Evaluator) -> list[Data] | None:
     if not can_precompute(node) or node.new_symbols or node.needed_symbols():
         return None
-    elements = sum(math.prod(_STATIC.shape(value.shape)) for value in node.outputs)
+    elements = sum(math.prod(STATIC.shape(value.shape)) for value in node.outputs)
     given = sum(operand.size for operand in operands)
     # A run pays nothing for a broadcast, and memory would.
     most = max(_FREE_ELEMENTS // 4, given) if node.op == "broadcast" else max(_FREE_ELEMENTS, _GROWTH * given)
-    if elements > min(most, room) or _STATIC[multiply_adds(node)] > _LARGEST_PRODUCT:
+    if elements > min(most, room) or STATIC[multiply_adds(node)] > _LARGEST_PRODUCT:
         return None
     try:
         return list(evaluate(node, operands))

@@ -4,10 +4,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from oxfuse.graph.dtypes import Data
-from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.sizes import STATIC
 from oxfuse.plan.views import View
-
-_STATIC = Sizes({})
 
 
 def contents(view: View) -> Data:
@@ -16,6 +14,6 @@ def contents(view: View) -> Data:
     assert data is not None
     if view == view.buffer.whole():
         return data
-    strides = [stride * data.itemsize for stride in _STATIC.shape(view.strides)]
-    items = np.ascontiguousarray(data).reshape(-1).view(f"u{data.itemsize}")[_STATIC[view.offset] :]
-    return as_strided(items, _STATIC.shape(view.shape), strides).view(data.dtype)
+    strides = [stride * data.itemsize for stride in STATIC.shape(view.strides)]
+    items = np.ascontiguousarray(data).reshape(-1).view(f"u{data.itemsize}")[STATIC[view.offset] :]
+    return as_strided(items, STATIC.shape(view.shape), strides).view(data.dtype)

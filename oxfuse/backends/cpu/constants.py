@@ -7,13 +7,12 @@ import numpy as np
 from oxfuse._kernels.panels import Multiplier
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.mapping import evict
-from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.sizes import STATIC
 from oxfuse.plan.contents import contents
 from oxfuse.plan.views import Buffer, View, dense_strides
 
 _CACHE_LINE = 64
 _LARGEST_BLOCK = 64 << 20
-_STATIC = Sizes({})
 
 
 def contiguous(array: Data) -> Data:
@@ -37,7 +36,7 @@ class Packer:
         With `groups` it is a convolution's weights, which become a matrix for each group.
         """
         if (view, groups, multiplier) not in self._places:
-            *batch, depth, cols = _STATIC.shape(view.shape)
+            *batch, depth, cols = STATIC.shape(view.shape)
             if groups:
                 batch, depth, cols = [groups], math.prod(batch) * depth, cols // groups
             size = multiplier.packed_size(depth * view.dtype.itemsize, cols)

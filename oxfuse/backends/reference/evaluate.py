@@ -13,11 +13,9 @@ from oxfuse.errors import OutOfMemory, OxfuseError
 from oxfuse.graph.dims import Expr
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph, Node, Value
-from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.sizes import STATIC, Sizes
 from oxfuse.graph.text import node_summary
 from oxfuse.numerics.mode import ieee_mode
-
-_STATIC = Sizes({})
 
 
 def _filled_in(attribute: Any, sizes: Sizes) -> Any:
@@ -26,7 +24,7 @@ def _filled_in(attribute: Any, sizes: Sizes) -> Any:
     return sizes[attribute] if isinstance(attribute, Expr) else attribute
 
 
-def evaluate(node: Node, operands: Sequence[Data], sizes: Sizes = _STATIC) -> list[Data]:
+def evaluate(node: Node, operands: Sequence[Data], sizes: Sizes = STATIC) -> list[Data]:
     """The results of one node. They may be views of its operands."""
     attributes = {key: _filled_in(value, sizes) for key, value in node.attributes.items()}
     try:
