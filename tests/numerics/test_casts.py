@@ -20,7 +20,7 @@ def finite_values(dtype):
     codes = np.arange(2 ** ml_dtypes.finfo(dtype).bits).astype(f"u{np.dtype(dtype).itemsize}")
     with np.errstate(invalid="ignore"):
         values = codes.view(dtype).astype(np.float64)
-        return np.unique(values[np.isfinite(values)])
+        return np.unique(values[np.isfinite(values)]) + 0.0  # Which zero it keeps depends on the processor.
 
 
 @pytest.mark.parametrize("source", [np.float32, np.float64])
