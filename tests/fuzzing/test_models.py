@@ -41,7 +41,7 @@ DTYPES = ["float32", "float64", "float16", "bfloat16", "int64", "int32", "uint64
 def originals():
     """Models with their feeds, in a list for each operator, so that none is drawn much more often."""
     with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in collect_testcases() if "expanded" not in case.name]
+        cases = [case for case in collect_testcases(None) if "expanded" not in case.name]
     groups = defaultdict(list)
     for case in cases:
         given = [
