@@ -30,4 +30,5 @@ class Executor:
         arrays: list[NDArray[Any]],
         times: NDArray[np.float64] | None = None,
         loop: Repetition | None = None,
-    ) -> None: ...
+        cancelled: NDArray[np.intp] | None = None,
+    ) -> bool: ...

@@ -30,6 +30,7 @@ ctypedef struct Job:
     Frame frame
     char* scratch
     Py_ssize_t stopped
+    const Py_ssize_t* cancelled  # Set by any thread of the caller's.
     char gap[128]  # The workers read what is above, and never what is below.
     long long signals_due
     PyObject* raised  # A list, for what a signal handler raises.
@@ -37,6 +38,8 @@ ctypedef struct Job:
 
 cdef void run_task(void* argument, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
     cdef Job* job = <Job*>argument
+    if atomic_read(job.cancelled):
+        atomic_write(&job.stopped, True)
     if atomic_read(&job.stopped):
         return
     (<Step>job.step).work(&job.frame, task, job.scratch + thread * job.frame.split.scratch)
@@ -159,11 +162,13 @@ cdef class Executor:
         return workspace
 
     def run(
-        self, Binding binding not None, list arrays not None, double[::1] times=None, Repetition loop=None
+        self, Binding binding not None, list arrays not None, double[::1] times=None, Repetition loop=None,
+        const Py_ssize_t[::1] cancelled=None,
     ):
         """`arrays` are the inputs and then the outputs, contiguous and aligned.
 
-        `times` gets the clock before each step and after the last.
+        `times` gets the clock before each step and after the last. Once `cancelled[0]` is set, no more
+        tasks start. Returns whether the run was completed.
         """
         if len(arrays) != self.arrays or (times is not None and times.shape[0] != self.count + 1):
             raise ValueError("the arrays do not fit this executor")
@@ -182,6 +187,7 @@ cdef class Executor:
                 workspace.buffers[self.arrays + i] = workspace.start + binding.slots[i]
             job.frame.buffers, job.scratch = workspace.buffers, workspace.start + binding.slots[self.slots]
             job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, <PyObject*>raised
+            job.cancelled = &job.stopped if cancelled is None else &cancelled[0]
             with nogil:
                 mode = get_float_mode()
                 set_float_mode(IEEE_MODE)
@@ -195,8 +201,9 @@ cdef class Executor:
             self.idle.append(workspace)
         if raised:
             raise raised.pop()
-        if done < self.count:
+        if done < self.count and not job.stopped:
             raise IndexFault(done, bad.index, bad.size)
+        return not job.stopped
 
     cdef Py_ssize_t run_steps(self, Binding binding, Job* job, double* clock, BadIndex* bad) noexcept nogil:
         """Returns how many steps ran."""

@@ -9,6 +9,7 @@ import numpy as np
 from oxfuse._kernels.executor import Binding, Executor, IndexFault
 from oxfuse._kernels.repetition import Repetition
 from oxfuse.backends.afterwards import afterwards
+from oxfuse.backends.cancellation import Cancelled, current_cancellation
 from oxfuse.backends.cpu.addresses import Addresses
 from oxfuse.backends.cpu.constants import contiguous
 from oxfuse.backends.cpu.lowering import lower
@@ -66,10 +67,10 @@ class CpuExecutable(Executable):
             binding, outputs = self._prepare(sizes)
             buffers = [*map(contiguous, arrays), *outputs]
             if (steps := profiled.get()) is None:
-                self._executor.run(binding, buffers)
+                self._run(binding, buffers)
             else:
                 clock = np.empty(len(self._labels) + 1)
-                self._executor.run(binding, buffers, clock)
+                self._run(binding, buffers, clock)
                 steps += timed(self._labels, clock.tolist(), sizes)
         except (IndexFault, MemoryError) as error:
             raise self._explained(error) from None
@@ -88,10 +89,17 @@ class CpuExecutable(Executable):
                 check_tensor(self._limits, (count, *row.shape), row.itemsize)
             stacks = [np.empty((count, *row.shape), row.dtype) for row in rows]
             loop = Repetition(count, inputs[0], go_on, carried, list(zip(stacks, rows)))
-            self._executor.run(binding, [*map(contiguous, inputs), *outputs], None, loop)
+            self._run(binding, [*map(contiguous, inputs), *outputs], None, loop)
         except (IndexFault, MemoryError) as error:
             raise self._explained(error) from None
         return [*inputs[1 : 1 + wiring.carried], *stacks]
+
+    def _run(
+        self, binding: Binding, buffers: list[Data], clock: Data | None = None, loop: Repetition | None = None
+    ) -> None:
+        cancellation = current_cancellation.get()
+        if not self._executor.run(binding, buffers, clock, loop, cancellation.flag if cancellation else None):
+            raise Cancelled
 
     def _prepare(self, sizes: Sizes) -> tuple[Binding, list[Data]]:
         if self._packer.waiting:  # A plugin is running this while it compiles.

@@ -34,9 +34,9 @@ class CudaBackend(Accelerator):
         return can_lower(node)
 
     def compile(
-        self, graph: Graph, device: int = 0, threads: int | None = None, **options: Any
+        self, graph: Graph, device: int | None = None, threads: int | None = None, **options: Any
     ) -> Executable:
-        """`device` is the number of a GPU. `threads` has no effect."""
+        """`device` is the number of a GPU, by default the first usable one. `threads` has no effect."""
         if options:
             raise BackendError(f"the cuda backend has no option `{next(iter(options))}`")
         gpu = self._open(device)
@@ -52,7 +52,7 @@ class CudaBackend(Accelerator):
         *arguments: Any,
         groups: int | None = None,
         sizes: Mapping[str, int] | None = None,
-        device: int = 0,
+        device: int | None = None,
     ) -> None:
         """`oxfuse.kernel.launch` on a GPU. An array is NumPy's, or on that GPU."""
         gpu = self._open(device)
@@ -65,14 +65,14 @@ class CudaBackend(Accelerator):
 
         return adopt(feed)
 
-    def _open(self, number: int) -> Device:
-        if type(number) is not int or number < 0:
+    def _open(self, number: int | None) -> Device:
+        if number is not None and (type(number) is not int or number < 0):
             raise BackendError(f"device must be a whole number from 0, not {number!r}")
         if reason := self.unavailable_reason():
             raise BackendError(f"the backend `cuda` is unavailable: {reason}")
-        from oxfuse.backends.cuda.device import open_device
+        from oxfuse.backends.cuda.device import default_device, open_device
 
-        return open_device(number)
+        return open_device(default_device() if number is None else number)
 
 
 @hookimpl

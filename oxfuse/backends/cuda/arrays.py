@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from oxfuse._kernels.dlpack import make_capsule
 from oxfuse.backends.cuda import dlpack
 from oxfuse.backends.cuda.device import Block, Device, call, download, open_device
 from oxfuse.backends.cuda.launches import run_once
@@ -56,6 +57,7 @@ class DeviceArray(Resident):
         if copy is False:
             raise TypeRule("an array on a GPU cannot become a NumPy array without a copy")
         array = np.empty(self.shape, self.dtype)
+        self.synchronize()
         with self.gpu:
             download(self.address, array, 0)
             call(driver.cuStreamSynchronize, 0)
@@ -67,14 +69,19 @@ class DeviceArray(Resident):
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        """Its elements are complete, so the stream has nothing to wait for."""
+        """oxfuse's own work on it is complete, so the stream has nothing to wait for."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("the array is shared where it lies; numpy.asarray copies it to the host")
-        if self.dtype not in dlpack.CODES:
-            raise BufferError(f"DLPack cannot describe {self.dtype} with a byte for each element")
+        tensor = dlpack.describe(self.address, self.shape, self.dtype, self.gpu.number)
         if isinstance(self._owner, Block):
             self._owner.lent = True
-        return dlpack.capsule_of(self, self.address, self.shape, self.dtype, self.gpu.number)
+        return make_capsule(tensor, self, versioned=max_version is not None and max_version[0] >= 1)
+
+    def synchronize(self) -> None:
+        """Wait for other libraries' writes. One that shares the array may use it on any of its streams."""
+        if not isinstance(self._owner, Block) or self._owner.lent:
+            with self.gpu:
+                call(driver.cuCtxSynchronize)
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{dims.show(self.shape)} on GPU {self.gpu.number}>"
@@ -86,21 +93,16 @@ def adopt(given: Any, in_place: bool = False) -> DeviceArray | None:
     One that is strided or misaligned is copied, unless it is to be changed `in_place`.
     """
     if isinstance(given, DeviceArray):
+        given.synchronize()
         return given
     if not hasattr(given, "__dlpack_device__") or given.__dlpack_device__()[0] != dlpack.CUDA:
         return None
-    try:
-        capsule = given.__dlpack__(stream=dlpack.DEFAULT_STREAM)
-    except (BufferError, RuntimeError, TypeError) as error:
-        raise TypeRule(f"its library does not share it: {error}") from None
-    tensor = dlpack.tensor_in(capsule)
-    dtype = dlpack.DTYPES.get((tensor.code, tensor.bits))
-    if dtype is None or tensor.lanes != 1:
-        raise TypeRule(f"elements of DLPack's type {tensor.code} with {tensor.bits} bits are not supported")
-    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    array = DeviceArray(
-        open_device(tensor.device_id), tensor.data + tensor.byte_offset, shape, dtype, capsule
-    )
+    tensor, capsule = dlpack.take(given)
+    if in_place and (tensor.read_only or tensor.copied):
+        shared = "as read-only" if tensor.read_only else "only as a copy"
+        raise TypeRule(f"it is written, but its library shares it {shared}")
+    shape, device = tensor.shape, open_device(tensor.device[1])
+    array = DeviceArray(device, tensor.address, shape, dlpack.element_type(tensor), capsule)
     dense = dense_strides(shape)
     strides = (
         tuple(stride * (n != 1) for n, stride in zip(shape, tensor.strides)) if tensor.strides else dense

@@ -139,10 +139,22 @@ def open_device(number: int) -> Device:
 
 
 @cache
+def default_device() -> int:
+    """The first GPU that is new enough. If none is, the first one's reason is raised."""
+    call(driver.cuInit, 0)
+    for number in range(call(driver.cuDeviceGetCount)):
+        with suppress(BackendError):
+            _chip(number)
+            return number
+    _chip(0)
+    return 0
+
+
+@cache
 def why_no_device() -> str | None:
     """It makes no context, which would take memory on the GPU."""
     try:
-        _chip(0)
+        default_device()
         version = call(driver.cuDriverGetVersion)
     except BackendError as error:
         return error.message

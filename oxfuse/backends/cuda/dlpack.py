@@ -1,10 +1,12 @@
-"""DLPack's description of an array, read and changed inside its capsule."""
+"""Arrays on a GPU in DLPack's terms."""
 
-import ctypes
+import math
 from typing import Any
 
 import numpy as np
 
+from oxfuse._kernels.dlpack import VERSION, Tensor, read_capsule
+from oxfuse.errors import TypeRule
 from oxfuse.graph.dtypes import CASTABLE, DType
 
 CUDA = 2
@@ -23,49 +25,27 @@ CODES: dict[DType, tuple[int, int]] = {
 DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 
-class Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
+def take(array: Any) -> tuple[Tensor, object]:
+    """Another library's array, and the capsule that keeps it alive. The default stream waits for it."""
+    try:
+        try:
+            capsule = array.__dlpack__(stream=DEFAULT_STREAM, max_version=VERSION)
+        except TypeError:  # A library from before DLPack 1.0.
+            capsule = array.__dlpack__(stream=DEFAULT_STREAM)
+        return read_capsule(capsule), capsule
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise TypeRule(f"its library does not share it: {error}") from None
 
 
-_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+def element_type(tensor: Tensor) -> DType:
+    if tensor.lanes != 1 or (tensor.code, tensor.bits) not in DTYPES:
+        raise TypeRule(f"elements of DLPack's type {tensor.code} with {tensor.bits} bits are not supported")
+    return DTYPES[tensor.code, tensor.bits]
 
 
-def tensor_in(capsule: object) -> Tensor:
-    """It is valid for as long as the capsule lives, which then frees the array."""
-    return Tensor.from_address(_contents(capsule, b"dltensor"))
-
-
-class _StandIn:
-    """Host memory of one element, at every index of a shape."""
-
-    def __init__(self, owner: object, shape: tuple[int, ...], itemsize: int) -> None:
-        self._kept = owner, np.zeros(1, f"u{itemsize}")
-        self.__array_interface__ = self._kept[1].__array_interface__ | {
-            "shape": shape,
-            "strides": (0,) * len(shape),
-        }
-
-
-def capsule_of(owner: object, address: int, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
-    """NumPy makes the capsule, since its deleter may run on any thread. The description is then replaced."""
-    capsule = np.asarray(_StandIn(owner, shape, dtype.itemsize)).__dlpack__()
-    tensor = tensor_in(capsule)
-    tensor.data, tensor.device_type, tensor.device_id = address, CUDA, device
-    tensor.code, tensor.bits = CODES[dtype]
-    if tensor.strides:
-        for axis in range(len(shape)):
-            tensor.strides[axis] = int(np.prod(shape[axis + 1 :]))
-    return capsule
+def describe(address: int, shape: tuple[int, ...], dtype: DType, device: int) -> Tensor:
+    """A row-major array on a GPU."""
+    if dtype not in CODES:
+        raise BufferError(f"DLPack cannot describe {dtype} with a byte for each element")
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return Tensor(address, (CUDA, device), shape, strides, *CODES[dtype])

@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.executable import Seed
 from oxfuse.errors import InvalidAttribute, OxfuseError, ShapeRule, TypeRule
 from oxfuse.graph import dims
@@ -65,6 +66,7 @@ def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Step:
         for number in range(int(count)):
             if not go_on:
                 break
+            check_cancelled()
             results = body([np.array(number, np.int64), *arguments], (*seed, number))
             go_on, arguments[:carried] = results[0], results[1 : 1 + carried]
             if types:

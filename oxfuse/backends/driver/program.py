@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oxfuse.backends.accelerator import Accelerator
+from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.driver.control import STEPS, Step, carriers, carries_of
 from oxfuse.backends.driver.foreign import Foreign, blaming
@@ -163,6 +164,7 @@ class Program(Executable):
         live = dict(enumerate(arrays))
         live.update(self._constants)
         for call in self._calls:
+            check_cancelled()
             operands = [live[number] for number in call.reads]
             if call.carried:
                 operands += carriers(call.carried, sizes)

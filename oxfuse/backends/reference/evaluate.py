@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.executable import Executable, Seed
 from oxfuse.backends.profile import Label, profiled, timed
 from oxfuse.backends.reference.rules import RULES
@@ -50,6 +51,7 @@ class Interpreter(Executable):
         contents.update(zip(graph.arguments, arrays))
         steps = profiled.get()
         for node in graph.nodes:
+            check_cancelled()
             start = time.monotonic()
             results = evaluate(node, [contents[value] for value in node.inputs], sizes)
             if node.new_symbols:

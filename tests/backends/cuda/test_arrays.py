@@ -1,13 +1,11 @@
 """Arrays that go in and out through DLPack."""
 
-import gc
-import weakref
-
 import numpy as np
 import pytest
 
 import oxfuse as ox
 from oxfuse import ops
+from oxfuse._kernels.dlpack import make_capsule
 from oxfuse.backends.cuda import dlpack
 from oxfuse.testing.case import record
 from oxfuse.testing.data import Sampler
@@ -20,18 +18,22 @@ GRAPH = record(lambda x: ops.nn.softmax(x @ x), [X], [["n", "n"]])
 
 
 class Foreign:
-    """Another library's view of an array on the GPU. `change` edits its description."""
+    """Another library's view of an array on the GPU. `changes` replace parts of its description."""
 
-    def __init__(self, array, change=lambda tensor: None):
-        self.array, self.change = arrays.DeviceArray.copy_of(array, arrays.open_device(0)), change
+    def __init__(self, array, skip=0, **changes):
+        self.array = arrays.DeviceArray.copy_of(array, arrays.open_device(0))
+        self.tensor = dlpack.describe(self.array.address + skip, array.shape, array.dtype, 0)._replace(**changes)
 
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
 
+    def __dlpack__(self, stream, max_version=None):
+        return make_capsule(self.tensor, self, versioned=max_version is not None)
+
+
+class OldForeign(Foreign):
     def __dlpack__(self, stream):
-        capsule = self.array.__dlpack__(stream=stream)
-        self.change(dlpack.tensor_in(capsule))
-        return capsule
+        return super().__dlpack__(stream)
 
 
 @pytest.fixture
@@ -41,20 +43,6 @@ def torch(cuda):
 
 def on_cpu(x):
     return ox.compile(GRAPH).run([x])[0]
-
-
-@pytest.mark.parametrize("dtype", ["bool", "uint16", "int64", "float32", "bfloat16", "float8_e5m2"])
-def test_a_capsule_describes_the_array_and_keeps_its_owner_alive(dtype):
-    owner = np.zeros(1)
-    alive, capsule = weakref.ref(owner), dlpack.capsule_of(owner, 4096, (2, 3), np.dtype(dtype), 1)
-    del owner
-    tensor = dlpack.tensor_in(capsule)
-    assert (tensor.data, tensor.device_type, tensor.device_id, tensor.shape[:2]) == (4096, 2, 1, [2, 3])
-    assert (dlpack.DTYPES[tensor.code, tensor.bits], tensor.strides[:2]) == (dtype, [3, 1])
-    assert alive() is not None
-    del capsule, tensor
-    gc.collect()
-    assert alive() is None
 
 
 def test_outputs_stay_on_the_gpu_if_an_input_is_there_and_outlive_later_runs(cuda):
@@ -72,15 +60,26 @@ def test_a_dense_array_is_not_copied(cuda):
 
 
 def test_strided_and_misaligned_arrays_give_the_same_bits(cuda):
-    def transposed(tensor):
-        tensor.strides[0], tensor.strides[1] = 1, 8
-
-    def shifted(tensor):
-        tensor.byte_offset, tensor.shape[0], tensor.shape[1], tensor.strides[0] = 4, 7, 7, 7
-
+    transposed, shifted = Foreign(X, strides=(1, 8)), Foreign(X, skip=4, shape=(7, 7), strides=(7, 1))
     model = cuda.compile(GRAPH)
-    for change, seen in [(transposed, X.T), (shifted, X.ravel()[1:50].reshape(7, 7))]:
-        expect_bits(np.asarray(model.run([Foreign(X, change)])[0]), on_cpu(seen), "the output")
+    for foreign, seen in [(transposed, X.T), (shifted, X.ravel()[1:50].reshape(7, 7))]:
+        expect_bits(np.asarray(model.run([foreign])[0]), on_cpu(seen), "the output")
+
+
+def test_the_newest_capsule_that_both_sides_know_is_used(cuda):
+    (y,) = cuda.compile(GRAPH).run([OldForeign(X)])
+    expect_bits(np.asarray(y), on_cpu(X), "the output")
+    assert '"dltensor"' in repr(y.__dlpack__())
+    assert '"dltensor"' in repr(y.__dlpack__(max_version=(0, 8)))
+    assert '"dltensor_versioned"' in repr(y.__dlpack__(max_version=(1, 0)))
+
+
+def test_a_read_only_array_is_read_but_never_written(cuda):
+    expect_bits(np.asarray(cuda.compile(GRAPH).run([Foreign(X, read_only=True)])[0]), on_cpu(X), "the output")
+    with pytest.raises(ox.errors.TypeRule, match="as read-only"):
+        arrays.adopt(Foreign(X, read_only=True), in_place=True)
+    with pytest.raises(ox.errors.TypeRule, match="only as a copy"):
+        arrays.adopt(Foreign(X, copied=True), in_place=True)
 
 
 def test_a_model_with_a_step_on_the_host_takes_and_gives_device_arrays(cuda):
@@ -94,7 +93,7 @@ def test_a_wrong_type_or_shape_is_refused(cuda):
     with pytest.raises(ox.errors.InputType, match="must be float32, not float64"):
         model.run([Foreign(X.astype("d"))])
     with pytest.raises(ox.errors.InputType, match="not supported"):
-        model.run([Foreign(X, lambda tensor: setattr(tensor, "code", 5))])
+        model.run([Foreign(X, code=5)])
     with pytest.raises(ox.errors.InputShape):
         model.run([Foreign(X[0])])
 
@@ -120,3 +119,16 @@ def test_an_outputs_memory_is_not_reused_while_the_caller_has_work_queued_on_it(
         del y
         assert len([model.run([other]) for _ in range(40)]) == 40
         expect_bits(kept.cpu().numpy(), on_cpu(X), "the output")
+
+
+@pytest.mark.parametrize("read", ["run", "asarray"])
+def test_an_output_that_is_changed_on_another_stream_is_waited_for(cuda, torch, read):
+    model, source = cuda.compile(GRAPH), torch.from_numpy(X).cuda()
+    (y,) = model.run([source])
+    model.run([y])
+    shared = torch.from_dlpack(y)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        shared.copy_(source)
+    found, expected = (model.run([y])[0], on_cpu(X)) if read == "run" else (y, X)
+    expect_bits(np.asarray(found), expected, "the output")
