@@ -30,7 +30,7 @@ ctypedef struct Job:
     Frame frame
     char* scratch
     Py_ssize_t stopped
-    const Py_ssize_t* cancelled  # Set by any thread of the caller's.
+    Py_ssize_t* cancelled  # Set by any thread of the caller's.
     char gap[128]  # The workers read what is above, and never what is below.
     long long signals_due
     PyObject* raised  # A list, for what a signal handler raises.
@@ -163,7 +163,7 @@ cdef class Executor:
 
     def run(
         self, Binding binding not None, list arrays not None, double[::1] times=None, Repetition loop=None,
-        const Py_ssize_t[::1] cancelled=None,
+        Py_ssize_t[::1] cancelled=None,
     ):
         """`arrays` are the inputs and then the outputs, contiguous and aligned.
 
