@@ -9,7 +9,7 @@ from importlib import import_module as _import_module
 
 from oxfuse._importing import guard_imports as _guard_imports
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _guard_imports()
 
