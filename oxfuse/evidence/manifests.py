@@ -18,7 +18,7 @@ from oxfuse.evidence.records import Record, changed_digest, described, mismatch,
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.documents import Part, parse
 from oxfuse.formats.files import AnyPath, accessing, read_bytes
-from oxfuse.formats.sources import external_locations, json_text, located
+from oxfuse.formats.sources import external_files, json_text, located
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph
 from oxfuse.runtime.api import Source
@@ -39,13 +39,8 @@ def model_digests(source: Source) -> dict[str, Any]:
         canonical = json.dumps(json.loads(text, parse_int=float), sort_keys=True, separators=(",", ":"))
         whole = hashlib.sha256(canonical.encode()).hexdigest()
     elif isinstance(source, str | os.PathLike):
-        from oxfuse.onnx.storage import ExternalData  # The onnx package takes a while to import.
-
-        path = Path(source)
-        whole = _file_digest(path)
-        for location in external_locations(path):
-            ExternalData(path.parent).read("", {"location": location}, 0)  # It refuses what lies outside.
-            external.append(_file_digest(path.parent / location))
+        whole = _file_digest(Path(source))
+        external = [_file_digest(file) for file in external_files(Path(source))]
     else:
         data = source if isinstance(source, bytes | bytearray | memoryview) else source.SerializeToString()
         whole = hashlib.sha256(data).hexdigest()

@@ -49,6 +49,15 @@ def external_locations(model: Path) -> list[str]:
     return sorted({location for _, location in external_tensors(read_file(model)[0])})
 
 
+def external_files(model: Path) -> list[Path]:
+    """The files of an ONNX model's external data, in the order of their locations."""
+    from oxfuse.onnx.storage import ExternalData, external_tensors, read_file
+
+    data = ExternalData(model.parent.absolute(), model)
+    names = {location: name for name, location in external_tensors(read_file(model)[0])}
+    return [data.path(names[location], location) for location in sorted(names)]
+
+
 def _download(address: str) -> Path:
     def refuse(why: object) -> FileError:
         return FileError(f"cannot download `{address}`: {why}", path=address)

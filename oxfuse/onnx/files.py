@@ -36,10 +36,11 @@ class ModelFile:
             self.model, self._read_weights = source.model, source._read_weights
             self._external, self._borrowed = source._external, source._borrowed
             return
+        path = None
         if isinstance(source, str | os.PathLike):
-            self.model, self._read_weights = read_file(Path(source))
+            self.model, self._read_weights = read_file(path := Path(source))
             # Not resolved: where the model is a link, its data lies beside the link.
-            folder = folder or Path(source).parent
+            folder = folder or path.parent
         elif isinstance(source, bytes | bytearray | memoryview):
             self.model, self._read_weights = read_bytes(bytes(source))
         elif isinstance(source, onnx.ModelProto):
@@ -50,7 +51,7 @@ class ModelFile:
             )
         if not self.model.HasField("graph"):
             raise InvalidModel("this is not an ONNX model, or the file is truncated: it holds no graph")
-        self._external = ExternalData(folder and folder.absolute())
+        self._external = ExternalData(folder and folder.absolute(), path)
 
     def __getstate__(self) -> dict[str, Any]:
         # A branch that has not run may need a file that is not mapped yet.

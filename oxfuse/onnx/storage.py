@@ -119,10 +119,12 @@ def external_tensors(message: Any) -> Iterator[tuple[str, str]]:
 
 
 class ExternalData:
-    """The files beside a model, each mapped once."""
+    """The files in `folder` that hold the tensors of the model at `model`, each mapped once."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, model: Path | None = None) -> None:
         self._folder = folder
+        # A Hugging Face cache links a model and its data to files that lie side by side elsewhere.
+        self._linked_folder = model and Path(os.path.realpath(model)).parent
         self._files: dict[str, Data] = {}
         self._statuses: dict[Path, os.stat_result] = {}
 
@@ -137,7 +139,7 @@ class ExternalData:
     def file(self, name: str, location: str) -> Data:
         """All of the file that holds the tensor `name`."""
         if location not in self._files:
-            self._files[location] = self._map(location, _lies_in(name, location))
+            self._files[location] = self._map(name, location)
         return self._files[location]
 
     def read(self, name: str, entries: dict[str, str], size: int) -> Data:
@@ -158,11 +160,9 @@ class ExternalData:
             )
         return file[offset : offset + size]
 
-    def _map(self, location: str, problem: str) -> Data:
-        def refuse(why: str) -> FileError:
-            return FileError(f"{problem}{why}", path=location)
-
-        # Only the spelling is judged. Links are followed, since a Hugging Face cache is made of them.
+    def path(self, name: str, location: str) -> Path:
+        """The real path of the file that holds the tensor `name`, if the model may read it."""
+        refuse = partial(_refusal, name, location)
         spelled = PureWindowsPath(str(location))
         if spelled.anchor or ".." in spelled.parts:
             raise refuse(", which is refused: a location must not be absolute or contain `..`")
@@ -172,15 +172,37 @@ class ExternalData:
         try:
             if not path.is_file():
                 raise refuse(f", but there is no such file in `{self._folder}`")
+            target, folder = path.resolve(), self._folder.resolve()
+            inside = any(map(target.is_relative_to, [folder, *_blob_folders(folder)]))
+        except OSError as error:
+            raise refuse(f", which cannot be read: {error.strerror}") from None
+        if not inside and target.parent != self._linked_folder:
+            raise refuse(f", which is refused: a link leads out of `{self._folder}`, to `{target}`")
+        return target
+
+    def _map(self, name: str, location: str) -> Data:
+        path = self.path(name, location)
+        try:
             with path.open("rb") as file:
                 status = self._statuses[path] = os.fstat(file.fileno())
                 data = _mapped(path, file.fileno()) if status.st_size else b""
         except OSError as error:
-            raise refuse(f", which cannot be read: {error.strerror}") from None
+            raise _refusal(name, location, f", which cannot be read: {error.strerror}") from None
         if data[: len(_LFS_MARK)] == _LFS_MARK:
-            raise refuse(f", which is a Git LFS pointer; {_LFS_ADVICE}")
+            raise _refusal(name, location, f", which is a Git LFS pointer; {_LFS_ADVICE}")
         return np.frombuffer(data, np.uint8)
+
+
+def _blob_folders(folder: Path) -> Iterator[Path]:
+    """A Hugging Face cache that shares files between repositories spreads them over several folders."""
+    for repository in (each.parent for each in folder.parents if each.name == "snapshots"):
+        if (repository.parent / "blobs" / ".huggingface-shared-blobs").is_file():
+            yield from (repository / "blobs", repository.parent / "blobs")
 
 
 def _lies_in(name: str, location: str) -> str:
     return f"the data of the tensor `{name}` lies in `{location}`"
+
+
+def _refusal(name: str, location: str, why: str) -> FileError:
+    return FileError(f"{_lies_in(name, location)}{why}", path=location)

@@ -151,6 +151,56 @@ def test_the_links_of_a_hugging_face_cache_are_followed(save, tmp_path):
     assert (result(snapshot / "model.onnx") == WEIGHT).all()
 
 
+@pytest.mark.parametrize("data", ["blobs/cd/cdef", "models--a--b/blobs/small", "token"])
+def test_a_hugging_face_cache_may_share_its_blobs_between_repositories(tmp_path, data):
+    files = {"blobs/ab/abcd": returning(external()).SerializeToString(), data: WEIGHT.tobytes()}
+    for name, contents in (files | {"blobs/.huggingface-shared-blobs": b"1\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(contents)
+    blobs, snapshot = tmp_path / "models--a--b/blobs", tmp_path / "models--a--b/snapshots/main"
+    blobs.mkdir(parents=True, exist_ok=True)
+    snapshot.mkdir(parents=True)
+    for name, target in zip(["model.onnx", "data"], files):
+        (blobs / name).symlink_to(f"../../{target}")
+        (snapshot / name).symlink_to(f"../../blobs/{name}")
+    if data == "token":
+        with pytest.raises(FileError, match="a link leads out of"):
+            ox.load(snapshot / "model.onnx")
+    else:
+        assert (result(snapshot / "model.onnx") == WEIGHT).all()
+
+
+@pytest.mark.parametrize(
+    ("location", "link", "target", "allowed"),
+    [
+        ("w", "w", "deep/w", True),
+        ("in/w", "in", "deep", True),
+        ("w", "w", "../blobs/w", True),
+        ("w", "w", "../blobs/deep/w", False),
+        ("w", "w", "../w", False),
+        ("w", "w", "../model-2/w", False),
+        ("out/w", "out", "..", False),
+        ("w", "w", "hop", False),
+    ],
+)
+def test_a_link_leads_only_under_the_folder_or_beside_the_real_model(
+    tmp_path, location, link, target, allowed
+):
+    for folder in ".", "model/deep", "model-2", "blobs", "blobs/deep":
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        (tmp_path / folder / "w").write_bytes(WEIGHT.tobytes())
+    (tmp_path / "blobs/m").write_bytes(returning(external(location=location)).SerializeToString())
+    links = {"model/m.onnx": "../blobs/m", "model/hop": "../w", f"model/{link}": target, "alias": "model"}
+    for name, leads_to in links.items():
+        (tmp_path / name).symlink_to(leads_to)
+    for path in tmp_path / "model/m.onnx", tmp_path / "alias/m.onnx":
+        if allowed:
+            assert (result(path) == WEIGHT).all()
+        else:
+            with pytest.raises(FileError, match="a link leads out of"):
+                ox.load(path)
+
+
 @pytest.mark.parametrize("location", ["{folder}/data", "../{folder.name}/data", "..\\data", "C:\\data"])
 def test_a_location_outside_the_folder_is_refused(save, tmp_path, location):
     with pytest.raises(FileError, match="must not be absolute or contain"):

@@ -22,7 +22,9 @@ class Foreign:
 
     def __init__(self, array, skip=0, **changes):
         self.array = arrays.DeviceArray.copy_of(array, arrays.open_device(0))
-        self.tensor = dlpack.describe(self.array.address + skip, array.shape, array.dtype, 0)._replace(**changes)
+        self.tensor = dlpack.describe(self.array.address + skip, array.shape, array.dtype, 0)._replace(
+            **changes
+        )
 
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
