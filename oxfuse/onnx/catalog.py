@@ -22,6 +22,8 @@ Opsets: TypeAlias = Mapping[str, int]
 Schema: TypeAlias = Any
 
 _DEFAULT_DOMAIN = "ai.onnx"
+# As in ONNX Runtime, a domain that is not imported has its newest operators. ONNX's versions are int32.
+_NEWEST_OPSET = 2**31 - 1
 # The weights of these operators are in blocks as wide as the saver's vectors, which the file does not give.
 _BLOCKED_LAYOUT = "com.microsoft.nchwc."
 
@@ -37,7 +39,11 @@ def opsets_of(importer: onnx.ModelProto | onnx.FunctionProto) -> Opsets:
     return implied | {_domain(entry.domain): entry.version for entry in importer.opset_import}
 
 
-def _full_name(node: onnx.NodeProto) -> str:
+def _opset(node: onnx.NodeProto, opsets: Opsets) -> int:
+    return opsets.get(_domain(node.domain), _NEWEST_OPSET)
+
+
+def full_name(node: onnx.NodeProto) -> str:
     domain = _domain(node.domain)
     return str(node.op_type) if domain == _DEFAULT_DOMAIN else f"{domain}.{node.op_type}"
 
@@ -70,17 +76,15 @@ class Catalog:
 
     def find(self, node: onnx.NodeProto, opsets: Opsets) -> Operator | onnx.FunctionProto | Schema:
         """Our own definition comes first, then the model's, and last the function body in ONNX's schema."""
-        domain, name = _domain(node.domain), _full_name(node)
+        domain, name = _domain(node.domain), full_name(node)
+        if name in OPERATORS and not opsets:
+            raise origin_of(node).blame(InvalidModel("the model imports no opset"))
         try:
-            return find_operator(name, opsets.get(domain, 0))
+            return find_operator(name, _opset(node, opsets))
         except UnsupportedOperator:
             if (function := self._functions.get((domain, node.op_type, node.overload))) is not None:
                 return function
-            if name in OPERATORS and domain not in opsets:
-                raise origin_of(node).blame(
-                    InvalidModel(f"the model imports no opset of `{domain}`")
-                ) from None
-            if (schema := _schema_with_body(node, opsets.get(domain, 0))) is None:
+            if (schema := _schema_with_body(node, _opset(node, opsets))) is None:
                 raise
             return schema
 
@@ -89,11 +93,11 @@ class Catalog:
         check_nodes(self._limits, len(nodes))
         inner = []
         for node in nodes:
-            name = _full_name(node)
+            name = full_name(node)
             try:
                 found = self.find(node, opsets)
             except UnsupportedOperator:
-                shown = f"{name} (in opset {opsets[_domain(node.domain)]})" if name in OPERATORS else name
+                shown = f"{name} (in opset {_opset(node, opsets)})" if name in OPERATORS else name
                 self._missing.setdefault(name, (shown, origin_of(node)))
             else:
                 if isinstance(found, onnx.FunctionProto):
@@ -108,7 +112,7 @@ class Catalog:
     def _survey_function(
         self, call: onnx.NodeProto, function: onnx.FunctionProto, opsets: Opsets, depth: int
     ) -> _Extent:
-        key = _full_name(call), call.overload
+        key = full_name(call), call.overload
         if key not in self._extents:
             self._extents[key] = None
             self._extents[key] = self._survey(function.node, {**opsets, **opsets_of(function)}, depth)
@@ -120,7 +124,7 @@ class Catalog:
 def _schema_with_body(node: onnx.NodeProto, opset: int) -> Schema | None:
     domain = "" if node.domain == _DEFAULT_DOMAIN else str(node.domain)
     try:
-        schema = defs.get_schema(str(node.op_type), min(opset, 2**31 - 1), domain)
+        schema = defs.get_schema(str(node.op_type), min(opset, _NEWEST_OPSET), domain)
     except defs.SchemaError:
         return None
     return schema if _body_version(schema, opset) else None
@@ -135,7 +139,7 @@ def schema_function(
     schema: Schema, node: onnx.NodeProto, inputs: Sequence[Array | None], opsets: Opsets
 ) -> onnx.FunctionProto:
     """The body that ONNX gives for this use of an operator, with the schema's defaults."""
-    version = _body_version(schema, opsets[_domain(node.domain)])
+    version = _body_version(schema, _opset(node, opsets))
     if version in schema.function_opset_versions:
         body = schema.get_function_with_opset_version(version)
     else:

@@ -26,7 +26,8 @@ from oxfuse.graph.primitives import carrier
 from oxfuse.graph.primitives.control import Form
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.spec import Spec
-from oxfuse.onnx.catalog import Catalog, Opsets, instantiate, opsets_of, schema_function
+from oxfuse.onnx.attributes import is_ignored, without_legacy_axis
+from oxfuse.onnx.catalog import Catalog, Opsets, full_name, instantiate, opsets_of, schema_function
 from oxfuse.onnx.files import ModelFile, initializers
 from oxfuse.onnx.interface import declared_tensor
 from oxfuse.onnx.operators.questions import StillBoxed, Undecided, answering
@@ -129,10 +130,12 @@ class Reader:
             return self._call(found, step, inputs)
         if not isinstance(found, Operator):
             return self._call(schema_function(found, node, inputs, self.opsets), step, inputs)
+        op = full_name(node)
         attributes: dict[str, Any] = {str(each.name): self.file.attribute(each) for each in node.attribute}
         for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
             attributes[name] = Subgraph(self, graph, names, (*position, number))
-        return found.apply(inputs, attributes, len(node.output))
+        attributes = {name: value for name, value in attributes.items() if not is_ignored(op, found, name)}
+        return found.apply(*without_legacy_axis(op, found.opset, inputs, attributes), len(node.output))
 
     def _call(self, function: onnx.FunctionProto, step: Step, inputs: Sequence[Array | None]) -> list[Array]:
         for kind, found, most in (

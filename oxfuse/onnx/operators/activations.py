@@ -23,7 +23,8 @@ def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
 @operator("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
     same_type(x, slope)
-    return nn.leaky_relu(x, ops.broadcast_to(slope, x.shape))
+    # ONNX's text broadcasts only the slope, but ONNX Runtime broadcasts both.
+    return nn.leaky_relu(x, slope)
 
 
 @operator("Elu", since=6)

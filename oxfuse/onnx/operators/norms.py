@@ -6,7 +6,7 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dtypes import FLOAT32
 from oxfuse.onnx.element_types import element_type
-from oxfuse.onnx.operators.operands import same_type, wide
+from oxfuse.onnx.operators.operands import check_shape, same_type, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn, windows
 from oxfuse.ops.array import Array
@@ -26,11 +26,14 @@ def layer_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
+    opset: int,
     outputs: int,
 ) -> list[Array]:
-    same_type(x, scale, b)
+    # Before opset 17 this is ONNX Runtime's own operator, whose result has the type of the scale.
+    same_type(x if opset >= 17 else None, scale, b)
     axes = _trailing(x, axis)
     y = nn.layer_norm(x, scale, b, axis=axes, eps=epsilon)
+    y = y if x.dtype == scale.dtype else ops.astype(y, scale.dtype)
     if outputs == 1:
         return [y]
     x = wide(x)
@@ -44,6 +47,12 @@ def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Array:
     return ops.astype(nn.rms_norm(x, scale, axis=_trailing(x, axis), eps=epsilon), scale.dtype)
+
+
+def _per_activation(values: Array, x: Array) -> Array:
+    # With fewer axes, broadcasting would line the channels up with an axis of the image.
+    check_shape(values, "each parameter of `spatial=0`", [None] * (x.ndim - 1), (1, *[None] * (x.ndim - 1)))
+    return values
 
 
 @operator("BatchNormalization", since=7)
@@ -63,14 +72,16 @@ def batch_normalization(
 ) -> list[Array]:
     dtype = ops.result_type(*(ops.result_type(each, FLOAT32) for each in (x, scale, input_mean)))
     image = ops.astype(x, dtype)
+    # Some exporters write `spatial=0` beside one value for each channel.
+    by_channel = spatial or scale.ndim == 1
     gain, bias, mean, var = (
-        nn.per_channel(ops.astype(each, dtype), x) if spatial else ops.astype(each, dtype)
+        (nn.per_channel if by_channel else _per_activation)(ops.astype(each, dtype), x)
         for each in (scale, b, input_mean, input_var)
     )
     statistics = []
     # Before opset 14, asking for the statistics is what turns training on.
     if training_mode or (opset < 14 and outputs > 1):
-        axes = [0, *range(2, x.ndim if spatial else 2)]
+        axes = [0, *range(2, x.ndim if by_channel else 2)]
         old = mean, var
         mean, var = ops.mean(image, axes, keepdims=True), ops.var(image, axes, keepdims=True)
         statistics = [was * momentum + now * (1 - momentum) for was, now in zip(old, (mean, var))]

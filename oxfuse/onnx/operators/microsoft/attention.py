@@ -11,7 +11,7 @@ from oxfuse.onnx.operators import heads
 from oxfuse.onnx.operators.attention import rotary_embedding
 from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.microsoft.features import refuse
-from oxfuse.onnx.operators.operands import check_shape, same_type, wide
+from oxfuse.onnx.operators.operands import check_shape, same_type, sizes, wide
 from oxfuse.onnx.operators.quantized_products import matmul_integer
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
@@ -24,10 +24,12 @@ def _padding(mask: Array | None, q: Array, keys: Dim, filler: float) -> Array | 
     batch = q.shape[0]
     check_shape(mask, "the padding mask", [None], [None, None], (batch, q.shape[2], keys))
     if mask.ndim == 1:
-        # Each row's end, and then, if the mask is twice as long as the batch, each row's start.
-        ops.require(mask.size, "is at most", 2 * batch, lambda: "a mask of offsets is not supported")
+        # Each row's end. Then may come each row's start, or 2 * batch + 2 offsets that only a GPU needs.
+        misfit = (mask.size - batch) * (mask.size - 2 * batch) * (mask.size - 3 * batch - 2)
+        ops.require(misfit, "equals", 0, lambda: f"a mask of {mask.size} positions does not fit {batch} rows")
         both = ops.concat([mask, ops.zeros(batch, mask.dtype)])
         end, start = (heads.per_row(ops.window(both, 0, first, batch)) for first in (0, batch))
+        start = ops.where(ops.equal(mask.size, 2 * batch), start, 0)
         allowed = (ops.iota(keys) >= start) & (ops.iota(keys) < end)
     else:
         allowed = ops.expand_dims(mask, (1, 2) if mask.ndim == 2 else 1) > 0
@@ -54,15 +56,21 @@ def attention(
     unidirectional: int = 0,
     outputs: int,
 ) -> list[Array]:
-    refuse("Attention", do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse("Attention", do_rotary=do_rotary)
+    if past_present_share_buffer and past is not None and past_sequence_length is None:
+        raise InvalidAttribute("past_present_share_buffer needs past_sequence_length")
     same_type(input, weights, bias, past)
     check_shape(weights, "weights", [None, None])
     projected = wide(input) @ wide(weights)
     projected = projected if bias is None else projected + bias
     widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     settings = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
+    filled = past_sequence_length if past_present_share_buffer else None
     results = _self_attention(
-        projected, widths, mask_index, attention_bias, past, outputs, num_heads=num_heads, **settings
+        *(projected, widths, mask_index, attention_bias, past, outputs),
+        past_sequence_length=filled,
+        num_heads=num_heads,
+        **settings,
     )
     return [ops.astype(x, input.dtype) for x in results]
 
@@ -87,7 +95,7 @@ def quantized_attention(
     unidirectional: int = 0,
     outputs: int,
 ) -> list[Array]:
-    refuse("QAttention", do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse("QAttention", do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer and past)
     sums = ops.astype(matmul_integer(input, weight, input_zero_point, weight_zero_point), FLOAT32)
     projected = sums * (wide(input_scale) * wide(weight_scale)) + bias
     settings = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
@@ -135,9 +143,6 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Array]:
-    refuse(
-        "MultiHeadAttention", past_sequence_length=past_sequence_length, cache_indirection=cache_indirection
-    )
     same_type(query, key, value, bias)
     if key is None:
         query, key, value = _unpacked(query, 3, "a query without a key")
@@ -149,7 +154,14 @@ def multi_head_attention(
         # Keys and values that have their heads come from a cache, and so have their bias too.
         parts = [x if x.ndim == 4 else x + b for x, b in zip(parts, ops.split_sizes(bias, widths, 0))]
     q, k, v = (heads.split_heads(x, num_heads, what) for x, what in zip(parts, ("query", "key", "value")))
-    keys, values = heads.appended(past_key, k, "past_key"), heads.appended(past_value, v, "past_value")
+    if past_sequence_length is None or past_key is None or past_value is None:
+        keys, values = heads.appended(past_key, k, "past_key"), heads.appended(past_value, v, "past_value")
+        present = [keys, values]
+    else:
+        (filled,) = sizes(ops.reshape(past_sequence_length, ()), "past_sequence_length")
+        keys, present_key = _buffered(past_key, k, filled, cache_indirection, "past_key")
+        values, present_value = _buffered(past_value, v, filled, cache_indirection, "past_value")
+        present = [present_key, present_value]
 
     queries, total = q.shape[2], keys.shape[2]
     causal = heads.band(queries, total, total - k.shape[2], -1, 0 if unidirectional else -1)
@@ -158,7 +170,28 @@ def multi_head_attention(
         causal = causal | (ops.iota(queries)[:, None] == queries - 1)
     masks = [attention_bias, _padding(key_padding_mask, q, total, mask_filter_value), causal]
     result = heads.attend(q, keys, values, masks, scale=scale or None)
-    return [heads.merge_heads(result.output), keys, values, result.masked]
+    return [heads.merge_heads(result.output), *present, result.masked]
+
+
+def _buffered(buffer: Array, new: Array, filled: Dim, beams: Array | None, what: str) -> tuple[Array, Array]:
+    """The positions to attend to, and the buffer with the new ones written after the first `filled`."""
+    check_shape(buffer, what, [None] * 4)
+    capacity, total = buffer.shape[2], filled + new.shape[2]
+    ops.require(total, "is at most", capacity, lambda: f"{what} has no room after past_sequence_length")
+    past = ops.window(buffer, 2, 0, filled)
+    seen = heads.appended(past, new, what)
+    written = ops.concat([seen, ops.window(buffer, 2, total, capacity - total)], axis=2)
+    if beams is None:
+        return seen, written
+    # A beam search's step of one token reads each past position from the row of the beam that wrote it.
+    check_shape(beams, "cache_indirection", (None, None, capacity))
+    batch, width, _ = beams.shape
+    chosen = rows(ops.iota(width), ops.window(beams, 2, 0, filled))  # Looking up checks the range.
+    chosen = ops.where(ops.equal(new.shape[2], 1), chosen, ops.iota(width)[:, None])
+    sources = ops.reshape(ops.iota(batch)[:, None, None] * width + chosen, (past.shape[0], 1, filled, 1))
+    return heads.appended(
+        ops.take_along_axis(past, ops.broadcast_to(sources, past.shape), 0), new, what
+    ), written
 
 
 def _unpacked(x: Array, count: int, what: str) -> list[Array]:
@@ -206,6 +239,7 @@ def multimodal_rotary(
     mrope_layout: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
 ) -> Array:
     """A token has a time, a row and a column, and each pair of features turns by one of the three."""
     check_shape(position_ids, "position_ids", (3, None, None))
@@ -218,6 +252,8 @@ def multimodal_rotary(
         ops.take_along_axis(rows(cache, position_ids)[..., :pairs], [[[streams]]], 0)[0]
         for cache in (cos_cache, sin_cache)
     )
+    if scale != 1:
+        cos, sin = cos * scale, sin * scale
     return rotary_embedding(
         *(input, cos, sin),
         interleaved=interleaved,

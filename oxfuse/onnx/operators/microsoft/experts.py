@@ -54,13 +54,17 @@ class _Layer:
         )
 
 
-def _activation(name: str, fusion: int, alpha: float, beta: float, limit: float) -> _Activation:
+def _activation(
+    name: str, fusion: int, alpha: float, beta: float, limit: float, limit_after: int
+) -> _Activation:
     def swiglu(x: Array) -> Array:
         if fusion not in (1, 2):
             raise InvalidAttribute(f"swiglu needs a swiglu_fusion of 1 or 2, not {fusion}")
         gate, linear = (x[:, 0::2], x[:, 1::2]) if fusion == 1 else ops.split(x, 2, axis=1)
-        gate = ops.minimum(gate, limit)
-        return gate * nn.sigmoid(gate * alpha) * (ops.clip(linear, -limit, limit) + beta)
+        gate = gate if limit_after else ops.minimum(gate, limit)
+        gate = gate * nn.sigmoid(gate * alpha)
+        gate = ops.minimum(gate, limit) if limit_after else gate
+        return gate * (ops.clip(linear, -limit, limit) + beta)
 
     functions: dict[str, _Activation] = {
         "gelu": partial(nn.gelu, approximate="tanh"),
@@ -121,6 +125,7 @@ def mixture(
     normalize_routing_weights: int = 0,
     swiglu_fusion: int = 0,
     swiglu_limit: float = math.inf,
+    swiglu_limit_after_activation: int = 0,
     use_sparse_mixer: int = 0,
 ) -> Array:
     refuse("MoE", fc3_experts_weights=fc3_experts_weights, use_sparse_mixer=use_sparse_mixer)
@@ -132,7 +137,14 @@ def mixture(
     )
     choices = _best(router_probs, k, first)
     shares = _shares(nn.softmax(wide(router_probs)), choices, normalize_routing_weights)
-    activation = _activation(activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit)
+    activation = _activation(
+        activation_type,
+        swiglu_fusion,
+        activation_alpha,
+        activation_beta,
+        swiglu_limit,
+        swiglu_limit_after_activation,
+    )
     return _mixed(input, choices, shares, first, activation, second)
 
 
@@ -141,7 +153,7 @@ def quantized_mixture(
     input: Array,
     router_probs: Array,
     fc1_experts_weights: Array,
-    fc1_scales: Array,
+    fc1_scales: Array | None = None,
     fc1_experts_bias: Array | None = None,
     fc2_experts_weights: Array | None = None,
     fc2_scales: Array | None = None,
@@ -153,6 +165,12 @@ def quantized_mixture(
     fc2_zero_points: Array | None = None,
     fc3_zero_points: Array | None = None,
     router_weights: Array | None = None,
+    fc1_global_scale: Array | None = None,
+    fc2_global_scale: Array | None = None,
+    fc1_act_scale: Array | None = None,
+    fc2_act_scale: Array | None = None,
+    fc1_act_block_scale: Array | None = None,
+    fc2_act_block_scale: Array | None = None,
     *,
     accuracy_level: int = 0,
     activation_alpha: float = 1.0,
@@ -160,11 +178,15 @@ def quantized_mixture(
     activation_type: str = "relu",
     block_size: int = 0,
     expert_weight_bits: int = 4,
+    fc1_expert_weight_bits: int | None = None,
+    fc2_expert_weight_bits: int | None = None,
+    fc3_expert_weight_bits: int | None = None,
     k: int = 1,
     normalize_routing_weights: int = 0,
     quant_type: str = "int",
     swiglu_fusion: int = 0,
     swiglu_limit: float = math.inf,
+    swiglu_limit_after_activation: int = 0,
     use_sparse_mixer: int = 0,
     weights_prepacked: int = -1,
 ) -> Array:
@@ -176,15 +198,25 @@ def quantized_mixture(
         use_sparse_mixer=use_sparse_mixer,
         weights_prepacked=weights_prepacked > 0,
     )
-    if fc2_experts_weights is None or fc2_scales is None:
-        raise InvalidAttribute("fc2_experts_weights and fc2_scales must be given")
-    first = _Layer(fc1_experts_weights, fc1_experts_bias, fc1_scales, fc1_zero_points, expert_weight_bits)
-    second = _Layer(fc2_experts_weights, fc2_experts_bias, fc2_scales, fc2_zero_points, expert_weight_bits)
+    if fc1_scales is None or fc2_experts_weights is None or fc2_scales is None:
+        raise InvalidAttribute("fc1_scales, fc2_experts_weights and fc2_scales must be given")
+    bits1, bits2 = (bits or expert_weight_bits for bits in (fc1_expert_weight_bits, fc2_expert_weight_bits))
+    if fc3_expert_weight_bits not in (None, bits1) and swiglu_fusion:
+        raise InvalidAttribute("with swiglu_fusion, fc3_expert_weight_bits must be those of fc1")
+    first = _Layer(fc1_experts_weights, fc1_experts_bias, fc1_scales, fc1_zero_points, bits1)
+    second = _Layer(fc2_experts_weights, fc2_experts_bias, fc2_scales, fc2_zero_points, bits2)
     choices = _best(router_probs, k, first)
     if router_weights is None:
         # Unlike MoE, ONNX Runtime's QMoE normalizes these whatever the attribute says.
         shares = nn.softmax(ops.take_along_axis(wide(router_probs), choices))
     else:
         shares = _shares(wide(router_weights), choices, normalize_routing_weights)
-    activation = _activation(activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit)
+    activation = _activation(
+        activation_type,
+        swiglu_fusion,
+        activation_alpha,
+        activation_beta,
+        swiglu_limit,
+        swiglu_limit_after_activation,
+    )
     return _mixed(input, choices, shares, first, activation, second)

@@ -1,6 +1,7 @@
 """The products, look-ups and layouts that ONNX Runtime's quantizers and optimizers write."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOAT32, UINT8
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.microsoft.fused import embed_layer_normalization
+from oxfuse.onnx.operators.operands import check_shape, fixed_size
 from oxfuse.onnx.operators.quantization import by_blocks, dequantize_linear, quantize_linear
 from oxfuse.onnx.operators.quantized_products import BYTES, matmul_integer, qlinear_conv, requantized
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.onnx.operators.windows import Ints, max_pool
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
+from oxfuse.ops.control import branch
 from oxfuse.ops.integer_products import integer_matmul
 from oxfuse.ops.packing import regroup
 from oxfuse.ops.quantization import dequantize, quantize_to_fit
@@ -234,9 +237,39 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Array:
-    """`accuracy_level` permits rounding `a`, which is never done."""
+    """`accuracy_level` permits rounding `a`, which is never done. An empty `b` omits the product."""
     if weight_prepacked:
-        raise InvalidAttribute("these weights were packed for a GPU; export the model for the CPU")
+        raise InvalidAttribute(
+            "`weight_prepacked` weights are laid out for a GPU; export the model for the CPU"
+        )
+
+    def given() -> list[Array]:
+        y = a @ _n_bit_weights(b, scales, zero_points, g_idx, K, N, block_size, bits).mT
+        return [y if bias is None else y + bias]
+
+    def omitted() -> list[Array]:
+        check_shape(a, "A", (*a.shape[:-1], K))
+        y = ops.zeros((*a.shape[:-1], N), a.dtype)
+        return [y if bias is None else ops.broadcast_to(bias, y.shape)]
+
+    if not isinstance(b.size, int):
+        # One plan serves an adapter's empty default and its real weights, unless one of them cannot fit.
+        with suppress(ShapeRule):
+            if (results := branch(ops.asarray(b.size) > 0, given, omitted)) is not None:
+                return results[0]
+    return (given if fixed_size(b.size, "the size of B") else omitted)()[0]
+
+
+def _n_bit_weights(
+    b: Array,
+    scales: Array,
+    zero_points: Array | None,
+    g_idx: Array | None,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int,
+) -> Array:
     blocks = -(-K // block_size)
     codes, scales = regroup(ops.reshape(b, (N, -1)), 8, bits, K), ops.reshape(scales, (N, blocks))
     if zero_points is None:
@@ -245,7 +278,5 @@ def matmul_n_bits(
         zero = ops.reshape(zero_points, (N, -1))
         zero = regroup(zero, 8, bits, blocks) if zero.dtype in BYTES else zero
     if g_idx is None:
-        weights = by_blocks(dequantize, codes, scales, zero, 1, block_size)
-    else:
-        weights = dequantize(codes, scales[:, g_idx[:K]], None if zero is None else zero[:, g_idx[:K]])
-    return a @ weights.mT if bias is None else a @ weights.mT + bias
+        return by_blocks(dequantize, codes, scales, zero, 1, block_size)
+    return dequantize(codes, scales[:, g_idx[:K]], None if zero is None else zero[:, g_idx[:K]])
