@@ -19,7 +19,7 @@ _LEGACY_BROADCAST = {"Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equ
 def is_ignored(name: str, operator: Operator, attribute: str) -> bool:
     """Whether an attribute has no bearing on the results of the operator with this full name."""
     if name in _UNCHECKED:
-        return attribute not in operator.definition.keywords
+        return operator.definition.parameter_of(attribute) is None
     if "." not in name and attribute == "consumed_inputs":  # A hint for working in place.
         return operator.opset < 6
     if name in {*_LEGACY_BROADCAST, "Gemm"} and attribute == "broadcast":

@@ -69,7 +69,16 @@ def test_the_default_domain_may_be_spelled_out(parse):
         assert str(ox.load(model)) == text
 
 
-def test_a_missing_opset_is_not_guessed(parse):
+def test_a_domain_that_is_not_imported_has_its_newest_operators(parse):
+    model = parse("""(float[2, 2, 2] x) => (float y, float z, float w) {
+        y = Softmax(x)  z = ai.onnx.ml.Binarizer<threshold = -1.0>(x)  w = com.microsoft.Gelu(x)
+    }""")
+    model.opset_import[0].domain = "acme"
+    y, z, w = ox.compile(model, "reference").run([np.zeros((2, 2, 2), "f")])
+    assert [np.unique(each).tolist() for each in (y, z, w)] == [[0.5], [1], [0]]  # An old Softmax gives 0.25.
+
+
+def test_a_model_that_imports_nothing_is_refused(parse):
     model = parse("(float[2, 2, 2] x) => (float y) { y = Softmax(x) }")
     del model.opset_import[:]
     with pytest.raises(errors.InvalidModel, match="imports no opset"):

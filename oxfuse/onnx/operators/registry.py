@@ -50,6 +50,12 @@ class Definition:
         """The inputs and attributes that a caller can give by name."""
         self.required = [p.name for p in named if p.default is p.empty]
 
+    def parameter_of(self, attribute: str) -> str | None:
+        if attribute.lower() in self.inputs:
+            return attribute.lower()
+        name = attribute + "_" * (attribute in _SUPPLIED)
+        return name if name in self.keywords else None
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -82,8 +88,8 @@ class Operator:
         definition = self.definition
         given: dict[str, Any] = {name: x for name, x in zip(definition.inputs, inputs) if x is not None}
         for key, value in attributes.items():
-            name = key.lower() if key.lower() in definition.inputs else key + "_" * (key in _SUPPLIED)
-            if name not in definition.keywords or name in given:
+            name = definition.parameter_of(key)
+            if name is None or name in given:
                 problem = "is given twice" if name in given else "is not one of its attributes"
                 raise UnexpectedAttribute(f"`{key}` {problem}", attribute=key)
             if value is None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule, UnsupportedOperator
+from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule
 
 GQA, MHA = "com.microsoft.GroupQueryAttention", "com.microsoft.MultiHeadAttention"
 
@@ -220,12 +220,6 @@ def test_grouped_and_masked_attention_is_one_step(parse):
         ("Attention", {"q_num_heads": 2, "kv_num_heads": 3}, ShapeRule, "the key must have the shape"),
         ("Attention", {"qk_matmul_output_mode": 4}, InvalidAttribute, "qk_matmul_output_mode"),
         (GQA, {"num_heads": 2, "kv_num_heads": 2}, InvalidAttribute, "seqlens_k"),
-        (
-            GQA,
-            {"num_heads": 2, "kv_num_heads": 2, "k_quant_type": "PER_TENSOR"},
-            UnsupportedOperator,
-            "k_quant",
-        ),
     ],
 )
 def test_bad_settings_are_named(node, draw, op, settings, error, words):
@@ -238,3 +232,56 @@ def test_a_length_that_the_cache_cannot_have_is_an_error(node, draw, last):
     inputs = [*draw(3, 1, 1, 8), *draw(2, 1, 1, 2, 8), np.int32([last]), np.int32(4)]
     with pytest.raises(IndexOutOfRange):
         node(GQA, inputs, num_heads=1, kv_num_heads=1).run()
+
+
+@pytest.mark.parametrize("tokens", [1, 2])
+@pytest.mark.parametrize("filled", [0, 3])
+@pytest.mark.parametrize("beams", [False, True])
+def test_a_preallocated_cache_agrees_with_onnxruntime(node, draw, tokens, filled, beams):
+    mask = np.int32(np.arange(filled + tokens) != [[1], [2], [9], [9]])
+    sources = draw.integers(0, 2, (2, 2, 6), np.int32) if beams else None
+    inputs = [*draw(3, 4, tokens, 4), draw(12), mask, None, *draw(2, 4, 2, 6, 2), np.int32([filled]), sources]
+    node(MHA, inputs, 3, num_heads=2, unidirectional=1).check_against_onnxruntime()
+
+
+def test_a_preallocated_cache_has_the_bits_of_one_that_grows(node, draw):
+    inputs, past = [draw(2, 2, 4), draw(4, 12), draw(12), None], draw(2, 2, 2, 6, 2)
+    op, settings = "com.microsoft.Attention", {"num_heads": 2, "unidirectional": 1}
+    y, grown = node(op, [*inputs, past[:, :, :, :3]], 2, **settings).run()
+    past[:, :, :, 3:] = np.nan
+    found = node(op, [*inputs, past, None, np.int32(3)], 2, past_present_share_buffer=1, **settings).run()
+    past[:, :, :, :5] = grown
+    assert list(map(ox.digest, found)) == [ox.digest(y), ox.digest(past)]
+
+
+def test_a_full_cache_is_an_error(node, draw):
+    inputs = [*draw(3, 1, 1, 4), None, None, None, *draw(2, 1, 2, 6, 2), np.int32([6])]
+    with pytest.raises(ShapeRule, match="no room"):
+        node(MHA, inputs, num_heads=2).run()
+
+
+def test_a_mask_of_lengths_may_be_followed_by_offsets(node, draw):
+    mask = np.int32([2, 3, 0, 3, 6, 0, 3, 6])
+    node(MHA, [*draw(3, 2, 3, 4), None, mask], num_heads=2).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("quant_type", ["PER_TENSOR", "PER_CHANNEL"])
+@pytest.mark.parametrize(("earlier", "tokens"), [(0, 3), (2, 1)])
+def test_a_quantized_cache_agrees_with_onnxruntime(node, draw, bits, quant_type, earlier, tokens):
+    past = draw.integers(0, 256, (2, 2, 2, earlier, bits), np.uint8).view(np.int8 if bits == 8 else np.uint8)
+    scales = (abs(draw(2, *([1] if quant_type == "PER_TENSOR" else [1, 2, 1, 8]))) + 0.5) / 2 ** (bits - 1)
+    total = np.int32(earlier + tokens)
+    inputs = [draw(2, tokens, 32), *draw(2, 2, tokens, 16), *past, np.int32([total - 1] * 2), total]
+    settings = {"k_quant_type": quant_type, "v_quant_type": quant_type, "kv_cache_bit_width": bits}
+    inputs += [*[None] * 5, *scales]
+    node(GQA, inputs, 3, num_heads=4, kv_num_heads=2, **settings).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize(("scale", "bits"), [(None, 8), (np.float32([1]), 3)])
+def test_a_quantized_cache_needs_a_scale_and_a_width(node, draw, scale, bits):
+    inputs = [*draw(3, 1, 1, 8), None, None, np.int32([0]), np.int32(1), *[None] * 5, scale]
+    with pytest.raises(InvalidAttribute, match="k_quant_type needs k_scale"):
+        node(
+            GQA, inputs, num_heads=1, kv_num_heads=1, k_quant_type="PER_TENSOR", kv_cache_bit_width=bits
+        ).run()

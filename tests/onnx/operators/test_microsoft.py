@@ -70,6 +70,12 @@ def test_three_streams_of_positions_turn_features_as_in_onnxruntime(node, draw, 
     ).check_against_onnxruntime()
 
 
+def test_the_scale_of_three_streams_agrees_with_onnxruntime(node, draw):
+    inputs = [draw(2, 5, 32), draw.integers(0, 9, (3, 2, 5)), draw(9, 6), draw(9, 6)]
+    settings = {"mrope_section": [3, 2, 1], "num_heads": 2, "rotary_embedding_dim": 12}
+    node("com.microsoft.MRotaryEmbedding", inputs, scale=0.3, **settings).check_against_onnxruntime()
+
+
 @pytest.mark.parametrize(
     "keys", [np.array(["", "abc", "abcd", "naïve café"], object), [-3, 2**40], np.float32([0.3])]
 )

@@ -117,3 +117,22 @@ def test_a_convolution_of_bytes_is_exact(layer, varied, channels, group):
     (found,) = layer("ConvInteger", x, w, dtype(99), w_zero, dynamic=varied.one_of(0, 1), **settings).run()
     (wanted,) = layer("Conv", x - 99.0, (np.float64(w).T - w_zero).T, **settings).run_on("reference")
     np.testing.assert_array_equal(found, wanted.astype(np.int32), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(0, 1, 16), (3, 0, 16), (0, 0, 0)])
+@pytest.mark.parametrize("stored", [(), (1, 2)])
+@pytest.mark.parametrize("biased", [False, True])
+def test_empty_weights_omit_the_product(node, draw, shape, stored, biased):
+    a = np.full((2, 32), np.nan, np.float32)
+    inputs = [a, np.zeros(shape, np.uint8), draw(0), None, None, draw(3) if biased else None]
+    (y,) = node("com.microsoft.MatMulNBits", inputs, stored=stored, K=32, N=3, block_size=32).run()
+    np.testing.assert_array_equal(y, np.tile(inputs[5] if biased else np.float32([0] * 3), (2, 1)))
+
+
+def test_an_adapter_overrides_its_empty_default(parse):
+    text = """(float[1, 16] a, uint8[n, 1, 8] b, float[n, 1] s) => (float y)
+        <uint8[0, 1, 8] b = {}, float[0, 1] s = {}>
+        { y = com.microsoft.MatMulNBits<K = 16, N = 2, block_size = 16>(a, b, s) }"""
+    model, a = ox.compile(parse(text), strict=True), np.ones((1, 16), "f")
+    adapter = {"b": np.full((2, 1, 8), 0x99, np.uint8), "s": np.float32([[1], [2]])}
+    assert [model.run({"a": a} | feeds)[0].tolist() for feeds in ({}, adapter)] == [[[0, 0]], [[16, 32]]]

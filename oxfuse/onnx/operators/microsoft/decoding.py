@@ -1,17 +1,26 @@
 """GroupQueryAttention: ONNX Runtime's attention for decoders, which also keeps each row's cache."""
 
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
 from oxfuse import ops
-from oxfuse.errors import InvalidAttribute
+from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import INT64
+from oxfuse.graph.dtypes import INT64, UINT8, DType
 from oxfuse.onnx.operators import heads
 from oxfuse.onnx.operators.lookup import rows
-from oxfuse.onnx.operators.microsoft.features import refuse
-from oxfuse.onnx.operators.operands import check_shape, sizes
+from oxfuse.onnx.operators.operands import check_shape, chosen, sizes, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
+from oxfuse.ops.packing import regroup
+from oxfuse.ops.quantization import dequantize, encode
+
+# The types that a quantized cache may have, by its `kv_cache_bit_width`.
+_CACHE_TYPES: dict[int, list[DType]] = {4: [UINT8], 8: [np.dtype(np.int8), np.dtype(ml_dtypes.float8_e4m3fn)]}
 
 
 @operator("com.microsoft.GroupQueryAttention")
@@ -52,11 +61,6 @@ def group_query_attention(
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
 ) -> list[Array]:
-    refuse(
-        "GroupQueryAttention",
-        k_quant_type=k_quant_type != "NONE",
-        v_quant_type=v_quant_type != "NONE",
-    )
     if seqlens_k is None or total_sequence_length is None:
         raise InvalidAttribute("seqlens_k and total_sequence_length must be given")
     if local_window_size == 0 or local_window_size < -1:
@@ -96,7 +100,10 @@ def group_query_attention(
             attention_bias = _columns_from(attention_bias, gone, total)
     # A layer that shares another's cache brings no keys of its own.
     stored = lengths - ops.minimum(valid, k.shape[2])
-    keys, values = _written(past_key, k, stored, total), _written(past_value, v, stored, total)
+    key_cache = _cache_format("k", k, past_key, k_quant_type, k_scale, kv_cache_bit_width)
+    value_cache = _cache_format("v", v, past_value, v_quant_type, v_scale, kv_cache_bit_width)
+    keys = _written(past_key, key_cache.encode(k), stored, total)
+    values = _written(past_value, value_cache.encode(v), stored, total)
 
     before = max(local_window_size - 1, -1)
     masks = [
@@ -105,12 +112,59 @@ def group_query_attention(
         ops.iota(total) < heads.per_row(lengths),
     ]
     sink = ops.zeros(1) if head_sink is None and smooth_softmax == 1 else head_sink
-    k, v = (ops.window(x, 2, 0, total) for x in (keys, values))
+    k, v = (
+        key_cache.decode(ops.window(keys, 2, 0, total)),
+        value_cache.decode(ops.window(values, 2, 0, total)),
+    )
     result = heads.attend(q, k, v, masks, scale=scale or None, softcap=softcap, sink=sink)
     if sliding_window_cache:
         keys, values = (_gathered(x, (going - gone)[:, None] + ops.iota(capacity)) for x in (keys, values))
     scores = result.weights if qk_output == 2 else ops.where(ops.isinf(result.masked), 0, result.masked)
     return [heads.merge_heads(result.output), keys, values, scores]
+
+
+@dataclass(frozen=True)
+class _CacheFormat:
+    """How a cache holds numbers of the type `real`. Without a scale, it holds them as they are."""
+
+    real: DType
+    codes: DType
+    scale: Array | None = None
+
+    def encode(self, x: Array) -> Array:
+        if self.scale is None:
+            return x
+        # A channel whose scale is 0 holds only zeros.
+        steps = ops.where(self.scale == 0, 0, wide(x) / self.scale)
+        if self.codes != UINT8:
+            return encode(steps, None, self.codes)
+        nibbles = ops.astype(ops.clip(ops.round(steps), -8, 7) + 8, UINT8)
+        return regroup(nibbles, 4, 8, (x.shape[-1] + 1) // 2)
+
+    def decode(self, codes: Array) -> Array:
+        if self.scale is None:
+            return codes
+        if self.codes == UINT8:
+            codes = ops.astype(regroup(codes, 8, 4, 2 * codes.shape[-1]), "int8") - 8
+        return ops.astype(dequantize(codes, self.scale), self.real)
+
+
+def _cache_format(
+    letter: str, new: Array, past: Array | None, quant_type: str, scale: Array | None, bits: int
+) -> _CacheFormat:
+    """Codes of 8 bits are int8 or float8. Those of 4 bits come two to a uint8, each plus 8."""
+    shapes = {"NONE": None, "PER_TENSOR": (), "PER_CHANNEL": (new.shape[1], 1, new.shape[3])}
+    shape = chosen(shapes, quant_type.upper(), f"{letter}_quant_type")
+    if shape is None:
+        return _CacheFormat(new.dtype, new.dtype)
+    if scale is None or bits not in _CACHE_TYPES:
+        raise InvalidAttribute(
+            f"{letter}_quant_type needs {letter}_scale, and a kv_cache_bit_width of 4 or 8"
+        )
+    codes = _CACHE_TYPES[bits][0] if past is None else past.dtype
+    if codes not in _CACHE_TYPES[bits]:
+        raise TypeRule(f"a cache of {codes} cannot have a kv_cache_bit_width of {bits}")
+    return _CacheFormat(new.dtype, codes, ops.reshape(scale, shape))
 
 
 def _query_groups(q: Array, k: Array | None, v: Array | None, count: int, shared: int) -> list[Array]:
