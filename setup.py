@@ -1,6 +1,7 @@
 """Builds each module of oxfuse/_kernels. OXFUSE_CHECKED=1 turns bounds checks on."""
 
 import os
+import re
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -13,6 +14,12 @@ CHECKED = os.environ.get("OXFUSE_CHECKED") == "1"
 # These come after the user's CFLAGS, so nothing there can contract or reassociate.
 FLAGS = ["-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"]
 LEVEL = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
+# CFLAGS reach the linker too. There -ffast-math and its kin add start-up code that changes the floating-point
+# mode of any process that imports oxfuse. A later flag cancels each, and LEVEL cancels -Ofast.
+LINK_FLAGS = [*FLAGS, "-fno-unsafe-math-optimizations", *LEVEL]
+# These do the same, and have no opposite that every compiler knows.
+for variable in {"CC", "CFLAGS", "CPPFLAGS", "LDFLAGS", "LDSHARED"} & os.environ.keys():
+    os.environ[variable] = re.sub(r"(?<!\S)-m(daz-ftz|pc\d\d)(?!\S)", "", os.environ[variable])
 
 
 def extension(source: Path) -> Extension:
@@ -23,7 +30,7 @@ def extension(source: Path) -> Extension:
         include_dirs=[str(SIMD)],
         depends=[str(path) for path in [*SIMD.glob("*.h"), *(SIMD / source.stem).glob("*.h")]],
         extra_compile_args=[*FLAGS, *LEVEL, "-pthread", "-fvisibility=hidden"],
-        extra_link_args=["-pthread"],
+        extra_link_args=[*LINK_FLAGS, "-pthread"],
     )
 
 
