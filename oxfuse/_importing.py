@@ -7,7 +7,15 @@ would otherwise reach every coefficient, and stay in the cached bytecode.
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
+
+if find_spec("oxfuse._kernels.processor") is None:
+    raise ImportError(
+        f"oxfuse was imported from {Path(__file__).parent}, whose kernels are not compiled. In a checkout, "
+        "run `pip install -e .`, or start Python in another folder to use the installed package."
+    )
 
 from oxfuse._kernels import processor
 

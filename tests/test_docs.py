@@ -15,8 +15,8 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_the_examples_of_a_page_run_in_order(page, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # None may rely on being run in the checkout.
     # One example registers an operator.
     monkeypatch.setattr(
         registry, "OPERATORS", {name: dict(versions) for name, versions in registry.OPERATORS.items()}
