@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from gpt2 import DEFAULT_MODEL, find_model
+from gpt2 import DEFAULT_MODEL, FILES, find_model
 from rich import progress
 from rich.console import Console
 from safetensors import SafetensorError
@@ -32,6 +32,7 @@ def _command(function: Callable[..., None]) -> click.Command:
     @click.option("--threads", type=int)
     def command(source: Path, target: Path, force: bool, **options: Any) -> None:
         # Before the work, which may take minutes.
+        _keep(target, source)
         if target.exists() and not force:
             raise click.ClickException(f"{target} exists; pass --force to replace it")
         if not target.parent.is_dir():
@@ -46,9 +47,17 @@ def _command(function: Callable[..., None]) -> click.Command:
     return command
 
 
-def _codec(model: str, **options: Any) -> Codec:
+def _keep(target: Path, *sources: Path) -> None:
+    for source in sources:
+        if target.exists() and target.samefile(source):
+            raise click.ClickException(f"cannot write {target}: this command reads it as {source}")
+
+
+def _codec(target: Path, model: str, **options: Any) -> Codec:
     try:
-        return Codec(find_model(model), **options)
+        folder = find_model(model)
+        _keep(target, *(folder / name for name in FILES))
+        return Codec(folder, **options)
     except (OSError, KeyError, ValueError, SafetensorError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise click.ClickException(f"cannot load the model {model}: {problem}") from error
@@ -77,7 +86,7 @@ def compress(source: Path, target: Path, options: dict[str, Any]) -> None:
         raise CodecError(
             f"byte {error.start} is not UTF-8; convert the file, for instance with iconv"
         ) from error
-    codec = _codec(**options)
+    codec = _codec(target, **options)
     with _progress_bar("compressing") as report:
         packed = codec.compress(text, report).to_bytes()
     _write(target, packed)
@@ -94,7 +103,7 @@ def compress(source: Path, target: Path, options: dict[str, Any]) -> None:
 def decompress(source: Path, target: Path, options: dict[str, Any]) -> None:
     """Restore the text that was compressed into SOURCE."""
     archive = Archive.from_bytes(source.read_bytes())
-    codec = _codec(**options)
+    codec = _codec(target, **options)
     with _progress_bar("decompressing") as report:
         text = codec.decompress(archive, report)
     _write(target, text.encode())

@@ -89,6 +89,10 @@ def main(
     texts = read_lines(corpus)
     try:
         folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=list(FILES)))
+        # The network's external data lies in its folder.
+        for source in corpus, folder / TOKENIZER, *(folder / NETWORK).parent.rglob("*"):
+            if target.exists() and source.exists() and target.samefile(source):
+                raise click.ClickException(f"cannot write {target}: this command reads {source}")
         compiled = embedder(folder / NETWORK)
         batches = Batches(texts, batch_size, folder / TOKENIZER, [spec.name for spec in compiled.inputs])
         with Client(scheduler) if scheduler else Client(n_workers=workers, dashboard_address=None) as client:

@@ -9,7 +9,8 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import redirect_stdout
+from typing import NoReturn, TextIO
 
 import click
 
@@ -55,9 +56,10 @@ def command() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    if sys.stdout is None:
+        tell(f"error[{FileError.code}]: cannot write the result: stdout is closed")
+        sys.exit(1)
+    with warnings.catch_warnings(), redirect_stdout(_buffered(sys.stdout)):
         warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
         try:
             command.main(arguments, "oxfuse")
@@ -69,6 +71,16 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             if isinstance(error, OSError):
                 _drop_unwritten_output()
             sys.exit(1)
+
+
+def _buffered(stream: TextIO) -> TextIO:
+    """Without a buffer, as under PYTHONUNBUFFERED, Python drops the rest of a short write in silence."""
+    if isinstance(stream, io.TextIOWrapper):
+        if isinstance(stream.buffer, io.RawIOBase):
+            raw = io.FileIO(stream.fileno(), "w", closefd=False)
+            stream = io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding)
+        stream.reconfigure(errors="backslashreplace")
+    return stream
 
 
 def _explained(error: Exception) -> OxfuseError:

@@ -69,15 +69,19 @@ def _interface(specs: Sequence[Spec]) -> list[dict[str, Any]]:
 @options.compiling
 @options.dump_ir
 @options.as_json
-def inspect(picture: str | None, dump_ir: bool, as_json: bool, **given: Any) -> None:
+def inspect(model: str, picture: str | None, dump_ir: bool, as_json: bool, **given: Any) -> None:
     """Show what the compiler makes of a model.
 
     That is the graph, what each pass did, the fused plan, and the work and memory of a run.
     """
     from oxfuse import evidence
+    from oxfuse.formats.files import refuse_overwriting
+    from oxfuse.formats.sources import located, model_files
 
-    found = evidence.inspect(**given)
+    source = located(model)
+    found = evidence.inspect(source, **given)
     if picture is not None:
+        refuse_overwriting([picture], model_files(source))
         found.draw(picture)
     if as_json:
         say_json(found, graphs={name: str(graph) for name, graph in found.graphs.items()})

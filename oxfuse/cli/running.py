@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +12,7 @@ import click
 from oxfuse.cli import options
 from oxfuse.cli.console import lines_of, require, say, say_json, tell, tensor_line
 from oxfuse.cli.inspecting import tell_graphs
-from oxfuse.errors import FileError, UnknownOutput
+from oxfuse.errors import UnknownOutput
 
 if TYPE_CHECKING:
     from oxfuse.formats.tensors import Named
@@ -51,10 +50,10 @@ def run(
     """
     from oxfuse import evidence
     from oxfuse.evidence.records import described
-    from oxfuse.formats.files import write_whole
+    from oxfuse.formats.files import refuse_overwriting, write_whole
     from oxfuse.formats.json_tensors import outputs_line, plain_values
-    from oxfuse.formats.sources import located
-    from oxfuse.formats.tensors import check_suffix, flattened
+    from oxfuse.formats.sources import located, model_files
+    from oxfuse.formats.tensors import check_suffix, flattened, named_file
 
     for file in files:
         check_suffix(file)
@@ -66,8 +65,10 @@ def run(
     contents = [_output_file(file, tensors) for file in files]
     if manifest is not None:
         contents.append((manifest, f"{json.dumps(result.manifest, indent=2)}\n".encode()))
-    _keep_sources([path for path, _ in contents], [model, *given["inputs"]], list(result.inputs))
-    write_whole(*contents)
+    if contents:
+        read = [named_file(file, result.inputs)[1] for file in given["inputs"]]
+        refuse_overwriting([path for path, _ in contents], [*model_files(source), *read])
+        write_whole(*contents)
 
     large = sum(array.size for _, array in tensors) > _SHOWN_VALUES
     if files and as_json:
@@ -90,16 +91,6 @@ def _output_file(file: str, tensors: Named) -> tuple[str, bytes]:
     if name is not None and name not in by_name:
         raise UnknownOutput(f"there is no output `{name}`; the outputs are {list(by_name)}", name=name)
     return str(path), encoded(path, tensors if name is None else [(name, by_name[name])])
-
-
-def _keep_sources(written: Sequence[str], read: Sequence[str], names: Sequence[str]) -> None:
-    from oxfuse.formats.tensors import named_file
-
-    taken = {Path(named_file(file, names)[1]).resolve() for file in read}
-    for file in written:
-        if Path(file).resolve() in taken:
-            raise FileError(f"cannot write `{file}`: this command also reads or writes it", path=file)
-        taken.add(Path(file).resolve())
 
 
 @click.command()

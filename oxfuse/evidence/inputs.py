@@ -17,6 +17,7 @@ from oxfuse.formats.tensors import named_file, read_tensors
 from oxfuse.graph import dims as dimensions
 from oxfuse.graph.dtypes import BOOL, FLOATS, INTEGERS, OBJECT, Data, DType
 from oxfuse.graph.feeds import by_name
+from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec, as_shape
@@ -55,7 +56,7 @@ def gather(
 ) -> Fed:
     """The given inputs, and with `random`, seeded ones for the rest. `complete_sizes` sizes those."""
     specs = declared_inputs(graph)
-    feeds = given_inputs(specs, inputs)
+    feeds = given_inputs(specs, inputs, graph.limits)
     missing = [spec for spec in specs if spec.required and spec.name not in feeds]
     if missing and not random and not inputs:
         names = ", ".join(f"`{spec.name}`" for spec in missing)
@@ -72,9 +73,9 @@ def gather(
     )
 
 
-def given_inputs(specs: Sequence[Spec], inputs: Inputs) -> dict[str, Any]:
+def given_inputs(specs: Sequence[Spec], inputs: Inputs, limits: Limits) -> dict[str, Any]:
     if not isinstance(inputs, Mapping):
-        inputs = _from_files(specs, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+        inputs = _from_files(specs, [inputs] if isinstance(inputs, str | os.PathLike) else inputs, limits)
     feeds = dict(inputs)
     for spec in specs:
         items: list[Any] = []
@@ -87,13 +88,13 @@ def given_inputs(specs: Sequence[Spec], inputs: Inputs) -> dict[str, Any]:
     return feeds
 
 
-def _from_files(specs: Sequence[Spec], files: Sequence[AnyPath]) -> dict[str, Data]:
+def _from_files(specs: Sequence[Spec], files: Sequence[AnyPath], limits: Limits) -> dict[str, Data]:
     dtypes = {spec.name: spec.dtype for spec in specs}
     feeds: dict[str, Data] = {}
     unnamed = []
     for file in files:
         name, path = named_file(file, dtypes)
-        tensors = read_tensors(path, dtypes)
+        tensors = read_tensors(path, dtypes, limits=limits)
         if name is not None:
             if len(tensors) != 1 and name not in tensors:
                 raise errors.InvalidTensorFile(f"`{path}` holds {list(tensors)}, and none is `{name}`")

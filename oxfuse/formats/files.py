@@ -1,7 +1,7 @@
 """Reading and writing whole files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +25,26 @@ def accessing(path: AnyPath, verb: str = "read") -> Iterator[None]:
 def read_bytes(path: AnyPath) -> bytes:
     with accessing(path):
         return Path(path).read_bytes()
+
+
+def refuse_overwriting(written: Iterable[AnyPath], read: Iterable[AnyPath]) -> None:
+    """Raise if a file to be written is one that is read, or is written twice, under whatever name."""
+    taken = {_identity(path): f"reads it as `{path}`" for path in read}
+    for path in written:
+        if (identity := _identity(path)) in taken:
+            raise FileError(f"cannot write `{path}`: this command also {taken[identity]}", path=str(path))
+        taken[identity] = f"writes it as `{path}`"
+
+
+def _identity(path: AnyPath) -> object:
+    """The same for every link and hard link to a file."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return os.path.realpath(path)
+    except ValueError:  # No file has such a name.
+        return path
+    return status.st_dev, status.st_ino
 
 
 def write_whole(*files: tuple[AnyPath, bytes]) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
+from urllib.parse import unquote
 
 from oxfuse.errors import FileError
 from oxfuse.formats.files import accessing, read_bytes
@@ -13,6 +14,16 @@ Given = TypeVar("Given")
 
 _HUB = "hf://"
 _HEAD = 4096
+# The Hub's grammar. Only recent versions of its library can parse it, and transformers 4 rules those out.
+_HUB_URI = re.compile(
+    r"hf://(?:(?P<type>model|dataset|space|kernel|bucket)s/)?+(?P<repository>[^/@]+/[^/@]+)"
+    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<file>.+)"
+)
+_HUB_STATUSES = {
+    401: "the repository does not exist, or is private or gated and needs a token (HF_TOKEN)",
+    403: "access to the repository is denied; it may be gated",
+    404: "the repository, the revision or the file does not exist",
+}
 
 
 def located(source: Given) -> Given | Path | bytes:
@@ -58,29 +69,50 @@ def external_files(model: Path) -> list[Path]:
     return [data.path(names[location], location) for location in sorted(names)]
 
 
+def model_files(source: object) -> list[Path]:
+    """Every file that loading a located source may read."""
+    if not isinstance(source, str | os.PathLike):
+        return []
+    model = Path(source)
+    locations = external_locations(model) if json_text(model) is None else []
+    return [model, *(model.parent / location for location in locations)]
+
+
 def _download(address: str) -> Path:
     def refuse(why: object) -> FileError:
         return FileError(f"cannot download `{address}`: {why}", path=address)
 
-    parts = re.fullmatch(r"([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", address.removeprefix(_HUB))
+    parts = _HUB_URI.fullmatch(address)
     if parts is None:
-        raise refuse("expected hf://OWNER/REPO/FILE or hf://OWNER/REPO@REVISION/FILE")
+        raise refuse("expected hf://[TYPE/]OWNER/REPO[@REVISION]/FILE, with a TYPE such as `datasets`")
+    kind, repository, revision, name = parts.groups()
+    if kind == "bucket":
+        raise refuse("a bucket is not a repository; copy the file with `hf buckets cp`")
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise refuse("that needs `pip install 'oxfuse[hf]'`") from None
-    repository, revision, name = parts.groups()
+    options = {"revision": revision and unquote(revision)} | ({"repo_type": kind} if kind else {})
 
     def fetch(file: PurePosixPath) -> Path:
         if file.is_absolute() or ".." in file.parts:
             raise refuse(f"`{file}` lies outside the repository")
         try:
-            return Path(str(hf_hub_download(repository, str(file), revision=revision)))
+            return Path(str(hf_hub_download(repository, str(file), **options)))
         except Exception as error:  # Its own classes, and those of its HTTP client.
-            raise refuse(" ".join(str(error).split())) from None
+            raise refuse(f"`{file}`: {_hub_problem(error)}") from None
 
     model = fetch(PurePosixPath(name))
     if json_text(model) is None:
         for location in external_locations(model):
             fetch(PurePosixPath(name).parent / location)
     return model
+
+
+def _hub_problem(error: Exception) -> str:
+    """The library blames the connection for any failure that its cache cannot make up for, so ask why."""
+    cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if status in _HUB_STATUSES:
+        return f"{_HUB_STATUSES[status]} (HTTP {status})"
+    return f"{type(cause).__name__}: {' '.join(str(cause).split())}"

@@ -1,6 +1,7 @@
 """Files of tensors: .npz, .npy, .safetensors, ONNX's .pb, and JSON."""
 
 import io
+import math
 import os
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -14,12 +15,26 @@ from oxfuse.formats.files import AnyPath, read_bytes, write_whole
 from oxfuse.formats.json_tensors import outputs_line, read_json_tensors
 from oxfuse.formats.sources import looks_like_json
 from oxfuse.graph.dtypes import BOOL, OBJECT, Data, DType, as_dtype
+from oxfuse.graph.limits import Limits, check_tensor, or_default
 from oxfuse.numerics.digests import digest
 
 Named: TypeAlias = Sequence[tuple[str, Data]]
 
 # These hold one tensor.
 _SINGLE = (".npy", ".pb")
+# NumPy reads no header that is longer.
+_MAX_NPY_HEADER = 2**14
+_SAFETENSORS_TYPES = {
+    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 
 
 def flattened(values: Iterable[tuple[str, Any]]) -> list[tuple[str, Data]]:
@@ -67,19 +82,24 @@ def named_file(file: AnyPath, names: Collection[str]) -> tuple[str | None, AnyPa
     return None, file
 
 
-def read_tensors(path: AnyPath, dtypes: Mapping[str, DType] | None = None) -> dict[str, Data]:
+def read_tensors(
+    path: AnyPath, dtypes: Mapping[str, DType] | None = None, *, limits: Limits | None = None
+) -> dict[str, Data]:
     """The tensors of a file by name. One that has none goes by the empty string.
 
     `dtypes` gives the types of those in a JSON file that state none; the default is float32.
     """
-    data, suffix = read_bytes(path), Path(path).suffix.lower()
+    data, suffix, limits = read_bytes(path), Path(path).suffix.lower(), or_default(limits)
     if not looks_like_json(data):
         check_suffix(path)
     tensors: dict[str, Data] = {}
     try:
+        if suffix == ".npz":
+            _check_npz(data, limits)
         found = _READERS[suffix](data) if suffix in _READERS else read_json_tensors(data, dtypes or {})
         for name, array in found:
             array = _plain(array)
+            check_tensor(limits, array.shape, array.itemsize)
             first = tensors.setdefault(name, array)
             if first is not array and (first.shape, digest(first)) != (array.shape, digest(array)):
                 raise InvalidTensorFile(f"two different tensors are named `{name}`")
@@ -125,9 +145,32 @@ def _write_npy(tensors: Named) -> bytes:
     return buffer.getvalue()
 
 
-def _read_npz(data: bytes) -> Named:
+def _check_npz(data: bytes, limits: Limits) -> None:
+    """A small archive can unpack to any size, so every header is judged before any values are unpacked."""
+    npy = np.lib.format
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return [(n.removesuffix(".npy"), _read_npy(archive.read(n))[0][1]) for n in archive.namelist()]
+        for member in archive.infolist():
+            # zipfile cannot unpack the others a little at a time.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"`{member.filename}` is compressed by a method that NumPy does not use")
+            with archive.open(member) as file:
+                head = io.BytesIO(file.read(_MAX_NPY_HEADER))
+            read = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read(head)
+            check_tensor(limits, shape, dtype.itemsize)
+            found, needed = member.file_size - head.tell(), math.prod(shape) * dtype.itemsize
+            if found != needed and not dtype.hasobject:
+                raise ValueError(f"`{member.filename}` has {found} bytes, and its shape needs {needed}")
+
+
+def _read_npz(data: bytes) -> Named:
+    tensors = []
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as file:
+                array = np.lib.format.read_array(file, allow_pickle=False)
+            tensors.append((member.filename.removesuffix(".npy"), array))
+    return tensors
 
 
 def _write_npz(tensors: Named) -> bytes:
@@ -144,11 +187,10 @@ def _write_npz(tensors: Named) -> bytes:
 def _read_safetensors(data: bytes) -> Named:
     from safetensors import deserialize  # Its NumPy reader lacks the narrow floats.
 
-    narrow = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "BOOL": "bool"}
     tensors = []
     for name, view in sorted(deserialize(data)):  # type: ignore[no-untyped-call]
-        kind = view["dtype"]
-        dtype = narrow.get(kind) or f"<{kind[0].lower()}{int(kind[1:]) // 8}"
+        if (dtype := _SAFETENSORS_TYPES.get(view["dtype"])) is None:
+            raise InvalidTensorFile(f"`{name}` has the type {view['dtype']}, which oxfuse does not read")
         tensors.append((name, np.frombuffer(view["data"], dtype).reshape(view["shape"])))
     return tensors
 

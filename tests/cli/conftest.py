@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from oxfuse.cli import main
-from oxfuse.demo.__main__ import MODEL
+from oxfuse.demo import MODEL
 
 GRAPH = {
     "format_version": 1,

@@ -96,6 +96,22 @@ def test_a_closed_pipe_ends_quietly():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [('ulimit -f 1; "$@" > out', 1), ('"$@" | head -c 9; exit $PIPESTATUS', 141), ('"$@" >&-', 1)],
+    ids=["full", "closed midway", "closed"],
+)
+def test_output_that_is_cut_short_fails_without_a_buffer_too(script, status):
+    done = subprocess.run(
+        ["bash", "-c", script, "bash", *COMMAND, "run", "graph.json", "--dim", "rows=9000"],
+        env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status
+    assert re.fullmatch(r"error\[E101\]: .+\n" * (status == 1), done.stderr)
+
+
 def test_the_commands_of_the_manual_run_in_order(oxfuse):
     pytest.importorskip("onnxruntime")
     blocks = re.findall(r"^```sh\n(.*?)^```", (DOCS / "cli.md").read_text("utf-8"), re.MULTILINE | re.DOTALL)

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import oxfuse as ox
@@ -83,3 +84,29 @@ def test_bench_gives_the_steps_and_the_runs(oxfuse):
     lines = oxfuse("bench graph.json --seconds 0 --backend reference").lines
     assert "input x: float32[1, 2]" in lines
     assert lines[-1].startswith("run: median")
+
+
+@pytest.mark.parametrize("alias", [None, Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize(
+    ("line", "victim"),
+    [
+        ("run split.dot -i tokens=t.npy -i mask.npy -o", "weights.safetensors"),
+        ("run split.dot -i tokens=t.npy -i mask.npy -o", "t.npy"),
+        ("run split.dot -i tokens=t.npy -i mask.npy -o embedding=", "mask.npy"),
+        ("run split.dot --random --manifest", "weights.safetensors"),
+        ("run split.dot --random --manifest", "split.dot"),
+        ("inspect split.dot --picture", "split.dot"),
+    ],
+)
+def test_no_command_writes_over_a_file_that_it_reads(oxfuse, folder, line, victim, alias):
+    onnx.save(
+        onnx.load("model.onnx"), "split.dot", save_as_external_data=True, location="weights.safetensors"
+    )
+    for name in "t.npy", "mask.npy":
+        np.save(name, np.int64([[1, 1]]))
+    if alias:
+        alias(Path(f"other-{victim}"), victim)
+        victim = f"other-{victim}"
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert "also reads it" in oxfuse(f"{line} {victim}".replace("= ", "="), status=1).err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from oxfuse import errors
-from oxfuse.demo.__main__ import MODEL
+from oxfuse.demo import MODEL
 from oxfuse.evidence import replay, run
 
 NOISY = "(float[n] x) => (float[n] y) { r = RandomNormalLike(x) t = Tanh(x) y = Add(t, r) }"

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from oxfuse.demo.__main__ import MODEL
+from oxfuse.demo import MODEL
 from oxfuse.errors import NotComparable
 from oxfuse.evidence import verify
 from oxfuse.evidence.culprits import Culprit

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse.demo.__main__ import MODEL
+from oxfuse.demo import MODEL
 from oxfuse.evidence import settings, verification, verify
 from oxfuse.evidence.culprits import Culprit
 

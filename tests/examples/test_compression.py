@@ -4,6 +4,7 @@ import hashlib
 import json
 import lzma
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,3 +156,15 @@ def test_a_mistake_is_explained_and_changes_no_file(oxz, tmp_path, line, message
 def test_a_folder_without_a_model_is_explained(oxz, tmp_path):
     (tmp_path / "text").write_bytes(b"text")
     assert "cannot load the model" in oxz("compress text new", model=tmp_path).stderr
+
+
+@pytest.mark.parametrize("alias", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize("victim", ["text", "gpt2/model.safetensors"])
+def test_not_even_force_replaces_a_file_that_is_read(oxz, folder, victim, alias):
+    shutil.copytree(folder, "gpt2")
+    Path("text").write_bytes(b"text")
+    alias(Path("other"), victim)
+    before = Path(victim).read_bytes()
+    for target in victim, "other":
+        assert "this command reads it" in oxz(f"compress text {target} --force", model="gpt2").stderr
+        assert Path(target).read_bytes() == before

@@ -1,6 +1,7 @@
 """The embedder, with a table of seeded vectors as its network."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -51,3 +52,13 @@ def test_each_line_gets_its_own_vector_however_it_is_saved_and_batched(embed):
 def test_a_corpus_that_cannot_be_read_is_refused(embed, corpus, problem):
     result = embed(corpus)
     assert result.exit_code == 1 and problem in result.stderr
+
+
+@pytest.mark.parametrize("alias", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize("victim", ["corpus.txt", "tokenizer.json", "onnx/model.onnx"])
+def test_not_even_force_replaces_a_file_that_is_read(embed, victim, alias):
+    Path("corpus.txt").write_bytes(b"same")
+    alias(Path("out.npy"), victim)
+    before = Path(victim).read_bytes()
+    assert "this command reads" in embed(b"same", "--force").stderr
+    assert Path(victim).read_bytes() == before

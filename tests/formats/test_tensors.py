@@ -1,10 +1,12 @@
+import io
 import json
+import zipfile
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from oxfuse import errors
+from oxfuse import Limits, errors, evidence
 from oxfuse.evidence import read_tensors, write_tensors
 from oxfuse.formats.json_tensors import outputs_line
 from oxfuse.testing import assert_same_bits
@@ -104,3 +106,43 @@ def test_a_link_and_its_files_mode_survive_writing(tmp_path):
     link.symlink_to(real)
     write_tensors(link, {"y": np.int8([4])})
     assert (link.is_symlink(), real.stat().st_mode & 0o777, np.load(real).tolist()) == (True, 0o600, [4])
+
+
+@pytest.mark.parametrize(
+    ("code", "one"),
+    [("E4M3", 0x38), ("E4M3FNUZ", 0x40), ("E5M2", 0x3C), ("E5M2FNUZ", 0x40), ("E8M0", 0x7F)],
+)
+def test_every_float8_type_of_safetensors_is_read_and_written(tmp_path, code, one):
+    header = json.dumps({"x": {"dtype": f"F8_{code}", "shape": [256], "data_offsets": [0, 256]}}).encode()
+    path = tmp_path / "x.safetensors"
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(range(256)))
+    x = read_tensors(path)["x"]
+    assert (float(x[one]), x.tobytes()) == (1, bytes(range(256)))
+    write_tensors(path, {"x": x})
+    assert f'"F8_{code}"'.encode() in path.read_bytes()
+    assert_same_bits(path, x)
+
+
+def archive(path, shape, values, compression=zipfile.ZIP_DEFLATED):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    with zipfile.ZipFile(path, "w", compression) as file:
+        file.writestr("x.npy", header.getvalue() + bytes(4 * values))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("contents", "error", "words"),
+    [
+        (((2**20,), 2**20), errors.TensorLimit, "max_bytes"),
+        (((2**40,), 0), errors.TensorLimit, "max_elements"),
+        (((2,), 2**20), errors.InvalidTensorFile, "its shape needs 8"),
+        (((2,), 2, zipfile.ZIP_BZIP2), errors.InvalidTensorFile, "compressed by a method"),
+    ],
+)
+def test_an_archive_is_judged_before_it_is_unpacked(tmp_path, parse, monkeypatch, contents, error, words):
+    model, limits = parse("(float[n] x) => (y) { y = Neg(x) }"), Limits(max_bytes=1000)
+    assert evidence.run(model, archive(tmp_path / "x.npz", (2,), 2), limits=limits).outputs[0].shape == (2,)
+    monkeypatch.delattr(np.lib.format, "read_array")
+    with pytest.raises(error, match=words):
+        evidence.run(model, archive(tmp_path / "x.npz", *contents), limits=limits)
