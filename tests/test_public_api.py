@@ -11,7 +11,17 @@ from pathlib import Path
 import click
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = ["", ".errors", ".nn", ".kernel", ".evidence", ".testing", ".distributed", ".onnx.backend"]
+MODULES = [
+    "",
+    ".errors",
+    ".nn",
+    ".kernel",
+    ".evidence",
+    ".testing",
+    ".distributed",
+    ".onnx.backend",
+    ".compat",
+]
 
 
 def signature(function):

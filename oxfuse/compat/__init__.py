@@ -4,10 +4,7 @@ from oxfuse.compat.descriptions import ModelMetadata, NodeArg
 from oxfuse.compat.environment import (
     disable_telemetry_events,
     enable_telemetry_events,
-    get_all_providers,
-    get_available_providers,
     get_build_info,
-    get_device,
     get_version_string,
     preload_dlls,
     set_default_logger_severity,
@@ -21,6 +18,7 @@ from oxfuse.compat.options import (
     RunOptions,
     SessionOptions,
 )
+from oxfuse.compat.providers import get_all_providers, get_available_providers, get_device
 from oxfuse.compat.session import InferenceSession
 from oxfuse.compat.values import IOBinding, OrtValue
 

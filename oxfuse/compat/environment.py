@@ -1,38 +1,45 @@
-"""What ONNX Runtime keeps for the whole process: its providers, its seed and its logger."""
+"""What ONNX Runtime keeps for the whole process: its seed, its threads and its logger."""
 
 import operator
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import count
+from weakref import WeakKeyDictionary
 
-from oxfuse.compat.exceptions import refusal
-from oxfuse.errors import InvalidAttribute
-
-Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
-
-CPU_PROVIDER = "CPUExecutionProvider"
 # The release of ONNX Runtime whose interface this follows. Libraries compare it with their minimum.
 INTERFACE_VERSION = "1.32.0"
+# How many calls of `run_async` are at work at once. Each run has threads of its own besides.
+MAX_ASYNC_RUNS = 8
 
-seed = 0
+_seed = 0
+_run_numbers: WeakKeyDictionary[object, Iterator[int]] = WeakKeyDictionary()
 
 
 def set_seed(value: int, /) -> None:
-    """Key the random operators of every later run of every session."""
-    global seed
-    seed = operator.index(value) % 2**64
+    """Start the random numbers of every session, also of later ones, again from this seed."""
+    global _seed
+    _seed = operator.index(value) % 2**64
+    _run_numbers.clear()
 
 
-def get_available_providers() -> list[str]:
-    return [CPU_PROVIDER]
+def next_seed(model: object) -> int:
+    """The seed of a model's next run. Its high bits count the runs, so that no two sequences meet."""
+    return _seed + (next(_run_numbers.setdefault(model, count())) << 64)
 
 
-def get_all_providers() -> list[str]:
-    return get_available_providers()
+def in_background(work: Callable[[], object]) -> None:
+    # Nobody waits for the future, so asking for its result is what logs an exception.
+    _pool().submit(work).add_done_callback(Future.result)
 
 
-def get_device() -> str:
-    return "CPU"
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_ASYNC_RUNS, "oxfuse-run_async")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of its threads.
 
 
 def get_version_string() -> str:
@@ -63,22 +70,3 @@ def preload_dlls(
     cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
 ) -> None:
     """Accepted: oxfuse needs none of these libraries."""
-
-
-def check_providers(providers: Providers | None, options: Sequence[Mapping[Any, Any]] | None) -> None:
-    """As in ONNX Runtime, a provider that is not available gives a warning, and the CPU takes its place."""
-    listed = [providers] if isinstance(providers, str) else list(providers or ())
-    if listed and options and len(options) != len(listed):
-        raise InvalidAttribute("`providers` and `provider_options` must have the same length")
-    for provider in listed:
-        match provider:
-            case str(name) | (str(name), Mapping()):
-                if name != CPU_PROVIDER:
-                    warnings.warn(f"the provider `{name}` is not available; using the CPU", stacklevel=3)
-            case _:
-                raise InvalidAttribute(f"a provider is a name or a (name, options) pair, not {provider!r}")
-
-
-def check_device(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise refusal(f"device_type={device_type}", "values live on the CPU")

@@ -1,19 +1,23 @@
 """Makes `import onnxruntime` resolve to this interface."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from importlib import metadata
+from collections.abc import Callable, Mapping
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from oxfuse import compat
 from oxfuse.compat import exceptions
 from oxfuse.compat.environment import INTERFACE_VERSION
+from oxfuse.compat.type_helper import TypeHelper
 
 _NAME = "onnxruntime"
-_NATIVE_MODULES = ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
+_EXTENSION = "onnxruntime_pybind11_state"
+# It holds only a `.dist-info`, for libraries that ask `importlib.metadata` whether ONNX Runtime is installed.
+_SITE = str(Path(__file__).with_name("site"))
 
 
 def install() -> None:
@@ -23,20 +27,27 @@ def install() -> None:
     """
     if getattr(sys.modules.get(_NAME), "InferenceSession", None) is compat.InferenceSession:
         return
+    loaded = sys.modules.get(f"{_NAME}.capi.{_EXTENSION}")
     for name in [name for name in sys.modules if name.partition(".")[0] == _NAME]:
         del sys.modules[name]
 
-    interface = {name: getattr(compat, name) for name in compat.__all__}
     # Where ONNX Runtime is installed, its Python tools (such as `quantization`) can still be imported.
     real = PathFinder.find_spec(_NAME)
-    folders = list(real.submodule_search_locations or ()) if real else []
+    folders = list(real.submodule_search_locations or ()) if real and real.origin else []
+    capi_folders = [str(Path(folder, "capi")) for folder in folders]
+
+    interface = {name: getattr(compat, name) for name in compat.__all__}
     _add_module(_NAME, interface | {"__version__": INTERFACE_VERSION}, folders)
-    _add_module(f"{_NAME}.capi", {}, [])
-    classes = {each.__name__: each for each in exceptions.CLASSES}
-    for name in _NATIVE_MODULES:
-        _add_module(f"{_NAME}.capi.{name}", interface | classes, None)
-    if not any(isinstance(finder, _MetadataFinder) for finder in sys.meta_path):
-        sys.meta_path.append(_MetadataFinder())
+    _add_module(f"{_NAME}.capi", {}, capi_folders)
+    native = interface | {each.__name__: each for each in exceptions.CLASSES}
+    native["__getattr__"] = _quantizers(loaded, capi_folders)
+    for name in (_EXTENSION, "_pybind_state", "onnxruntime_inference_collection"):
+        _add_module(f"{_NAME}.capi.{name}", native, None)
+    if not folders:
+        _add_module(f"{_NAME}.transformers", {}, [])
+        _add_module(f"{_NAME}.transformers.io_binding_helper", {"TypeHelper": TypeHelper}, None)
+    if _SITE not in sys.path:
+        sys.path.append(_SITE)
 
 
 def _add_module(name: str, contents: Mapping[str, Any], folders: list[str] | None) -> None:
@@ -49,20 +60,22 @@ def _add_module(name: str, contents: Mapping[str, Any], folders: list[str] | Non
         setattr(sys.modules[parent], child, module)
 
 
-class _Distribution(metadata.Distribution):
-    def read_text(self, filename: str) -> str | None:
-        text = f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: {INTERFACE_VERSION}\n"
-        return {"METADATA": text, "top_level.txt": _NAME}.get(filename)
+def _quantizers(loaded: ModuleType | None, folders: list[str]) -> Callable[[str], Any]:
+    """A module's `__getattr__` for the C++ half of ONNX Runtime's quantizers, which runs no model."""
 
-    def locate_file(self, path: Any) -> Any:
-        return Path(compat.__file__).parent / path
+    @cache
+    def extension() -> ModuleType | None:
+        # Under another package's name, since loading may enter it in `sys.modules`.
+        spec = PathFinder.find_spec(f"{__name__}.{_EXTENSION}", folders)
+        if spec is None or spec.loader is None:
+            return None
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
 
+    def find(name: str) -> Any:
+        if name.startswith("quantize_") and (module := loaded or extension()):
+            return getattr(module, name)
+        raise AttributeError(f"oxfuse's version of `{_NAME}.capi` has no `{name}`")
 
-class _MetadataFinder(metadata.DistributionFinder):
-    """Answers the libraries that ask `importlib.metadata` whether ONNX Runtime is installed."""
-
-    def find_spec(self, *arguments: Any) -> None:
-        return None
-
-    def find_distributions(self, context: Any = None) -> Iterable[metadata.Distribution]:
-        return [_Distribution()] if getattr(context, "name", None) in (None, _NAME) else []
+    return find

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from oxfuse.backends.cancellation import Cancellation
 from oxfuse.compat.exceptions import refusal, translated
 from oxfuse.compat.values import OrtValue
 from oxfuse.errors import InvalidAttribute
@@ -89,20 +90,26 @@ class SessionOptions:
         raise refusal("register_custom_ops_library", f"`{path}` is built for ONNX Runtime")
 
     def _check(self) -> None:
-        if self.enable_profiling:
-            raise refusal("enable_profiling", "no profile is written in ONNX Runtime's format")
         if self.optimized_model_filepath:
             raise refusal("optimized_model_filepath", "the optimized graph is not an ONNX model")
 
 
 @dataclass(slots=True, eq=False)
 class RunOptions:
+    """Setting `terminate`, from any thread, stops the runs that have these options."""
+
+    _cancellation: Cancellation = field(default_factory=Cancellation, init=False, repr=False)
     terminate: bool = False
     only_execute_path_to_fetches: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        if name == "terminate":
+            self._cancellation.requested = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

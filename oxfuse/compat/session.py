@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from oxfuse.compat import environment
+from oxfuse.backends.cancellation import Cancelled, cancellable
 from oxfuse.compat.descriptions import ModelMetadata, NodeArg, describe_input, describe_output, metadata
-from oxfuse.compat.environment import CPU_PROVIDER, Providers, check_providers
-from oxfuse.compat.exceptions import translated
+from oxfuse.compat.environment import in_background, next_seed
+from oxfuse.compat.exceptions import Fail, translated
 from oxfuse.compat.options import RunOptions, SessionOptions
-from oxfuse.compat.values import IOBinding, OrtValue
+from oxfuse.compat.profiling import Profiler
+from oxfuse.compat.providers import ProviderOptions, Providers, choose_providers, gpu_of
+from oxfuse.compat.values import IOBinding, OrtValue, moved
 from oxfuse.errors import BackendError, InputType, InvalidModel, NoOutputs, OxfuseError, allocating
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
+from oxfuse.graph.residents import Resident
 from oxfuse.runtime.api import Source, compile
 
 if TYPE_CHECKING:
@@ -29,7 +32,7 @@ _DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
 class InferenceSession(Versioned):
-    """An ONNX model, given by path or as bytes, compiled for the `cpu` backend.
+    """An ONNX model, given by path or as bytes, compiled for the backend of its first provider.
 
     Further keywords, such as `disabled_optimizers`, only tune ONNX Runtime and have no effect.
     """
@@ -48,34 +51,41 @@ class InferenceSession(Versioned):
         if not isinstance(sess_options, SessionOptions | None):
             problem = f"sess_options is a SessionOptions of oxfuse's, not {sess_options!r}"
             raise translated(BackendError(problem), TypeError)
-        check_providers(providers, provider_options)
+        chosen = choose_providers(providers, provider_options)
         # Libraries read these attributes of ONNX Runtime's class, though they are private.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
-        self._providers = [CPU_PROVIDER]
-        self._sess_options = sess_options or SessionOptions()
-        self._sess_options._check()
+        self._providers, self._provider_options = list(chosen), chosen
+        self._sess_options = options = sess_options or SessionOptions()
+        options._check()
         try:
-            with allocating():
-                self._load(path_or_bytes, self._sess_options)
+            self._load(gpu_of(chosen))
+            self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         except OxfuseError as error:
             raise translated(error) from error.__cause__
+        self._profiling_start_time_ns = self._profiler.start_time_ns if self._profiler else 0
 
-    def _load(self, source: object, options: SessionOptions) -> None:
+    @allocating()
+    def _load(self, gpu: int | None) -> None:
         from oxfuse.onnx.files import ModelFile, initializers  # The onnx package takes a while to import.
 
+        options = self._sess_options
+        source = self._model_bytes if self._model_path is None else self._model_path
         folder = options._entries.get(_DATA_FOLDER_ENTRY)
         file = ModelFile(source, Limits(), Path(folder) if folder else None)
         graph = file.model.graph
         _override(graph, options)
-        threads = options.intra_op_num_threads
-        self._compiled = compile(cast(Source, file), threads=int(threads) if threads > 0 else None)
+        threads = int(options.intra_op_num_threads) if options.intra_op_num_threads > 0 else None
+        target: dict[str, Any] = {} if gpu is None else {"backend": "cuda", "device": gpu}
+        self._compiled, self._gpu = compile(cast(Source, file), threads=threads, **target), gpu
 
         defaults = dict(initializers(graph))
         declared = [describe_input(info) for info in graph.input]
         names = {dim for arg in declared for dim in arg.shape}
         self._inputs_meta = [arg for arg in declared if arg.name not in defaults]
-        self._overridable = [arg for arg in declared if arg.name in defaults and file.model.ir_version >= 4]
+        self._overridable_initializers = [
+            arg for arg in declared if arg.name in defaults and file.model.ir_version >= 4
+        ]
         self._outputs_meta = [
             describe_output(info, spec, names) for info, spec in zip(graph.output, self._compiled.outputs)
         ]
@@ -94,22 +104,53 @@ class InferenceSession(Versioned):
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The outputs of these names, or all of them if there are none."""
+        results = self._run(output_names, input_feed, run_options, next_seed(self._compiled))
+        return results if self._gpu is None else [moved(result, None) for result in results]
+
+    def _run(
+        self,
+        names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        options: RunOptions | None,
+        seed: int,
+    ) -> list[Any]:
+        """The outputs, wherever the backend has left them."""
         if not hasattr(input_feed, "items"):
             found = type(input_feed).__name__
             problem = f"input_feed maps each input's name to its value, and is no {found}"
             raise translated(InputType(problem, name="", expected="mapping", found=found), TypeError)
         try:
-            if run_options is not None and run_options.terminate:
-                raise BackendError("the run was stopped, since its `terminate` option is set")
             feeds = {name: self._feed(name, feed) for name, feed in input_feed.items() if feed is not None}
-            outputs = self._compiled.run(feeds, environment.seed)
-            return [outputs[name] for name in output_names] if output_names else list(outputs)
+            if options is None and self._profiler is None:
+                outputs = self._compiled.run(feeds, seed)
+            else:
+                with self._watched(options):
+                    outputs = self._compiled.run(feeds, seed)
+            return [outputs[name] for name in names] if names else list(outputs)
         except OxfuseError as error:
             raise translated(error) from error.__cause__
+
+    @contextmanager
+    def _watched(self, options: RunOptions | None) -> Iterator[None]:
+        """A run inside the block can be terminated, and is profiled."""
+        if not isinstance(options, RunOptions | None):
+            problem = f"run_options is a RunOptions of oxfuse's, not {options!r}"
+            raise translated(BackendError(problem), TypeError)
+        profiler = self._profiler
+        try:
+            with (
+                cancellable(options._cancellation) if options else nullcontext(),
+                profiler.recording() if profiler else nullcontext(),
+            ):
+                yield
+        except Cancelled:
+            raise BackendError("the run was stopped, since its `terminate` option is set") from None
 
     def _feed(self, name: str, feed: Any) -> Any:
         if isinstance(feed, OrtValue):
             feed = feed._data
+            if isinstance(feed, Resident):
+                feed = moved(feed, None if name in self._scalars else self._gpu)
         if name in self._strings:
             feed = np.asarray(_as_text(np.asarray(feed, object)), object)
         # ONNX Runtime does not check the rank of a scalar, and callers have come to pass [x].
@@ -132,16 +173,18 @@ class InferenceSession(Versioned):
         run_options: RunOptions | None = None,
     ) -> None:
         """Run in another thread, which then calls `callback(results, user_data, error_text)`."""
-        feeds = dict(input_feed)
+        # The seed is taken here, so that the order of the calls decides the random numbers.
+        feeds, seed = dict(input_feed), next_seed(self._compiled)
 
         def work() -> None:
             try:
-                results, problem = self.run(output_names, feeds, run_options), ""
+                results = [moved(x, None) for x in self._run(output_names, feeds, run_options, seed)]
+                problem = ""
             except Exception as error:  # The callback is the caller's only way to learn of it.
                 results, problem = [], str(error)
             callback(results, user_data, problem)
 
-        threading.Thread(target=work).start()
+        in_background(work)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -149,7 +192,8 @@ class InferenceSession(Versioned):
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not iobinding._outputs:
             raise translated(NoOutputs("no output is bound"), RuntimeError)
-        iobinding._store(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+        names, seed = list(iobinding._outputs), next_seed(self._compiled)
+        iobinding._store(self._run(names, iobinding._inputs, run_options, seed))
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs_meta)
@@ -158,7 +202,7 @@ class InferenceSession(Versioned):
         return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return list(self._overridable)
+        return list(self._overridable_initializers)
 
     def get_modelmeta(self) -> ModelMetadata:
         return deepcopy(self._model_meta)
@@ -169,23 +213,38 @@ class InferenceSession(Versioned):
     def get_providers(self) -> list[str]:
         return list(self._providers)
 
-    def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {name: {} for name in self._providers}
+    def get_provider_options(self) -> ProviderOptions:
+        return deepcopy(self._provider_options)
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
     ) -> None:
-        check_providers(providers, provider_options)
+        """Where that moves the model, it is loaded again."""
+        chosen = choose_providers(providers, provider_options)
+        if (gpu := gpu_of(chosen)) != self._gpu:
+            try:
+                self._load(gpu)
+            except OxfuseError as error:
+                raise translated(error) from error.__cause__
+        self._providers, self._provider_options = list(chosen), chosen
 
     def disable_fallback(self) -> None:
-        """Accepted: there is no other provider to fall back on."""
+        """Accepted: a run that fails is never tried again on another provider."""
 
     def enable_fallback(self) -> None:
-        """Accepted: there is no other provider to fall back on."""
+        """Accepted: a run that fails is never tried again on another provider."""
 
     def end_profiling(self) -> str:
-        """The name of the profile, which is empty since profiling is never on."""
-        return ""
+        """Write the trace of the runs so far. Gives the file's name, or "" if profiling is not on."""
+        try:
+            name = self._profiler.end() if self._profiler else ""
+        except OxfuseError as error:
+            raise translated(error, Fail) from None
+        self._profiler = None
+        return name
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_time_ns
 
 
 def _override(graph: onnx.GraphProto, options: SessionOptions) -> None:

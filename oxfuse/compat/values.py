@@ -1,21 +1,26 @@
-"""`OrtValue` and `IOBinding`. On the CPU both are thin wrappers of NumPy arrays."""
+"""`OrtValue` and `IOBinding`. Both are thin wrappers of arrays: NumPy's, or the cuda backend's."""
 
 from __future__ import annotations
 
 import ctypes
 import math
+import operator
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from oxfuse.backends.cuda.dlpack import CUDA
+from oxfuse.backends.discovery import find_backend
 from oxfuse.compat.descriptions import tensor_type
-from oxfuse.compat.environment import check_device
-from oxfuse.compat.exceptions import InvalidArgument, translated
-from oxfuse.errors import InvalidAttribute
-from oxfuse.graph.dtypes import Data
+from oxfuse.compat.exceptions import InvalidArgument, refusal, translated
+from oxfuse.errors import BackendError, InvalidAttribute
+from oxfuse.graph.dtypes import Data, as_dtype
+from oxfuse.graph.residents import Resident
 from oxfuse.onnx import element_types
 
 
@@ -29,8 +34,7 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Data, /, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        check_device(device_type)
-        return cls(np.asarray(numpy_obj))
+        return cls._on(np.asarray(numpy_obj), device_type, device_id)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Data, /, onnx_element_type: int) -> OrtValue:
@@ -40,41 +44,54 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: int | DTypeLike, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        check_device(device_type)
-        return cls(np.zeros(shape, element_types.element_type(element_type)))
+        return cls._on(np.zeros(shape, element_types.element_type(element_type)), device_type, device_id)
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
-        return cls(np.from_dlpack(data))
+        on_gpu = hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] == CUDA
+        return cls(_gpu().shared(data) if on_gpu else np.from_dlpack(data))
 
-    def numpy(self) -> Data:
-        if not isinstance(self._data, np.ndarray):
+    @classmethod
+    def _on(cls, array: Data, device_type: str, device_id: int) -> OrtValue:
+        if (gpu := _gpu_number(device_type, device_id)) is None:
+            return cls(array)
+        if (dtype := as_dtype(array.dtype)).hasobject:
+            raise translated(InvalidAttribute("only a tensor of numbers can lie on a GPU"), RuntimeError)
+        return cls(moved(array.astype(dtype, copy=False), gpu))
+
+    def _tensor(self) -> Any:
+        if not self.is_tensor():
             raise translated(InvalidAttribute("this OrtValue is not a tensor"), RuntimeError)
         return self._data
 
+    def numpy(self) -> Data:
+        """The array itself, or a copy of one that lies on a GPU."""
+        return np.asarray(self._tensor())
+
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def element_type(self) -> int:
-        return element_types.type_code(self.numpy().dtype)
+        return element_types.type_code(self._tensor().dtype)
 
     def data_type(self) -> str:
         return tensor_type(self.element_type())
 
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        tensor = self._tensor()
+        return int(_gpu().lend_address(tensor) if isinstance(tensor, Resident) else tensor.ctypes.data)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return int(math.prod(self.shape()) * self._tensor().dtype.itemsize)
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if isinstance(self._data, Resident) else "cpu"
 
     def has_value(self) -> bool:
         return self._data is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._data, np.ndarray)
+        return isinstance(self._data, np.ndarray | Resident)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._data, list)
@@ -83,20 +100,26 @@ class OrtValue:
         return False
 
     def update_inplace(self, data: Data | OrtValue) -> None:
-        new, old = np.asarray(data), self.numpy()
+        new, old = data._tensor() if isinstance(data, OrtValue) else np.asarray(data), self._tensor()
         if (new.dtype, new.shape) != (old.dtype, old.shape):
             problem = f"an OrtValue of {old.dtype}{list(old.shape)} cannot hold {new.dtype}{list(new.shape)}"
             raise translated(InvalidAttribute(problem), InvalidArgument)
-        old[...] = new
+        if isinstance(old, Resident):
+            _gpu().copy_into(old, new)
+        else:
+            old[...] = np.asarray(new)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
-        return np.asarray(self.numpy(), dtype, copy=copy)
+        return np.asarray(self._tensor(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        if isinstance(tensor := self._tensor(), Resident):
+            self._data.synchronize()  # Whoever else has its memory may still be writing.
+        return tensor.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        kind, number = self._tensor().__dlpack_device__()
+        return kind, number
 
 
 class IOBinding:
@@ -104,8 +127,8 @@ class IOBinding:
 
     def __init__(self, session: object) -> None:
         self._inputs: dict[str, Any] = {}
-        # None stands for an output that each run allocates.
-        self._outputs: dict[str, OrtValue | None] = {}
+        # An output that each run allocates has the number of its GPU, or None for the host.
+        self._outputs: dict[str, OrtValue | int | None] = {}
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Data) -> None:
@@ -123,8 +146,8 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        check_device(device_type)
-        self._inputs[name] = _at_address(name, buffer_ptr, element_type, shape)
+        gpu = _gpu_number(device_type, device_id)
+        self._inputs[name] = _at_address(name, gpu, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue
@@ -138,16 +161,16 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        check_device(device_type)
+        gpu = _gpu_number(device_type, device_id)
         self._outputs[name] = (
-            None if buffer_ptr is None else _at_address(name, buffer_ptr, element_type, shape)
+            gpu if buffer_ptr is None else _at_address(name, gpu, buffer_ptr, element_type, shape)
         )
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._results)
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [value._data.copy() if value.has_value() else None for value in self._results]
+        return [np.array(x) if x.is_tensor() else deepcopy(x._data) for x in self._results]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -157,27 +180,66 @@ class IOBinding:
         self._results = []
 
     def synchronize_inputs(self) -> None:
-        """Nothing is ever in flight on the CPU."""
+        """Accepted: a run waits for whatever may still be writing its inputs."""
 
     def synchronize_outputs(self) -> None:
-        """Nothing is ever in flight on the CPU."""
+        """Accepted: a run returns when its outputs are complete."""
 
     def _store(self, results: Sequence[Any]) -> None:
+        stored = []
         for place, result in zip(self._outputs.values(), results):
-            if place is not None:
-                place.update_inplace(result)
-        self._results = [place or OrtValue(result) for place, result in zip(self._outputs.values(), results)]
+            if isinstance(place, OrtValue):
+                place.update_inplace(OrtValue(result))
+                stored.append(place)
+            else:
+                stored.append(OrtValue(moved(result, place)))
+        self._results = stored
+
+
+def moved(value: Any, gpu: int | None) -> Any:
+    """The value on that GPU, or on the host for None. Strings and containers are always on the host."""
+    if gpu is None:
+        return np.asarray(value) if isinstance(value, Resident) else value
+    is_numbers = isinstance(value, np.ndarray | Resident) and not value.dtype.hasobject
+    return _gpu().moved(value, gpu) if is_numbers else value
+
+
+def _gpu() -> ModuleType:
+    try:
+        find_backend("cuda")
+    except BackendError as error:
+        raise refusal("device_type=cuda", error.message) from None
+    from oxfuse.compat import gpu
+
+    return gpu
+
+
+def _gpu_number(device_type: str, device_id: int) -> int | None:
+    if device_type.lower() == "cpu":
+        return None
+    if device_type.lower() != "cuda":
+        raise refusal(f"device_type={device_type}", "a value lies on `cpu` or on `cuda`")
+    return int(_gpu().open_device(operator.index(device_id)).number)
 
 
 def _at_address(
-    name: str, address: int, element_type: int | DTypeLike | None, shape: Sequence[int] | None
+    name: str,
+    gpu: int | None,
+    address: int,
+    element_type: int | DTypeLike | None,
+    shape: Sequence[int] | None,
 ) -> OrtValue:
     """The caller's memory, which the caller keeps alive."""
     if element_type is None or shape is None:
         raise InvalidAttribute(f"binding `{name}` to a buffer needs its `element_type` and `shape`")
     dtype = element_types.element_type(element_type)
+    shape = tuple(map(operator.index, shape))
+    if any(length < 0 for length in shape):
+        raise InvalidAttribute(f"`{name}` cannot be bound to a buffer of the shape {list(shape)}")
     size = math.prod(shape) * dtype.itemsize
     if dtype.hasobject or (size and not address):
         raise InvalidAttribute(f"`{name}` can only be bound to the address of a tensor of numbers")
+    if gpu is not None:
+        return OrtValue(_gpu().at_address(gpu, operator.index(address), shape, dtype))
     memory = memoryview((ctypes.c_char * size).from_address(address) if size else bytearray())
     return OrtValue(np.frombuffer(memory, dtype).reshape(shape))

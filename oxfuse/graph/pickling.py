@@ -30,7 +30,7 @@ class Versioned:
     """Pickles its attributes as usual, behind a check of the version."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _blank, (SameVersion(), type(self)), vars(self)
+        return _blank, (SameVersion(), type(self)), self.__getstate__()
 
 
 def _blank(checked: object, kind: type) -> object:

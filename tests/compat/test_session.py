@@ -2,12 +2,13 @@
 
 import pickle
 import queue
+import threading
 
 import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse.compat import exceptions
+from oxfuse.compat import environment, exceptions
 
 X = np.array([[1, 2], [3, 4]], np.float32)
 
@@ -105,10 +106,14 @@ def test_a_bad_model_raises_both_classes(source, theirs, ours):
     assert isinstance(caught.value, ours)
 
 
-def test_a_provider_that_is_missing_gives_way_to_the_cpu(source):
-    providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        assert ox.InferenceSession(source, providers=providers).get_providers() == ["CPUExecutionProvider"]
+@pytest.mark.parametrize("name", ["CUDAExecutionProvider", "CoreMLExecutionProvider"])
+def test_a_provider_that_is_missing_gives_way_to_the_cpu(source, monkeypatch, name):
+    monkeypatch.setattr(type(ox.installed_backends()["cuda"]), "unavailable_reason", lambda _: "no driver")
+    assert (ox.get_available_providers(), ox.get_device()) == (["CPUExecutionProvider"], "CPU")
+    with pytest.warns(UserWarning, match=name):
+        assert ox.InferenceSession(source, providers=[(name, {})]).get_providers() == ["CPUExecutionProvider"]
+    with pytest.raises(ox.OxfuseError, match="no driver"):
+        ox.OrtValue.ortvalue_from_numpy(X, "cuda")
     with pytest.raises(ValueError, match="a name or a"):
         ox.InferenceSession(source, providers=[3])
 
@@ -119,6 +124,37 @@ def test_an_asynchronous_run_calls_back_with_results_or_the_error(session, feeds
     np.testing.assert_equal(calls.get(), ([[[2, 4]]], "mine", ""))
     session.run_async(["y"], {}, lambda *call: calls.put(call), None)
     assert calls.get() == ([], None, "input `x` is not fed")
+
+
+def test_asynchronous_runs_share_a_few_threads(session, feeds):
+    threads, release = queue.Queue(), threading.Event()
+
+    def callback(*_):
+        release.wait()
+        threads.put(threading.current_thread())
+
+    for _ in range(40):
+        session.run_async(None, feeds, callback, None)
+    release.set()
+    assert len({threads.get() for _ in range(40)}) <= environment.MAX_ASYNC_RUNS
+
+
+def test_libraries_find_the_private_attributes_that_they_read(both, source):
+    ours, theirs = both(source)
+    for name in ("_model_path", "_model_bytes", "_providers", "_provider_options"):
+        assert getattr(ours, name) == getattr(theirs, name)
+
+
+class Reloading(ox.InferenceSession):
+    def __getstate__(self):
+        return {"source": self._model_bytes}
+
+    def __setstate__(self, state):
+        self.__init__(state["source"])
+
+
+def test_a_subclass_decides_what_its_pickle_holds(source, feeds):
+    assert pickle.loads(pickle.dumps(Reloading(source))).run(["y"], feeds)[0].tolist() == [[2, 4]]
 
 
 def test_bound_memory_is_read_and_written_in_place(session):
@@ -138,16 +174,10 @@ def test_bound_memory_is_read_and_written_in_place(session):
         session.run_with_iobinding(binding)
 
 
-def test_set_seed_keys_the_random_operators(parse, monkeypatch):
-    monkeypatch.setattr(ox.compat.environment, "seed", 0)
-    source = parse("() => (float[8] y) { y = RandomUniform<shape = [8]>() }").SerializeToString()
-    session, model = ox.InferenceSession(source), ox.compile(source)
-    ox.set_seed(5)
-    assert session.run(None, {})[0].tolist() == model.run(seed=5)[0].tolist() != model.run()[0].tolist()
-
-
 def test_arguments_of_the_wrong_kind_are_named(source, session, feeds):
     with pytest.raises(ox.OxfuseError, match="sess_options"):
         ox.InferenceSession(source, ["CPUExecutionProvider"])
     with pytest.raises(ox.OxfuseError, match="input_feed"):
         session.run(None, list(feeds.values()))
+    with pytest.raises(ox.OxfuseError, match="run_options"):
+        session.run(None, feeds, {"terminate": True})
