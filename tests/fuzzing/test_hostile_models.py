@@ -93,7 +93,7 @@ REFUSED = {
     "window": (pool(2**62), ShapeRule, "at most"),
     "stride": (f"{IMAGE} {{y = Conv<strides = [{2**62}]>(x, w)}}", ShapeRule, "at most"),
     "pattern": (
-        f'(string x) => (bool y) {{y = RegexFullMatch<pattern = "{"(" * 2000 + ")" * 2000}">(x)}}',
+        '(string x) => (bool y) {y = RegexFullMatch<pattern = "(a{1000}){1000}">(x)}',
         InvalidAttribute,
         "pattern",
     ),

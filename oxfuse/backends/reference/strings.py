@@ -1,12 +1,13 @@
 """The primitives that read or make strings."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from oxfuse.errors import TypeRule
 from oxfuse.graph.dtypes import BOOL, INT64, OBJECT, Data, DType
+from oxfuse.graph.primitives.strings import compiled
 
 
 def _each(function: Callable[[Any], Any], x: Data, dtype: DType = OBJECT) -> Data:
@@ -24,25 +25,72 @@ def _case(x: Data, *, upper: bool) -> Data:
     return _each(lambda text: _recased(text, str.upper if upper else str.lower), x)
 
 
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _text(piece: bytes) -> str:
+    try:
+        return piece.decode(errors="surrogatepass")
+    except UnicodeDecodeError:
+        raise TypeRule(f"a pattern cuts a character in two, which leaves {piece!r}") from None
+
+
 def _match(x: Data, *, pattern: str) -> Data:
-    expression = re.compile(pattern, re.ASCII)
-    return _each(lambda text: expression.fullmatch(text) is not None, x, BOOL)
+    expression = compiled(pattern)
+    return _each(lambda text: expression.fullmatch(_utf8(text)) is not None, x, BOOL)
 
 
-def _pieces(whole: str, by: str, text: str, limit: int) -> list[str]:
-    if by == "delimiter":
-        if not text:
-            return whole.strip().split(None, limit)
-        return whole.split(text, limit) if whole else []
-    spans = [match.span() for match in re.finditer(text, whole, re.ASCII)]
+def _next_character(whole: bytes, at: int) -> int:
+    at += 1
+    while at < len(whole) and whole[at] & 0xC0 == 0x80:
+        at += 1
+    return at
+
+
+def _tokens(whole: bytes, expression: Any, shortest: int) -> Iterator[str]:
+    """A match that is too short may hide the start of a longer one."""
+    at = 0
+    while at < len(whole) and (match := expression.search(whole, at)):
+        if len(token := _text(match[0])) >= max(shortest, 1):
+            yield token
+            at = match.end()
+        else:
+            at = _next_character(whole, match.start())
+
+
+def _between(whole: bytes, separator: Any) -> Iterator[bytes]:
+    """As in ONNX Runtime, an empty match takes the character after it for the separator."""
+    at = 0
+    while at < len(whole) and (match := separator.search(whole, at)):
+        yield whole[at : match.start()]
+        at = match.end() if match[0] else _next_character(whole, match.start())
+    yield whole[at:]
+
+
+def _separated(whole: str, separators: list[Any], shortest: int) -> list[str]:
+    """Each separator splits the pieces that those before it have left."""
+    pieces = [whole]
+    for separator in separators:
+        parts = (_text(part) for piece in pieces for part in _between(_utf8(piece), separator))
+        pieces = [part for part in parts if len(part) >= shortest]
+    return pieces
+
+
+def _splitter(by: str, text: Any, limit: int) -> Callable[[str], list[str]]:
+    if by == "tokens":
+        expression = compiled(text, longest=True)
+        return lambda whole: list(_tokens(_utf8(whole), expression, limit))
     if by == "separators":
-        ends = [0, *(end for span in spans for end in span), len(whole)]
-        spans = list(zip(ends[::2], ends[1::2]))
-    return [whole[start:stop] for start, stop in spans if stop - start >= limit]
+        separators = [compiled(pattern, longest=True) for pattern in text]
+        return lambda whole: _separated(whole, separators, limit)
+    if not text:
+        return lambda whole: whole.strip().split(None, limit)
+    return lambda whole: whole.split(text, limit) if whole else []
 
 
-def _split(x: Data, *, by: str, text: str, limit: int, symbols: tuple[str]) -> tuple[Data, Data]:
-    pieces = _each(lambda whole: _pieces(whole, by, text, limit), x)
+def _split(x: Data, *, by: str, text: Any, limit: int, symbols: tuple[str]) -> tuple[Data, Data]:
+    pieces = _each(_splitter(by, text, limit), x)
     counts = _each(len, pieces, INT64)
     padded = np.full((*x.shape, counts.max(initial=0)), "", OBJECT)
     for index, found in np.ndenumerate(pieces):

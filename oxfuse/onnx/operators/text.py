@@ -1,6 +1,5 @@
 """Operators on strings and on sequences of tokens."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,31 +14,8 @@ from oxfuse.onnx.operators.lookup import find
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 
-# What ONNX's patterns (RE2) spell differently from Python's.
-_RESPELLED = {
-    "[:alnum:]": "0-9A-Za-z",
-    "[:alpha:]": "A-Za-z",
-    "[:ascii:]": r"\x00-\x7f",
-    "[:blank:]": r"\t ",
-    "[:cntrl:]": r"\x00-\x1f\x7f",
-    "[:digit:]": "0-9",
-    "[:graph:]": "!-~",
-    "[:lower:]": "a-z",
-    "[:print:]": " -~",
-    "[:punct:]": r"!-/:-@\[-`{-~",
-    "[:space:]": r"\s",
-    "[:upper:]": "A-Z",
-    "[:word:]": r"\w",
-    "[:xdigit:]": "0-9A-Fa-f",
-    r"\z": r"\Z",
-}
 
-
-def _python_pattern(pattern: str) -> str:
-    return re.sub(r"\\.|\[:\w+:\]", lambda match: _RESPELLED.get(match[0], match[0]), pattern)
-
-
-def _split(x: Array, by: str, text: str, limit: int) -> list[Array]:
+def _split(x: Array, by: str, text: str | tuple[str, ...], limit: int) -> list[Array]:
     return ops.emit_all("string_split", x, by=by, text=text, limit=limit, symbols=(ops.fresh_symbol(),))
 
 
@@ -50,7 +26,7 @@ def string_concat(x: Array, y: Array) -> Array:
 
 @operator("RegexFullMatch", since=20)
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
-    return ops.emit("string_match", x, pattern=_python_pattern(pattern))
+    return ops.emit("string_match", x, pattern=pattern)
 
 
 @operator("StringSplit", since=20)
@@ -70,16 +46,21 @@ def tokenizer(
 ) -> Array:
     if bool(separators) == bool(tokenexp):
         raise InvalidAttribute("needs either separators or tokenexp")
-    if tokenexp or list(separators) == [""]:
-        tokens, counts = _split(x, "tokens", _python_pattern(tokenexp or "(?s)."), max(mincharnum, 1))
+    shortest = max(mincharnum, 1)
+    if tokenexp == "." or list(separators) == [""]:
+        tokens, counts = _split(x, "tokens", "(?s).", shortest)
+    elif tokenexp:
+        tokens, counts = _split(x, "tokens", tokenexp, shortest)
     else:
-        tokens, counts = _split(x, "separators", _python_pattern("|".join(separators)), max(mincharnum, 1))
+        tokens, counts = _split(x, "separators", tuple(separators), shortest)
     counts = ops.expand_dims(counts, -1)
     if mark:
+        longest = tokens.shape[-1]
         start_of_text, end_of_text = ops.full(counts.shape, ops.asarray("\x02")), ops.asarray("\x03")
         tokens = ops.concat([start_of_text, tokens, start_of_text], axis=-1)
         tokens = ops.where(ops.iota(tokens.shape[-1]) == counts + 1, end_of_text, tokens)
-        counts = counts + 2
+        # If no string has a token, there are no marks either.
+        tokens, counts = ops.window(tokens, -1, 0, dims.minimum(longest + 2, 3 * longest)), counts + 2
     return ops.where(ops.iota(tokens.shape[-1]) < counts, tokens, ops.asarray(pad_value))
 
 

@@ -57,3 +57,44 @@ def test_ngrams_are_counted_with_skips(like_onnxruntime, floats, mode):
         ngram_indexes=[3, 1, 0, 2, 6, 5, 4],
         weights=floats(7).tolist(),
     )
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"\p{L}+ \d+", r"\PL*", r"\Q a,b \E", r"(?i)STRA\x{df}E.*", r"[[:^digit:]]*", r"(?U)T.*", r"T\C+"],
+)
+def test_patterns_may_use_what_only_re2_has(like_onnxruntime, pattern):
+    like_onnxruntime("RegexFullMatch", TEXTS, pattern=pattern)
+
+
+@pytest.mark.parametrize("pattern", [r"(a)\1", "a(?=b)"])
+def test_a_pattern_that_needs_backtracking_is_refused_quietly(run, capfd, pattern):
+    with pytest.raises(InvalidAttribute, match="RE2 cannot use"):
+        run("RegexFullMatch", TEXTS, pattern=pattern)
+    assert not capfd.readouterr().err
+
+
+def test_nested_repeats_finish(run):
+    (found,) = run("RegexFullMatch", np.array(["a" * 5000 + "!", "a b"], object), pattern=r"(\w+\s?)+")
+    assert found.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tokenexp": "."},
+        {"tokenexp": "a|ab|abc"},
+        {"tokenexp": r"\pL*"},
+        {"tokenexp": "é,|,,a", "mincharnum": 3},
+        {"tokenexp": "z"},
+        {"separators": ["b ", "ab"]},
+        {"separators": [",|,,a"]},
+        {"separators": [" ", "^c"]},
+        {"separators": [r"\b"]},
+        {"separators": ["(?i)B", ","], "mincharnum": 2},
+    ],
+    ids=str,
+)
+def test_the_tokenizer_takes_the_longest_match_of_each_pattern_in_turn(like_onnxruntime, settings):
+    texts = np.array(["ab c\nd", "", "é,,abc,éé"], object)
+    like_onnxruntime("com.microsoft.Tokenizer", texts, mark=1, pad_value="#", **{"mincharnum": 1} | settings)
