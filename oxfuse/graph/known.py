@@ -6,7 +6,7 @@ as numbers or as symbolic dimensions, lets a Reshape at the end see a shape and 
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,12 +14,14 @@ import numpy as np
 from oxfuse.errors import OxfuseError, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import BOOL, INT32, INT64, OBJECT, Data
+from oxfuse.graph.dtypes import BOOL, INT32, INT64, OBJECT, Data, DType
 from oxfuse.graph.model import Node, Value
 from oxfuse.graph.primitives import Kind, can_precompute, kind_of
 
 # Runs one node whose attributes hold no symbols. The reference backend supplies it.
 Evaluator: TypeAlias = Callable[[Node, Sequence[Data]], Sequence[Data]]
+# Whether it may be taken that each first size is at most the second: `ops.presume`.
+Presume: TypeAlias = Callable[[Iterable[tuple[Dim, Dim]], Callable[[], str]], bool]
 
 _LARGEST = 1024
 _SIZE_TYPES = {INT32, INT64, BOOL}
@@ -57,34 +59,48 @@ _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minim
 
 
 class Known:
-    """Contents by value. An integer or boolean tensor that depends on symbols is an array of Dims."""
+    """Contents by value. An integer or boolean tensor that depends on symbols is an array of Dims.
 
-    def __init__(self, evaluate: Evaluator) -> None:
-        self.evaluate = evaluate
+    Dims never wrap, and int32 and int64 do. So contents hold only while each step that led to them
+    stays in the range of its type. That is presumed when they are read; if it may not be, they are unknown.
+    """
+
+    def __init__(self, evaluate: Evaluator, presume: Presume) -> None:
+        self.evaluate, self._presume = evaluate, presume
         self._contents: dict[Value, Data] = {}
+        self._conditions: dict[Value, dict[tuple[Dim, Dim], None]] = {}
+        """Ordered sets of pairs, of which the first must be at most the second."""
         self.elements: dict[Value, tuple[Value, ...]] = {}
         """The tensors in each box that is known to hold a sequence of just those."""
 
     def contents(self, value: Value) -> Data | None:
+        conditions = self._conditions.get(value)
+        if conditions and not self._presume(conditions, lambda: "a computed size overflows its integer type"):
+            return None
+        return self._followed(value)
+
+    def _followed(self, value: Value) -> Data | None:
         return self._contents.get(value, value.data)
 
     def assume(self, value: Value, contents: Data) -> None:
         """Take it that the value has these contents in every run of the graph."""
         self._contents[value] = contents
+        self._conditions.pop(value, None)
 
     def numbers(self, value: Value) -> Data | None:
         """The contents, if they depend on no symbol."""
-        contents = self.contents(value)
-        return contents if contents is not None and contents.dtype == value.dtype else None
+        contents = self._followed(value)
+        return self.contents(value) if contents is not None and contents.dtype == value.dtype else None
 
     def learn(self, node: Node) -> None:
         """Follow one node, whose inputs have been seen."""
-        operands = [known for x in node.inputs if (known := self.contents(x)) is not None]
+        operands = [known for x in node.inputs if (known := self._followed(x)) is not None]
         if len(operands) < len(node.inputs) or len(node.outputs) != 1 or not can_precompute(node):
             return
         result = node.output
         if not dims.is_static(result.shape) or not dims.at_most(dims.product(result.shape), _LARGEST):
             return
+        conditions = {pair: None for x in node.inputs for pair in self._conditions.get(x, ())}
         moves = kind_of(node) is Kind.VIEW or node.op in ("concatenate", "take")
         if node.op == "sizes":
             contents: Data | None = np.array(node.attributes["values"], OBJECT)
@@ -100,10 +116,14 @@ class Known:
                 contents = _symbolic(node, operands)
             except ShapeRule:
                 return  # The expression has grown too intricate, so the run computes it.
+            if contents is not None and result.dtype != BOOL:
+                conditions |= dict.fromkeys(_keep_in_range(contents, result.dtype))
         if contents is not None:
             if contents.dtype != result.dtype and not dims.symbols(contents.flat):
                 contents = _wrapped(contents).astype(result.dtype)
             self._contents[result] = contents
+            if conditions:
+                self._conditions[result] = conditions
 
     def _run(self, node: Node, operands: Sequence[Data]) -> Data | None:
         try:
@@ -114,6 +134,22 @@ class Known:
 
 def _wrapped(contents: Data) -> Data:
     return np.array([int(x) % 2**64 for x in contents.flat], np.uint64).reshape(contents.shape)
+
+
+def _keep_in_range(contents: Data, dtype: DType) -> list[tuple[Dim, Dim]]:
+    """Wrap the numbers in place, and return the conditions under which the other elements do not wrap."""
+    half = 1 << (8 * dtype.itemsize - 1)
+    conditions: list[tuple[Dim, Dim]] = []
+    for index, dim in np.ndenumerate(contents):
+        if not isinstance(dim, dims.Expr):
+            contents[index] = (int(dim) + half) % (2 * half) - half
+            continue
+        low, high = dims.bounds(dim)
+        if low < -half:
+            conditions.append((-half, dim))
+        if high >= half:
+            conditions.append((dim, half - 1))
+    return conditions
 
 
 def _symbolic(node: Node, operands: Sequence[Data]) -> Data | None:

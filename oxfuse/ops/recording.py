@@ -35,17 +35,20 @@ class Whole(NamedTuple):
 class Recorder:
     """A draft, and what is known of its values."""
 
-    def __init__(self, limits: Limits, evaluate: Evaluator, cautious: bool = False) -> None:
+    def __init__(self, limits: Limits, evaluate: Evaluator, cautious: bool | None = None) -> None:
+        """`cautious` is None where the source cannot be read again, so that there is only one graph."""
         self.draft = Draft(limits)
-        self.known = Known(evaluate)
+        self.known = Known(evaluate, presume)
         self.scope = "#"
         """Starts the name of each new symbol, so that those of a body differ from all outside it."""
         self.position: tuple[int, ...] = ()
         """Where the operator in hand stands in the source graph."""
         self.wholes: dict[Value, Whole] = {}
         """By their results."""
-        self.cautious = cautious
+        self.cautious = bool(cautious)
         """Whether `presume` declines."""
+        self.has_variants = cautious is not None
+        """Whether a run that proves a presumption wrong gets a cautious graph, and not an error."""
         self.presuming: set[Origin] = set()
         """The operators, also those in bodies, that may need a cautious graph."""
 

@@ -51,3 +51,38 @@ def test_a_followed_size_is_the_one_that_its_nodes_compute(parse, arithmetic):
     for shape in np.ndindex(6, 6):
         size, filled = model.run([np.zeros(shape, "f")])
         assert filled.shape == tuple(size), shape
+
+
+@pytest.mark.parametrize(
+    ("code", "factor", "arithmetic"),
+    [
+        (6, 2**30, "u = Mul(t, k)  v = Div(u, k)"),
+        (7, 2**62, "u = Mul(t, k)  v = Div(u, k)"),
+        (6, 2**31 - 3, "u = Add(t, k)  v = Min(u, t)"),
+        (6, 2**30, "u = Mul(t, k)  q = Div(u, k)  v = Sub(t, q)"),
+        (6, 2**30, "c = Concat<axis = 0>(t, k)  u = Add(c, c)  m = ReduceMin(u)  v = Div(m, k)"),
+        (7, 2**31, "u = Mul(t, k)  n = Cast<to = 6>(u)  b = Cast<to = 9>(n)  v = Cast<to = 7>(b)"),
+    ],
+)
+def test_a_followed_size_wraps_as_its_type_does(parse, code, factor, arithmetic):
+    model = ox.compile(
+        parse(f"""(float[n] x) => (int64[1] size, float filled)
+                  <int64[1] factor = {{{factor}}}, int64 low = {{0}}, int64 high = {{9}}> {{
+            s = Shape(x)
+            t = Cast<to = {code}>(s)
+            k = Cast<to = {code}>(factor)
+            {arithmetic}
+            wide = Cast<to = 7>(v)
+            distance = Abs(wide)
+            size = Clip(distance, low, high)
+            filled = ConstantOfShape(size)
+        }}""")
+    )
+    for length in range(7):
+        size, filled = model.run([np.zeros(length, "f")])
+        assert filled.shape == tuple(size), length
+
+
+def test_a_size_that_passes_through_int32_keeps_its_name(parse):
+    text = "s = Shape(x)  t = Cast<to = 6>(s)  u = Cast<to = 7>(t)  y = ConstantOfShape(u)"
+    assert str(ox.load(parse(f"(float[n] x) => (float y) {{{text}}}")).results[0]) == "float32[n]"
