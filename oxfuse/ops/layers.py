@@ -87,7 +87,8 @@ def _pooling(
     x: Array, window: Setting, stride: Setting | None, padding: Setting, dilation: Setting, ceil: bool
 ) -> list[Slide]:
     strides = _each(window if stride is None else stride, x)
-    return slides(spatial(x), _each(window, x), strides, _each(padding, x) * 2, _each(dilation, x), ceil)
+    axes = slides(spatial(x), _each(window, x), strides, _each(padding, x) * 2, _each(dilation, x), ceil)
+    return windows.allow_wide(axes)
 
 
 def max_pool(

@@ -4,7 +4,7 @@ The primitives are channels-last. Between two layers the transpositions cancel.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.graph import dims
@@ -17,7 +17,7 @@ from oxfuse.ops.elementwise import clip, isnan
 from oxfuse.ops.linalg import matmul
 from oxfuse.ops.manipulation import repeat
 from oxfuse.ops.promotion import asarray, astype, result_type, widened
-from oxfuse.ops.recording import emit, require
+from oxfuse.ops.recording import emit, presume, recorder, require
 from oxfuse.ops.shapes import moveaxis, permute_dims, reshape, take
 
 
@@ -33,17 +33,26 @@ class Slide:
     after: Dim = 0
     ceil: bool = False
     """Whether a last window may hang over the end, if it starts before the padding there."""
+    wide: bool = False
+    """Whether the window may be wider than the padded axis. If by less than a stride, it has one output."""
 
     @property
     def extent(self) -> Dim:
         return (self.taps - 1) * self.dilation + 1
 
     @property
+    def padded(self) -> Dim:
+        return self.before + self.size + self.after
+
+    @property
     def outputs(self) -> Dim:
-        room = self.before + self.size + self.after - self.extent
-        if not self.ceil:
-            return room // self.stride + 1
-        return dims.minimum(-(-room // self.stride), (self.before + self.size - 1) // self.stride) + 1
+        room = self.padded - self.extent
+        down, up = room // self.stride, -(-room // self.stride)
+        if self.ceil:
+            return dims.minimum(up, (self.before + self.size - 1) // self.stride) + 1
+        if self.wide:
+            return dims.maximum(down + 1, dims.minimum(up + 1, dims.minimum(self.size, 1)))
+        return down + 1
 
     def positions(self) -> Array:
         """What each tap of each output reads: [outputs, taps]."""
@@ -77,6 +86,19 @@ def slides(
         Slide(size, window[i], strides[i], dilations[i], pads[i], pads[rank + i], ceil)
         for i, size in enumerate(sizes)
     ]
+
+
+def allow_wide(axes: Sequence[Slide]) -> list[Slide]:
+    """Mark the axes of a pool on which the window may not fit. A convolution's must."""
+
+    def fits(axis: Slide) -> bool:
+        if axis.stride == 1 or dims.at_most(axis.extent, axis.before + 1 + axis.after):
+            return True
+        if not recorder().has_variants:
+            return dims.at_most(axis.extent, axis.padded)
+        return presume([(axis.extent, axis.padded)], lambda: f"a window is wider than {axis.padded}")
+
+    return [axis if fits(axis) else replace(axis, wide=True) for axis in axes]
 
 
 def split_padding(totals: Sequence[Dim], upper: bool) -> list[Dim]:
@@ -196,14 +218,18 @@ def window_max(x: Array, axes: Sequence[Slide]) -> Array:
 
 
 @widened
-def window_mean(x: Array, axes: Sequence[Slide], count_padding: bool) -> Array:
-    """Taps beyond the padding do not count. On a dilated axis, ONNX's node tests make them padding too."""
+def window_mean(x: Array, axes: Sequence[Slide], count_padding: bool, count_wide: bool = False) -> Array:
+    """Taps beyond the padding do not count. On a dilated axis, ONNX's node tests make them padding too.
+
+    So does `count_wide` for a window that is wider than the padded axis.
+    """
     count = asarray(1)
     for i, axis in enumerate(axes):
         low, high = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
         overhangs = axis.ceil and not (count_padding and axis.dilation > 1)
         if not overhangs and (count_padding or axis.before == axis.after == 0):
-            count = count * axis.taps
+            cut = axis.wide and not (count_padding and count_wide)
+            count = count * (dims.minimum(axis.taps, -(-axis.padded // axis.dilation)) if cut else axis.taps)
         else:
             at = axis.positions()
             inside = reductions.sum((at >= low) & (at < high), -1)

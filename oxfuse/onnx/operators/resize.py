@@ -3,14 +3,14 @@
 import operator as arithmetic
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
 from oxfuse.onnx.operators.interpolation import Kernel, cubic, linear
-from oxfuse.onnx.operators.operands import chosen, wide
+from oxfuse.onnx.operators.operands import chosen, fixed_size, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
@@ -22,9 +22,33 @@ class _Stretch:
 
     old: Dim
     new: Dim
-    scale: Array
+    numerator: Array
+    denominator: Array | float = 1.0
     start: Array | float = 0.0
     end: Array | float = 1.0
+
+    @cached_property
+    def scale(self) -> Array:
+        return self.numerator / self.denominator
+
+    def exact_sources(self, transformation: str) -> Array:
+        """As `sources`, but halfway between two elements just where the true coordinate is.
+
+        In float64 the products are exact, and one division never rounds onto or off a half.
+        """
+        x, old, new = (ops.astype(each, FLOAT64) for each in (ops.iota(self.new), self.old, self.new))
+
+        def unscaled(at: Array) -> Array:
+            return at * self.denominator / self.numerator
+
+        formulas: dict[str, Callable[[], Array]] = {
+            "half_pixel": lambda: unscaled(x + 0.5) - 0.5,
+            "half_pixel_symmetric": lambda: unscaled(x + 0.5 - new / 2) + (old - 1) / 2,
+            "pytorch_half_pixel": lambda: ops.where(new > 1, unscaled(x + 0.5) - 0.5, 0),
+            "asymmetric": lambda: unscaled(x),
+            "tf_half_pixel_for_nn": lambda: unscaled(x + 0.5),
+        }
+        return formulas.get(transformation, lambda: self.sources(transformation, FLOAT64))()
 
     def sources(self, transformation: str, dtype: DType) -> Array:
         """The coordinate in the input of each output."""
@@ -75,15 +99,24 @@ def _stretches(olds: Sequence[Dim], scales: Array | None, sizes: Array | None, p
     if sizes is None or scales is not None:
         raise InvalidAttribute("needs either scales or sizes")
     news = [ops.measure(size) for size in _listed(ops.astype(sizes, INT64), len(olds), "sizes")]
-    factors = [
-        ops.asarray(1 if new == old else new, FLOAT64) / (1 if new == old else old)
+    found = [
+        _Stretch(old, new, *(ops.asarray(1 if new == old else size, FLOAT64) for size in (new, old)))
         for old, new in zip(olds, news)
     ]
-    policies = {"stretch": None, "not_larger": ops.minimum, "not_smaller": ops.maximum}
-    if extreme := chosen(policies, policy, "keep_aspect_ratio_policy"):
-        factors = [reduce(extreme, factors)] * len(olds)
-        news = [ops.measure(ops.astype(factors[0] * old + 0.5, INT64)) for old in olds]
-    return list(map(_Stretch, olds, news, factors))
+    policies = {"stretch": None, "not_larger": ops.less, "not_smaller": ops.greater}
+    if not (beats := chosen(policies, policy, "keep_aspect_ratio_policy")):
+        return found
+
+    def better(a: _Stretch, b: _Stretch) -> _Stretch:
+        pick = partial(ops.where, beats(b.scale, a.scale))
+        return replace(
+            a, numerator=pick(b.numerator, a.numerator), denominator=pick(b.denominator, a.denominator)
+        )
+
+    best = reduce(better, found)
+    return [
+        replace(best, old=old, new=ops.measure(ops.astype(best.scale * old + 0.5, INT64))) for old in olds
+    ]
 
 
 def _along(values: Array, x: Array, axis: int) -> Array:
@@ -133,8 +166,14 @@ def _blend(x: Array, axis: int, at: Array, kernel: Kernel, squeeze: Array | None
     return reduce(arithmetic.add, map(terms, places.T, weights.T))
 
 
-def _given(x: Array | None) -> Array | None:
-    return None if x is None or x.size == 0 else x
+def _given(x: Array | None, rival: Array | None = None) -> Array | None:
+    """An empty operand is left out. Beside a `rival`, one of symbolic length may turn out to be."""
+    if x is None:
+        return None
+    size = (
+        x.size if rival is None or rival.size == 0 else fixed_size(x.size, "the length of scales and sizes")
+    )
+    return None if size == 0 else x
 
 
 @operator("Resize", since=11)
@@ -160,9 +199,9 @@ def resize(
         "cubic": Kernel(2, partial(cubic, a=cubic_coeff_a)),
     }
     kernel, along = chosen(kernels, mode, "mode"), normal_axes(axes or None, x.ndim)
-    found = _stretches(
-        [x.shape[axis] for axis in along], _given(scales), _given(sizes), keep_aspect_ratio_policy
-    )
+    scales = _given(scales, sizes)
+    sizes = _given(sizes, scales)
+    found = _stretches([x.shape[axis] for axis in along], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     if crops and (roi := _given(roi)) is not None:
         ends = _listed(roi, 2 * len(along), "roi")
@@ -182,11 +221,17 @@ def resize(
     masks = []
     for source in sorted(changed, reverse=True):
         axis, stretch = order.index(source), changed[source]
-        # Float32 decides which element is nearest, as it does in other runtimes.
+        # With `floor` and `ceil`, float32 decides which element it is, as it does in PyTorch.
         at = stretch.sources(coordinate_transformation_mode, FLOAT64 if kernel else FLOAT32)
         if kernel:
             squeeze = ops.minimum(stretch.scale, 1) if antialias else None
             y = _blend(y, axis, at, kernel, squeeze, bool(exclude_outside))
+        elif nearest_mode in ("round_prefer_floor", "round_prefer_ceil"):
+            exact = stretch.exact_sources(coordinate_transformation_mode)
+            if scales is not None:
+                # A scale such as 2.3 is rounded already. Float32 finds the ties that it was meant to have.
+                exact = ops.where(exact - ops.floor(exact) == 0.5, exact, ops.astype(at, FLOAT64))
+            y = _nearest(y, axis, exact, stretch.scale, nearest_mode)
         else:
             y = _nearest(y, axis, at, stretch.scale, nearest_mode)
         if crops:

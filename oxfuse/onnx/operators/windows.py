@@ -67,7 +67,8 @@ def _pooling(
     x: Array, window: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints, ceil_mode: int
 ) -> list[Slide]:
     around = padding(x, window, auto_pad, pads, strides, dilations)
-    return windows.slides(spatial(x), window, strides, around, dilations, bool(ceil_mode))
+    axes = windows.slides(spatial(x), window, strides, around, dilations, bool(ceil_mode))
+    return axes if is_same(auto_pad) else windows.allow_wide(axes)
 
 
 @operator("MaxPool")
@@ -105,9 +106,11 @@ def average_pool(
     dilations: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
+    opset: int,
 ) -> Array:
     axes = _pooling(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    return windows.window_mean(x, axes, bool(count_include_pad))
+    # ONNX does not say what counts in a window that is wider than its input. This is ONNX Runtime's rule.
+    return windows.window_mean(x, axes, bool(count_include_pad), count_wide=opset < 19)
 
 
 def _root(total: Array, p: int) -> Array:

@@ -1,6 +1,8 @@
 """Random settings of the operators on images."""
 
+import math
 import random
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -49,6 +51,84 @@ def test_pools(check_layer, floats, rng):
     if flag:
         settings.pop("dilations", None)
     check_layer("AveragePool", x, count_include_pad=flag, **settings)
+
+
+@pytest.mark.parametrize("opset", [18, 22])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [1, 0, 0, 1]])
+@pytest.mark.parametrize("sizes", [(5, 9), (9, 4), (4, 4), (2, 9)], ids=str)
+def test_a_pool_wider_than_its_input(check_layer, floats, sizes, pads, opset):
+    x, settings = (
+        floats(2, 3, *sizes),
+        {"kernel_shape": [7, 6], "strides": [4, 3], "pads": pads, "opset": opset},
+    )
+    check_layer("MaxPool", x, outputs=2, **settings)
+    check_layer("LpPool", x, **settings)
+    check_layer("AveragePool", x, **settings)
+    check_layer("AveragePool", x, count_include_pad=1, **settings)
+
+
+def test_a_wide_pool_of_symbolic_size_outside_onnx():
+    builder = ox.GraphBuilder()
+    x = builder.input("x", [1, 1, "n"])
+    pooled = builder.node("y", "AveragePool", [x], kernel_shape=[4], strides=[4])
+    model = ox.compile(builder.finish([pooled]))
+    for length, means in (0, []), (3, [1]), (7, [1.5]), (8, [1.5, 5.5]):
+        image = np.arange(length, dtype="f").reshape(1, 1, length)
+        assert model.run([image])[0].tolist() == [[means]]
+        assert np.asarray(ox.nn.avg_pool(ox.tensor(image), 4)).tolist() == [[means]]
+
+
+def test_a_pool_keeps_a_plain_output_size(layer, floats):
+    model = layer("MaxPool", floats(1, 1, 4), dynamic=True, kernel_shape=[2], strides=[2]).model
+    assert str(ox.load(model).results[0]) == "float32[batch, 1, floordiv(size2, 2)]"
+
+
+HALF = Fraction(1, 2)
+COORDINATES = {
+    "half_pixel": lambda x, old, new, scale: (x + HALF) / scale - HALF,
+    "pytorch_half_pixel": lambda x, old, new, scale: (x + HALF) / scale - HALF if new > 1 else 0,
+    "half_pixel_symmetric": lambda x, old, new, scale: (old - new / scale) / 2 + (x + HALF) / scale - HALF,
+    "asymmetric": lambda x, old, new, scale: x / scale,
+    "tf_half_pixel_for_nn": lambda x, old, new, scale: (x + HALF) / scale,
+    "align_corners": lambda x, old, new, scale: Fraction(x * (old - 1), max(new - 1, 1)),
+}
+ROUNDINGS = {
+    "round_prefer_floor": lambda at: math.ceil(at - HALF),
+    "round_prefer_ceil": lambda at: math.floor(at + HALF),
+}
+
+
+def nearest(transformation, rounding, old, new, scale):
+    places = (ROUNDINGS[rounding](COORDINATES[transformation](x, old, new, scale)) for x in range(new))
+    return [min(max(place, 0), old - 1) for place in places]
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("transformation", COORDINATES)
+def test_nearest_resize_decides_ties_exactly(node, transformation, rounding):
+    settings = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+    case = node("Resize", [np.zeros((2, 1), "f"), None, None, [1]], axes=[0], **settings)
+    model = ox.compile(case.model)
+    for old in range(1, 31):
+        for new in range(1, 31):
+            (y,) = model.run([np.arange(old, dtype="f")[:, None], np.int64([new])])
+            assert y[:, 0].tolist() == nearest(transformation, rounding, old, new, Fraction(new, old))
+
+
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+def test_ties_are_exact_where_the_aspect_ratio_is_kept(run, policy):
+    x, sizes = np.float32(np.arange(28)[:, None] + np.zeros(14)), [50 if policy == "not_larger" else 5, 19]
+    (y,) = run("Resize", x, None, None, sizes, keep_aspect_ratio_policy=policy)
+    assert y[:, 0].tolist() == nearest("half_pixel", "round_prefer_floor", 28, 38, Fraction(19, 14))
+
+
+@pytest.mark.parametrize(("rounding", "middle"), [("round_prefer_floor", 6), ("round_prefer_ceil", 7)])
+def test_the_middle_of_a_symmetric_resize_is_a_tie_at_any_scale(node, rounding, middle):
+    settings = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": rounding}
+    x = np.arange(14, dtype="f")
+    model = ox.compile(node("Resize", [x, None, np.float32([1])], **settings).model)
+    for new in range(1, 60, 2):
+        assert model.run([x, np.float32([(new + 0.3) / 14])])[0][new // 2] == middle
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
