@@ -5,6 +5,7 @@ from collections.abc import Callable
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
+from oxfuse.onnx.operators.integer_reductions import integer_mean, integer_norm
 from oxfuse.onnx.operators.operands import fixed_axes, fixed_ints
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
@@ -40,9 +41,19 @@ def _sum(x: Array, axes: tuple[int, ...]) -> Array:
 
 @_reduction("ReduceMean")
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
-    if x.dtype in FLOATS:
-        return ops.mean(x, axes, keepdims=True) if axes else x
-    return ops.truncating_divide(_sum(x, axes), dims.product(x.shape[axis] for axis in axes))
+    """Of no elements, 0: an exported EmbeddingBag relies on it."""
+    if not axes:
+        return x
+    count = dims.product(x.shape[axis] for axis in axes)
+    if x.dtype not in FLOATS:
+        return integer_mean(x, axes, count)
+    mean = ops.mean(x, axes, keepdims=True)
+    return mean if dims.at_most(1, count) else ops.where(ops.equal(ops.asarray(count), 0), 0, mean)
+
+
+@_reduction("ReduceL2")
+def _norm(x: Array, axes: tuple[int, ...]) -> Array:
+    return ops.sqrt(_sum(x * x, axes)) if x.dtype in FLOATS else integer_norm(x, axes)
 
 
 _reduction("ReduceProd")(lambda x, axes: ops.prod(x, axes, dtype=x.dtype, keepdims=True))
@@ -50,7 +61,6 @@ _reduction("ReduceMax")(lambda x, axes: ops.max(x, axes, keepdims=True))
 _reduction("ReduceMin")(lambda x, axes: ops.min(x, axes, keepdims=True))
 _reduction("ReduceL1")(lambda x, axes: _sum(abs(x), axes))
 _reduction("ReduceSumSquare")(lambda x, axes: _sum(x * x, axes))
-_reduction("ReduceL2")(lambda x, axes: ops.astype(ops.sqrt(_sum(x * x, axes)), x.dtype))
 _reduction("ReduceLogSum")(lambda x, axes: ops.astype(ops.log(_sum(_as_floats(x), axes)), x.dtype))
 
 
