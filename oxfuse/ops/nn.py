@@ -229,9 +229,14 @@ def masked_softmax(scores: Array) -> Array:
 
 
 def attention_scores(q: Array, k: Array, scale: Operand | None) -> Array:
-    """`(Q * s) @ (K * s)ᵀ` with `s = sqrt(scale)`, which defaults to 1/√features."""
-    s = sqrt(1 / sqrt(asarray(q.shape[-1], q.dtype)) if scale is None else asarray(scale, q.dtype))
-    return (q * s) @ (k * s).mT
+    """`(Q * s) @ (K * s)ᵀ` with `s = sqrt(scale)`, which defaults to 1/√features. Q takes its sign."""
+    if scale is None:
+        s = sqrt(1 / sqrt(asarray(q.shape[-1], q.dtype)))
+        return (q * s) @ (k * s).mT
+    scale = asarray(scale, q.dtype)
+    sign = where(scale < 0, asarray(-1, q.dtype), 1)
+    s = sqrt(scale * sign)
+    return (q * (s * sign)) @ (k * s).mT
 
 
 def additive_mask(mask: Array, like: Array) -> Array:

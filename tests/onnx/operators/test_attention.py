@@ -285,3 +285,10 @@ def test_a_quantized_cache_needs_a_scale_and_a_width(node, draw, scale, bits):
         node(
             GQA, inputs, num_heads=1, kv_num_heads=1, k_quant_type="PER_TENSOR", kv_cache_bit_width=bits
         ).run()
+
+
+def test_a_negative_scale_is_a_positive_one_on_negated_queries(run, floats):
+    q, k, v = (floats(1, 2, 3, 4) for _ in range(3))
+    (found,) = run("Attention", q, k, v, scale=-0.3, opset=23)
+    np.testing.assert_array_equal(found, run("Attention", -q, k, v, scale=0.3, opset=23)[0])
+    assert np.isfinite(found).all()
