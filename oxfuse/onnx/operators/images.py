@@ -6,7 +6,7 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import Dim, show
 from oxfuse.graph.dtypes import INT64, OBJECT
-from oxfuse.onnx.operators.operands import fixed_ints, same_type, sizes
+from oxfuse.onnx.operators.operands import fixed_ints, fixed_size, same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
@@ -50,7 +50,9 @@ def pad(
 ) -> Array:
     same_type(data, constant_value)
     along = normal_axes(None if axes is None else fixed_ints(axes, "axes"), data.ndim)
-    fill = None if constant_value is None or constant_value.size == 0 else ops.reshape(constant_value, ())
+    fill = None
+    if constant_value is not None and fixed_size(constant_value.size, "the size of constant_value"):
+        fill = ops.reshape(constant_value, ())
     return _pad_or_crop(data, along, pads, mode, fill)
 
 

@@ -20,9 +20,19 @@ from oxfuse.ops.quantization import dequantize, encode, quantize_to_fit
 Conversion = Callable[[Array, Array, Array | None], Array]
 
 
+def _is_number(setting: Array, may_be_more: bool) -> bool:
+    """A scale or zero point of symbolic size has one element, where nothing else would fit."""
+    if isinstance(setting.size, int) or may_be_more:
+        return setting.size == 1
+    problem = f"a scale or zero point must have one element here, not the shape {dims.show(setting.shape)}"
+    ops.require(setting.size, "equals", 1, lambda: problem)
+    return True
+
+
 def along(setting: Array, x: Array, axis: int) -> Array:
     """One scale or zero point, or one for each place on an axis, shaped to broadcast against `x`."""
-    if setting.size == 1:
+    may_be_vector = setting.ndim == 1 and -x.ndim <= axis < x.ndim
+    if _is_number(setting, may_be_vector):
         return ops.reshape(setting, ())
     if setting.ndim != 1:
         raise ShapeRule(f"a scale or zero point is a number or a vector, not {dims.show(setting.shape)}")
@@ -62,7 +72,11 @@ def by_blocks(
 def _converted(
     convert: Conversion, x: Array, scale: Array, zero: Array | None, axis: int, block_size: int
 ) -> Array:
-    if block_size and scale.size != 1:
+    if block_size and not _is_number(scale, scale.ndim == x.ndim and -x.ndim <= axis < x.ndim):
+        if x.ndim == 1 and block_size > 0 and not dims.is_static(scale.shape):
+            blocks = (x.size + block_size - 1) // block_size  # One scale may yet stand for them all.
+            scale = ops.broadcast_to(scale, blocks)
+            zero = None if zero is None else ops.broadcast_to(zero, blocks)
         return by_blocks(convert, x, scale, zero, axis, block_size)
     return convert(x, along(scale, x, axis), None if zero is None else along(zero, x, axis))
 

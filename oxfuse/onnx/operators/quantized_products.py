@@ -26,6 +26,12 @@ def _by_column(setting: Array) -> Array:
     return ops.reshape(setting, ()) if setting.size == 1 else setting
 
 
+def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, list[int]]:
+    """Vectors as a row and a column, for scales to broadcast against, and the axes that this adds."""
+    gained = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
+    return a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, gained
+
+
 @operator("MatMulInteger", since=10)
 def matmul_integer(
     a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
@@ -33,7 +39,9 @@ def matmul_integer(
     check_bytes(a, a_zero_point)
     check_bytes(b, b_zero_point)
     a_zero = None if a_zero_point is None else _by_row(a_zero_point)
-    return integer_matmul(a, b, a_zero, None if b_zero_point is None else _by_column(b_zero_point))
+    b_zero = None if b_zero_point is None else _by_column(b_zero_point)
+    a, b, gained = _as_matrices(a, b)
+    return ops.squeeze(integer_matmul(a, b, a_zero, b_zero), gained)
 
 
 def requantized(total: Array, a_scale: Array, b_scale: Array, y_scale: Array, y_zero: Array) -> Array:
@@ -52,12 +60,15 @@ def qlinear_matmul(
     y_scale: Array,
     y_zero_point: Array,
 ) -> Array:
+    a, b, gained = _as_matrices(a, b)
     if {a.dtype, b.dtype} <= BYTES:
         total = matmul_integer(a, b, a_zero_point, b_zero_point)
     else:
         one = ops.asarray(1.0)
         total = dequantize(a, one, _by_row(a_zero_point)) @ dequantize(b, one, _by_column(b_zero_point))
-    return requantized(total, _by_row(a_scale), _by_column(b_scale), y_scale, y_zero_point)
+    return ops.squeeze(
+        requantized(total, _by_row(a_scale), _by_column(b_scale), y_scale, y_zero_point), gained
+    )
 
 
 @operator("ConvInteger", since=10)
