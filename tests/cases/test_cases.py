@@ -1,7 +1,7 @@
 """Small models with known bits, computed by an implementation of the contract that shares no code with ours.
 
-exact/ pins the rules, and edges/ holds models on which other runtimes have gone wrong. NAME.npz has each
-input under its name and each output as expected_<name>.
+exact/ pins the rules, edges/ holds models on which other runtimes have gone wrong, and reports/ those made
+after public bug reports. NAME.npz has each input under its name and each output as expected_<name>.
 """
 
 from pathlib import Path
@@ -16,7 +16,8 @@ PATHS = sorted(Path(__file__).parent.glob("*/*.onnxtxt"))
 
 
 def bits(array):
-    return array.dtype, array.shape, ox.digest(array)
+    # A .npz holds strings at a fixed width.
+    return np.dtype(object) if array.dtype.kind == "U" else array.dtype, array.shape, ox.digest(array)
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
