@@ -66,6 +66,18 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return found
 
 
+def has_mask(data: object) -> bool:
+    """Whether this is an array with masked elements, or a list that holds one. `np.asarray` drops a mask."""
+    if isinstance(data, list | tuple):
+        return not {int, float}.issuperset(map(type, data)) and any(map(has_mask, data))
+    return isinstance(data, np.ndarray) and type(data) is not np.ndarray and bool(np.ma.is_masked(data))
+
+
+def check_unmasked(data: object) -> None:
+    if has_mask(data):
+        raise TypeRule("a masked array would lose its mask; pass `a.filled(value)` or `a.compressed()`")
+
+
 def frozen(array: Data) -> Data:
     """A read-only view, so that nothing reached through a graph can change it."""
     view = array.view()

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from oxfuse.errors import InputShape, InputType, InvalidShape
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr, Shape
-from oxfuse.graph.dtypes import BOOL, FLOATS, OBJECT, Data, DType, as_dtype, frozen
+from oxfuse.graph.dtypes import BOOL, FLOATS, OBJECT, Data, DType, as_dtype, frozen, has_mask
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.digests import digest
 from oxfuse.numerics.mode import ieee_mode
@@ -101,13 +101,13 @@ class Spec:
         An array must have the type already. Python numbers have none of their own: they are
         rounded to a float type, within its range, and must fit any other exactly.
         """
+        if has_mask(feed):
+            raise self._wrong_type("a masked array", ": fill it first")
         try:
             array = np.asarray(feed)
             found = as_dtype(array.dtype)
         except (ValueError, TypeError) as problem:
             raise self._wrong_type(type(feed).__name__, f": {problem}") from None
-        if isinstance(feed, np.ndarray) and type(feed) is not np.ndarray and np.ma.is_masked(feed):
-            raise self._wrong_type("a masked array", ": fill it first")
         if found == self.dtype:
             return self._strings(feed) if found == OBJECT else array.astype(found, copy=False)
         if type(feed) not in (list, tuple, int, float, bool) or _holds_arrays(feed):

@@ -21,6 +21,7 @@ from oxfuse.graph.dtypes import (
     Data,
     DType,
     as_dtype,
+    check_unmasked,
 )
 from oxfuse.numerics.casts import cast
 from oxfuse.ops.array import Array, refusal
@@ -64,6 +65,7 @@ def weak_dtype(x: Any) -> DType | None:
 
 def host_data(x: Any, dtype: DTypeLike | None = None) -> Data:
     """A private copy of an array or of Python numbers, rounded once to `dtype` if that is given."""
+    check_unmasked(x)
     try:
         data = np.asarray(x).copy()
     except ValueError as problem:
