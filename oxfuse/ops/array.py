@@ -10,7 +10,7 @@ from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.graph.model import Value
 from oxfuse.ops.methods import ArrayMethods
-from oxfuse.ops.names import from_numpy
+from oxfuse.ops.numpy_calls import NumPyCall
 
 
 def refusal(use: str, advice: str) -> Callable[..., NoReturn]:
@@ -46,17 +46,8 @@ class Array(ArrayMethods):
 
         return getattr(ops, name)(*args, **kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """Makes `np.sum(x)` mean `ox.sum(x)`."""
-        name = function.__name__
-        if name in ("shape", "ndim", "size", "transpose", "ravel", "var", "std") and args and args[0] is self:
-            member = getattr(self, name)
-            return member(*args[1:], **kwargs) if callable(member) else member
-        if (ours := from_numpy(name)) is None:
-            raise TypeRule(
-                f"`{function.__module__}.{name}` cannot be traced; write it with the functions of `ox`"
-            )
-        return self._call(ours, *args, **kwargs)
+    def _lacking(self, call: NumPyCall) -> NoReturn:
+        raise TypeRule(f"{call} cannot be traced; write it with the functions of `ox`")
 
     __bool__ = refusal("decide a branch", "write `ox.where(condition, a, b)`, and `&`, `|`, `~` for logic")
     __array__ = __dlpack__ = numpy = tolist = refusal(

@@ -13,6 +13,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.ops.names import from_numpy
+from oxfuse.ops.numpy_calls import NumPyCall, translate
 
 Like = TypeVar("Like", bound="ArrayMethods")
 
@@ -51,7 +52,7 @@ def _packed(arguments: tuple[Any, ...]) -> Any:
 
 
 class ArrayMethods:
-    """A subclass gives `dtype`, `shape` and `_call`."""
+    """A subclass gives `dtype`, `shape`, `_call` and `_lacking`."""
 
     __slots__ = ()
 
@@ -65,6 +66,10 @@ class ArrayMethods:
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Apply the function `name` of `oxfuse.ops`. This array is among the arguments."""
+        raise NotImplementedError
+
+    def _lacking(self, call: NumPyCall) -> Any:
+        """Answer a call of NumPy's that no function of ours stands for."""
         raise NotImplementedError
 
     @property
@@ -128,11 +133,18 @@ class ArrayMethods:
         name = from_numpy(ufunc.__name__)
         if "out" in options:
             raise TypeRule("the result cannot go into a NumPy array; write `a = a + x`, not `a += x`")
-        if name is None or method != "__call__" or options:
-            called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-            given = f" with {', '.join(options)}" if options else ""
-            raise TypeRule(f"`{called}`{given} cannot be recorded; write it with the functions of `ox`")
-        return self._call(name, *operands)
+        if method == "at":
+            raise TypeRule(f"`{ufunc.__name__}.at` changes an array in place; write it with `ox.scatter`")
+        if name is not None and method == "__call__" and not options:
+            return self._call(name, *operands)
+        called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+        return self._lacking(NumPyCall(called, getattr(ufunc, method), operands, options, tuple(options)))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Makes `np.concatenate([x, y])` mean `ox.concat([x, y])`."""
+        if not all(issubclass(kind, ArrayMethods | np.ndarray) for kind in types):
+            return NotImplemented
+        return translate(function, args, kwargs, self._call, self._lacking)
 
     astype, clip, round = _method("astype"), _method("clip"), _method("round")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")

@@ -13,6 +13,7 @@ from oxfuse import ops
 from oxfuse.backends.protocol import Backend
 from oxfuse.errors import ShapeRule, TypeRule
 from oxfuse.frontend import trees
+from oxfuse.frontend.lazy import fallback
 from oxfuse.frontend.lazy.history import Call, Cell
 from oxfuse.frontend.lazy.plans import Prepared
 from oxfuse.frontend.lazy.recipes import Numbered, Recording, record
@@ -20,6 +21,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, DType
 from oxfuse.graph.model import Value
 from oxfuse.ops.methods import ArrayMethods
+from oxfuse.ops.numpy_calls import NumPyCall
 from oxfuse.ops.recording import is_recording
 
 _DLPACK_CPU = 1
@@ -78,6 +80,9 @@ class Tensor(ArrayMethods):
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return apply(getattr(ops, name), args, kwargs)
+
+    def _lacking(self, call: NumPyCall) -> Any:
+        return fallback.with_numpy(call, Tensor, tensor)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
         if dtype is None or np.dtype(dtype) == self.dtype:

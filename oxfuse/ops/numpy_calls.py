@@ -1,0 +1,108 @@
+"""Turns a call of one of NumPy's functions into the call of ours that means the same."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.ops.axes import Axes, normal_axes
+from oxfuse.ops.names import from_numpy
+
+# Elsewhere a name may have another meaning: `np.emath.sqrt`, `np.linalg.diagonal`.
+_SAME_IN_LINALG = {"matmul", "matrix_transpose", "outer", "tensordot", "vecdot"}
+_RENAMED = {"a_min": "min", "a_max": "max", "ddof": "correction"}
+# These choose an algorithm or a place in memory, and never a value.
+_HINTS = {"kind", "subok", "copy", "device"}
+
+
+class NumPyCall(NamedTuple):
+    name: str
+    """Without the leading `numpy.`, such as `linalg.norm` or `add.reduce`."""
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    unsupported: tuple[str, ...] = ()
+    """The arguments that keep a function of ours from serving."""
+
+    def __str__(self) -> str:
+        return f"`numpy.{self.name}`" + (f" with {', '.join(self.unsupported)}" if self.unsupported else "")
+
+
+def _size(a: Any, axis: Axes = None) -> Dim:
+    return dims.product(a.shape[i] for i in normal_axes(axis, a.ndim))
+
+
+def _transpose(a: Any, axes: Axes = None) -> Any:
+    return a.transpose(axes)
+
+
+# What our arrays have as members, with the names of NumPy's parameters.
+_MEMBERS: dict[str, Callable[..., Any]] = {
+    "shape": lambda a: a.shape,
+    "ndim": lambda a: a.ndim,
+    "ravel": lambda a: a.ravel(),
+    "size": _size,
+    "transpose": _transpose,
+}
+
+
+def translate(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    call: Callable[..., Any],
+    lacking: Callable[[NumPyCall], Any],
+) -> Any:
+    """`call(our name, *our arguments)`, or else `lacking(the call)`."""
+    from oxfuse import ops  # The vocabulary is written with the arrays that come here.
+
+    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    ours = from_numpy(function.__name__ if name.removeprefix("linalg.") in _SAME_IN_LINALG else name)
+    if name == "where" and len(args) == 1:
+        ours = "nonzero"
+    if ours is None and name not in _MEMBERS:
+        return lacking(NumPyCall(name, function, args, kwargs))
+
+    target = _MEMBERS[name] if ours is None else getattr(ops, ours)
+    positional, keywords = _arguments(function, target, args, kwargs)
+    if unsupported := tuple(keywords.keys() - _parameters(target).keys()):
+        return lacking(NumPyCall(name, function, args, kwargs, tuple(sorted(unsupported))))
+    if name in ("sort", "argsort", "take_along_axis") and keywords.get("axis", 0) is None:
+        positional[0], keywords["axis"] = call("reshape", positional[0], -1), 0
+    return target(*positional, **keywords) if ours is None else call(ours, *positional, **keywords)
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:
+        return {}  # Before NumPy 2.4, those written in C have no signature.
+
+
+def _arguments(
+    theirs: Callable[..., Any], ours: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The required arguments by position, since their names differ, and by name each other that matters."""
+    declared, accepted = _parameters(theirs), _parameters(ours)
+    names = list(declared or accepted)
+    if any(each.kind is each.VAR_POSITIONAL for each in accepted.values()):
+        positional, named = list(args), dict(kwargs)
+    else:
+        named = dict(zip([*names, "out"], args)) | dict(kwargs)
+        required = sum(each.default is each.empty for each in accepted.values())
+        positional = [named.pop(name) for name in names[:required] if name in named]
+
+    def matters(name: str, value: Any) -> bool:
+        default = declared[name].default if name in declared else None
+        if value is default or (type(value) in (int, str) and value == default):
+            return False
+        return name not in _HINTS and not (name == "order" and theirs.__name__.endswith("_like"))
+
+    return positional, {
+        _RENAMED.get(name, name): value
+        for name, value in named.items()
+        if name == "axis" or matters(name, value)
+    }
