@@ -26,6 +26,7 @@ from oxfuse.ops.elementwise import (
     where,
 )
 from oxfuse.ops.functions import atan, exp, log, log1p
+from oxfuse.ops.mixed import keeping_integers
 from oxfuse.ops.promotion import Operand, astype, promote_to_float, widened
 from oxfuse.ops.recording import as_whole
 from oxfuse.ops.shapes import take
@@ -37,6 +38,7 @@ _HIGH, _LOW = 0.4342944819032518, 1.098319650216765e-17
 _POWERS_OF_TEN = np.array([float(10**n) for n in range(23)])
 
 
+@keeping_integers()
 @widened
 def logaddexp(x1: Operand, x2: Operand, /) -> Array:
     """`maximum(a, b) + log1p(exp(-abs(a - b)))`, and `a + ln 2` where they are equal."""
@@ -44,6 +46,7 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Array:
     return as_whole("logaddexp", where(a == b, a + _LN_2, maximum(a, b) + log1p(exp(-abs(a - b)))), a, b)
 
 
+@keeping_integers()
 @widened
 def log10(x: Operand, /) -> Array:
     """`log(x) * log10(e)` in float64, rounded once. A whole power of ten gives its exponent exactly."""
@@ -56,6 +59,7 @@ def log10(x: Operand, /) -> Array:
     return as_whole("log10", astype(where(exact, whole, logarithm), x.dtype), x)
 
 
+@keeping_integers()
 @widened
 def hypot(x1: Operand, x2: Operand, /) -> Array:
     """`sqrt(fma(large, large, small * small))` in float64, scaled out of overflow's way and rounded once."""
@@ -68,6 +72,7 @@ def hypot(x1: Operand, x2: Operand, /) -> Array:
     return as_whole("hypot", astype(where(isinf(a) | isinf(b), math.inf, length), x1.dtype), x1, x2)
 
 
+@keeping_integers()
 @widened
 def atan2(x1: Operand, x2: Operand, /) -> Array:
     """`atan(abs(y / x))` in float64, moved to its quadrant and rounded once."""

@@ -17,7 +17,9 @@ from oxfuse.graph.dtypes import (
     DType,
     as_dtype,
 )
+from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
+from oxfuse.ops.mixed import keeping_integers
 from oxfuse.ops.promotion import (
     Operand,
     asarray,
@@ -26,6 +28,7 @@ from oxfuse.ops.promotion import (
     promote_to_float,
     promoted,
     result_type,
+    weak_dtype,
     widened,
 )
 from oxfuse.ops.recording import emit
@@ -40,18 +43,22 @@ def _apply(op: str, *operands: Operand) -> Array:
     return _compute(op, *promote(*operands))
 
 
+@keeping_integers(mixed.add, cancels=True)
 def add(x1: Operand, x2: Operand, /) -> Array:
     return _apply("bitwise_or" if result_type(x1, x2) == BOOL else "add", x1, x2)
 
 
+@keeping_integers(mixed.subtract, cancels=True)
 def subtract(x1: Operand, x2: Operand, /) -> Array:
     return _apply("subtract", x1, x2)
 
 
+@keeping_integers(mixed.multiply)
 def multiply(x1: Operand, x2: Operand, /) -> Array:
     return _apply("bitwise_and" if result_type(x1, x2) == BOOL else "multiply", x1, x2)
 
 
+@keeping_integers(mixed.divide)
 def divide(x1: Operand, x2: Operand, /) -> Array:
     """True division: integers become floats."""
     return _compute("divide", *promote_to_float(x1, x2))
@@ -62,6 +69,7 @@ def truncating_divide(x1: Operand, x2: Operand, /) -> Array:
     return _apply("divide", x1, x2)
 
 
+@keeping_integers(mixed.fmod, cancels=True)
 def fmod(x1: Operand, x2: Operand, /) -> Array:
     """The remainder with the sign of the dividend."""
     return _apply("remainder", x1, x2)
@@ -71,6 +79,7 @@ def _crosses_zero(rest: Array, divisor: Array) -> Array:
     return not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0))
 
 
+@keeping_integers(mixed.remainder, cancels=True)
 @promoted
 def remainder(a: Array, b: Array, /) -> Array:
     """The remainder with the sign of the divisor, as Python's `%`."""
@@ -79,6 +88,7 @@ def remainder(a: Array, b: Array, /) -> Array:
     return copysign(rest, b) if rest.dtype in FLOATS else rest
 
 
+@keeping_integers(mixed.floor_divide, cancels=True)
 @promoted
 def floor_divide(a: Array, b: Array, /) -> Array:
     rest = fmod(a, b)
@@ -92,6 +102,7 @@ def floor_divide(a: Array, b: Array, /) -> Array:
     return where(equal(b, 0), a / b, where(equal(quotient, 0), copysign(0.0, a / b), whole))
 
 
+@keeping_integers(mixed.fma, cancels=True)
 def fma(x1: Operand, x2: Operand, x3: Operand, /) -> Array:
     """x1 * x2 + x3, rounded once."""
     return _compute("fma", *promote_to_float(x1, x2, x3))
@@ -117,6 +128,7 @@ def reciprocal(x: Operand, /) -> Array:
     return divide(1, x)
 
 
+@keeping_integers()
 def sqrt(x: Operand, /) -> Array:
     return _compute("sqrt", *promote_to_float(x))
 
@@ -192,6 +204,11 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Array:
 
 def _compare(op: str, x1: Operand, x2: Operand) -> Array:
     """Integers compare by value, even where no type holds both."""
+    if _is_beside_floats(x1, x2) or _is_beside_floats(x2, x1):
+        if op != "equal":
+            return emit(op, *mixed.comparable(x1, x2, strict=op == "less"))
+        a_parts, b_parts = mixed.split(x1), mixed.split(x2)
+        return equal(a_parts.high, b_parts.high) & equal(a_parts.low, b_parts.low)
     if not {result_type(x1), result_type(x2)} <= INTEGERS:
         return _apply(op, x1, x2)
     a, b = (_holding(x, result_type(x1, x2)) for x in (x1, x2))
@@ -200,6 +217,12 @@ def _compare(op: str, x1: Operand, x2: Operand) -> Array:
     if a.dtype == UINT64 and b.dtype in SIGNED:
         return where(b < 0, False, _apply(op, a, astype(b, UINT64)))
     return _apply(op, a, b)
+
+
+def _is_beside_floats(x: Operand, other: Operand) -> bool:
+    """Whether `x` is an integer and `other` a float. Beside an array, a Python integer takes its type."""
+    literal = weak_dtype(x) is not None and weak_dtype(other) is None
+    return not literal and result_type(x).kind in "biu" and result_type(other) in FLOATS
 
 
 def _holding(x: Operand, preferred: DType) -> Array:

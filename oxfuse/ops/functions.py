@@ -5,7 +5,8 @@ from collections.abc import Callable
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, UNSIGNED
 from oxfuse.ops import float64
 from oxfuse.ops.array import Array
-from oxfuse.ops.elementwise import equal, not_equal, where
+from oxfuse.ops.elementwise import divide, equal, not_equal, where
+from oxfuse.ops.mixed import Split, keeping_integers
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, promoted, widened
 from oxfuse.ops.recording import as_whole, emit, known_numbers
 from oxfuse.ops.shapes import broadcast_arrays
@@ -21,14 +22,31 @@ def _function(name: str) -> Callable[[Operand], Array]:
     return widened(function)
 
 
+def _sine_and_cosine(x: Split) -> tuple[Array, Array]:
+    """By the sum of two angles, since the last digits of an int64 are worth whole turns."""
+    (sin_high, sin_low), (cos_high, cos_low) = map(sin, x), map(cos, x)
+    return sin_high * cos_low + cos_high * sin_low, cos_high * cos_low - sin_high * sin_low
+
+
+def _split_power(base: Split, exponent: Split) -> Array:
+    """An odd exponent beyond 2**53 has an even `high`."""
+    power = float_power(base.high, exponent.high)
+    return where((base.high < 0) & equal(exponent.low % 2, 1), -power, power)
+
+
+# Long before float32 skips an integer, these are constant, infinite or NaN.
 exp, expm1, erf = map(_function, ("exp", "expm1", "erf"))
-log, log1p, log2 = map(_function, ("log", "log1p", "log2"))
-sin, cos, tan = map(_function, ("sin", "cos", "tan"))
-asin, acos, atan = map(_function, ("asin", "acos", "atan"))
 sinh, cosh, tanh = map(_function, ("sinh", "cosh", "tanh"))
-asinh, acosh, atanh = map(_function, ("asinh", "acosh", "atanh"))
+asin, acos, atanh = map(_function, ("asin", "acos", "atanh"))
+
+log, log1p, log2 = (keeping_integers()(_function(name)) for name in ("log", "log1p", "log2"))
+atan, asinh, acosh = (keeping_integers()(_function(name)) for name in ("atan", "asinh", "acosh"))
+sin: Callable[[Operand], Array] = keeping_integers(lambda x: _sine_and_cosine(x)[0])(_function("sin"))
+cos: Callable[[Operand], Array] = keeping_integers(lambda x: _sine_and_cosine(x)[1])(_function("cos"))
+tan = keeping_integers(lambda x: divide(*_sine_and_cosine(x)))(_function("tan"))
 
 
+@keeping_integers(_split_power)
 @promoted
 def pow(base: Array, exponent: Array, /) -> Array:
     """Rule 8 for floats. Integers wrap, and a negative exponent truncates the reciprocal."""

@@ -8,9 +8,11 @@ from typing import cast
 
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
-from oxfuse.ops import transposed, windows
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64
+from oxfuse.ops import mixed, transposed, windows
 from oxfuse.ops.array import Array
-from oxfuse.ops.promotion import Operand, asarray, promote, promote_to_float
+from oxfuse.ops.elementwise import where
+from oxfuse.ops.promotion import Operand, asarray, astype, promote, promote_to_float
 from oxfuse.ops.recording import as_whole
 from oxfuse.ops.shapes import to_shape
 from oxfuse.ops.windows import Slide, slides, spatial
@@ -115,5 +117,11 @@ def avg_pool(
     count_include_pad: bool = True,
 ) -> Array:
     """The sum of each window in row-major order, divided by its count. `stride` defaults to `kernel_size`."""
-    (x,) = promote_to_float(x)
-    return windows.window_mean(x, _pooling(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
+    (image,) = promote_to_float(x)
+    axes = _pooling(image, kernel_size, stride, padding, 1, ceil_mode)
+    plain = windows.window_mean(image, axes, count_include_pad)
+    if not mixed.may_round(x, FLOAT32):
+        return plain
+    rounded = windows.window_max(astype(~mixed.split(x).fits(FLOAT32), FLOAT32), axes) > 0
+    wide = windows.window_mean(astype(x, FLOAT64), axes, count_include_pad)
+    return where(rounded, astype(wide, FLOAT32), plain)

@@ -7,6 +7,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dtypes import BOOL, INT64
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
+from oxfuse.ops.elementwise import multiply
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, promoted
 from oxfuse.ops.recording import emit, require
 from oxfuse.ops.shapes import expand_dims, moveaxis, permute_dims, reshape, squeeze, to_dim
@@ -33,7 +34,7 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
 def dot(x1: Operand, x2: Operand, /) -> Array:
     """As `numpy.dot`: the last axis of `x1` with the last but one, or the only one, of `x2`."""
     a, b = promote(x1, x2)
-    return tensordot(a, b, (-1, -min(b.ndim, 2))) if a.ndim and b.ndim else a * b
+    return tensordot(a, b, (-1, -min(b.ndim, 2))) if a.ndim and b.ndim else multiply(x1, x2)
 
 
 def tensordot(x1: Operand, x2: Operand, /, axes: int | Sequence[int | Sequence[int]] = 2) -> Array:

@@ -3,17 +3,18 @@
 import math
 
 from oxfuse.errors import InvalidAttribute, TypeRule
-from oxfuse.graph.dtypes import BOOL, INTEGERS
-from oxfuse.ops import reductions
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS
+from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axis
 from oxfuse.ops.creation import iota
 from oxfuse.ops.elementwise import clip, equal, maximum, sqrt, where
 from oxfuse.ops.functions import erf, exp, expm1, log1p, tanh
 from oxfuse.ops.layers import avg_pool, conv, conv_transpose, max_pool
-from oxfuse.ops.promotion import Operand, asarray, promote_to_float, widened
+from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, widened
 from oxfuse.ops.recording import as_whole, require
 from oxfuse.ops.shapes import expand_dims, reshape, take
+from oxfuse.ops.statistics import distance_below_max, shift_invariant
 from oxfuse.ops.windows import spatial
 
 __all__ = [
@@ -44,6 +45,13 @@ __all__ = [
 
 def _floats(x: Operand) -> Array:
     return promote_to_float(x)[0]
+
+
+def _logits(x: Operand, axis: Axes) -> Array:
+    """As floats. Large integers lose their maximum first, which a softmax subtracts anyway."""
+    if mixed.may_round(x, FLOAT32):
+        return 0 - astype(distance_below_max(asarray(x), axis), FLOAT32)
+    return _floats(x)
 
 
 def relu(x: Operand, /) -> Array:
@@ -113,7 +121,7 @@ def gelu(x: Operand, /, approximate: str = "none") -> Array:
 @widened
 def softmax(x: Operand, /, axis: Axes = -1) -> Array:
     """`e = exp(x - max(x))`; `e / sum(e)`"""
-    x = _floats(x)
+    x = _logits(x, axis)
     e = exp(x - reductions.max(x, axis, keepdims=True))
     return as_whole("softmax", e / reductions.sum(e, axis, keepdims=True), x, axis=axis)
 
@@ -121,7 +129,7 @@ def softmax(x: Operand, /, axis: Axes = -1) -> Array:
 @widened
 def log_softmax(x: Operand, /, axis: int = -1) -> Array:
     """`d = x - max(x)`; `d - log1p(sum(e))`, where `e` is `exp(d)` with 0 at the arg-max."""
-    x = _floats(x)
+    x = _logits(x, axis)
     axis = normal_axis(axis, x.ndim)
     if x.size == 0:
         return x
@@ -147,9 +155,11 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Array:
     """`d = x - mean(x)`; `d / sqrt(mean(d * d) + eps) * scale + bias`"""
-    x = _floats(x)
-    d = x - reductions.mean(x, axis, keepdims=True)
-    return _affine(rms_norm(d, axis=axis, eps=eps), scale, bias)
+
+    def normalized(x: Array) -> Array:
+        return rms_norm(x - reductions.mean(x, axis, keepdims=True), axis=axis, eps=eps)
+
+    return _affine(shift_invariant(normalized, x, axis, keepdims=True), scale, bias)
 
 
 @widened
@@ -171,7 +181,10 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Array:
     """`(x - mean) / sqrt(var + eps) * scale + bias`, with ordinary broadcasting."""
-    return _affine((_floats(x) - mean) / sqrt(_floats(var) + eps), scale, bias)
+    d = _floats(x) - mean
+    if mixed.may_round(x, FLOAT32):
+        d = where(mixed.split(x).fits(FLOAT32), d, astype(asarray(x) - asarray(mean, FLOAT64), d.dtype))
+    return _affine(d / sqrt(_floats(var) + eps), scale, bias)
 
 
 def per_channel(values: Operand, x: Array) -> Array:
@@ -190,7 +203,7 @@ def instance_norm(
     x: Operand, /, scale: Operand | None = None, bias: Operand | None = None, *, eps: float = 1e-5
 ) -> Array:
     """Layer norm over each channel of [batch, channels, *spatial], with a scale and a bias for each."""
-    x = _floats(x)
+    x = asarray(x)
     return _channel_affine(layer_norm(x, axis=range(2, 2 + len(spatial(x))), eps=eps), scale, bias)
 
 
@@ -205,7 +218,7 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Array:
     """Layer norm over each group of channels, which come second. Each channel has a scale and a bias."""
-    x = _floats(x)
+    x = asarray(x)
     channels = x.shape[normal_axis(1, x.ndim)]
     if groups < 1:
         raise InvalidAttribute(f"there cannot be {groups} groups")

@@ -2,11 +2,14 @@
 
 from numpy.typing import DTypeLike
 
-from oxfuse.graph.dtypes import BOOL, FLOATS, INT64, UINT64, UNSIGNED
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import BOOL, FLOATS, INT64, UINT64, UNSIGNED, WIDE_FLOATS
 from oxfuse.graph.primitives import with_size
+from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axes, normal_axis
 from oxfuse.ops.creation import full
+from oxfuse.ops.elementwise import where
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, widened
 from oxfuse.ops.recording import emit
 from oxfuse.ops.shapes import concat, reshape, squeeze
@@ -39,7 +42,20 @@ def prod(
 def mean(
     x: Operand, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Array:
-    return _reduce("mean", promote_to_float(x)[0] if dtype is None else astype(x, dtype), axis, keepdims)
+    plain = _reduce("mean", promote_to_float(x)[0] if dtype is None else astype(x, dtype), axis, keepdims)
+    if plain.dtype not in WIDE_FLOATS or not mixed.may_round(x, plain.dtype):
+        return plain
+    fits = all(mixed.split(x).fits(plain.dtype), axis, keepdims=keepdims)
+    return where(fits, plain, _integer_mean(asarray(x), axis, keepdims).rounded(plain.dtype))
+
+
+def _integer_mean(x: Array, axis: Axes, keepdims: bool) -> mixed.Split:
+    """The upper and lower 32 bits are summed apart, so that neither sum wraps."""
+    x = _accumulated(x, None)
+    upper, lower = (sum(half, axis, keepdims=keepdims) for half in (x >> 32, x & 0xFFFFFFFF))
+    total = mixed.add(mixed.multiply(mixed.split(upper), mixed.split(2.0**32)), mixed.split(lower))
+    count = dims.product(x.shape[i] for i in normal_axes(axis, x.ndim))
+    return mixed.divide(mixed.two_sum(*total), mixed.split(count))
 
 
 def max(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

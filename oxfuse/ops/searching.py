@@ -5,13 +5,14 @@ from typing import NamedTuple
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import BOOL, FLOAT32, INT64, NARROW_FLOATS, OBJECT
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, NARROW_FLOATS, OBJECT, SIGNED, UINT64
+from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.ops.creation import iota, zeros
-from oxfuse.ops.elementwise import maximum, not_equal
+from oxfuse.ops.elementwise import maximum, not_equal, where
 from oxfuse.ops.gathers import scatter, take_along_axis
-from oxfuse.ops.promotion import Operand, asarray, astype, promote
+from oxfuse.ops.promotion import Operand, asarray, astype, promote, result_type
 from oxfuse.ops.recording import emit, fresh_symbol, known_numbers
 from oxfuse.ops.reductions import any as any_true
 from oxfuse.ops.reductions import cumulative_sum
@@ -46,8 +47,22 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
     """Where each element of `x2` would go in the ascending vector `x1`."""
     if side not in ("left", "right"):
         raise InvalidAttribute(f"side is 'left' or 'right', not {side!r}")
-    table, x = map(_comparable, promote(x1, x2))
-    return emit("searchsorted", table if sorter is None else take(table, sorter), x, right=side == "right")
+
+    def search(table: Array, x: Array) -> Array:
+        return emit(
+            "searchsorted", table if sorter is None else take(table, sorter), x, right=side == "right"
+        )
+
+    types = {result_type(x1), result_type(x2)}
+    if types & INTEGERS and types & FLOATS:
+        return search(*mixed.comparable(x1, x2, strict=side == "left"))
+    if types & SIGNED and UINT64 in types and result_type(x1, x2) in FLOATS:
+        # No type holds both, so a value that the table's type lacks goes to one end.
+        table, x = asarray(x1), asarray(x2)
+        if x.dtype == UINT64:
+            return where(x >= 2**63, table.size, search(astype(table, INT64), astype(x, INT64)))
+        return where(x < 0, 0, search(table, astype(x, UINT64)))
+    return search(*map(_comparable, promote(x1, x2)))
 
 
 def flat_nonzero(x: Array) -> Array:

@@ -1,21 +1,46 @@
 """Spread, counts and differences."""
 
+from collections.abc import Callable
+
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import BOOL
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, UINT64
 from oxfuse.graph.primitives import with_size
-from oxfuse.ops import reductions
+from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axes, normal_axis
-from oxfuse.ops.elementwise import divide, maximum, sqrt
-from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, widened
+from oxfuse.ops.elementwise import divide, maximum, sqrt, where
+from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, result_type, widened
 from oxfuse.ops.shapes import broadcast_to, concat, slice_axis, to_dim
 
+# A spread in float32 that is further than this from the truth has been spoiled by the rounding of the mean.
+_MAX_RELATIVE_ERROR = 2.0**-20
 
-@widened
-def var(x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Array:
-    """`d = x - mean(x)`; `mean(d * d)`, or with a correction `sum(d * d) / (count - correction)`."""
-    (x,) = promote_to_float(x)
+
+def distance_below_max(x: Array, axis: Axes) -> Array:
+    """`max(x) - x` of integers, which uint64 always holds."""
+    return astype(reductions.max(x, axis, keepdims=True), UINT64) - astype(x, UINT64)
+
+
+def shift_invariant(function: Callable[[Array], Array], x: Operand, axis: Axes, keepdims: bool) -> Array:
+    """A function of floats that adding a constant along `axis` leaves alone, such as the variance.
+
+    Integers too large for float32 are first moved towards zero, exactly, and computed in float64.
+    """
+    plain = function(*promote_to_float(x))
+    if not mixed.may_round(x, FLOAT32):
+        return plain
+    x = asarray(x)
+    wide = astype(function(0 - astype(distance_below_max(x, axis), FLOAT64)), plain.dtype)
+    parts = mixed.split(x)
+    small, fits = (
+        reductions.all(holds, axis, keepdims=keepdims)
+        for holds in (abs(parts.high) <= mixed.MAX_CONSECUTIVE, parts.fits(FLOAT32))
+    )
+    return where(small | (fits & (abs(plain - wide) <= abs(wide) * _MAX_RELATIVE_ERROR)), plain, wide)
+
+
+def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
     d = x - reductions.mean(x, axis, keepdims=True)
     if correction == 0:
         return reductions.mean(d * d, axis, keepdims=keepdims)
@@ -25,9 +50,15 @@ def var(x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bo
 
 
 @widened
+def var(x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Array:
+    """`d = x - mean(x)`; `mean(d * d)`, or with a correction `sum(d * d) / (count - correction)`."""
+    return shift_invariant(lambda x: _variance(x, axis, correction, keepdims), x, axis, keepdims)
+
+
+@widened
 def std(x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Array:
     """`sqrt(var(x))`"""
-    return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
+    return shift_invariant(lambda x: sqrt(_variance(x, axis, correction, keepdims)), x, axis, keepdims)
 
 
 def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -42,8 +73,10 @@ def diff(
     axis = normal_axis(axis, x.ndim)
     if (n := int(to_dim(n))) < 0:
         raise InvalidAttribute(f"the order of a difference cannot be {n}")
-    parts = [asarray(part) for part in (prepend, x, append) if part is not None]
-    if n and len(parts) > 1:
+    given = [part for part in (prepend, x, append) if part is not None]
+    if n and len(given) > 1:
+        dtype = result_type(*map(result_type, given))
+        parts = [asarray(part, dtype) for part in given]
         edge = with_size(x.shape, axis, 1)
         x = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis=axis)
     for _ in range(n):
