@@ -253,6 +253,12 @@ class NotPicklable(OxfuseError, TypeError):
     code = "E113"
 
 
+class NotChecked(OxfuseError):
+    """`oxfuse verify` found no difference, but could not show that there is none."""
+
+    code = "E116"  # The JSON graph format gives E114 and E115 other meanings.
+
+
 class ForeignValue(OxfuseError):
     """A value was used outside the builder or trace that made it."""
 

@@ -42,6 +42,7 @@ CODES = {
     "NotComparable": "E111",
     "InvalidManifest": "E112",
     "NotPicklable": "E113",
+    "NotChecked": "E116",
     "ForeignValue": "E201",
     "TypeRule": "E202",
     "InputType": "E203",

@@ -17,7 +17,7 @@ import click
 from oxfuse import __version__
 from oxfuse.cli import inspecting, running, verifying
 from oxfuse.cli.console import tell
-from oxfuse.errors import FileError, OutOfMemory, OxfuseError
+from oxfuse.errors import FileError, NotChecked, OutOfMemory, OxfuseError
 
 # The variable that makes a failure show its traceback.
 _DEBUG = "OXFUSE_TRACEBACK"
@@ -51,7 +51,7 @@ def command() -> None:
     """Run ONNX models and JSON graphs with the same bits everywhere, and check that they do.
 
     Results go to stdout, and messages to stderr. The exit status is 0 for success, 1 for an error or
-    a difference, and 2 for wrong usage.
+    a difference, 2 for wrong usage, and 3 where `verify` could not check.
     """
 
 
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             tell(f"error[{failure.code}]: {failure}")
             if isinstance(error, OSError):
                 _drop_unwritten_output()
-            sys.exit(1)
+            sys.exit(3 if isinstance(error, NotChecked) else 1)
 
 
 def _buffered(stream: TextIO) -> TextIO:

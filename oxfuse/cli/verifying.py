@@ -9,6 +9,7 @@ import click
 
 from oxfuse.cli import options
 from oxfuse.cli.console import progress_bar, require, say, say_json, say_table, tensor_line
+from oxfuse.errors import NotChecked
 
 if TYPE_CHECKING:
     from oxfuse.evidence.grid import Row
@@ -65,13 +66,17 @@ def verify(as_json: bool, **given: Any) -> None:
         say(*(f"input {entry['name']}: {entry['dtype']}{entry['shape']}" for entry in result.inputs))
         say(*(f"output {tensor_line(entry)}" for entry in result.outputs))
         _say_grid(result.table, result.notes)
+        if result.front_padding:
+            say(result.front_padding)
         if peer := result.against:
             say(*[""] * bool(result.notes), f"against {peer.name}:")
             _say_grid(peer.table, peer.notes)
             say(*(each.summary for each in peer.distances), peer.conclusion, "")
         say(f"verdict: {result.verdict}")
-    require(result.reproducible, "not every way of running the model gave the same bits")
-    require(result.passed, "a row's bits depend on the batch or the padding around it")
+    require(result.reproducible is not False, "not every way of running the model gave the same bits")
+    require(result.invariant is not False, "a row's bits depend on the batch or the padding around it")
+    if not result.passed:
+        raise NotChecked("; ".join(result.unshown))
 
 
 def _say_grid(table: Sequence[Row], notes: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, TypeAlias
 
 from oxfuse.errors import OxfuseError
-from oxfuse.evidence.trials import PADDING, ROWS, Trial, all_agree
+from oxfuse.evidence.invariance import PADDING, ROWS, Feeds, Pair, all_agree
 from oxfuse.graph.dtypes import Data
 from oxfuse.numerics.digests import digest
 
@@ -53,19 +53,25 @@ def fingerprint(tensors: Tensors) -> str:
     return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
+def outputs_agree(pair: Pair, name: str, large: Tensors, small: Tensors) -> bool | None:
+    return pair.agrees(large[name], small[name]) if name in large and name in small else None
+
+
+def outcome_of(verdicts: Sequence[bool | None]) -> Outcome:
+    return {True: Outcome.PASS, False: Outcome.DIFFERS, None: Outcome.NOT_CHECKED}[all_agree(verdicts)]
+
+
 @dataclass
 class Grid:
-    """The first row must run. A kind of trial that it cannot make is dropped, with a note."""
+    """The first row must run. A kind of pair that it cannot make is dropped, with a note."""
 
     feeds: Mapping[str, Any]
-    trials: list[Trial]
+    pairs: list[Pair]
     time_limit: float
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outputs: dict[str, Tensors] = field(default_factory=dict)
     """By fingerprint."""
-    broken: set[str] = field(default_factory=set)
-    """The kinds of trial that changed bits."""
     _seen: list[dict[int, str]] = field(default_factory=list)
     _deadlines: dict[str, float] = field(default_factory=dict)
     _too_slow: set[str] = field(default_factory=set)
@@ -92,7 +98,21 @@ class Grid:
         row.compile_seconds, row.run_seconds = compiled - start, time.perf_counter() - compiled
         row.digest = fingerprint(outputs)
         self.outputs.setdefault(row.digest, outputs)
-        row.rows, row.padding = (self._attempt(kind, row, run, outputs) for kind in (ROWS, PADDING))
+        results = {id(self.feeds): outputs}
+
+        def run_once(feeds: Feeds) -> Tensors:
+            if id(feeds) not in results:
+                results[id(feeds)] = run(feeds)
+                self._seen[-1][id(feeds)] = fingerprint(results[id(feeds)])
+            return results[id(feeds)]
+
+        row.rows, row.padding = (self._attempt(kind, row, run_once) for kind in (ROWS, PADDING))
+
+    def overrule(self, kind: str, outcome: Outcome) -> None:
+        """For when the outputs agreed, and that did not settle it."""
+        for row in self.rows:
+            if getattr(row, kind) is Outcome.PASS:
+                setattr(row, kind, outcome)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -112,33 +132,26 @@ class Grid:
             self.note(f"{row.target}: the rest is not checked after {self.time_limit:g} s (--time-limit)")
         return late
 
-    def _attempt(self, kind: str, row: Row, run: Runner, outputs: Tensors) -> Outcome:
+    def _attempt(self, kind: str, row: Row, run: Runner) -> Outcome:
         verdicts: list[bool | None] = []
-        for trial in [trial for trial in self.trials if trial.kind == kind]:
+        for pair in [pair for pair in self.pairs if pair.kind == kind]:
             if self._is_late(row):
                 verdicts.append(None)
                 break
             try:
-                own = run(trial.feeds)
+                large, small = run(pair.large), run(pair.small)
             except OxfuseError as error:
                 if len(self.rows) > 1:
                     self.note(f"{row.target} failed: {error}")
                     return Outcome.FAILED
                 self.note(f"{kind} not checked: {error}")
-                self.trials = [other for other in self.trials if other.kind != kind]
-                self.broken.discard(kind)
+                self.pairs = [other for other in self.pairs if other.kind != kind]
                 return Outcome.NOT_CHECKED
-            self._seen[-1][id(trial)] = fingerprint(own)
-            verdicts += [self._agrees(trial, name, outputs, own) for name in {**outputs, **own}]
-        return {True: Outcome.PASS, False: Outcome.DIFFERS, None: Outcome.NOT_CHECKED}[all_agree(verdicts)]
-
-    def _agrees(self, trial: Trial, name: str, original: Tensors, own: Tensors) -> bool | None:
-        agrees = trial.agrees(original[name], own[name]) if name in original and name in own else None
-        if agrees is None:
-            self.note(f"{trial.kind} not checked for `{name}`: its shape does not follow the inputs")
-        elif not agrees:
-            self.broken.add(trial.kind)
-        return agrees
+            for name in {**large, **small}:
+                verdicts.append(agrees := outputs_agree(pair, name, large, small))
+                if agrees is None:
+                    self.note(f"{kind} not checked for `{name}`: its shape does not follow the inputs")
+        return outcome_of(verdicts)
 
     def settle(self, preferred: Sequence[Row] = ()) -> Row:
         """Hold every run to the baseline: the first of `preferred` that ran, or else the first."""

@@ -115,7 +115,7 @@ def _accepted(
     graph: Graph, given: dict[str, Any], specs: Sequence[Spec], sizes: Sizes, seed: int, masks: set[str]
 ) -> dict[str, Any]:
     """Inputs may be indices, lengths or scales. Where random ones are refused, plainer ones are tried."""
-    tables = _table_sizes(graph, sizes)
+    tables = table_sizes(graph, sizes)
 
     def made(integers: int | None, scales: int | None) -> dict[str, Any]:
         feeds = dict(given)
@@ -143,7 +143,7 @@ def _accepted(
     raise errors.InputsNeeded(f"the model refuses random inputs, so give --inputs FILE: {refusals[0]}")
 
 
-def _table_sizes(graph: Graph, sizes: Sizes) -> dict[str, int]:
+def table_sizes(graph: Graph, sizes: Sizes) -> dict[str, int]:
     """For each input from which indices are computed, the length of the shortest axis that they index."""
     shortest: dict[Value, int] = {}
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from oxfuse.errors import BackendError, NotComparable, OxfuseError
+from oxfuse.evidence.bisect import Culprit
 from oxfuse.evidence.comparison import tensors_of
-from oxfuse.evidence.culprits import Culprit
 from oxfuse.evidence.grid import Grid, Row, Runner, Tensors
-from oxfuse.evidence.partings import Distance, distance, first_parting
+from oxfuse.evidence.peer_bisect import Distance, distance, first_distant_node
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.sources import json_text
 from oxfuse.graph.model import Graph
@@ -76,7 +76,7 @@ class Peer:
         self, feeds: Mapping[str, Any], settings: Settings, seed: int, tolerance: float
     ) -> tuple[Culprit | None, str]:
         try:
-            found = first_parting(
+            found = first_distant_node(
                 self._source,
                 feeds,
                 lambda graph: settings.compile(graph).run(feeds, seed),

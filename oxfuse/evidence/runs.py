@@ -16,7 +16,7 @@ from oxfuse.evidence.settings import Settings
 from oxfuse.formats.sources import located
 from oxfuse.runtime.api import Source
 
-_FEWEST_RUNS = 3
+_MIN_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def bench(
     profile = compiled.profile(feeds, seed)
     runs: list[float] = []
     end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or len(runs) < _FEWEST_RUNS:
+    while (start := time.perf_counter()) < end or len(runs) < _MIN_RUNS:
         compiled.run(feeds, seed)
         runs.append(time.perf_counter() - start)
     times = compiling, len(runs), statistics.median(runs), min(runs)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from oxfuse.evidence.culprits import Culprit
+from oxfuse.evidence.bisect import Culprit
 from oxfuse.evidence.grid import Outcome, Row
-from oxfuse.evidence.trials import PADDING, ROWS
+from oxfuse.evidence.invariance import PADDING, ROWS
 
 BITS = "bits"
 _HELD = {ROWS: "alone as in a batch", PADDING: "padded or not"}
@@ -15,12 +15,15 @@ def is_reproducible(table: Sequence[Row]) -> bool:
     return not any(row.bits is Outcome.DIFFERS or row.failed for row in table)
 
 
-def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None]) -> str:
+def kinds_with(table: Sequence[Row], outcome: Outcome) -> list[str]:
+    return [kind for kind in (ROWS, PADDING) if any(getattr(row, kind) is outcome for row in table)]
+
+
+def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None], shown: bool) -> str:
+    """`shown` is whether every check that was due has compared something."""
+
     def at(kind: str) -> str:
         return f", first at node {culprits[kind]}" if culprits.get(kind) else ""
-
-    def kinds_with(outcome: Outcome) -> list[str]:
-        return [kind for kind in (ROWS, PADDING) if any(getattr(row, kind) is outcome for row in table)]
 
     for row in table:
         if row.bits is Outcome.DIFFERS:
@@ -31,11 +34,11 @@ def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None]) -> str
 
     ran = sum(row.digest is not None for row in table)
     same = f"all {ran} ways of running gave the same bits" if ran > 1 else "only one way of running was tried"
-    if broken := kinds_with(Outcome.DIFFERS):
+    if broken := kinds_with(table, Outcome.DIFFERS):
         faults = ", and ".join(_BROKEN[kind] + at(kind) for kind in broken)
         return f"not invariant: {same}, but the model itself {faults}"
-    held = kinds_with(Outcome.PASS)
-    sentence = f"{'pass' if ran > 1 else 'not checked'}: {', '.join([same, *map(_HELD.__getitem__, held)])}"
+    held = kinds_with(table, Outcome.PASS)
+    sentence = f"{'pass' if shown else 'not checked'}: {', '.join([same, *map(_HELD.__getitem__, held)])}"
     gaps = [kind for kind in _HELD if kind not in held] + _unchecked_targets(table, held)
     return f"{sentence}; not checked: {', '.join(gaps)}" if gaps else sentence
 

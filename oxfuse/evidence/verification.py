@@ -7,25 +7,51 @@ from functools import partial
 
 import numpy as np
 
+from oxfuse.backends.executable import Outputs
 from oxfuse.backends.protocol import Backend
 from oxfuse.errors import InvalidAttribute, NotComparable, OxfuseError
-from oxfuse.evidence import trials
+from oxfuse.evidence.bisect import Culprit, first_differing_node
 from oxfuse.evidence.comparison import compare, same_bits, tensors_of
-from oxfuse.evidence.culprits import Culprit, first_culprit
-from oxfuse.evidence.grid import Grid, Outcome, Row, Runner
-from oxfuse.evidence.inputs import Inputs, gather
+from oxfuse.evidence.grid import Grid, Outcome, Row, Runner, Tensors, outcome_of, outputs_agree
+from oxfuse.evidence.inputs import Inputs, gather, table_sizes
+from oxfuse.evidence.intermediates import Compiler, hidden_difference
+from oxfuse.evidence.invariance import (
+    PADDING,
+    ROWS,
+    Check,
+    Feeds,
+    NotApplicable,
+    Pair,
+    all_agree,
+    batch_check,
+    padding_check,
+    paired,
+)
 from oxfuse.evidence.peer import Peer, PeerReport
+from oxfuse.evidence.perturbation import Perturber
 from oxfuse.evidence.records import Record, described
 from oxfuse.evidence.settings import REFERENCE, Progress, Settings, chosen_backends, every_way
 from oxfuse.evidence.sizing import batch_symbols, complete_sizes, declared_inputs, known_sizes, symbols_of
-from oxfuse.evidence.trials import PADDING, ROWS, NotChecked, Trial, all_agree
-from oxfuse.evidence.verdicts import BITS, is_reproducible, verdict
+from oxfuse.evidence.verdicts import BITS, is_reproducible, kinds_with, verdict
 from oxfuse.evidence.workload import HEAVY, expected_seconds, work_of
 from oxfuse.formats.sources import located
 from oxfuse.graph.dtypes import FLOATS
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
+from oxfuse.graph.sizes import Sizes
 from oxfuse.runtime.api import Source, read
+
+
+@dataclass(frozen=True)
+class FrontPadding:
+    """What padding in front does. It fails no model, since one with absolute positions cannot take it."""
+
+    outcome: Outcome
+    culprit: Culprit | None = None
+
+    def __str__(self) -> str:
+        at = f", first at node {self.culprit}" if self.culprit else ""
+        return f"padding in front, which does not count towards the verdict: {self.outcome}{at}"
 
 
 @dataclass(frozen=True)
@@ -37,10 +63,15 @@ class Verification:
     notes: list[str]
     culprits: dict[str, Culprit | None]
     """The node at fault, for each of "bits", "rows" and "padding" that differs."""
-    reproducible: bool
-    """Whether every backend, instruction set, thread count and choice of passes gave the same bits."""
+    reproducible: bool | None
+    """Whether every way of running gave the same bits. None if there was nothing to compare."""
+    invariant: bool | None
+    """Whether every row kept its bits, alone or padded. None if neither was shown."""
+    front_padding: FrontPadding | None
+    """None for a model that is not padded at all."""
+    unshown: list[str]
+    """Why the verdict is "not checked", unless something differs."""
     passed: bool
-    """Whether besides that no row changed, alone or padded."""
     verdict: str
     against: PeerReport | None
 
@@ -73,20 +104,33 @@ def verify(
     specs = declared_inputs(graph)
     _require_among(batch_dim, symbols_of(specs), "dimension")
     _require_among(mask, [spec.name for spec in specs], "input")
+    asked = {kind for kind, name in [(ROWS, batch_dim), (PADDING, mask)] if name and kind not in without}
     batch, mask = [batch_dim] if batch_dim else batch_symbols(graph), mask or "attention_mask"
     feeds = gather(
         graph, inputs, dims, seed, True, dict.fromkeys(batch, _rows(graph, dims or {})), mask
     ).feeds
+    sizes = known_sizes(graph, {}, feeds)
 
-    grid = Grid(feeds, [], time_limit)
-    makers = {
-        ROWS: partial(trials.rows_alone, specs, feeds, batch),
-        PADDING: partial(trials.padded, specs, feeds, mask),
-    }
-    _plan_trials(grid, makers, without)
+    # What the model itself does is the same on every backend, so the quickest one is asked.
+    def compile(part: Graph) -> Callable[[Feeds], Outputs]:
+        return partial(Settings.of((), {}).compile(part).run, seed=seed)
+
     ways = [way for backend in available for way in every_way(backend)]
     tell, steps = progress or (lambda *_: None), len(ways) + 1 + bool(peer)
-    work = work_of(graph, known_sizes(graph, {}, feeds)) or 0
+    run = _by_name(compile(graph))
+    perturber = Perturber(run, feeds, table_sizes(graph, Sizes(sizes)), mask, seed)
+    grid = Grid(feeds, [], time_limit)
+    makers = {
+        ROWS: partial(batch_check, specs, feeds, batch, perturber),
+        PADDING: partial(padding_check, specs, feeds, mask, perturber),
+    }
+    checks = _plan_checks(grid, makers, without)
+    front = None
+    if PADDING in checks:
+        front = _front_padding(graph, makers[PADDING](in_front=True), run, compile)
+    del run, perturber, makers  # They hold a copy of the weights.
+
+    work = work_of(graph, sizes) or 0
     for done, way in enumerate(ways):
         row = Row(way.target, way.threads, bool(way.passes))
         tell(str(row), done, steps)
@@ -97,24 +141,34 @@ def verify(
         grid.rows.append(Row(name, None, True))
         grid.note(f"{name} not checked: {why}")
 
-    tell("looking for causes", len(ways), steps)
-    culprits = _culprits(graph, grid, ways, baseline, seed)
+    tell("looking at intermediate values", len(ways), steps)
+    culprits = _culprits(graph, grid, ways, baseline, seed, compile)
+    for kind, check in checks.items():
+        culprits |= _confirm(graph, grid, kind, check, compile)
     ours, report = grid.outputs[str(baseline.digest)], None
-    for name, array in ours.items():
-        if array.dtype in FLOATS and array.size and np.isnan(array).all():
-            grid.note(f"`{name}` is all NaN, which proves little; give --inputs")
+    uncompared = _uncompared(grid, ours)
+    broken, held = (kinds_with(grid.rows, outcome) for outcome in (Outcome.DIFFERS, Outcome.PASS))
+    unshown = uncompared + [
+        f"{kind} could not be checked; see the notes, or give `--without {kind}`"
+        for kind in (ROWS, PADDING)
+        if (kind in checks or kind in asked) and kind not in broken + held
+    ]
+    reproducible = is_reproducible(grid.rows)
     if peer:
         tell(str(against), steps - 1, steps)
-        report = peer.report(Grid(feeds, grid.trials, time_limit), ours, ways[0], seed, tolerance)
+        report = peer.report(Grid(feeds, grid.pairs, time_limit), ours, ways[0], seed, tolerance)
     return Verification(
         inputs=described(tensors_of(feeds)),
         outputs=described(ours),
         table=grid.rows,
         notes=grid.notes,
         culprits=culprits,
-        reproducible=is_reproducible(grid.rows),
-        passed=is_reproducible(grid.rows) and not grid.broken,
-        verdict=verdict(grid.rows, culprits),
+        reproducible=None if reproducible and uncompared else reproducible,
+        invariant=not broken if broken or held else None,
+        front_padding=front,
+        unshown=unshown,
+        passed=reproducible and not broken and not unshown,
+        verdict=verdict(grid.rows, culprits, not unshown),
         against=report,
     )
 
@@ -132,16 +186,71 @@ def _rows(graph: Graph, dims: Mapping[str, int]) -> int:
     return 3
 
 
-def _plan_trials(
-    grid: Grid, makers: Mapping[str, Callable[[], list[Trial]]], without: Collection[str]
-) -> None:
+def _by_name(run: Callable[[Feeds], Outputs]) -> Runner:
+    return lambda feeds: tensors_of(run(feeds))
+
+
+def _plan_checks(
+    grid: Grid, makers: Mapping[str, Callable[[], Check]], without: Collection[str]
+) -> dict[str, Check]:
+    checks = {}
     for kind, make in makers.items():
         try:
             if kind in without:
-                raise NotChecked("it was left out")
-            grid.trials += make()
-        except NotChecked as reason:
+                raise NotApplicable("it was left out")
+            checks[kind] = make()
+            grid.pairs += checks[kind].pairs
+        except NotApplicable as reason:
             grid.note(f"{kind} not checked: {reason}")
+    return checks
+
+
+def _front_padding(graph: Graph, check: Check, run: Runner, compile: Compiler) -> FrontPadding:
+    outcome = outcome_of(
+        [
+            outputs_agree(pair, name, large, small)
+            for pair, large, small in paired(run, check.pairs)
+            for name in large | small
+        ]
+    )
+    with suppress(OxfuseError):
+        if outcome is Outcome.DIFFERS:
+            return FrontPadding(outcome, _first_variant_node(graph, check.pairs, compile))
+        if outcome is Outcome.PASS and not check.doubt:
+            culprit = hidden_difference(graph, check.pairs, compile)
+            return FrontPadding(Outcome.DIFFERS if culprit else outcome, culprit)
+    return FrontPadding(Outcome.NOT_CHECKED if outcome is Outcome.PASS else outcome)
+
+
+def _confirm(graph: Graph, grid: Grid, kind: str, check: Check, compile: Compiler) -> dict[str, Culprit]:
+    """Outputs that agree are not enough: the values on the way to them must agree too."""
+    doubt = check.doubt
+    if kind in kinds_with(grid.rows, Outcome.DIFFERS):
+        return {}
+    if kind in kinds_with(grid.rows, Outcome.PASS):
+        try:
+            if culprit := hidden_difference(graph, check.pairs, compile):
+                grid.note(f"{kind}: node {culprit} differs, though on these inputs the outputs hide it")
+                grid.overrule(kind, Outcome.DIFFERS)
+                return {kind: culprit}
+        except OxfuseError as error:
+            doubt = f"the intermediate values cannot be computed: {error}"
+    if doubt:
+        grid.note(f"{kind} not checked: {doubt}")
+        grid.overrule(kind, Outcome.NOT_CHECKED)
+    return {}
+
+
+def _uncompared(grid: Grid, outputs: Tensors) -> list[str]:
+    """Why equal digests say nothing about the ways of running, if they do not."""
+    blank = [name for name, x in outputs.items() if x.size and x.dtype in FLOATS and np.isnan(x).all()]
+    for name in blank:
+        grid.note(f"`{name}` is all NaN, which proves little; give --inputs")
+    if not any(x.size for name, x in outputs.items() if name not in blank):
+        for kind in kinds_with(grid.rows, Outcome.PASS):
+            grid.overrule(kind, Outcome.NOT_CHECKED)
+        return ["every output is empty or all NaN; give --inputs"]
+    return ["only one way of running was tried"] * (sum(row.digest is not None for row in grid.rows) < 2)
 
 
 def _runner(way: Settings, graph: Graph, seed: int, grid: Grid) -> Runner:
@@ -150,41 +259,46 @@ def _runner(way: Settings, graph: Graph, seed: int, grid: Grid) -> Runner:
     if left and way.passes:
         total = sum(len(part.primitives) for part in model.plan)
         grid.note(f"{model.backend} leaves {left} of {total} nodes to the reference backend")
-    return lambda feeds: tensors_of(model.run(feeds, seed))
+    return _by_name(partial(model.run, seed=seed))
+
+
+def _first_variant_node(graph: Graph, pairs: Sequence[Pair], compile: Compiler) -> Culprit | None:
+    def judge(portion: Graph) -> list[bool | None]:
+        verdicts = [
+            list(map(pair.agrees, large, small)) for pair, large, small in paired(compile(portion), pairs)
+        ]
+        return list(map(all_agree, zip(*verdicts)))
+
+    return first_differing_node(graph, pairs[0].large, judge)
 
 
 def _culprits(
-    graph: Graph, grid: Grid, ways: Sequence[Settings], baseline: Row, seed: int
+    graph: Graph, grid: Grid, ways: Sequence[Settings], baseline: Row, seed: int, compile: Compiler
 ) -> dict[str, Culprit | None]:
-    feeds = grid.feeds
-
-    def kept_by(kind: str, portion: Graph) -> list[bool | None]:
-        model = ways[0].compile(portion)
-        original = model.run(feeds, seed)
-        tried = [trial for trial in grid.trials if trial.kind == kind]
-        verdicts = [list(map(trial.agrees, original, model.run(trial.feeds, seed))) for trial in tried]
-        return list(map(all_agree, zip(*verdicts)))
-
-    def same_between(pair: Sequence[Settings], portion: Graph) -> list[bool | None]:
-        return list(map(same_bits, *(way.compile(portion).run(feeds, seed) for way in pair)))
+    def same_between(two: Sequence[Settings], portion: Graph) -> list[bool | None]:
+        return list(map(same_bits, *(way.compile(portion).run(grid.feeds, seed) for way in two)))
 
     # Only what every backend does alike is the model's own doing.
-    own = sorted(grid.broken) if is_reproducible(grid.rows) else []
-    judges = {kind: partial(kept_by, kind) for kind in own}
+    own = kinds_with(grid.rows, Outcome.DIFFERS) if is_reproducible(grid.rows) else []
+    searches = {
+        kind: partial(_first_variant_node, graph, [pair for pair in grid.pairs if pair.kind == kind], compile)
+        for kind in own
+    }
     for row, way in zip(grid.rows, ways):
         if row.bits is Outcome.DIFFERS and row.digest == baseline.digest:
-            grid.note(f"{row} differs only on a row alone or on the padded batch")
-        elif row.bits is Outcome.DIFFERS and BITS not in judges:
-            judges[BITS] = partial(same_between, [way, ways[grid.rows.index(baseline)]])
+            grid.note(f"{row} differs only on a row alone, among other rows or padded")
+        elif row.bits is Outcome.DIFFERS and BITS not in searches:
+            judge = partial(same_between, [way, ways[grid.rows.index(baseline)]])
+            searches[BITS] = partial(first_differing_node, graph, grid.feeds, judge)
             with suppress(NotComparable):
                 for each in compare(
                     grid.outputs[str(row.digest)], grid.outputs[str(baseline.digest)]
                 ).outputs:
                     grid.note(f"{row}: {each}")
-    found: dict[str, Culprit | None] = dict.fromkeys(judges)
-    for kind, judge in judges.items():
+    found: dict[str, Culprit | None] = dict.fromkeys(searches)
+    for kind, search in searches.items():
         try:
-            found[kind] = first_culprit(graph, feeds, judge)
+            found[kind] = search()
         except OxfuseError as error:
             grid.note(f"the search for the first node failed: {error}")
     return found

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import pytest
 
 import oxfuse as ox
 from oxfuse.evidence import machine
@@ -41,3 +42,19 @@ def test_selftest_names_the_probe_whose_digest_differs(oxfuse, monkeypatch, fold
     lines = oxfuse("selftest --backend reference", status=1).lines
     assert lines[-2].startswith("reference: softmax: the digest is ")
     assert (len(lines), lines[-1]) == (4, "verdict: fail")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["graph.json --time-limit 0", "graph.json --dim rows=0", "graph.json --dim rows=1 --batch-dim rows"],
+)
+def test_not_checked_has_a_status_of_its_own(oxfuse, line):
+    result = oxfuse(f"verify {line} --backend reference", status=3)
+    assert result.lines[-1].startswith("verdict: not checked: ")
+    assert result.err.startswith("error[E116]")
+
+
+def test_padding_in_front_is_reported_and_fails_nothing(oxfuse):
+    lines = oxfuse("verify model.onnx --mask mask --backend reference").lines
+    assert lines[-2].startswith("padding in front") and "differs, first at node `places`" in lines[-2]
+    assert lines[-1].endswith("alone as in a batch, padded or not")

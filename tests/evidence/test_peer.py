@@ -5,8 +5,8 @@ import pytest
 from oxfuse.demo import MODEL
 from oxfuse.errors import NotComparable
 from oxfuse.evidence import verify
-from oxfuse.evidence.culprits import Culprit
-from oxfuse.evidence.partings import distance
+from oxfuse.evidence.bisect import Culprit
+from oxfuse.evidence.peer_bisect import distance
 
 pytest.importorskip("onnxruntime")
 

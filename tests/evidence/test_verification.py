@@ -4,7 +4,7 @@ import pytest
 import oxfuse as ox
 from oxfuse.demo import MODEL
 from oxfuse.evidence import settings, verification, verify
-from oxfuse.evidence.culprits import Culprit
+from oxfuse.evidence.bisect import Culprit
 
 LAYERS = "(float[n, 4] x) => (float[n, 4] y) { a = Neg(x) b = Tanh(a) y = Abs(b) }"
 MASKED = "(float[n, s] x, float[n, s] attention_mask) => (float[n] y) "
@@ -100,9 +100,12 @@ def test_a_check_that_cannot_run_does_not_pass(parse, graph, given, reason):
     assert result.verdict.endswith("not checked: rows, padding")
 
 
-def test_an_output_of_nothing_but_nans_gets_a_note(parse):
+def test_an_output_of_nothing_but_nans_shows_nothing(parse):
     model = parse("(float[n] x) => (float[n] y) { z = Sub(x, x) y = Div(z, z) }")
-    assert "`y` is all NaN" in verify(model, backends=["reference"]).notes[-1]
+    result = verify(model, backends=["reference"])
+    assert "`y` is all NaN" in result.notes[-1]
+    assert (result.passed, result.reproducible, result.invariant) == (False, None, None)
+    assert result.verdict.startswith("not checked")
 
 
 def test_an_unavailable_backend_is_listed_as_not_checked(parse, faulty, monkeypatch):
@@ -119,6 +122,7 @@ def test_without_time_only_the_first_run_is_made_and_nothing_passes(parse):
     result = verify(parse(LAYERS), backends=["cpu"], time_limit=0)
     assert [row.bits for row in result.table[:2]] == ["baseline", "not checked"]
     assert "pass" not in column(result, "rows")
+    assert not result.passed
 
 
 def test_a_run_that_would_outlast_the_limit_is_not_started(monkeypatch):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from oxfuse.evidence.bisect import Culprit, portions, taking
 from oxfuse.evidence.comparison import difference, tensors_of, type_of
-from oxfuse.evidence.culprits import Culprit, portions, taking
 from oxfuse.evidence.grid import Tensors
 from oxfuse.graph.dtypes import FLOAT64, HOST, Data
 from oxfuse.graph.limits import Limits
@@ -46,7 +46,7 @@ def distance(name: str, ours: Data, theirs: Data | None) -> Distance:
     return Distance(name, f"{found}; largest difference {largest:.3g}, relative {relative:.3g}", relative)
 
 
-def first_parting(
+def first_distant_node(
     source: Source,
     feeds: Mapping[str, Any],
     run_ours: Callable[[Graph], object],

@@ -48,7 +48,7 @@ def portions(graph: Graph, feeds: Mapping[str, Any], values: Iterable[tuple[str,
         yield prune(replace(graph, outputs=outputs, results=tuple(value for _, value in group)))
 
 
-def first_culprit(
+def first_differing_node(
     graph: Graph, feeds: Mapping[str, Any], judge: Callable[[Graph], Sequence[bool | None]]
 ) -> Culprit | None:
     """The first source node whose result differs, and goes on differing all the way to an output.
