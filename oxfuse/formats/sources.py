@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from oxfuse.errors import FileError
@@ -92,7 +92,9 @@ def _download(address: str) -> Path:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise refuse("that needs `pip install 'oxfuse[hf]'`") from None
-    options = {"revision": revision and unquote(revision)} | ({"repo_type": kind} if kind else {})
+    options: dict[str, Any] = {"revision": revision and unquote(revision)}
+    if kind:
+        options["repo_type"] = kind
 
     def fetch(file: PurePosixPath) -> Path:
         if file.is_absolute() or ".." in file.parts:
