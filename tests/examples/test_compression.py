@@ -106,6 +106,13 @@ def test_any_text_comes_back(codec, text):
     assert codec.decompress(codec.compress(text)) == text
 
 
+def test_a_file_of_version_1_still_decodes(oxz):
+    """The example of oxfuse 0.1.0 wrote it. Never write it again."""
+    shutil.copy(Path(__file__).with_name("version1.oxz"), "packed")
+    assert oxz("decompress packed restored").exit_code == 0
+    assert Path("restored").read_text() == PROSE
+
+
 def test_any_damage_is_detected(text_codec, codec):
     data = codec.compress(PROSE).to_bytes()
     flipped = [data[:i] + bytes([byte ^ 1 << i % 8]) + data[i + 1 :] for i, byte in enumerate(data)]
