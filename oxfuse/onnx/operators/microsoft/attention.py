@@ -64,13 +64,13 @@ def attention(
     projected = wide(input) @ wide(weights)
     projected = projected if bias is None else projected + bias
     widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
-    settings = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
-    filled = past_sequence_length if past_present_share_buffer else None
     results = _self_attention(
         *(projected, widths, mask_index, attention_bias, past, outputs),
-        past_sequence_length=filled,
+        past_sequence_length=past_sequence_length if past_present_share_buffer else None,
+        mask_filter_value=mask_filter_value,
         num_heads=num_heads,
-        **settings,
+        scale=scale,
+        unidirectional=unidirectional,
     )
     return [ops.astype(x, input.dtype) for x in results]
 
