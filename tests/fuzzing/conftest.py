@@ -12,6 +12,8 @@ import oxfuse as ox
 PATIENCE_SECONDS = 20
 # These are oxfuse's own faults, since the limits keep every mutant small.
 FAULTS = (ox.errors.BackendError, ox.errors.VerifierFailure, ox.errors.OutOfMemory)
+# Fewer mutants, as when one is repeated alone, may all be refused by chance.
+MIN_SAMPLE = 200
 
 
 class Hang(BaseException):
@@ -22,29 +24,36 @@ def give_up(*_):
     raise Hang
 
 
-def failure(attempt, number):
+def patiently(attempt, number):
     signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE_SECONDS)
     try:
-        attempt(random.Random(number))
-    except (Exception, Hang) as error:
-        return error if isinstance(error, FAULTS) or not isinstance(error, ox.OxfuseError) else None
+        return attempt(random.Random(number))
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    return None
 
 
 @pytest.fixture
 def fuzz(pytestconfig):
-    """Calls `attempt(random)` for each mutant, and fails with one traceback for each place that broke."""
+    """Calls `attempt(random)` for each mutant, and fails with one traceback for each place that broke.
 
-    def run(attempt):
-        first, findings = pytestconfig.getoption("first_mutant"), {}
-        for number in range(first, first + pytestconfig.getoption("mutants")):
-            if error := failure(attempt, number):
-                place = type(error), str(traceback.extract_tb(error.__traceback__)[-1])
-                findings.setdefault(place, f"mutant {number}: {''.join(traceback.format_exception(error))}")
+    An attempt returns True once it has made its checks. At least `min_share` of them must get that far, or
+    a reader that refused everything would pass. About half of the usual share leaves room for chance.
+    """
+
+    def run(attempt, min_share):
+        first, count = map(pytestconfig.getoption, ("first_mutant", "mutants"))
+        checked, findings = 0, {}
+        for number in range(first, first + count):
+            try:
+                checked += patiently(attempt, number)
+            except (Exception, Hang) as error:
+                if isinstance(error, FAULTS) or not isinstance(error, ox.OxfuseError):
+                    place = type(error), str(traceback.extract_tb(error.__traceback__)[-1])
+                    findings.setdefault(place, f"mutant {number}: {traceback.format_exc()}")
         if findings:
             pytest.fail("\n".join(findings.values()), pytrace=False)
+        if count >= MIN_SAMPLE:
+            assert checked >= min_share * count, f"only {checked} of {count} mutants reached the checks"
 
     before = signal.signal(signal.SIGVTALRM, give_up)
     yield run

@@ -78,7 +78,14 @@ def spoiled(damaged):
 
 
 def test_a_damaged_graph_runs_or_is_refused(fuzz, spoiled):
-    fuzz(lambda draw: ox.compile(spoiled(draw, GRAPH), limits=LIMITS).run([X]))
+    def attempt(draw):
+        graph = spoiled(draw, GRAPH)
+        found = ox.compile(graph, limits=LIMITS).run([X])
+        wanted = ox.compile(graph, "reference", limits=LIMITS, optimize=False).run([X])
+        assert [*map(ox.digest, found)] == [*map(ox.digest, wanted)]
+        return True
+
+    fuzz(attempt, min_share=0.02)
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".npz", ".pb", ".safetensors", ".json"])
@@ -90,8 +97,9 @@ def test_a_damaged_file_of_tensors_is_read_or_refused(fuzz, damaged, spoiled, tm
         path.write_bytes(spoiled(draw, json.loads(data)) if suffix == ".json" else damaged(draw, data))
         for array in read_tensors(path).values():
             assert array.dtype != bool or array.view(np.uint8).max(initial=0) <= 1
+        return True
 
-    fuzz(attempt)
+    fuzz(attempt, min_share=0.05)
 
 
 def test_a_damaged_manifest_is_replayed_or_refused(fuzz, spoiled, tmp_path):
@@ -101,8 +109,9 @@ def test_a_damaged_manifest_is_replayed_or_refused(fuzz, spoiled, tmp_path):
     def attempt(draw):
         path.write_bytes(spoiled(draw, manifest))
         str(evidence.replay(path, model, limits=LIMITS).verdict)
+        return True
 
-    fuzz(attempt)
+    fuzz(attempt, min_share=0.05)
 
 
 @pytest.mark.parametrize(("kind", "size"), [("<f4", 2**30), ("<f4", 2**50), ("<U0", 2**30)])

@@ -178,10 +178,11 @@ def run(draw, model, feeds):
     """Where both backends take it, they agree."""
     compiled = draw.choice(targets("cpu")).compile(model, limits=LIMITS, threads=2)
     if b"Loop" in (model if isinstance(model, bytes) else model.SerializeToString()):
-        return  # It has the right never to end.
+        return False  # It has the right never to end.
     found = compiled.run(feeds)
     wanted = ox.compile(model, "reference", limits=LIMITS, optimize=False).run(feeds)
     assert bits(found) == bits(wanted)
+    return True
 
 
 def bits(outputs):
@@ -189,12 +190,12 @@ def bits(outputs):
 
 
 def test_a_changed_model_runs_or_is_refused(fuzz, originals):
-    fuzz(lambda draw: run(draw, *mutant(draw, originals)))
+    fuzz(lambda draw: run(draw, *mutant(draw, originals)), min_share=0.3)
 
 
 def test_a_damaged_file_runs_or_is_refused(fuzz, originals, damaged):
     def attempt(draw):
         model, feeds = mutant(draw, originals)
-        run(draw, damaged(draw, model.SerializeToString()), feeds)
+        return run(draw, damaged(draw, model.SerializeToString()), feeds)
 
-    fuzz(attempt)
+    fuzz(attempt, min_share=0.06)
