@@ -1,7 +1,7 @@
 """Golden digests of operators. Users store these bits, so a line of `digests.txt` never changes.
 
 A line holds an operator, a digest of one case (its attributes and inputs) and a digest of the
-results. With OXFUSE_PIN=1, each case that has no line yet gets one.
+results. A case that has no line fails, and with OXFUSE_PIN=1 it gets one.
 """
 
 import hashlib
@@ -44,17 +44,19 @@ class Pins:
         case = short_digest(versions, attributes, given, list(model.graph.initializer), inputs)
         return f"{node.domain}.{node.op_type}".lstrip("."), case
 
-    def check(self, model, inputs, results):
-        """Whether the model of one node has a line for these inputs. If so, the results must match it."""
+    def check(self, model, inputs, results, required=True):
+        """The results of a model of one node match the line for these inputs."""
         key, found = self.key(model, inputs), short_digest(results)
         if key not in self.digests and os.environ.get("OXFUSE_PIN"):
             self.digests[key] = found
             TABLE.write_text(
                 "".join(f"{' '.join(key)} {bits}\n" for key, bits in sorted(self.digests.items()))
             )
+        # Neither failure is an AssertionError, which a test may expect.
+        if required and key not in self.digests:
+            pytest.fail(f"this case of {key[0]} is not in digests.txt; run it once with OXFUSE_PIN=1")
         if self.digests.get(key, found) != found:
-            pytest.fail(f"the bits of {key[0]} have changed")  # Not an AssertionError, which may be expected.
-        return key in self.digests
+            pytest.fail(f"the bits of {key[0]} have changed")
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,9 @@
 """Every node test of the installed onnx: within its tolerance on `cpu`, with the bits of `reference`."""
 
 import copy
+import platform
 import re
+import sys
 import warnings
 
 import numpy as np
@@ -39,6 +41,10 @@ EXCEPTIONS = [
     ),
 ]
 LEAST_SHARE_PASSING = 0.96
+# Here each case must have its line in digests.txt. Elsewhere some are new, or have other inputs.
+PINNED_WITH = ("1.24.0", "linux", "x86_64")
+# The inputs of these come from the processor's `exp` and from `np.empty`.
+UNSTEADY = {"test_log", "test_groupedmatmul_transB_empty_2_0"}
 
 with warnings.catch_warnings(action="ignore"):
     CASES = collect_testcases(None)
@@ -54,6 +60,10 @@ def expected_failures(case):
 
 SINGLE_NODES = [case for case in CASES if len(case.model.graph.node) == 1 and not expected_failures(case)]
 LAST_OF_EACH_OPERATOR = {case.model.graph.node[0].op_type: case for case in SINGLE_NODES}
+
+
+def must_be_pinned(case):
+    return (onnx.__version__, sys.platform, platform.machine()) == PINNED_WITH and case.name not in UNSTEADY
 
 
 def assert_close(found, wanted, case):
@@ -87,7 +97,7 @@ def test_a_node_test_passes_with_the_same_bits_on_both_backends(case, pins):
         if digests(found) != digests(reference.run(inputs)):
             pytest.fail("the backends differ")  # Not an AssertionError, so no exception excuses it.
         if len(case.model.graph.node) == 1:
-            pins.check(case.model, inputs, found)
+            pins.check(case.model, inputs, found, required=must_be_pinned(case))
         assert_close(list(found), list(outputs), case)
 
 

@@ -1,6 +1,7 @@
 """Runs one operator on both built-in backends, and beside ONNX Runtime."""
 
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -46,9 +47,19 @@ class Node:
     """A model of one node. Its inputs are arrays, maps or None; those that `stored` lists are weights."""
 
     def __init__(
-        self, pins, op, inputs, outputs=1, opset=24, ml_opset=3, symbolic=outer_sizes, stored=(), **given
+        self,
+        pins,
+        compare,
+        op,
+        inputs,
+        outputs=1,
+        opset=24,
+        ml_opset=3,
+        symbolic=outer_sizes,
+        stored=(),
+        **given,
     ):
-        self._pins = pins
+        self._pins, self._compare = pins, compare
         domain, _, op = op.rpartition(".")
         names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
         self.feeds = {
@@ -76,26 +87,31 @@ class Node:
         np.testing.assert_equal(fingerprint(results), fingerprint(self.run_on("reference")))
         return results
 
-    def check_against_onnxruntime(self, tolerance=2e-5):
-        runtime = pytest.importorskip("onnxruntime")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        expected = runtime.InferenceSession(self.model.SerializeToString(), options).run(None, self.feeds)
+    def check_pinned(self):
         results = self.run()
-        for found, wanted in zip(results, expected, strict=True):
-            if isinstance(wanted, list):
-                assert found == wanted
-            elif wanted.dtype.kind == "f":
-                np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=tolerance, strict=True)
-            else:
-                np.testing.assert_array_equal(found, wanted, strict=True)
         self._pins.check(self.model, self.feeds, results)
         return results
 
-    def check_pinned(self):
+    def check_against_onnxruntime(self, tolerance=2e-5):
         results = self.run()
-        assert self._pins.check(self.model, self.feeds, results), "not in digests.txt; run with OXFUSE_PIN=1"
+        self._compare(self.model, self.feeds, results, tolerance)
+        self._pins.check(self.model, self.feeds, results)  # Last, so that no wrong result gets a line.
         return results
+
+
+def compare_with_onnxruntime(model, feeds, results, tolerance):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    for found, wanted in zip(results, expected, strict=True):
+        if isinstance(wanted, list):
+            assert found == wanted
+        elif wanted.dtype.kind == "f":
+            np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(found, wanted, strict=True)
 
 
 class Draws:
@@ -116,7 +132,12 @@ class Draws:
 
 @pytest.fixture
 def node(pins):
-    return partial(Node, pins)
+    """Without ONNX Runtime a test still runs to its end, and only its comparisons count as skipped."""
+    omitted = []
+    compare = compare_with_onnxruntime if find_spec("onnxruntime") else lambda *case: omitted.append(case)
+    yield partial(Node, pins, compare)
+    if omitted:
+        pytest.skip("the comparison with ONNX Runtime, which is not installed")
 
 
 @pytest.fixture
