@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from oxfuse import __version__
 from oxfuse.backends.executable import Outputs
 from oxfuse.errors import InputsNeeded, InvalidAttribute, InvalidManifest, OxfuseError
 from oxfuse.evidence.comparison import tensors_of
@@ -53,7 +54,8 @@ def _file_digest(path: Path) -> str:
 
 
 def environment(settings: Settings) -> Manifest:
-    versions = {name: metadata.version(name) for name in ("oxfuse", "numpy", "onnx")}
+    # The metadata of an editable install lags behind its checkout.
+    versions = {"oxfuse": __version__} | {name: metadata.version(name) for name in ("numpy", "onnx")}
     return {
         "versions": versions | {"python": platform.python_version()},
         "machine": f"{platform.system()} {platform.machine()}",

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from oxfuse import errors
+from oxfuse import __version__, errors
 from oxfuse.demo import MODEL
 from oxfuse.evidence import replay, run
 
@@ -77,3 +77,8 @@ def test_a_malformed_manifest_is_refused_with_the_place(model, change, location)
     with pytest.raises(errors.InvalidManifest) as caught:
         replay(run(model, random=True, manifest=True).manifest | change, model)
     assert caught.value.location == location
+
+
+def test_a_manifest_names_the_version_that_ran_and_not_the_one_installed(model, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.0.1")
+    assert run(model, FEEDS, manifest=True).manifest["versions"]["oxfuse"] == __version__
