@@ -1,5 +1,6 @@
 """The layers of hybrid language models: linear attention, the short convolution before it, and its gates."""
 
+import math
 from collections.abc import Sequence
 
 from oxfuse import ops
@@ -42,6 +43,13 @@ def _stacked(states: Sequence[Array], length: dims.Dim) -> Array:
     return ops.stack([*(ops.where(ops.asarray(length) > age, x, 0) for age, x in zip(ages, earlier)), last])
 
 
+def _key_heads(key: Array, depth: dims.Dim, declared: int) -> int:
+    """ONNX Runtime counts them by the key's width, and Qwen3.5 has fewer than its exports declare."""
+    check_shape(key, "key", [None] * 3)
+    width, depth = fixed_size(key.shape[2], "the width of key"), fixed_size(depth, "the width of query")
+    return width // depth if 0 < depth <= width else declared
+
+
 @operator("LinearAttention", since=27)
 @operator("com.microsoft.LinearAttention")
 def linear_attention(
@@ -72,26 +80,36 @@ def linear_attention(
     check_shape(query, "query", [None] * 3)
     batch, length, _ = query.shape
     heads = v_num_heads or kv_num_heads
-    # Each key head has its states, and each state its readers. One of the two counts is 1.
-    states, readers = (per_head(n, kv_num_heads, "the number of heads") for n in (heads, q_num_heads))
     depth = per_head(query.shape[2], q_num_heads, "the width of query")
     width = per_head(value.shape[-1], heads, "the width of value")
+    key_heads = _key_heads(key, depth, kv_num_heads)
+    # Each value head has a state. Several query heads may read one state, or one may read several.
+    query_heads = min(q_num_heads, heads)
+    readers = per_head(q_num_heads, query_heads, "the number of query heads")
+    # The states that share a query and a key form a group, over which those two broadcast.
+    groups = math.gcd(query_heads, key_heads)
+    states = per_head(heads, groups, "the number of value heads")
 
     def by_token(x: Array, what: str, *shape: dims.Dim) -> Array:
         check_shape(x, what, (batch, length, dims.product(shape)))
         return ops.swapaxes(ops.reshape(wide(x), (batch, length, *shape)), 0, 1)
 
+    def by_state(x: Array, what: str, count: int, rows: dims.Dim) -> Array:
+        sharers = per_head(heads, count, "the number of value heads")
+        x = by_token(x, what, groups, count // groups, rows, depth)
+        return x if count in (groups, heads) else ops.repeat(x, sharers, axis=3)
+
     tokens = {
-        "q": by_token(query, "query", kv_num_heads, 1, readers, depth),
-        "k": by_token(key, "key", kv_num_heads, 1, 1, depth),
-        "v": by_token(value, "value", kv_num_heads, states, 1, width),
+        "q": by_state(query, "query", query_heads, readers),
+        "k": by_state(key, "key", key_heads, 1),
+        "v": by_token(value, "value", groups, states, 1, width),
     }
     if decay is not None:
         each = 1 if fixed_size(decay.shape[-1], "the width of decay") == heads else depth
-        tokens["decay"] = ops.exp(by_token(decay, "decay", kv_num_heads, states, each, 1))
+        tokens["decay"] = ops.exp(by_token(decay, "decay", groups, states, each, 1))
     if beta is not None:
         shared = fixed_size(beta.shape[-1], "the width of beta") == 1
-        tokens["beta"] = by_token(beta, "beta", *((1, 1) if shared else (kv_num_heads, states)), 1, 1)
+        tokens["beta"] = by_token(beta, "beta", *((1, 1) if shared else (groups, states)), 1, 1)
 
     def step(carries: Sequence[Array], xs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         state, token = carries[-1], dict(zip(tokens, xs))
@@ -105,7 +123,7 @@ def linear_attention(
     past = (
         ops.zeros(shape, query.dtype) if past_state is None else _last_state(past_state, state_window, shape)
     )
-    first = ops.reshape(ops.astype(past, tokens["q"].dtype), (batch, kv_num_heads, states, depth, width))
+    first = ops.reshape(ops.astype(past, tokens["q"].dtype), (batch, groups, states, depth, width))
     last, (read, *history) = ops.scan(step, [first] * (state_window or 1), list(tokens.values()))
     last = [ops.reshape(x, shape) for x in last]
     present = _stacked(last, length) if state_window else last[0]

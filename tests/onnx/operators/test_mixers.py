@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse.errors import InvalidAttribute, UnsupportedOperator
+from oxfuse.errors import InvalidAttribute, ShapeRule, UnsupportedOperator
 
 CONV, LINEAR = "com.microsoft.CausalConvWithState", "com.microsoft.LinearAttention"
 
@@ -35,6 +35,22 @@ def mixer(request, node, draw):
 def test_a_state_window_of_zero_agrees_with_onnxruntime(mixer):
     past, make = mixer
     make(4, past, state_window=0).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "values"), [(2, 2, 4), (2, 4, 4), (4, 2, 4), (8, 2, 4), (2, 3, 6), (1, 2, 4)]
+)
+def test_value_heads_may_share_queries_and_keys(node, draw, queries, keys, values):
+    q, k, v = draw(2, 3, queries * 4), draw(2, 3, keys * 4), draw(2, 3, values * 5)
+    inputs = [q, k, v, draw(2, values, 4, 5), -abs(draw(2, 3, values)), draw(2, 3, values)]
+    node(LINEAR, inputs, 2, q_num_heads=queries, kv_num_heads=values).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize(("queries", "key_width"), [(3, 8), (6, 8), (4, 6), (4, 10), (4, 16), (4, 1), (0, 8)])
+def test_heads_that_cannot_be_shared_evenly_are_refused(node, draw, queries, key_width):
+    inputs = [draw(1, 3, queries * 2), draw(1, 3, key_width), draw(1, 3, 8)]
+    with pytest.raises((ShapeRule, InvalidAttribute)):
+        node(LINEAR, inputs, 2, q_num_heads=queries, kv_num_heads=4, update_rule="linear").run()
 
 
 @pytest.mark.parametrize(("window", "count"), [(1, 2), (3, 1), (3, 4)])
