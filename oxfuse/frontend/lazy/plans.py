@@ -1,17 +1,23 @@
 """Waiting work, compiled. A structure is compiled once for each backend and set of options."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.protocol import Backend
+from oxfuse.frontend.keys import Identity, is_hashable, value_key
 from oxfuse.frontend.lazy.history import Cell, Structure, gather
+from oxfuse.graph import dims
 from oxfuse.graph.dtypes import frozen
+from oxfuse.graph.model import Graph, Value
 from oxfuse.runtime import api
 from oxfuse.runtime.model import Model
 
-MODELS_KEPT = 64
+MAX_MODELS = 64
+MAX_MODEL_BYTES = 64 << 20
+_BYTES_PER_NODE = 1024
 
 
 class Prepared:
@@ -25,7 +31,7 @@ class Prepared:
         chosen = find_backend(backend)
         structure, self._feeds, self._cells = gather(cells)
         self.num_outputs = len(cells)
-        self.model = _compile(structure, _Settings(chosen, options)) if self._cells else None
+        self.model = _model(structure, chosen, options) if self._cells else None
 
     def run(self) -> None:
         """Compute the tensors and fill them. Each call does the work again."""
@@ -37,27 +43,62 @@ class Prepared:
         return f"<Prepared: {self.num_outputs} outputs>"
 
 
-class _Settings:
-    """A backend and its options as a key, though a plugin's backend need not be hashable."""
-
-    def __init__(self, backend: Backend, options: dict[str, Any]) -> None:
-        self.backend, self.options = backend, options
-        try:
-            self._key: object = id(backend), frozenset((k, type(v), v) for k, v in options.items())
-        except TypeError:
-            self._key = object()  # An option that can change never matches again.
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Settings) and self._key == other._key
+class _Cached(NamedTuple):
+    model: Model
+    nbytes: int
 
 
-@lru_cache(MODELS_KEPT)
-def _compile(structure: Structure, settings: _Settings) -> Model:
-    graph, options = structure.graph(), dict(settings.options)
+_models: OrderedDict[Hashable, _Cached] = OrderedDict()
+_lock = threading.RLock()
+
+
+def _model(structure: Structure, backend: Backend, options: dict[str, Any]) -> Model:
+    if not all(map(is_hashable, options.values())):
+        return _compile(structure, backend, options).model  # Such an option could change unseen.
+    key = structure, Identity(backend), value_key(sorted(options.items()))
+    with _lock:
+        if (cached := _models.get(key)) is not None:
+            _models.move_to_end(key)
+            return cached.model
+    cached = _compile(structure, backend, options)
+    with _lock:
+        _models[key] = cached
+        sizes = [each.nbytes for each in _models.values()]
+        # The largest is not counted, or a loop with one large step would compile it each time round.
+        while len(sizes) > MAX_MODELS or sum(sizes) - max(sizes) > MAX_MODEL_BYTES:
+            _models.popitem(last=False)
+            del sizes[0]
+    return cached.model
+
+
+def _compile(structure: Structure, backend: Backend, options: dict[str, Any]) -> _Cached:
+    graph, options = structure.graph(), dict(options)
     if options.pop("optimize", True):
         # Folding would take from the backend whatever starts from a range.
         graph = api.optimize(graph, skip=["fold"]).graph
-    return api.compile(graph, settings.backend, optimize=False, **options)
+    model = api.compile(graph, backend, optimize=False, **options)
+    return _Cached(model, _peak_bytes(graph) + _BYTES_PER_NODE * len(graph.nodes))
+
+
+def _peak_bytes(graph: Graph) -> int:
+    """The most that intermediate values take at once, which estimates the arena that a model keeps."""
+    last_reader = {value: node for node in graph.nodes for value in node.inputs}
+    results = set(graph.results)
+    live: dict[Value, int] = {}
+    total = peak = 0
+    for node in graph.nodes:
+        for value in set(node.outputs) - results:
+            # A size that depends on data is taken to be as large as the largest operand.
+            largest = max((live.get(x) or _nbytes(x) or 0 for x in node.inputs), default=0)
+            live[value] = largest if (nbytes := _nbytes(value)) is None else nbytes
+            total += live[value]
+        peak = max(peak, total)
+        for value in (*node.inputs, *node.outputs):
+            if last_reader.get(value, node) is node:
+                total -= live.pop(value, 0)
+    return peak
+
+
+def _nbytes(value: Value) -> int | None:
+    count = dims.product(value.shape)
+    return count * value.dtype.itemsize if isinstance(count, int) else None

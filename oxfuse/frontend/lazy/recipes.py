@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import ForeignValue, OxfuseError
 from oxfuse.frontend import trees
-from oxfuse.frontend.lazy.arguments import fingerprint
+from oxfuse.frontend.keys import call_key
 from oxfuse.frontend.trace_draft import LineDraft, recording_lines
 from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import FLOATS, Data
@@ -25,8 +25,8 @@ from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
 
-_RECORDINGS_KEPT = 512
-_LARGEST_KEPT_BYTES = 4096
+_MAX_RECORDINGS = 512
+_MAX_CACHED_BYTES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,15 +74,15 @@ _recordings: dict[Hashable, Recording] = {}
 
 def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
     """Expand a call of the vocabulary, in which a Value stands for each lazy operand."""
-    key = fingerprint((args, kwargs))
+    key = call_key((args, kwargs))
     recording = _recordings.get((function, key))
     if recording is None:
         recorder = Recorder(Limits(), _evaluate_sizes)
         with recorder.recording(Origin(operator=function.__name__)):
             recording = _expand(recorder.draft, function, args, kwargs)
-        if key is not None and sum(data.nbytes for data in recording.constants) <= _LARGEST_KEPT_BYTES:
+        if key is not None and sum(data.nbytes for data in recording.constants) <= _MAX_CACHED_BYTES:
             # Forgetting all at once needs no lock, and costs each call one more expansion.
-            if len(_recordings) >= _RECORDINGS_KEPT:
+            if len(_recordings) >= _MAX_RECORDINGS:
                 _recordings.clear()
             _recordings[function, key] = recording
     return recording

@@ -1,5 +1,6 @@
 import gc
 import sys
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse.frontend.lazy.plans import MODELS_KEPT
+from oxfuse.frontend.lazy.plans import MAX_MODEL_BYTES, MAX_MODELS
 
 
 def test_no_tensors_is_no_work(on):
@@ -137,9 +138,29 @@ def test_structure_and_options_decide_what_is_compiled(watched, holds):
 
 
 def test_only_so_many_models_are_kept(watched):
-    for size in (*range(MODELS_KEPT + 1), 0):
+    for size in (*range(MAX_MODELS + 1), 0):
         ox.prepare(ox.zeros(size), backend=watched)
-    assert len(watched.graphs) == MODELS_KEPT + 2
+    assert len(watched.graphs) == MAX_MODELS + 2
+
+
+def test_dropped_tensors_leave_a_bounded_amount_of_memory():
+    size = 4 << 20
+    tracemalloc.start()
+    try:
+        for extra in range(12):
+            ox.realize(ox.cumulative_sum(ox.ones(size + extra) * 2).sum())
+        gc.collect()
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert left < MAX_MODEL_BYTES + 3 * 4 * size
+
+
+def test_a_loop_with_one_large_step_compiles_it_once(watched):
+    for _ in range(3):
+        for size in (MAX_MODEL_BYTES, 1, 2):
+            ox.prepare(ox.ones(size).sum(), backend=watched)
+    assert len(watched.graphs) == 3
 
 
 def test_a_realized_tensor_lets_go_of_its_history(on):
