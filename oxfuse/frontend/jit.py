@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import threading
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from operator import attrgetter
 from types import MethodType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,15 +30,48 @@ from oxfuse.errors import (
     TypeRule,
 )
 from oxfuse.frontend import trees
-from oxfuse.frontend.trace import Input, Traced, as_input, parameter_names, record
-from oxfuse.graph.dtypes import FLOAT64, INT64
+from oxfuse.frontend.captures import Captures
+from oxfuse.frontend.keys import is_hashable, tree_key, value_key
+from oxfuse.frontend.lazy.recipes import record_anew
+from oxfuse.frontend.lazy.tensor import Tensor, apply
+from oxfuse.frontend.reads import code_that_runs
+from oxfuse.frontend.scalars import Arithmetic
+from oxfuse.frontend.trace import Input, as_input, parameter_names, record
+from oxfuse.graph.dtypes import FLOAT64, INT64, check_unmasked
+from oxfuse.graph.feeds import Signature
+from oxfuse.graph.model import Value
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.recording import is_recording
 from oxfuse.runtime.api import compile
 from oxfuse.runtime.model import Model
 
 Function: TypeAlias = Callable[..., Any]
-Compiled: TypeAlias = tuple[Model, trees.Structure]
+Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class CacheInfo(NamedTuple):
+    """As `functools.lru_cache` reports it. A miss is a compilation."""
+
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    model: Model
+    results: trees.Structure
+    captures: Captures
+    arithmetic: Arithmetic
+    constants: tuple[Value, ...]
+    """Kept, so that a trace for other shapes gets the same arrays."""
+
+    def run(self, feeds: list[Any]) -> Any:
+        outputs = self.model.run(feeds)
+        if self.results[0] is None:
+            return outputs[0]
+        return trees.build(self.results, lambda number: None if number is None else outputs[number])
 
 
 def jit(
@@ -49,7 +85,8 @@ def jit(
 
     It takes and returns NumPy arrays, nested in tuples, lists and dicts. Without specs it compiles
     for each new set of types and shapes, and keeps the last `cache_size`; Python's ints and floats
-    are inputs too, unless `static` names their parameter. With specs it compiles once.
+    are inputs too, unless `static` names their parameter. With specs it compiles once. Either way
+    it compiles again when a variable, attribute or array that the function reads has changed.
     `options` are those of `compile`.
     """
     if not arguments or isinstance(arguments[0], Spec | tuple | list | dict):
@@ -75,8 +112,17 @@ class Jitted(ABC):
     def __init__(self, function: Function, options: dict[str, Any], cache_size: int) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options
-        self._compiled = functools.lru_cache(cache_size)(self._compile)
-        self.cache_info, self.cache_clear = self._compiled.cache_info, self._compiled.cache_clear
+        self._cache: OrderedDict[Hashable, _Compiled] = OrderedDict()
+        self._cache_size, self._hits, self._misses = cache_size, 0, 0
+        self._lock = threading.RLock()
+
+    def cache_info(self) -> CacheInfo:
+        return CacheInfo(self._hits, self._misses, self._cache_size, len(self._cache))
+
+    def cache_clear(self) -> None:
+        with self._lock:
+            self._cache.clear()
+            self._hits = self._misses = 0
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it decorates a definition, as a function is, and otherwise by how it was made."""
@@ -89,27 +135,53 @@ class Jitted(ABC):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_recording():
             return self._inline(args, kwargs)
-        key, feeds = self._read(args, kwargs)
-        model, results = self._compiled(key)
-        outputs = model.run(feeds)
-        if results[0] is None:
-            return outputs[0]
-        return trees.build(results, lambda number: None if number is None else outputs[number])
+        try:
+            return self._run(args, kwargs)
+        except _LazyArgument:
+            pass
+        return apply(self._lazily, (args, kwargs), {}, record_anew)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def _compile(self, key: Any) -> Compiled:
-        graph, results = self._trace(key)
+    def _lazily(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return trees.mapped(lambda y: None if y is None else ops.asarray(y), self._inline(args, kwargs))
+
+    def _cached(self, key: Hashable) -> _Compiled | None:
+        if (compiled := self._cache.get(key)) is None:
+            return None
+        if not compiled.captures.unchanged():
+            # The other shapes go too, or they would keep the old weights alive.
+            with self._lock:
+                for other, each in self._cache.copy().items():
+                    if each is compiled or not each.captures.unchanged():
+                        self._cache.pop(other, None)
+            return None
+        with self._lock:
+            self._hits += 1
+            if len(self._cache) > 1 and key in self._cache:
+                self._cache.move_to_end(key)
+        return compiled
+
+    def _compile(self, key: Hashable, arguments: Arguments, arithmetic: Arithmetic) -> _Compiled:
+        """Trace the function on arguments that have an `Input` in place of each feed."""
+        with code_that_runs() as ran:
+            graph, results = record(self._function, *arguments, self._options.get("limits"))
+        fixed = [leaf for leaf in trees.leaves(arguments) if not isinstance(leaf, Input)]
+        captures = Captures([self._function, *fixed], ran)
+        arithmetic.finish(graph)
         options: dict[str, Any] = {**self._options, "picklable": False}
-        return compile(graph, **options), results
+        compiled = _Compiled(compile(graph, **options), results, captures, arithmetic, graph.constants)
+        with self._lock:
+            self._misses += 1
+            self._cache[key] = compiled
+            if len(self._cache) > self._cache_size:
+                self._cache.popitem(last=False)
+        return compiled
 
     @abstractmethod
-    def _read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
-        """Which compilation the arguments need, and its feeds."""
-
-    @abstractmethod
-    def _trace(self, key: Any) -> Traced: ...
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run the compilation that the arguments need, which is made if there is none."""
 
     @abstractmethod
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,40 +194,61 @@ class _ByTypes(Jitted):
         self._settings, self._static = (static, size), static
         self._places = _static_places(function, static)
 
-    def _read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], literals: bool = False) -> Any:
+        """With `literals`, Python's numbers are compiled in."""
         feeds: list[Any] = []
+        numbers: list[float] = []
 
-        def describe(leaf: Any) -> Hashable:
+        def leaf_key(leaf: Any) -> Hashable:
             kind = type(leaf)
-            if kind is float or kind is int:
+            if (kind is float or kind is int) and not literals:
+                numbers.append(leaf)
                 feeds.append(np.asarray(leaf))
-                return ops.Number, (), FLOAT64 if kind is float else INT64
+                return kind.__name__
             if kind is not np.ndarray:
                 if not is_array(leaf):
                     return _fixed(leaf)
-                leaf = np.asarray(_unleaked(leaf))
+                check_unmasked(leaf)
+                leaf = np.asarray(_feed(leaf))
             feeds.append(leaf)
-            return ops.Array, leaf.shape, leaf.dtype
+            return leaf.shape, leaf.dtype
 
         places, static = self._places, self._static
-        positional = [trees.structure_of(x, _fixed if i in places else describe) for i, x in enumerate(args)]
-        named = [trees.structure_of(x, _fixed if name in static else describe) for name, x in kwargs.items()]
-        return (tuple(positional), tuple(kwargs), tuple(named)), feeds
+        key = (
+            *[tree_key(x, _fixed if i in places else leaf_key) for i, x in enumerate(args)],
+            *kwargs,
+            *[tree_key(x, _fixed if name in static else leaf_key) for name, x in kwargs.items()],
+        )
+        if (compiled := self._cached(key)) is None:
+            arithmetic, remaining = Arithmetic(), iter(feeds)
 
-    def _trace(self, key: Any) -> Traced:
-        positional, names, named = key
-        args = trees.build((tuple, None, positional), _argument)
-        kwargs = trees.build((dict, names, named), _argument)
-        return record(self._function, args, kwargs, self._options.get("limits"))
+            def traced(leaf: Any) -> Any:
+                if type(leaf) in (int, float) and not literals:
+                    next(remaining)
+                    return Input(Spec((), INT64 if type(leaf) is int else FLOAT64), arithmetic.argument)
+                if is_array(leaf):
+                    feed = next(remaining)
+                    return Input(Spec(feed.shape, feed.dtype))
+                return leaf
+
+            compiled = self._compile(key, self._mapped(traced, args, kwargs), arithmetic)
+        if numbers and not compiled.arithmetic.agrees_with_python(numbers):
+            return self._run(args, kwargs, literals=True)
+        return compiled.run(feeds)
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # Or NumPy, with its own bits, would do the work on captured arrays.
         def captured(leaf: Any) -> Any:
             return ops.asarray(leaf) if is_array(leaf) and not isinstance(leaf, ops.Array) else leaf
 
-        return self._function(
-            *(x if i in self._places else trees.mapped(captured, x) for i, x in enumerate(args)),
-            **{name: x if name in self._static else trees.mapped(captured, x) for name, x in kwargs.items()},
+        args, kwargs = self._mapped(captured, args, kwargs)
+        return self._function(*args, **kwargs)
+
+    def _mapped(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """The arguments, with the function applied to each leaf of those that are not static."""
+        return (
+            tuple([x if i in self._places else trees.mapped(function, x) for i, x in enumerate(args)]),
+            {name: x if name in self._static else trees.mapped(function, x) for name, x in kwargs.items()},
         )
 
 
@@ -173,30 +266,27 @@ def is_array(leaf: Any) -> bool:
     return hasattr(leaf, "__array__") and not isinstance(leaf, type | str)
 
 
-def _unleaked(leaf: Any) -> Any:
+class _LazyArgument(Exception):
+    """Ends the reading of the arguments, so that only a call with a lazy tensor pays for finding it."""
+
+
+def _feed(leaf: Any) -> Any:
+    if type(leaf) is np.ndarray:
+        return leaf
+    if isinstance(leaf, Tensor):
+        raise _LazyArgument
     if isinstance(leaf, ops.Array):
         raise ForeignValue("a value cannot be used outside the builder or trace that made it")
     return leaf
 
 
-def _fixed(leaf: Any) -> tuple[object, ...]:
-    """The description of an argument that is compiled in."""
-    try:
-        hash(leaf)
-    except TypeError:
+def _fixed(leaf: Any) -> Hashable:
+    """The key of an argument that is compiled in."""
+    if not is_hashable(leaf):
         raise TypeRule(
             f"a {type(leaf).__name__} is neither an input nor hashable; pass arrays in tuples, lists or dicts"
-        ) from None
-    # Equal values may still compile differently: 1 and 1.0, or 0.0 and -0.0.
-    return None, leaf, (type(leaf), isinstance(leaf, float | np.floating) and str(leaf))
-
-
-def _argument(description: tuple[Any, Any, Any]) -> Any:
-    match description:
-        case None, value, _:
-            return value
-        case handle, shape, dtype:
-            return Input(Spec(shape, dtype), handle)
+        )
+    return value_key(leaf)
 
 
 class _BySpecs(Jitted):
@@ -207,13 +297,24 @@ class _BySpecs(Jitted):
         self._names = parameter_names(function, len(specs))
         self._flat = all(isinstance(spec, Spec) for spec in specs)
 
-    def _read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._flat and not kwargs and len(args) == len(self._specs):
-            return None, list(map(_unleaked, args))
-        return None, [_unleaked(value) for _, value in self._matched(args, kwargs)]
+            feeds = list(map(_feed, args))
+        else:
+            feeds = [_feed(value) for _, value in self._matched(args, kwargs)]
+        return (self._cached(None) or self._compile(None, (self._inputs, {}), Arithmetic())).run(feeds)
 
-    def _trace(self, key: Any) -> Traced:
-        return record(self._function, self._inputs, {}, self._options.get("limits"))
+    def _lazily(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # The specs hold for tensors as they do for arrays.
+        graph = record(lambda *inputs: inputs, self._inputs, {}, None).graph
+        values = [value for _, value in self._matched(args, kwargs)]
+        blanks = [
+            np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, ops.Array) else x  # type: ignore[arg-type]
+            for x in values
+        ]
+        signature = Signature(graph)
+        signature.bind([feed.shape for feed in signature.collect(blanks)])
+        return super()._lazily(args, kwargs)
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (

@@ -12,16 +12,16 @@ from oxfuse.frontend import trees
 from oxfuse.frontend.trace_draft import tracing
 from oxfuse.frontend.trace_sizes import parse_dim
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Graph
+from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.spec import Spec
 
 
 @dataclass(frozen=True)
 class Input:
-    """A leaf of the arguments that becomes an input, and the kind of handle that the function gets."""
+    """A leaf of the arguments that becomes an input, and what makes the handle that the function gets."""
 
     spec: Spec
-    handle: type[ops.Array] = ops.Array
+    handle: Callable[[Value], ops.Array] = ops.Array
 
 
 class Traced(NamedTuple):

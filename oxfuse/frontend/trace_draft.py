@@ -5,15 +5,16 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
+from typing import Any
 
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import OxfuseError
+from oxfuse.frontend.snapshots import shared_copy
 from oxfuse.graph.draft import Draft
-from oxfuse.graph.dtypes import OBJECT, Data, DType
+from oxfuse.graph.dtypes import FLOAT64, Data, as_dtype
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.limits import Limits, or_default
-from oxfuse.graph.model import Origin, Value
-from oxfuse.numerics.digests import digest
+from oxfuse.graph.model import Node, Origin, Value
 from oxfuse.ops.recording import Recorder
 
 _LIBRARIES = {"oxfuse", "numpy", "contextlib"}
@@ -38,23 +39,31 @@ class LineDraft(Draft):
         """The stack knows better."""
 
 
-class _TraceDraft(LineDraft):
+class TraceDraft(LineDraft):
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)
-        self._captured: dict[tuple[DType, tuple[int, ...], str], Value] = {}
+        self._captured: dict[int, Value] = {}
+        self.unrounded: dict[Value, Value] = {}
+        """For a float32 that stands for one of NumPy's float64 scalars, its value in float64."""
+
+    def emit(self, op: str, *inputs: Value, **attributes: Any) -> Node:
+        if op == "cast" and attributes["dtype"] == FLOAT64 and inputs[0] in self.unrounded:
+            return super().emit("reshape", self.unrounded[inputs[0]], shape=inputs[0].shape)
+        return super().emit(op, *inputs, **attributes)
 
     def constant(self, data: Data) -> Value:
-        """Equal data is one constant, so that a weight that is used twice is kept and packed once."""
-        if data.dtype == OBJECT:
+        """Equal data is one constant, and one array in all traces, so that a weight is packed only once."""
+        if data.dtype.hasobject:
             return super().constant(data)
-        key = data.dtype, data.shape, digest(data)
-        if key not in self._captured:
-            self._captured[key] = super().constant(data)
-        return self._captured[key]
+        data = shared_copy(data.astype(as_dtype(data.dtype), copy=False))
+        if id(data) not in self._captured:
+            value = self._captured[id(data)] = self._admit(Value(as_dtype(data.dtype), data.shape, data))
+            self.adopt(value)
+        return self._captured[id(data)]
 
 
 def tracing(limits: Limits | None) -> AbstractContextManager[Draft]:
-    return recording_lines(_TraceDraft(or_default(limits)), evaluate)
+    return recording_lines(TraceDraft(or_default(limits)), evaluate)
 
 
 @contextmanager

@@ -164,8 +164,39 @@ def test_a_jitted_function_is_inlined_into_a_trace():
     assert compilations(inner) == 0
 
 
-def test_a_lazy_tensor_is_an_argument_like_any_array():
-    assert ox.jit(ox.negative)(ox.tensor(X) + 1).tolist() == [-2, -3, -4]
+@pytest.mark.parametrize("specs", [(), (ox.Spec(["n"]), ox.Spec(["n"]), ox.Spec([]))])
+def test_a_call_on_a_lazy_tensor_is_recorded(specs):
+    function = ox.jit(lambda x, y, k: {"sum": x + np.exp(y) * k, "rest": (1.5, None)}, *specs)
+    waiting = ox.tensor(X) + 1
+    result = function(waiting, X, k=0.1)
+    assert not (waiting.is_realized or result["sum"].is_realized or compilations(function))
+    assert (type(result["rest"][0]), result["rest"][1]) == (ox.Tensor, None)
+    assert ox.digest(result["sum"]) == ox.digest(function(X + 1, X, 0.1)["sum"])
+
+
+def test_specs_hold_for_lazy_tensors():
+    add = ox.jit(ox.add, ox.Spec(["n"]), ox.Spec(["n"]))
+    with pytest.raises(ox.errors.InputType):
+        add(ox.tensor(X, "float64"), X)
+    with pytest.raises(ox.errors.InputShape):
+        add(ox.tensor(X), X[:1])
+
+
+def test_a_mask_is_never_dropped():
+    masked = np.ma.array(X, mask=[0, 1, 0])
+    for call in (
+        lambda: ox.jit(ox.sum)(masked),
+        lambda: ox.jit(lambda p: p["x"][0])({"x": [masked]}),
+        lambda: ox.jit(ox.sum, ox.Spec([3]))(masked),
+        lambda: ox.jit(ox.add)(ox.tensor(X), masked),
+        lambda: ox.jit(lambda x: x * masked)(X),
+        lambda: ox.jit(lambda x: masked)(X),
+        lambda: ox.grad(ox.sum)(masked),
+        lambda: ox.vjp(ox.sum, masked),
+    ):
+        with pytest.raises(ox.OxfuseError, match="masked array"):
+            call()
+    assert ox.jit(ox.sum)(np.ma.array(X)) == 6
 
 
 def test_threads_share_one_function():
