@@ -15,6 +15,10 @@ _guard_imports()
 
 if _typing.TYPE_CHECKING:
     from oxfuse._public import *  # noqa: F403
+
+    # mypy does not follow `__all__ += module.__all__`.
+    from oxfuse.frontend.constants import *  # noqa: F403
+    from oxfuse.frontend.functions import *  # noqa: F403
 else:
 
     def __getattr__(name):

@@ -2,27 +2,39 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, overload
 
-from oxfuse.frontend.lazy.tensor import apply
+from oxfuse.frontend.lazy.tensor import Tensor, apply
+from oxfuse.graph.dtypes import DType
+from oxfuse.ops import Array, UniqueAll, UniqueCounts, UniqueInverse
+
+P = ParamSpec("P")
+NoArray = TypeVar("NoArray", bound=bool | DType)
 
 
-def publish(source: ModuleType, names: Iterable[str], module: str) -> dict[str, Callable[..., Any]]:
-    """The functions of `source` by name, as members of `module`."""
-    return {name: _public(getattr(source, name), name, module) for name in names}
+@overload
+def public(function: Callable[P, Array], module: str = ...) -> Callable[P, Tensor]: ...
+@overload
+def public(
+    function: Callable[P, UniqueAll | UniqueCounts | UniqueInverse], module: str = ...
+) -> Callable[P, Any]: ...
+@overload
+def public(
+    function: Callable[P, tuple[Array, ...]], module: str = ...
+) -> Callable[P, tuple[Tensor, ...]]: ...
+@overload
+def public(function: Callable[P, NoArray], module: str = ...) -> Callable[P, NoArray]: ...
+def public(function: Callable[..., Any], module: str = "oxfuse") -> Callable[..., Any]:
+    """The function as a member of `module`, where `help` and `pickle` look for it."""
 
-
-def _public(function: Callable[..., Any], name: str, module: str) -> Callable[..., Any]:
     @functools.wraps(function)
-    def public(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         return apply(function, args, kwargs)
 
-    public.__name__ = public.__qualname__ = name
-    public.__module__ = module
+    wrapper.__qualname__, wrapper.__module__ = function.__name__, module
     # The annotations speak of a trace's values only, and would mislead in `help`.
     signature = inspect.signature(function)
     bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    vars(public)["__signature__"] = inspect.Signature(bare)
-    return public
+    vars(wrapper)["__signature__"] = inspect.Signature(bare)
+    return wrapper

@@ -1,7 +1,7 @@
 """Operands become arrays of one type, by NumPy's rules with float32 as the default float."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
@@ -28,7 +28,7 @@ from oxfuse.ops.array import Array, refusal
 from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.recording import constant, emit, recorder
 
-Operand: TypeAlias = ArrayMethods | bool | int | float | Expr | Data | np.generic
+Operand: TypeAlias = ArrayMethods | bool | int | float | Expr | Data | np.generic | Sequence[Any]
 Parameters = ParamSpec("Parameters")
 
 # Python's scalars take the type of the arrays beside them; alone they have these.

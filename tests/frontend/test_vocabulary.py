@@ -1,10 +1,7 @@
 """The public functions: one name serves a trace and lazy tensors, with the same bits."""
 
-import ast
-import inspect
 import pickle
 import pydoc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +9,7 @@ import pytest
 import oxfuse as ox
 from oxfuse import ops
 from oxfuse.frontend import functions
-from oxfuse.frontend.vocabulary import publish
+from oxfuse.frontend.vocabulary import public
 from oxfuse.ops.creation import iota
 from oxfuse.ops.recording import measure
 
@@ -79,11 +76,10 @@ def test_what_belongs_to_a_trace_is_refused_outside_it():
 
 
 def test_a_size_that_depends_on_data_is_found_at_once():
-    class Source:
-        def count_to(limit):
-            return {"numbers": iota(measure(limit)), "note": "kept"}
+    @public
+    def count_to(limit):
+        return {"numbers": iota(measure(limit)), "note": "kept"}
 
-    (count_to,) = publish(Source, ["count_to"], __name__).values()
     for limit in (2, 3):
         result = count_to(ox.tensor(limit) + 1)
         assert (result["numbers"].shape, result["note"]) == ((limit + 1,), "kept")
@@ -95,16 +91,11 @@ def test_the_functions_are_ordinary_members_of_their_modules():
     assert ox.nn.__all__ == list(ops.nn.__all__)
     assert "softmax(x, /, axis=-1)" in pydoc.plain(pydoc.render_doc(ox.nn))
     assert ox.maximum.__doc__ == ops.maximum.__doc__
-    assert pickle.loads(pickle.dumps(ox.exp)) is ox.exp
 
 
-@pytest.mark.parametrize("module", [functions, ox.nn])
-def test_type_checkers_see_every_function(module):
-    stub = ast.parse(Path(module.__file__).with_suffix(".pyi").read_text("utf-8"))
-    declared = {
-        item.name: {node.arg for node in ast.walk(item) if isinstance(node, ast.arg)}
-        for item in stub.body
-        if isinstance(item, ast.FunctionDef)
-    }
-    actual = {name: set(inspect.signature(getattr(module, name)).parameters) for name in module.__all__}
-    assert declared == actual, "run scripts/make_stubs.py"
+@pytest.mark.parametrize(("module", "source"), [(functions, ops), (ox.nn, ops.nn)])
+def test_each_name_is_the_function_of_that_name(module, source):
+    for name in module.__all__:
+        function = getattr(module, name)
+        assert function.__wrapped__ is getattr(source, name)
+        assert pickle.loads(pickle.dumps(function)) is function
