@@ -7,11 +7,13 @@ import importlib.util as _util
 import typing as _typing
 from importlib import import_module as _import_module
 
-from oxfuse._importing import guard_imports as _guard_imports
-
 __version__ = "0.2.0"
 
-_guard_imports()
+if _util.find_spec("oxfuse._kernels.processor") is None:
+    raise ImportError(
+        f"oxfuse was imported from {__path__[0]}, whose kernels are not compiled. In a checkout, "
+        "run `pip install -e .`, or start Python in another folder to use the installed package."
+    )
 
 if _typing.TYPE_CHECKING:
     from oxfuse._public import *  # noqa: F403

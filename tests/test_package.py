@@ -34,7 +34,7 @@ def test_no_submodule_can_hide_a_public_function():
 
 def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
     (tmp_path / "oxfuse/_kernels").mkdir(parents=True)
-    for name in "__init__.py", "_importing.py", "_kernels/__init__.py":
+    for name in "__init__.py", "_kernels/__init__.py":
         shutil.copy(ROOT / "oxfuse" / name, tmp_path / "oxfuse" / name)
     done = subprocess.run(
         [sys.executable, "-Sc", "import oxfuse"], cwd=tmp_path, capture_output=True, text=True

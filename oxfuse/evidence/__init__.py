@@ -1,13 +1,16 @@
 """What the `oxfuse` command does, as functions. docs/cli.md describes both."""
 
-from oxfuse.evidence.comparison import compare
-from oxfuse.evidence.inputs import random_inputs
-from oxfuse.evidence.inspection import check, inspect
-from oxfuse.evidence.machine import backends, selftest
-from oxfuse.evidence.manifests import replay
-from oxfuse.evidence.runs import bench, run
-from oxfuse.evidence.verification import verify
-from oxfuse.formats.tensors import read_tensors, write_tensors
+from oxfuse.numerics.mode import ieee_mode
+
+with ieee_mode():
+    from oxfuse.evidence.comparison import compare
+    from oxfuse.evidence.inputs import random_inputs
+    from oxfuse.evidence.inspection import check, inspect
+    from oxfuse.evidence.machine import backends, selftest
+    from oxfuse.evidence.manifests import replay
+    from oxfuse.evidence.runs import bench, run
+    from oxfuse.evidence.verification import verify
+    from oxfuse.formats.tensors import read_tensors, write_tensors
 
 __all__ = [
     "backends",

@@ -11,6 +11,9 @@ class ieee_mode(ContextDecorator):
     """Round to nearest, keep subnormals and silence NumPy's warnings, on this thread only.
 
     Also a decorator, as `@ieee_mode()`. The caller's mode comes back afterwards.
+
+    Python computes constants such as `0.1` and `2.0**-44` in the mode of the import, and caches them in
+    the bytecode. So a package's `__init__` imports the modules that have such constants inside this block.
     """
 
     # Not a generator: if Ctrl-C left one suspended, it would change the mode whenever it was collected.

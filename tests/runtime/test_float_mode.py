@@ -83,3 +83,14 @@ def test_the_mode_comes_back_after_an_error(parse, backend):
 def test_the_mode_in_which_oxfuse_is_imported_changes_no_bit(script):
     expected = ox.jit(lambda x: ox.log(x) + ox.sin(x) + ox.nn.gelu(x))(np.arange(1, 256) / 256)
     assert script("careless_import.py", str(MODES["upwards"])) == [ox.digest(expected)]
+
+
+def test_no_constant_depends_on_the_mode_of_its_import(script):
+    # These hold a cost, a default tolerance and the odds of random graphs, which reach no result.
+    harmless = ("oxfuse.backends.cpu.programs", "oxfuse.cli.", "oxfuse.testing.fuzz.")
+    nearest = MODES["upwards"] & MODES["downwards"]
+    expected = script("import_constants.py", str(nearest))
+    assert any(line.startswith("oxfuse.ops.float64.coefficients ") for line in expected)
+    for mode in (MODES["upwards"], MODES["downwards"] | MODES["flushing"]):
+        changed = {line.split()[0] for line in set(script("import_constants.py", str(mode))) - set(expected)}
+        assert not {name for name in changed if not name.startswith(harmless)}, "see `ieee_mode`"

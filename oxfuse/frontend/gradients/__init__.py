@@ -3,5 +3,8 @@
 Users store digests of gradients, so no rule may be changed or reordered. docs/gradients.md lists them.
 """
 
-# Importing a module of rules registers them.
-from oxfuse.frontend.gradients import elementwise, movement, products, reductions  # noqa: F401
+from oxfuse.numerics.mode import ieee_mode
+
+with ieee_mode():
+    # Importing a module of rules registers them.
+    from oxfuse.frontend.gradients import elementwise, movement, products, reductions  # noqa: F401
