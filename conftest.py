@@ -2,10 +2,8 @@
 
 from collections import defaultdict
 
-import numpy as np
 import pytest
 
-from oxfuse._kernels.executor import Executor
 from oxfuse.testing import Work, targets
 from oxfuse.testing.suite import EXAMPLES
 
@@ -23,11 +21,6 @@ def pytest_addoption(parser):
     group.addoption("--random-graphs-seed", type=int, default=0, metavar="SEED", help="seed of those graphs")
     group.addoption("--mutants", type=int, default=300, metavar="N", help="damaged files for each reader")
     group.addoption("--first-mutant", type=int, default=0, metavar="N", help="number of the first of those")
-    group.addoption(
-        "--separate-slots",
-        action="store_true",
-        help="allocate each slot of the cpu backend's arena alone, so that a sanitizer sees its ends",
-    )
 
 
 def pytest_sessionstart(session):
@@ -35,27 +28,6 @@ def pytest_sessionstart(session):
     for name in session.config.getoption("require_backend"):
         if reason := reasons.get(name, f"there are only {', '.join(reasons)}"):
             raise pytest.UsageError(f"the required backend `{name}` is unavailable: {reason}")
-
-
-class SeparateSlots:
-    """An Executor without an arena: its slots come as arrays of exactly their sizes."""
-
-    def __init__(self, steps, first_words, arrays, slots, *rest):
-        self.inner = Executor(steps, first_words, arrays + slots, 0, *rest)
-        self.slots = slice(arrays, arrays + slots)
-
-    def bind(self, words):
-        return self.inner.bind(words), words[self.slots]
-
-    def run(self, binding, arrays, *rest):
-        inner, sizes = binding
-        self.inner.run(inner, [*arrays, *(np.empty(size, np.uint8) for size in sizes)], *rest)
-
-
-@pytest.fixture(autouse=True)
-def separate_slots(pytestconfig, monkeypatch):
-    if pytestconfig.getoption("separate_slots"):
-        monkeypatch.setattr("oxfuse.backends.cpu.executable.Executor", SeparateSlots)
 
 
 @pytest.fixture(params=[one.name for one in targets()])

@@ -28,6 +28,7 @@ def extension(source: Path) -> Extension:
         f"oxfuse._kernels.{source.stem}",
         [str(path) for path in [source, *sorted((SIMD / source.stem).glob("*.c"))]],
         include_dirs=[str(SIMD)],
+        define_macros=[("OXFUSE_CHECKED", str(int(CHECKED)))],
         depends=[str(path) for path in [*SIMD.glob("*.h"), *(SIMD / source.stem).glob("*.h")]],
         extra_compile_args=[*FLAGS, *LEVEL, "-pthread", "-fvisibility=hidden"],
         extra_link_args=[*LINK_FLAGS, "-pthread"],
@@ -36,7 +37,9 @@ def extension(source: Path) -> Extension:
 
 setup(
     ext_modules=cythonize(
-        [extension(source) for source in sorted(KERNELS.glob("*.pyx"))],
+        [*map(extension, sorted(KERNELS.glob("*.pyx"))), extension(KERNELS / "cython_shared.c")],
+        # One copy of the code behind memoryviews, which Cython writes, in place of one in each module.
+        shared_utility_qualified_name="oxfuse._kernels.cython_shared",
         build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives={
             "language_level": 3,

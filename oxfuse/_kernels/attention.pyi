@@ -1,8 +1,18 @@
-from oxfuse._kernels.panels import Multiplier
-from oxfuse._kernels.program import Program
-from oxfuse._kernels.step import Step
+from oxfuse._kernels.fused import Bytecode
+from oxfuse._kernels.kernel import Kernel, LoopNest, Size
+from oxfuse._kernels.microkernels import MacroKernel
 
-class Attention(Step):
+class AttentionKernel(Kernel):
     def __init__(
-        self, multiplier: Multiplier, weigh: Program, epilogue: Program, weigh_operands: int
+        self,
+        nest: LoopNest,
+        macro: MacroKernel,
+        *,
+        softmax: Bytecode,
+        softmax_operands: int,
+        epilogue: Bytecode,
+        depth: Size,
+        width: Size,
+        keys_row: Size,
+        values_row: Size,
     ) -> None: ...

@@ -2,32 +2,20 @@
 
 cimport cython
 
-from .call cimport Block
-from .panels cimport Multiplier, Panel
-from .products cimport BYTES_PER_CYCLE, FETCH_ROWS, block_rows, point_at_rows, sums_at, table_bytes
-from .program cimport Patch, Program
-from .step cimport (
-    CACHE_LINE, MOST_OPERANDS, Frame, Space, Split, Step, ceiling, locate, moved, round_up, threads_for
-)
-from .strips cimport PANEL_BYTES
+from .fused cimport Bytecode, Region
+from .gemm cimport BYTES_PER_CYCLE, FETCH_ROWS, block_rows, point_at_rows, sums_at, table_bytes
+from .kernel cimport MAX_OPERANDS, Extent, Frame, Kernel, LoopNest, Partition, Size, threads_for
+from .memory cimport CACHE_LINE, Tile, ceiling, moved, part_of, round_up
+from .microkernels cimport PANEL_BYTES, MacroKernel, Panel
 
 cdef enum:
     # As many queries go at a time as have this many bytes of scores.
     SCORE_BYTES = 12 * 1024
     # A task packs its head's keys and values, which this many queries amply repay.
-    MOST_QUERIES = 768
+    MAX_QUERIES = 768
 
-# Its operands are the queries, the keys, the values, and then those of the two programs.
-# The columns of the space are the keys.
-ctypedef struct AttentionWords:
-    Py_ssize_t depth
-    Py_ssize_t keys_row
-    Py_ssize_t values_row
-    Py_ssize_t cols  # Of the values and the result.
-    Space space
-
-# Where each part of an attention task's scratch memory starts, and how it is used.
-ctypedef struct AttentionLayout:
+# How a task uses its scratch memory, and where each part starts.
+cdef struct Layout:
     Py_ssize_t rows  # Queries at a time.
     bint packs
     Py_ssize_t score_row
@@ -39,106 +27,108 @@ ctypedef struct AttentionLayout:
 
 
 @cython.final
-cdef class Attention(Step):
-    """A product, a program over its whole rows, and a product of those rows with an epilogue.
+cdef class AttentionKernel(Kernel):
+    """A GEMM, a program over its whole rows, and a GEMM of those rows with an epilogue.
 
-    A task is a stretch of one head's queries. Only a few rows of scores exist at a time.
+    A task is some of one head's queries. Only a few rows of scores exist at a time.
     """
 
-    cdef Multiplier multiplier
-    cdef Program weigh
-    cdef Program epilogue
-    cdef Py_ssize_t weigh_operands
+    cdef LoopNest nest
+    cdef MacroKernel macro
+    cdef Bytecode softmax, epilogue
+    cdef int softmax_operands, depth, width, keys_row, values_row
 
     def __init__(
-        self, Multiplier multiplier not None, Program weigh not None, Program epilogue not None,
-        Py_ssize_t weigh_operands,
+        self, LoopNest nest not None, MacroKernel macro not None, *, Bytecode softmax not None,
+        int softmax_operands, Bytecode epilogue not None, Size depth not None, Size width not None,
+        Size keys_row not None, Size values_row not None,
     ):
-        self.multiplier, self.weigh, self.epilogue = multiplier, weigh, epilogue
-        self.weigh_operands = weigh_operands
+        """The nest's columns are the keys. Its operands are queries, keys, values and those of the programs.
 
-    cdef AttentionLayout layout(self, const AttentionWords* words, Py_ssize_t queries) noexcept nogil:
-        cdef Py_ssize_t strip = self.multiplier.kernel.rows, keys = words.space.cols
-        cdef AttentionLayout at
-        at.score_row = round_up(max(keys, 1) * self.multiplier.size, CACHE_LINE)
-        at.rows = min(max(SCORE_BYTES // at.score_row // strip, 2) * strip, queries)
+        A query has `depth` elements and a value `width`. The two rows are strides along the terms of a sum.
+        """
+        self.nest, self.macro, self.softmax, self.epilogue = nest, macro, softmax, epilogue
+        self.softmax_operands, self.depth, self.width = softmax_operands, depth.index, width.index
+        self.keys_row, self.values_row = keys_row.index, values_row.index
+
+    cdef Layout layout(self, Frame frame, Py_ssize_t queries) noexcept nogil:
+        cdef Py_ssize_t mr = self.macro.micro.mr, keys = frame.sizes[self.nest.cols]
+        cdef Layout at
+        at.score_row = round_up(max(keys, 1) * self.macro.size, CACHE_LINE)
+        at.rows = min(max(SCORE_BYTES // at.score_row // mr, 2) * mr, queries)
         at.packs = queries > at.rows
         at.scores = table_bytes(at.rows)
         at.sums = at.scores + at.rows * at.score_row
         at.keys = at.sums + at.rows * PANEL_BYTES
-        at.values = at.keys + at.packs * self.multiplier.packed_bytes(words.depth, keys)
-        at.rest = at.values + at.packs * self.multiplier.packed_bytes(keys, words.cols)
+        at.values = at.keys + at.packs * self.macro.packed_bytes(frame.sizes[self.depth], keys)
+        at.rest = at.values + at.packs * self.macro.packed_bytes(keys, frame.sizes[self.width])
         return at
 
-    cdef Split split(self, const Py_ssize_t* given, Py_ssize_t threads) noexcept nogil:
-        cdef const AttentionWords* words = <const AttentionWords*>given
-        cdef const Space* space = &words.space
-        cdef Split split = Split(0, 1, 0, 0, 0)
-        if space.outer == 0 or space.rows == 0 or words.cols == 0:
-            return split
-        cdef double cycles = <double>(words.depth + words.cols) * self.multiplier.size / BYTES_PER_CYCLE
-        split.threads = threads_for(
-            (cycles + self.weigh.cycles) * space.outer * (space.rows + FETCH_ROWS) * space.cols, threads
+    cdef Partition partition(self, Frame frame, Py_ssize_t threads) noexcept nogil:
+        cdef Extent extent = self.nest.extent(frame)
+        cdef Py_ssize_t depth = frame.sizes[self.depth], width = frame.sizes[self.width]
+        cdef Partition partition = Partition(0, 1, 0, 0, 0)
+        if extent.outer == 0 or extent.rows == 0 or width == 0:
+            return partition
+        cdef double cycles = <double>(depth + width) * self.macro.size / BYTES_PER_CYCLE + self.softmax.cycles
+        cycles *= extent.outer * <double>(extent.rows + FETCH_ROWS) * extent.cols
+        partition.threads = threads_for(cycles, threads)
+        partition.rows = block_rows(
+            extent.rows, MAX_QUERIES, self.macro.micro.mr, extent.outer, partition.threads, FETCH_ROWS
         )
-        split.rows = block_rows(
-            space.rows, MOST_QUERIES, self.multiplier.kernel.rows, space.outer, split.threads, FETCH_ROWS
+        partition.tasks = extent.outer * ceiling(extent.rows, partition.rows)
+        cdef Layout at = self.layout(frame, partition.rows)
+        partition.scratch = at.rest + max(
+            self.macro.scratch(at.rows, max(depth, extent.cols), at.packs),
+            self.softmax.scratch(extent.cols),
+            self.epilogue.scratch(self.macro.width),
         )
-        split.tasks = space.outer * ceiling(space.rows, split.rows)
-        cdef AttentionLayout at = self.layout(words, split.rows)
-        split.scratch = at.rest + max(
-            self.multiplier.scratch(at.rows, max(words.depth, space.cols), at.packs),
-            self.weigh.scratch(space.cols),
-            self.epilogue.scratch(self.multiplier.width),
-        )
-        return split
+        return partition
 
-    cdef void work(self, const Frame* frame, Py_ssize_t task, char* scratch) noexcept nogil:
-        cdef const AttentionWords* words = <const AttentionWords*>frame.words
-        cdef const Space* space = &words.space
-        cdef AttentionLayout at = self.layout(words, frame.split.rows)
-        cdef Py_ssize_t size = self.multiplier.size, down = ceiling(space.rows, frame.split.rows)
-        cdef Py_ssize_t row = task % down * frame.split.rows, col
-        cdef Py_ssize_t end = min(row + frame.split.rows, space.rows)
-        cdef Block memory[MOST_OPERANDS]
-        locate(space, frame.buffers, task // down, memory)
+    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+        cdef Extent extent = self.nest.extent(frame)
+        cdef Layout at = self.layout(frame, partition.rows)
+        cdef Py_ssize_t depth = frame.sizes[self.depth], width = frame.sizes[self.width]
+        cdef Py_ssize_t size = self.macro.size, down = ceiling(extent.rows, partition.rows)
+        cdef Py_ssize_t row = task % down * partition.rows, end = min(row + partition.rows, extent.rows), col
+        cdef Tile memory[MAX_OPERANDS]
+        self.nest.locate(frame, task // down, memory)
 
-        cdef Block keys = Block(memory[1].data, words.keys_row, memory[1].step)
-        cdef Block values = Block(memory[2].data, words.values_row, memory[2].step)
+        cdef Tile keys = part_of(memory[1], 0, frame.sizes[self.keys_row], memory[1].step)
+        cdef Tile values = part_of(memory[2], 0, frame.sizes[self.values_row], memory[2].step)
         if at.packs:
-            self.multiplier.pack(scratch + at.keys, keys, words.depth, space.cols)
-            self.multiplier.pack(scratch + at.values, values, space.cols, words.cols)
-            keys = Block(scratch + at.keys, 0, words.depth * size)
-            values = Block(scratch + at.values, 0, space.cols * size)
+            self.macro.pack(part_of(scratch, at.keys), keys, depth, extent.cols)
+            self.macro.pack(part_of(scratch, at.values), values, extent.cols, width)
+            keys = part_of(scratch, at.keys, 0, depth * size)
+            values = part_of(scratch, at.values, 0, extent.cols * size)
 
-        cdef Block scores = Block(scratch + at.scores, at.score_row, size)
+        cdef Tile scores = part_of(scratch, at.scores, at.score_row, size), rest = part_of(scratch, at.rest)
         cdef Panel panel
-        cdef Patch patch
-        panel.left, panel.taps, panel.packed = <const char**>scratch, 1, at.packs
+        cdef Region region
+        panel.left, panel.taps, panel.packed = scratch, 1, at.packs
         panel.skip = panel.ahead = panel.ahead_step = panel.stream_count = 0
-        panel.exit = NULL
+        panel.store = NULL
         while row < end:
-            panel.rows, panel.depth, col = min(at.rows, end - row), words.depth, 0
-            point_at_rows(panel.left, moved(memory[0], row, 0), panel.rows)
-            while col < space.cols:
-                panel.cols = min(self.multiplier.width, space.cols - col)
-                panel.right = moved(keys, 0, col)
-                panel.sums = moved(scores, 0, col)
-                self.multiplier.multiply(&panel, scratch + at.rest)
+            panel.rows, panel.depth, col = min(at.rows, end - row), depth, 0
+            point_at_rows(&panel, moved(memory[0], row, 0), size)
+            while col < extent.cols:
+                panel.cols = min(self.macro.width, extent.cols - col)
+                panel.right, panel.sums = moved(keys, 0, col), moved(scores, 0, col)
+                self.macro.multiply(&panel, rest)
                 col += panel.cols
 
-            patch.memory, patch.tile = &memory[3], scores
-            patch.row, patch.col, patch.rows, patch.cols = row, 0, panel.rows, space.cols
-            self.weigh.run(&patch, scratch + at.rest)
+            region = Region(&memory[3], scores, row, 0, panel.rows, extent.cols)
+            self.softmax.run(&region, rest)
 
-            panel.depth, col = space.cols, 0
-            point_at_rows(panel.left, scores, panel.rows)
-            while col < words.cols:
-                panel.cols = min(self.multiplier.width, words.cols - col)
+            panel.depth, col = extent.cols, 0
+            point_at_rows(&panel, scores, size)
+            region.memory += self.softmax_operands
+            while col < width:
+                panel.cols = min(self.macro.width, width - col)
                 panel.right = moved(values, 0, col)
-                panel.sums = sums_at(scratch + at.sums, panel.cols, size)
-                self.multiplier.multiply(&panel, scratch + at.rest)
-                patch.memory, patch.tile = &memory[3 + self.weigh_operands], panel.sums
-                patch.col, patch.cols = col, panel.cols
-                self.epilogue.run(&patch, scratch + at.rest)
+                panel.sums = sums_at(part_of(scratch, at.sums), panel.cols, size)
+                self.macro.multiply(&panel, rest)
+                region.accumulators, region.col, region.cols = panel.sums, col, panel.cols
+                self.epilogue.run(&region, rest)
                 col += panel.cols
             row += panel.rows

@@ -1,16 +1,12 @@
 """The elementwise operations that need no intrinsics: those on integers (rule 11), and a few more."""
 
+cimport cython
 from cython cimport floating
 from libc.math cimport fmod
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from .casts cimport find_cast
-from .functions cimport Function, find_function
-from .spans cimport Apply, Span, chain, item, item_index, new_span, number_index
-
-import numpy as np
-
-from oxfuse.numerics.functions import FUNCTIONS
+from .loops cimport Elementwise, Row
+from .memory cimport F32, I8, I16, I32, U8, U16, U32, U64, Memory, item
 
 ctypedef fused integer:
     int8_t
@@ -22,55 +18,17 @@ ctypedef fused integer:
     uint32_t
     uint64_t
 
-cdef enum:
+cdef enum Op:
+    # These give the same bits with and without a sign, so the unsigned loop serves both.
     ADD, SUBTRACT, MULTIPLY, AND, OR, XOR, SHIFT_LEFT, NEGATIVE, EQUAL
     DIVIDE, REMAINDER, MAXIMUM, MINIMUM, SHIFT_RIGHT, ABS, LESS, LESS_EQUAL
 
-# These give the same bits with and without a sign, so one routine serves both.
-cdef dict WRAPPING = {
+INTEGER_OPS = {
     "add": ADD, "subtract": SUBTRACT, "multiply": MULTIPLY, "bitwise_and": AND, "bitwise_or": OR,
     "bitwise_xor": XOR, "shift_left": SHIFT_LEFT, "negative": NEGATIVE, "equal": EQUAL,
-}
-cdef dict ORDERED = {
     "divide": DIVIDE, "remainder": REMAINDER, "maximum": MAXIMUM, "minimum": MINIMUM,
     "shift_right": SHIFT_RIGHT, "abs": ABS, "less": LESS, "less_equal": LESS_EQUAL,
 }
-cdef set LOGICAL = {
-    "bitwise_and", "bitwise_or", "bitwise_xor", "maximum", "minimum", "equal", "less", "less_equal"
-}
-
-
-cdef void wrapping(const Span* span, item* out, item** x, Py_ssize_t count) noexcept nogil:
-    cdef const item* a = x[0]
-    cdef const item* b = x[span.arity - 1]
-    cdef Py_ssize_t j
-    if span.op == ADD:
-        for j in range(count):
-            out[j] = a[j] + b[j]
-    elif span.op == SUBTRACT:
-        for j in range(count):
-            out[j] = a[j] - b[j]
-    elif span.op == MULTIPLY:
-        for j in range(count):
-            out[j] = a[j] * b[j]
-    elif span.op == AND:
-        for j in range(count):
-            out[j] = a[j] & b[j]
-    elif span.op == OR:
-        for j in range(count):
-            out[j] = a[j] | b[j]
-    elif span.op == XOR:
-        for j in range(count):
-            out[j] = a[j] ^ b[j]
-    elif span.op == SHIFT_LEFT:
-        for j in range(count):
-            out[j] = a[j] << b[j] if b[j] < 8 * sizeof(item) else 0
-    elif span.op == NEGATIVE:
-        for j in range(count):
-            out[j] = -a[j]
-    else:
-        for j in range(count):
-            (<uint8_t*>out)[j] = a[j] == b[j]
 
 
 cdef inline integer quotient(integer a, integer b) noexcept nogil:
@@ -80,99 +38,190 @@ cdef inline integer quotient(integer a, integer b) noexcept nogil:
     return a // b if b != 0 else 0
 
 
-cdef void ordered(const Span* span, integer* out, integer** x, Py_ssize_t count) noexcept nogil:
-    cdef const integer* a = x[0]
-    cdef const integer* b = x[span.arity - 1]
+cdef inline integer combine(Op op, integer a, integer b) noexcept nogil:
+    if op == ADD:
+        return a + b
+    if op == SUBTRACT:
+        return a - b
+    if op == MULTIPLY:
+        return a * b
+    if op == AND:
+        return a & b
+    if op == OR:
+        return a | b
+    if op == XOR:
+        return a ^ b
+    if op == SHIFT_LEFT:
+        return a << b if <uint64_t>b < 8 * sizeof(integer) else 0
+    if op == SHIFT_RIGHT:
+        return a >> b if <uint64_t>b < 8 * sizeof(integer) else <integer>-(a < 0)
+    if op == NEGATIVE:
+        return -a
+    if op == ABS:
+        return -a if a < 0 else a
+    if op == DIVIDE:
+        return quotient(a, b)
+    if op == REMAINDER:
+        return a - quotient(a, b) * b if b != 0 else 0
+    return max(a, b) if op == MAXIMUM else min(a, b)
+
+
+cdef inline void each(
+    Op op, integer[::1] out, const integer[::1] a, const integer[::1] b, Row at
+) noexcept nogil:
+    """Callers give `op` as a constant, so that the compiler makes a vector loop for it."""
+    cdef integer x = a[at.a], y = b[at.b]
     cdef Py_ssize_t j
-    if span.op == DIVIDE:
-        for j in range(count):
-            out[j] = quotient(a[j], b[j])
-    elif span.op == REMAINDER:
-        for j in range(count):
-            out[j] = a[j] - quotient(a[j], b[j]) * b[j] if b[j] != 0 else 0
-    elif span.op == MAXIMUM:
-        for j in range(count):
-            out[j] = max(a[j], b[j])
-    elif span.op == MINIMUM:
-        for j in range(count):
-            out[j] = min(a[j], b[j])
-    elif span.op == SHIFT_RIGHT:
-        for j in range(count):
-            out[j] = a[j] >> b[j] if <uint64_t>b[j] < 8 * sizeof(integer) else <integer>-(a[j] < 0)
-    elif span.op == ABS:
-        for j in range(count):
-            out[j] = -a[j] if a[j] < 0 else a[j]
-    elif span.op == LESS:
-        for j in range(count):
-            (<uint8_t*>out)[j] = a[j] < b[j]
+    if not at.b_step:
+        for j in range(at.count):
+            out[at.out + j] = combine(op, a[at.a + j], y)
+    elif not at.a_step:
+        for j in range(at.count):
+            out[at.out + j] = combine(op, x, b[at.b + j])
     else:
-        for j in range(count):
-            (<uint8_t*>out)[j] = a[j] <= b[j]
+        for j in range(at.count):
+            out[at.out + j] = combine(op, a[at.a + j], b[at.b + j])
 
 
-cdef void float_remainder(const Span* _span, floating* out, floating** x, Py_ssize_t count) noexcept nogil:
+cdef inline bint holds(Op op, integer a, integer b) noexcept nogil:
+    return a == b if op == EQUAL else a < b if op == LESS else a <= b
+
+
+cdef inline void compare(
+    Op op, uint8_t[::1] out, const integer[::1] a, const integer[::1] b, Row at
+) noexcept nogil:
+    cdef integer x = a[at.a], y = b[at.b]
     cdef Py_ssize_t j
-    for j in range(count):
-        out[j] = <floating>fmod(x[0][j], x[1][j])  # Always exact, so no library has a last bit to choose.
+    if not at.b_step:
+        for j in range(at.count):
+            out[at.out + j] = holds(op, a[at.a + j], y)
+    elif not at.a_step:
+        for j in range(at.count):
+            out[at.out + j] = holds(op, x, b[at.b + j])
+    else:
+        for j in range(at.count):
+            out[at.out + j] = holds(op, a[at.a + j], b[at.b + j])
 
 
-cdef void float_equal(const Span* _span, uint8_t* out, float** x, Py_ssize_t count) noexcept nogil:
-    cdef const float* a = x[0]
-    cdef const float* b = x[1]
+cdef void wrapping(Op op, item[::1] out, uint8_t[::1] flags, item[::1] a, item[::1] b, Row at) noexcept nogil:
+    if op == ADD:
+        each(ADD, out, a, b, at)
+    elif op == SUBTRACT:
+        each(SUBTRACT, out, a, b, at)
+    elif op == MULTIPLY:
+        each(MULTIPLY, out, a, b, at)
+    elif op == AND:
+        each(AND, out, a, b, at)
+    elif op == OR:
+        each(OR, out, a, b, at)
+    elif op == XOR:
+        each(XOR, out, a, b, at)
+    elif op == SHIFT_LEFT:
+        each(SHIFT_LEFT, out, a, b, at)
+    elif op == NEGATIVE:
+        each(NEGATIVE, out, a, b, at)
+    else:
+        compare(EQUAL, flags, a, b, at)
+
+
+cdef void ordered(
+    Op op, integer[::1] out, uint8_t[::1] flags, integer[::1] a, integer[::1] b, Row at
+) noexcept nogil:
+    if op == MAXIMUM:
+        each(MAXIMUM, out, a, b, at)
+    elif op == MINIMUM:
+        each(MINIMUM, out, a, b, at)
+    elif op == SHIFT_RIGHT:
+        each(SHIFT_RIGHT, out, a, b, at)
+    elif op == ABS:
+        each(ABS, out, a, b, at)
+    elif op == DIVIDE:
+        each(DIVIDE, out, a, b, at)
+    elif op == REMAINDER:
+        each(REMAINDER, out, a, b, at)
+    elif op == LESS:
+        compare(LESS, flags, a, b, at)
+    else:
+        compare(LESS_EQUAL, flags, a, b, at)
+
+
+@cython.final
+cdef class IntegerLoop(Elementwise):
+    cdef Op op
+
+    def __init__(self, operands, result, str op):
+        super().__init__(operands, result)
+        self.op = INTEGER_OPS[op]
+
+    cdef void apply(self, Memory out, Memory a, Memory b, Memory c, Row at) noexcept nogil:
+        if self.op in (EQUAL, LESS, LESS_EQUAL):  # The result has no view of the operands' type.
+            self.dispatch(a, out, a, b, at)
+        else:
+            self.dispatch(out, out, a, b, at)
+
+    cdef inline void dispatch(self, Memory out, Memory flags, Memory a, Memory b, Row at) noexcept nogil:
+        if self.op <= EQUAL and self.sizes[0] == 1:
+            wrapping(self.op, out.u8, flags.u8, a.u8, b.u8, at)
+        elif self.op <= EQUAL and self.sizes[0] == 2:
+            wrapping(self.op, out.u16, flags.u8, a.u16, b.u16, at)
+        elif self.op <= EQUAL and self.sizes[0] == 4:
+            wrapping(self.op, out.u32, flags.u8, a.u32, b.u32, at)
+        elif self.op <= EQUAL:
+            wrapping(self.op, out.u64, flags.u8, a.u64, b.u64, at)
+        elif self.type == U8:
+            ordered(self.op, out.u8, flags.u8, a.u8, b.u8, at)
+        elif self.type == U16:
+            ordered(self.op, out.u16, flags.u8, a.u16, b.u16, at)
+        elif self.type == U32:
+            ordered(self.op, out.u32, flags.u8, a.u32, b.u32, at)
+        elif self.type == U64:
+            ordered(self.op, out.u64, flags.u8, a.u64, b.u64, at)
+        elif self.type == I8:
+            ordered(self.op, out.i8, flags.u8, a.i8, b.i8, at)
+        elif self.type == I16:
+            ordered(self.op, out.i16, flags.u8, a.i16, b.i16, at)
+        elif self.type == I32:
+            ordered(self.op, out.i32, flags.u8, a.i32, b.i32, at)
+        else:
+            ordered(self.op, out.i64, flags.u8, a.i64, b.i64, at)
+
+
+cdef void remainder(floating[::1] out, const floating[::1] a, const floating[::1] b, Row at) noexcept nogil:
     cdef Py_ssize_t j
-    for j in range(count):
-        out[j] = a[j] == b[j]
+    for j in range(at.count):
+        # Always exact, so no library has a last bit to choose.
+        out[at.out + j] = <floating>fmod(a[at.a + j * at.a_step], b[at.b + j * at.b_step])
 
 
-cdef void where(const Span* _span, item* out, item** x, Py_ssize_t count) noexcept nogil:
-    cdef const uint8_t* condition = <uint8_t*>x[0]
-    cdef const item* yes = x[1]
-    cdef const item* no = x[2]
-    cdef item mask
+@cython.final
+cdef class FloatRemainder(Elementwise):
+    cdef void apply(self, Memory out, Memory a, Memory b, Memory c, Row at) noexcept nogil:
+        if self.type == F32:
+            remainder(out.f32, a.f32, b.f32, at)
+        else:
+            remainder(out.f64, a.f64, b.f64, at)
+
+
+cdef void where(
+    item[::1] out, const uint8_t[::1] condition, const item[::1] yes, const item[::1] no, Row at
+) noexcept nogil:
+    cdef item mask, first_yes = yes[at.b], first_no = no[at.c]
+    cdef uint8_t first_condition = condition[at.a]
     cdef Py_ssize_t j
-    for j in range(count):
-        mask = <item>-(condition[j] != 0)
-        out[j] = (yes[j] & mask) | (no[j] & ~mask)
+    for j in range(at.count):
+        mask = <item>-((condition[at.a + j] if at.a_step else first_condition) != 0)
+        out[at.out + j] = (
+            (yes[at.b + j] if at.b_step else first_yes) & mask
+            | (no[at.c + j] if at.c_step else first_no) & ~mask
+        )
 
 
-cdef void function(const Span* span, float* out, float** x, Py_ssize_t count) noexcept nogil:
-    (<Function>span.data)(x[0], out, count)
+@cython.final
+cdef class Where(Elementwise):
+    """For items of one or two bytes. Larger ones have vector loops."""
 
-
-cdef Apply[4] WRAPPING_BY_ITEM = [
-    <Apply>wrapping[uint8_t], <Apply>wrapping[uint16_t], <Apply>wrapping[uint32_t], <Apply>wrapping[uint64_t]
-]
-cdef Apply[2] FLOAT_REMAINDER = [<Apply>float_remainder[float], <Apply>float_remainder[double]]
-cdef Apply[8] ORDERED_BY_NUMBER = [
-    <Apply>ordered[int8_t], <Apply>ordered[int16_t], <Apply>ordered[int32_t], <Apply>ordered[int64_t],
-    <Apply>ordered[uint8_t], <Apply>ordered[uint16_t], <Apply>ordered[uint32_t], <Apply>ordered[uint64_t],
-]
-
-
-cdef Span* find_elementwise(str isa, str op, object dtype) except? NULL:
-    cdef int size = dtype.itemsize, arity = 1 if op in ("negative", "abs") else 2
-    cdef Span* span
-    if op == "where":  # Larger items have vector loops.
-        span = new_span(<Apply>where[uint8_t] if size == 1 else <Apply>where[uint16_t], 3, size)
-        span.sizes[0] = 1
-        return span
-    if dtype == np.bool_:
-        if op not in LOGICAL:
-            return NULL
-        return chain(find_cast(dtype, np.dtype(np.uint8)), find_elementwise(isa, op, np.dtype(np.uint8)))
-    if number_index(dtype) < 0:
-        if op != "equal":
-            return NULL
-        # Float32 holds every value of a narrow type.
-        return chain(find_cast(dtype, np.dtype(np.float32)), new_span(<Apply>float_equal, 2, 4))
-    if dtype.kind != "f":
-        if op in WRAPPING:
-            return new_span(WRAPPING_BY_ITEM[item_index(size)], arity, size, WRAPPING[op])
-        if op in ORDERED:
-            return new_span(ORDERED_BY_NUMBER[number_index(dtype)], arity, size, ORDERED[op])
-        return NULL
-    if op == "remainder":
-        return new_span(FLOAT_REMAINDER[size == 8], 2, size)
-    if op in FUNCTIONS and size == 4:
-        return new_span(<Apply>function, 1, size, 0, <void*>find_function(isa, op))
-    return NULL
+    cdef void apply(self, Memory out, Memory a, Memory b, Memory c, Row at) noexcept nogil:
+        if self.result_size == 1:
+            where(out.u8, a.u8, b.u8, c.u8, at)
+        else:
+            where(out.u16, a.u8, b.u16, c.u16, at)

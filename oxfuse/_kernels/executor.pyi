@@ -1,34 +1,51 @@
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oxfuse._kernels.repetition import Repetition
-from oxfuse._kernels.step import Step
+from oxfuse._kernels.kernel import Kernel
+
+_Array: TypeAlias = NDArray[Any]
 
 class IndexFault(Exception): ...
 
+class Repetition:
+    def __init__(
+        self,
+        count: int,
+        counter: _Array,
+        go_on: _Array,
+        carried: Sequence[tuple[_Array, _Array]],
+        stacked: Sequence[tuple[_Array, _Array]],
+    ) -> None: ...
+
 class Binding:
-    @property
-    def arena_bytes(self) -> int: ...
+    arena_bytes: int
+    def new_outputs(self) -> list[_Array]: ...
 
 class Executor:
     def __init__(
         self,
-        steps: Iterable[Step],
-        first_words: NDArray[np.int64],
-        arrays: int,
+        kernels: Sequence[Kernel],
+        *,
+        dtypes: Sequence[np.dtype[Any]],
         slots: int,
-        constants: Iterable[NDArray[Any]],
+        constants: Sequence[_Array],
         threads: int,
     ) -> None: ...
-    def bind(self, words: NDArray[np.int64]) -> Binding: ...
+    def bind(
+        self,
+        sizes: NDArray[np.int64],
+        *,
+        buffer_bytes: Sequence[int],
+        outputs: Sequence[tuple[tuple[int, ...], np.dtype[Any]]],
+    ) -> Binding: ...
     def run(
         self,
         binding: Binding,
-        arrays: list[NDArray[Any]],
-        times: NDArray[np.float64] | None = None,
+        arrays: list[_Array],
+        times: _Array | None = None,
         loop: Repetition | None = None,
-        cancelled: NDArray[np.intp] | None = None,
+        cancelled: _Array | None = None,
     ) -> bool: ...

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 
-from oxfuse.backends.protocol import Backend
+from oxfuse.backends.planning import PlanningBackend
 from oxfuse.graph.residents import Resident
 
 # A run that moves fewer bytes than this to the device and back gains nothing from overlapping them.
 LARGE_TRANSFER = 4 << 20
 
 
-class Accelerator(Backend):
+class Accelerator(PlanningBackend):
     """Its executables take Residents among their inputs, and then return Residents."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
 
 # How many distinct sets of input shapes keep their binding.
-BINDINGS_KEPT = 128
+BINDING_CACHE_SIZE = 128
 
 # The seed of a run, and then the iteration number of each enclosing loop.
 Seed: TypeAlias = tuple[int, ...]
@@ -63,25 +63,11 @@ class Outputs(Sequence[Data]):
         return f"Outputs({', '.join(f'{name}={array!r}' for name, array in zip(self.names, self._arrays))})"
 
 
-class Executable(ABC):
-    """A compiled graph. It can be run any number of times, from any number of threads."""
+class Compiled(ABC):
+    """It can be run any number of times, from any number of threads."""
 
-    def __init__(self, graph: Graph, adopt: Adopt | None = None) -> None:
-        self.inputs = graph.inputs
-        self.outputs = graph.outputs
-        self._names = tuple(spec.name for spec in graph.outputs)
-        self._signature = Signature(graph, adopt)
-        self._bind = lru_cache(BINDINGS_KEPT)(self._signature.bind)
-
-    def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:
-        """Compute the outputs: new arrays that the caller owns.
-
-        `feeds` is a mapping by name, or a sequence of either every input or exactly those
-        without defaults. `seed` keys the random operators that have no seed of their own.
-        """
-        arrays = self._signature.collect(feeds)
-        sizes = self._bind(tuple([array.shape for array in arrays]))
-        return Outputs(self._execute(arrays, sizes, (seed,)), self._names)
+    @abstractmethod
+    def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs: ...
 
     def run_many(self, feeds: Iterable[Feeds], seed: int = 0) -> list[Outputs]:
         """`run` on each set of feeds, in order."""
@@ -98,14 +84,28 @@ class Executable(ABC):
             profiled.reset(token)
         return Profile(steps)
 
+
+class Executable(Compiled):
+    """A compiled graph. `steps` has a line for each step that it takes."""
+
+    def __init__(self, graph: Graph, steps: Sequence[str] = (), adopt: Adopt | None = None) -> None:
+        self.inputs, self.outputs, self.steps = graph.inputs, graph.outputs, tuple(steps)
+        self.signature = Signature(graph, adopt)
+        self._names = tuple(spec.name for spec in graph.outputs)
+        self._bind = lru_cache(BINDING_CACHE_SIZE)(self.signature.bind)
+
+    def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:
+        arrays = self.signature.collect(feeds)
+        return self.run_checked(arrays, tuple([array.shape for array in arrays]), seed)
+
+    def run_checked(self, arrays: Sequence[Data], shapes: tuple[tuple[int, ...], ...], seed: int) -> Outputs:
+        """For arrays that the signature has collected."""
+        return Outputs(self.execute(arrays, self._bind(shapes), (seed,)), self._names)
+
     @abstractmethod
-    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         """Results that share memory with nothing, from inputs that fit `sizes`."""
 
-    def _repeat(self, arrays: Sequence[Data], sizes: Sizes, count: int, wiring: Wiring) -> list[Data] | None:
+    def repeat(self, arrays: Sequence[Data], sizes: Sizes, count: int, wiring: Wiring) -> list[Data] | None:
         """The last carries and the stacked results of a loop, if the backend runs it in one call."""
         return None
-
-    def _describe(self) -> list[str]:
-        """A line for each step."""
-        return []

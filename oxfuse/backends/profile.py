@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oxfuse.graph.dims import Dim, Shape, show
-from oxfuse.graph.model import Node
+from oxfuse.graph.model import Node, Origin
 from oxfuse.graph.primitives import multiply_adds
 from oxfuse.graph.sizes import Sizes
 
@@ -71,7 +71,7 @@ profiled: ContextVar[list[StepTime] | None] = ContextVar("profiled", default=Non
 
 
 class Label(NamedTuple):
-    """What a profile says of a step. Unlike the step's nodes, it keeps no weights alive."""
+    """What a profile says of a step."""
 
     primitives: str
     shape: Shape
@@ -79,10 +79,10 @@ class Label(NamedTuple):
     multiply_adds: Dim
 
     @classmethod
-    def of(cls, nodes: Sequence[Node]) -> "Label":
-        names = tuple(dict.fromkeys(node.origin.name for node in nodes if node.origin.name))
-        work = sum(multiply_adds(node) for node in nodes if node.op != "copy")
-        return cls(" ".join(node.op for node in nodes), nodes[-1].outputs[0].shape, names, work)
+    def of(cls, primitives: str, nodes: Sequence[Node], shape: Shape, origin: Origin) -> "Label":
+        origins = [origin, *(node.origin for node in nodes)]
+        names = tuple(dict.fromkeys(each.name for each in origins if each.name))
+        return cls(primitives, shape, names, sum(map(multiply_adds, nodes)))
 
 
 def timed(labels: Iterable[Label], clock: Sequence[float], sizes: Sizes) -> Iterable[StepTime]:

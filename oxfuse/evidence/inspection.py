@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oxfuse.backends.driver.plans import Plan
-from oxfuse.backends.driver.segments import Runner, partition
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import FileError, LimitExceeded, OxfuseError
 from oxfuse.evidence.settings import Settings
@@ -20,8 +18,10 @@ from oxfuse.graph.sizes import Sizes
 from oxfuse.passes.manager import PassReport, pipeline
 from oxfuse.plan.schedule import schedule
 from oxfuse.plan.slots import assign_slots
-from oxfuse.runtime.api import Source, optimize
+from oxfuse.runtime.api import Source, make_compiler, optimize
 from oxfuse.runtime.model import Model
+from oxfuse.runtime.parts import Plan
+from oxfuse.runtime.segments import Runner
 
 _SOURCE_SUFFIXES = ("dot", "gv")
 _DRAWN_SUFFIXES = ("svg", "png", "pdf")
@@ -82,7 +82,7 @@ def inspect(
         reports.append(result.report[index])
         if name in settings.passes:
             graphs[name] = graph
-    plan = Settings(settings.backend, {**settings.options, "optimize": False}).compile(graph).plan
+    plan = settings.compile(graph).plan
 
     work, arena = work_of(graph, sizes), None
     with suppress(KeyError):  # A size that depends on data.
@@ -91,8 +91,11 @@ def inspect(
 
 
 def _arena_bytes(graph: Graph, settings: Settings, sizes: Sizes) -> int:
-    own = [each for each in partition(graph, settings.backend.supports) if each.runner is Runner.BACKEND]
-    slots = [slot for segment in own for slot in assign_slots(schedule(segment.graph))]
+    compiler = make_compiler(settings.backend, settings.skip, optimize=bool(settings.passes))
+    own = [
+        each.graph for each in compiler.partition(compiler.prepared(graph)) if each.runner is Runner.BACKEND
+    ]
+    slots = [slot for segment in own for slot in assign_slots(schedule(compiler.tuned(segment)))]
     return sum(max(sizes[buffer.bytes] for buffer in slot) for slot in slots)
 
 
@@ -112,7 +115,7 @@ def _picture(graph: Graph, path: AnyPath) -> bytes:
     for spec, value in zip(graph.inputs, graph.arguments):
         picture.node(makers[value], label(spec.name, value), shape="ellipse")
     for i, node in enumerate(graph.nodes):
-        constants = [f"constant {value}" for value in node.inputs if value.data is not None]
+        constants = [f"constant {value}" for value in node.inputs if value.weight is not None]
         picture.node(
             f"node{i}", label(node.op, node.origin.name, *constants, *(f"→ {x}" for x in node.outputs))
         )

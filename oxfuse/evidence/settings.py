@@ -11,7 +11,7 @@ from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.graph.model import Graph
 from oxfuse.passes.manager import pipeline, run_passes
-from oxfuse.runtime.api import Source, compile, optimize, read
+from oxfuse.runtime.api import Source, compile_without, read
 from oxfuse.runtime.model import Model
 
 # Told what is about to start, how many steps are done, and how many there are.
@@ -64,10 +64,7 @@ class Settings:
         return graph
 
     def compile(self, graph: Graph) -> Model:
-        options: dict[str, Any] = {**self.options, "picklable": False}
-        if self.skip and self.passes:
-            graph, options["optimize"] = optimize(graph, self.skip).graph, False
-        return compile(graph, self.backend, **options)
+        return compile_without(self.skip, graph, self.backend, **self.options)
 
 
 def chosen_backends(names: Iterable[str | Backend]) -> tuple[list[Backend], dict[str, str]]:

@@ -57,7 +57,7 @@ def external_locations(model: Path) -> list[str]:
     """The files that an ONNX model's tensors lie in, spelled as the model spells them."""
     from oxfuse.onnx.storage import external_tensors, read_file  # The onnx package takes a while to import.
 
-    return sorted({location for _, location in external_tensors(read_file(model)[0])})
+    return sorted({location for _, location in external_tensors(read_file(model, with_weights=False)[0])})
 
 
 def external_files(model: Path) -> list[Path]:
@@ -65,7 +65,7 @@ def external_files(model: Path) -> list[Path]:
     from oxfuse.onnx.storage import ExternalData, external_tensors, read_file
 
     data = ExternalData(model.parent.absolute(), model)
-    names = {location: name for name, location in external_tensors(read_file(model)[0])}
+    names = {location: name for name, location in external_tensors(read_file(model, with_weights=False)[0])}
     return [data.path(names[location], location) for location in sorted(names)]
 
 

@@ -7,6 +7,7 @@ before each run, and where they would differ, `jit` compiles those values in as 
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -27,7 +28,7 @@ _INDICES = NoneType, EllipsisType, slice
 _INT64_RANGE = range(-(2**63), 2**63)
 _EXACT_IN_FLOAT64 = range(-(2**53), 2**53 + 1)
 # A float32 result that is further than this from the float64 one has lost more than its roundings.
-_FLOAT32_TOLERANCE = 2.0**-17
+_FLOAT32_TOLERANCE = math.ldexp(1, -17)
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,

@@ -12,19 +12,19 @@ from numpy.lib.array_utils import byte_bounds
 
 from oxfuse.frontend.write_watch import WriteWatch, watch_writes
 from oxfuse.graph.dtypes import Data
+from oxfuse.weights.store import Weight, content_key
 
 # Below this, comparing the bytes is quicker than asking the kernel.
 _MIN_WATCHED_BYTES = 1 << 16
 
-_copies: WeakValueDictionary[Hashable, Data] = WeakValueDictionary()
+_copies: WeakValueDictionary[str, Weight] = WeakValueDictionary()
 _snapshots: WeakValueDictionary[int, Snapshot] = WeakValueDictionary()
 
 
-def shared_copy(array: Data) -> Data:
-    """A read-only, row-major copy. Arrays with the same bits get the same object, for as long as it lives."""
-    contents = array.tobytes()
-    copy: Data = np.ndarray(array.shape, array.dtype, contents)
-    return _copies.setdefault((array.dtype, array.shape, contents), copy)
+def shared_copy(array: Data) -> Weight:
+    """Arrays with the same bits get the same weight, for as long as it lives."""
+    key = content_key(array)
+    return _copies.get(key) or _copies.setdefault(key, Weight.of(np.array(array, order="C"), key))
 
 
 def as_numpy(source: Any) -> Data:
@@ -51,11 +51,11 @@ class Snapshot:
         self._file = _read_only_file(array)
         self._stamp = _stamp(self._file) if self._file else None
         self._watch: tuple[int, WriteWatch] | None = None  # With the address of the first element.
+        # While a watch is on, a hash is enough to tell whether a write changed anything.
+        self._key: str | None = None
+        self._bytes: bytes | None = None
         if not self._file:
-            self._copy = shared_copy(array.T if array.flags.fnc else array)
-            self._bytes = cast("bytes", self._copy.base)
-            if array.nbytes >= _MIN_WATCHED_BYTES:
-                self._compare_and_watch(array)
+            self._compare_and_watch(array)
 
     def is_current(self) -> bool:
         """Whether the array still has these bits, whichever view or library may have written to it."""
@@ -64,19 +64,23 @@ class Snapshot:
             return False
         if self._file:
             return _stamp(self._file) == self._stamp
-        if (watch := self._watch) is None:
-            return self._equals(array)
-        return (array.ctypes.data == watch[0] and watch[1].untouched()) or self._compare_and_watch(array)
-
-    def _equals(self, array: Data) -> bool:
-        return self._bytes.startswith(cast("bytes", array.ravel("A")))  # A memcmp, with no copy.
+        if self._bytes is not None:
+            return self._bytes.startswith(cast("bytes", array.ravel("A")))  # A memcmp, with no copy.
+        if (watch := self._watch) and array.ctypes.data == watch[0] and watch[1].untouched():
+            return True
+        return self._compare_and_watch(array)
 
     def _compare_and_watch(self, array: Data) -> bool:
         # The watch starts first, so that no write falls between the two.
-        watch = watch_writes(*byte_bounds(array))
-        same = self._equals(array)
-        self._watch = (array.ctypes.data, watch) if same and watch and watch.is_private() else None
-        return same
+        watch = watch_writes(*byte_bounds(array)) if array.nbytes >= _MIN_WATCHED_BYTES else None
+        elements = array.ravel("A")
+        if self._key is not None and content_key(elements) != self._key:
+            return False
+        if watch and watch.is_private():
+            self._key, self._watch = self._key or content_key(elements), (array.ctypes.data, watch)
+        else:
+            self._bytes, self._watch = elements.tobytes(), None
+        return True
 
 
 def _read_only_file(array: Data) -> Path | None:

@@ -16,6 +16,7 @@ from oxfuse.graph.known import Evaluator
 from oxfuse.graph.limits import Limits, or_default
 from oxfuse.graph.model import Node, Origin, Value
 from oxfuse.ops.recording import Recorder
+from oxfuse.weights.store import Weight
 
 _LIBRARIES = {"oxfuse", "numpy", "contextlib"}
 
@@ -42,7 +43,7 @@ class LineDraft(Draft):
 class TraceDraft(LineDraft):
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)
-        self._captured: dict[int, Value] = {}
+        self._captured: dict[Weight, Value] = {}
         self.unrounded: dict[Value, Value] = {}
         """For a float32 that stands for one of NumPy's float64 scalars, its value in float64."""
 
@@ -51,15 +52,16 @@ class TraceDraft(LineDraft):
             return super().emit("reshape", self.unrounded[inputs[0]], shape=inputs[0].shape)
         return super().emit(op, *inputs, **attributes)
 
-    def constant(self, data: Data) -> Value:
-        """Equal data is one constant, and one array in all traces, so that a weight is packed only once."""
+    def constant(self, data: Data | Weight) -> Value:
+        """Equal data is one constant, and one weight in all traces, so that it is packed only once."""
         if data.dtype.hasobject:
             return super().constant(data)
-        data = shared_copy(data.astype(as_dtype(data.dtype), copy=False))
-        if id(data) not in self._captured:
-            value = self._captured[id(data)] = self._admit(Value(as_dtype(data.dtype), data.shape, data))
-            self.adopt(value)
-        return self._captured[id(data)]
+        weight = (
+            data if isinstance(data, Weight) else shared_copy(data.astype(as_dtype(data.dtype), copy=False))
+        )
+        if weight not in self._captured:
+            self._captured[weight] = super().constant(weight)
+        return self._captured[weight]
 
 
 def tracing(limits: Limits | None) -> AbstractContextManager[Draft]:

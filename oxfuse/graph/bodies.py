@@ -76,11 +76,11 @@ def move_constants_in(node: Node) -> Node:
     first = len(node.inputs) - node.attributes["captures"]
     end = -len(node.attributes["sizes"]) or None
     captured = node.inputs[first:]
-    kept = tuple(value for value in captured if value.data is None)
+    kept = tuple(value for value in captured if value.weight is None)
 
     def bind(body: Graph) -> Graph:
         pairs = zip(body.arguments[:end][-len(captured) :], captured)
-        bound = {inner: outer for inner, outer in pairs if outer.data is not None}
+        bound = {inner: outer for inner, outer in pairs if outer.weight is not None}
         return replace(
             with_arguments(body, [value for value in body.arguments if value not in bound]),
             constants=tuple(dict.fromkeys([*body.constants, *bound.values()])),

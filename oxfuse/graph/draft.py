@@ -8,12 +8,13 @@ from typing import Any
 from oxfuse.errors import ForeignValue, ShapeRule
 from oxfuse.graph import limits as limit
 from oxfuse.graph.dims import Dim, Shape
-from oxfuse.graph.dtypes import Data, as_dtype, frozen
+from oxfuse.graph.dtypes import Data, as_dtype
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Complaint, FrozenDict, Graph, Node, Origin, Value
 from oxfuse.graph.primitives import infer, work_of
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.graph.spec import Spec
+from oxfuse.weights.store import Weight
 
 
 class Draft:
@@ -49,16 +50,17 @@ class Draft:
 
     def adopt(self, value: Value) -> None:
         """Take a value of another graph as it is: a constant as a constant, any other as an input."""
-        if value.data is None:
+        if value.weight is None:
             self.inputs[value] = Spec(value.shape, value.dtype, f"input{len(self.inputs)}")
         else:
             self.constants.append(value)
         self.producers[value] = None
 
-    def constant(self, data: Data) -> Value:
-        """The data is not copied: the caller gives it up."""
+    def constant(self, data: Data | Weight) -> Value:
+        """An array is not copied: the caller gives it up."""
         dtype = as_dtype(data.dtype)
-        value = self._admit(Value(dtype, data.shape, frozen(data.astype(dtype, copy=False))))
+        weight = data if isinstance(data, Weight) else Weight.of(data.astype(dtype, copy=False))
+        value = self._admit(Value(dtype, weight.shape, weight))
         self.constants.append(value)
         self.producers[value] = None
         return value

@@ -94,12 +94,14 @@ class Known:
 
     def learn(self, node: Node) -> None:
         """Follow one node, whose inputs have been seen."""
-        operands = [known for x in node.inputs if (known := self._followed(x)) is not None]
-        if len(operands) < len(node.inputs) or len(node.outputs) != 1 or not can_precompute(node):
+        known = all(x.weight is not None or x in self._contents for x in node.inputs)
+        if not known or len(node.outputs) != 1 or not can_precompute(node):
             return
         result = node.output
         if not dims.is_static(result.shape) or not dims.at_most(dims.product(result.shape), _LARGEST):
             return
+        # Only now, since a large weight may have to be unpacked.
+        operands = [each for x in node.inputs if (each := self._followed(x)) is not None]
         conditions = {pair: None for x in node.inputs for pair in self._conditions.get(x, ())}
         moves = kind_of(node) is Kind.VIEW or node.op in ("concatenate", "take")
         if node.op == "sizes":

@@ -11,11 +11,12 @@ import numpy as np
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.dtypes import HOST, Data, DType, frozen
+from oxfuse.graph.dtypes import HOST, Data, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
+from oxfuse.weights.store import Weight
 
 Error = TypeVar("Error", bound=OxfuseError)
 Key = TypeVar("Key")
@@ -24,24 +25,27 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Value:
-    """A tensor of a graph, compared by identity. A constant has read-only `data`."""
+    """A tensor of a graph, compared by identity. A constant has a `weight`."""
 
     dtype: DType
     shape: Shape
-    data: Data | None = None
+    weight: Weight | None = None
+
+    @property
+    def data(self) -> Data | None:
+        """A constant's elements, read-only."""
+        return None if self.weight is None else self.weight.array()
 
     def __repr__(self) -> str:
         return "box" if self.dtype == HOST else f"{self.dtype}{dims.show(self.shape)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled_value, (self.dtype, self.shape, self.data)
+        return _unpickled_value, (self.dtype, self.shape, self.weight)
 
 
-def _unpickled_value(dtype: DType, shape: Shape, data: Data | None) -> Value:
-    """Pickle makes arrays writable, and a run would hand such a constant to its caller uncopied."""
+def _unpickled_value(dtype: DType, shape: Shape, weight: Weight | None) -> Value:
     # Feeds are checked quickest against NumPy's own instance of a type.
-    dtype = dtype if dtype == HOST else np.dtype(dtype.type)
-    return Value(dtype, shape, None if data is None else frozen(data))
+    return Value(dtype if dtype == HOST else np.dtype(dtype.type), shape, weight)
 
 
 class Origin(NamedTuple):
@@ -152,11 +156,6 @@ class Graph(Versioned):
     def values(self) -> tuple[Value, ...]:
         """Every value: arguments, constants, then what the nodes compute."""
         return (*self.arguments, *self.constants, *(value for node in self.nodes for value in node.outputs))
-
-    @property
-    def has_boxes(self) -> bool:
-        """Whether an input or an output is a box, which only the core can handle."""
-        return any(value.dtype == HOST for value in (*self.arguments, *self.results))
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"

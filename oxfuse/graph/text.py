@@ -18,7 +18,7 @@ def graph_text(graph: Graph) -> str:
         default = "" if spec.default is None else f" default {_contents(spec.default)}"
         lines.append(f"{names[value]}: {value} = input {json.dumps(spec.name)}{default}")
     lines += [
-        f"{names[v]}: {v} = constant {_contents(v.data)}" for v in graph.constants if v.data is not None
+        f"{names[v]}: {v} = constant {_contents(v.weight.array())}" for v in graph.constants if v.weight
     ]
     lines += [f"require {guard}" for guard in graph.guards]
     for node in graph.nodes:

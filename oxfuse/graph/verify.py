@@ -21,7 +21,7 @@ def verify(graph: Graph, typed: Typed | None = None) -> None:
         if [spec.value_type for spec in specs] != [(v.dtype, v.shape) for v in values]:
             raise VerifierFailure("the declared inputs or outputs do not match their values")
     for value in graph.constants:
-        if value.data is None or (value.data.dtype, value.data.shape) != (value.dtype, value.shape):
+        if value.weight is None or (value.weight.dtype, value.weight.shape) != (value.dtype, value.shape):
             raise VerifierFailure(f"a constant of type {value} lacks data of that type")
     if len(set(every := graph.values)) != len(every):
         raise VerifierFailure("a value is defined twice")

@@ -6,19 +6,18 @@ import numpy as np
 
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import WIDE_FLOATS
-from oxfuse.graph.model import Node
 from oxfuse.kernel.builder import KernelBuilder, Scalar
-from oxfuse.kernel.contractions import Contraction, position_along
-from oxfuse.kernel.elements import Elements, Point, offset_at
+from oxfuse.kernel.elements import Elements, Point, offset_at, position_along
 from oxfuse.kernel.lowering import LANES, for_each
 from oxfuse.kernel.steps import Lowered, as_program
-from oxfuse.plan.schedule import Step
-from oxfuse.plan.space import Axis
+from oxfuse.plan.nests import Axis
+from oxfuse.plan.steps import Conv
 
 
-def lower_direct(step: Step, node: Node, work: Contraction) -> Lowered:
-    """A convolution's terms must fit in one run."""
-    program, buffers = as_program(step)
+def lower_direct(step: Conv) -> Lowered:
+    """A convolution's terms must fit in one chunk."""
+    node, work = step.nodes[0], step.work
+    program, buffers = as_program(step.epilogue)
     operands = [work.left] if work.right is None else [work.left, work.right]
     own = [*operands, *(view for view, _ in work.coordinates)]
     views = [*own, *map(work.over_domain, program.views())]

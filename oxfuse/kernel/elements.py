@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.model import Node, Value
+from oxfuse.graph.views import Buffer, View
 from oxfuse.kernel.builder import KernelBuilder, Pointer, Scalar
 from oxfuse.kernel.program import Program
 from oxfuse.numerics.tables import ELEMENTWISE
-from oxfuse.plan.space import Axis
-from oxfuse.plan.views import Buffer
+from oxfuse.plan.nests import Axis, gemm_nest
 
 # An index along each of some axes, outermost first.
 Position: TypeAlias = Sequence[tuple[Axis, Scalar]]
@@ -36,6 +36,14 @@ def unravel(k: KernelBuilder, index: Scalar, axes: Sequence[Axis]) -> Position:
         inner.append((axis, index - outer * k.extent(axis.size)))
         index = outer
     return [*((axis, index) for axis in axes[:1]), *reversed(inner)]
+
+
+def position_along(k: KernelBuilder, views: Sequence[View], axes: Sequence[int], index: Scalar) -> Position:
+    """The position that a row-major index has among some axes of the views."""
+    shape = (*(views[0].shape[axis] for axis in axes), 1)
+    picked = [View(view.buffer, shape, (*(view.strides[axis] for axis in axes), 0)) for view in views]
+    nest = gemm_nest(shape, picked, shared=())
+    return unravel(k, index, [*nest.outer, nest.rows])
 
 
 def offset_at(k: KernelBuilder, start: Dim, position: Position, operand: int) -> Scalar:
@@ -66,8 +74,8 @@ class Elements:
                 self.scalars[parameter] = k.scalar(name, parameter.dtype)
         for value, view in program.loads.items():
             if view.buffer not in self._pointers:
-                assert view.buffer.data is not None
-                self.scalars[value] = k.constant(view.buffer.data.flat[0])
+                assert view.buffer.weight is not None
+                self.scalars[value] = k.constant(view.buffer.weight.array().flat[0])
         self._views = program.views()
         self._load_numbers = {value: i for i, value in enumerate(program.loads)}
 
@@ -87,9 +95,7 @@ class Elements:
             known[value] = pointer.load(index, mask)
         for node, point in product(nodes, points):
             operands = [point.known[x] for x in node.inputs]
-            if node.op == "copy":
-                point.known[node.output] = operands[0]
-            elif scan and node.op not in ELEMENTWISE:
+            if scan and node.op not in ELEMENTWISE:
                 point.known[node.output] = scan(node, point)
             else:
                 point.known[node.output] = self._k.apply(node.op, *operands, **node.attributes)

@@ -9,7 +9,7 @@ from oxfuse.kernel.elements import Elements, Point, unravel
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.rows import lower_rows
 from oxfuse.kernel.ssa import Kernel
-from oxfuse.plan.space import free_space
+from oxfuse.plan.nests import elementwise_nest
 
 # Eight warps: enough for a GPU's processor to fill up before it runs out of groups.
 LANES = 256
@@ -31,8 +31,8 @@ def _lower_elementwise(program: Program) -> Kernel:
     """The elements go in the order of the last store."""
     k = KernelBuilder(program.name, LANES)
     elements = Elements(k, program)
-    space = free_space(program.domain, program.views())
-    axes = [*space.outer, space.rows, space.cols]
+    nest = elementwise_nest(program.domain, program.views())
+    axes = [*nest.outer, nest.rows, nest.cols]
     return for_each(
         k, dims.product(program.domain), lambda i: elements.finish(Point(unravel(k, i, axes), {}))
     )

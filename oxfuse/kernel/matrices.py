@@ -1,19 +1,18 @@
-"""A contraction as a batch of matrices, and the SSA routines that a tiled product calls on them."""
+"""A contraction as a batch of matrices, and the SSA routines that a tiled GEMM calls on them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import INT64
-from oxfuse.graph.model import Value
+from oxfuse.graph.views import Buffer, View
 from oxfuse.kernel.builder import KernelBuilder, Scalar
-from oxfuse.kernel.contractions import Contraction, position_along
-from oxfuse.kernel.elements import Elements, Point, Position, offset_at
+from oxfuse.kernel.elements import Elements, Point, Position, offset_at, position_along
 from oxfuse.kernel.rows import WARP, write_row
 from oxfuse.kernel.steps import Lowered, as_program
-from oxfuse.plan.schedule import Step
-from oxfuse.plan.space import Axis
-from oxfuse.plan.views import Buffer, View
+from oxfuse.plan.contractions import Contraction
+from oxfuse.plan.nests import Axis
+from oxfuse.plan.steps import Attention, Gemm
 
 # The rows that an epilogue takes at once, so that their loads overlap.
 EPILOGUE_ROWS = 8
@@ -44,10 +43,9 @@ class Matrices:
             places[i] = offset_at(k, view.offset, position, i)
         return Lowered(k.finish(), [])
 
-    def epilogue(self, step: Step, work: Contraction) -> Lowered:
+    def epilogue(self, step: Gemm | Attention, work: Contraction) -> Lowered:
         """(sums, matrix, row, count, column): finishes and stores the first `count` of EPILOGUE_ROWS sums."""
-        assert step.group.source is not None
-        program, buffers = as_program(step)
+        program, buffers = as_program(step.epilogue)
         views = [work.over_domain(view) for view in program.views()]
         k = KernelBuilder("epilogue")
         sums = k.buffer("sums", work.dtype)
@@ -62,20 +60,19 @@ class Matrices:
             x for x, view in zip(program.loads, views) if all(view.strides[i] == 0 for i in self.row_axes)
         ]
         elements.compute(still, [first])
-        result = step.group.source.output
         elements.finish(
-            *(Point(at, first.known | {result: sums[i]}, count > i) for i, at in enumerate(positions))
+            *(Point(at, first.known | {step.sums: sums[i]}, count > i) for i, at in enumerate(positions))
         )
         return Lowered(k.finish(), buffers)
 
-    def weigh(self, step: Step, weights: Value) -> Lowered:
-        """(matrix, row, scores): one warp turns a row of attention's scores into `weights`, in place."""
-        group = step.group.scores
-        assert group is not None and group.source is not None
-        scores, keys = group.source.output, group.domain[-1]
-        line = Buffer(scores.dtype, (keys,)).whole().broadcast(group.domain)
-        in_place = replace(group, reads={scores: None, **group.reads}, writes=[weights])
-        program, buffers = as_program(Step(in_place, {**step.views, scores: line, weights: line}))
+    def weigh(self, step: Attention) -> Lowered:
+        """(matrix, row, scores): one warp turns a row of attention's scores into weights, in place."""
+        softmax, keys = step.softmax, step.softmax.domain[-1]
+        line = Buffer(step.scores.dtype, (keys,)).whole().broadcast(softmax.domain)
+        in_place = replace(
+            softmax, loads={step.scores: line, **softmax.loads}, stores={softmax.nodes[-1].output: line}
+        )
+        program, buffers = as_program(in_place)
         views = program.views()
         k = KernelBuilder("weigh", WARP)
         position = self._position(k, views, k.scalar("matrix"), k.scalar("row"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.model import Node, Value
-from oxfuse.plan.views import Buffer, View
+from oxfuse.graph.views import Buffer, View
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,9 @@ class Program:
     parameters: Mapping[Buffer | Value, str]
     """The buffers and scalars of a launch, in order."""
     loads: Mapping[Value, View]
-    """One from a buffer that is no parameter gives a constant, the only element of its data."""
+    """One from a buffer that is no parameter gives a constant, the only element of its weight."""
     nodes: Sequence[Node]
-    """Elementwise primitives, "copy", and reductions and scans along the rows."""
+    """Elementwise primitives, and reductions and scans along the rows."""
     stores: Sequence[tuple[Value, View]]
     axis: int | None = None
     """The axis along which the rows lie, counted from the end. Elementwise work has none."""

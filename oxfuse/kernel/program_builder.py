@@ -14,13 +14,14 @@ from oxfuse.graph.model import FrozenDict, Node, Origin, Value
 from oxfuse.graph.primitives import broadcast_shapes, infer, with_size
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.graph.spec import as_dim, as_shape
+from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.kernel.lowering import lower
 from oxfuse.kernel.operands import Number, Operators, element_type, literal, operand_types
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.ssa import Kernel
 from oxfuse.kernel.verify import primitive_dtype
 from oxfuse.numerics.tables import ALONG_AXES
-from oxfuse.plan.views import Buffer, View, dense_strides
+from oxfuse.weights.store import Weight
 
 
 class Tile(Operators):
@@ -70,7 +71,7 @@ class ProgramBuilder:
 
     def constant(self, number: Number, dtype: DTypeLike | None = None) -> Tile:
         data = literal(number, dtype)
-        return self._load(Buffer(data.dtype, (), data).whole())
+        return self._load(Buffer(data.dtype, (), Weight.of(data)).whole())
 
     def load(
         self,

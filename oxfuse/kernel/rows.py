@@ -17,7 +17,7 @@ from oxfuse.kernel.folds import Fold, is_float_sum, start_fold
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.ssa import Kernel
 from oxfuse.numerics.reductions import RUN
-from oxfuse.plan.space import Axis, row_space
+from oxfuse.plan.nests import Axis, row_nest
 
 # Rule 4's lanes.
 WARP = 32
@@ -35,14 +35,14 @@ def lower_rows(program: Program, axis: int) -> Kernel:
     order = list(range(len(program.domain)))
     order.append(order.pop(axis))
     views = [view.transpose(order) for view in program.views()]
-    space = row_space(views[0].shape, views)
-    outer = [*space.outer, space.rows]
+    nest = row_nest(views[0].shape, views)
+    outer = [*nest.outer, nest.rows]
     rows = dims.product(each.size for each in outer)
 
     k = KernelBuilder(program.name, WARP)
     elements = Elements(k, program)
     with k.range(k.group, k.extent(rows), k.groups) as row:
-        write_row(k, program, elements, unravel(k, row, outer), space.cols)
+        write_row(k, program, elements, unravel(k, row, outer), nest.cols)
     return k.finish(rows)
 
 
@@ -66,7 +66,7 @@ def write_row(k: KernelBuilder, program: Program, elements: Elements, row: Posit
 
 
 def _is(node: Node, kind: Kind) -> bool:
-    return node.op != "copy" and PRIMITIVES[node.op].kind is kind
+    return PRIMITIVES[node.op].kind is kind
 
 
 class _Row:

@@ -1,7 +1,11 @@
-"""An ONNX model, and the tensors in it as arrays."""
+"""An ONNX model, and the tensors in it as weights."""
 
 import math
 import os
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,96 +13,89 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from oxfuse.errors import DataLength, InvalidAttribute, InvalidModel
+from oxfuse.errors import DataLength, InvalidAttribute, InvalidModel, OxfuseError, allocating
 from oxfuse.graph.dtypes import BOOL, INT64, OBJECT, Data
 from oxfuse.graph.limits import Limits, check_tensor
 from oxfuse.graph.spec import as_shape
 from oxfuse.onnx.element_types import element_type, stored_bits
-from oxfuse.onnx.storage import ExternalData, WeightReader, external_tensors, read_bytes, read_file
+from oxfuse.onnx.storage import ExternalData, Span, read_bytes, read_external, read_file, stored_tensors
 from oxfuse.onnx.wire import SPAN_KEY
+from oxfuse.weights.store import SMALL, Weight, content_key
 
 
 class ModelFile:
-    """A parsed model. Its large weights are kept apart from `model`, so read them with `tensor`.
+    """A parsed model that no longer depends on its source. Large tensors are kept apart from `model`.
 
     External data is looked for in `folder`, or else beside the model's path.
     """
 
     model: onnx.ModelProto
-    _read_weights: WeightReader
-    _external: ExternalData
-    _weights: dict[str, Data] | None = None
-    _borrowed = False
+    _weights: dict[Hashable, Weight | OxfuseError]
+    """An error waits until its tensor is asked for, which one in a dead branch never is."""
 
+    @allocating()
     def __init__(self, source: object, limits: Limits, folder: Path | None = None) -> None:
         self.limits = limits
         if isinstance(source, ModelFile):
-            self.model, self._read_weights = source.model, source._read_weights
-            self._external, self._borrowed = source._external, source._borrowed
+            self.model, self._weights = source.model, source._weights
             return
         path = None
         if isinstance(source, str | os.PathLike):
-            self.model, self._read_weights = read_file(path := Path(source))
+            self.model, cut_out = read_file(path := Path(source))
             # Not resolved: where the model is a link, its data lies beside the link.
             folder = folder or path.parent
         elif isinstance(source, bytes | bytearray | memoryview):
-            self.model, self._read_weights = read_bytes(bytes(source))
+            self.model, cut_out = read_bytes(bytes(source))
         elif isinstance(source, onnx.ModelProto):
-            self.model, self._read_weights, self._borrowed = source, dict, True
+            self.model, cut_out = _copy_without_weights(source)
         else:
             raise InvalidModel(
                 f"a model is a path, bytes, a ModelProto or a Graph, not {type(source).__name__}"
             )
         if not self.model.HasField("graph"):
             raise InvalidModel("this is not an ONNX model, or the file is truncated: it holds no graph")
-        self._external = ExternalData(folder and folder.absolute(), path)
+        self._weights = {}
+        self._collect(cut_out, ExternalData(folder and folder.absolute(), path))
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A branch that has not run may need a file that is not mapped yet.
-        for name, location in external_tensors(self.model):
-            self._external.file(name, location)
-        return vars(self) | {"_weights": None}
+    def _collect(self, cut_out: dict[str, Data], external: ExternalData) -> None:
+        waiting: list[tuple[onnx.TensorProto, Span]] = []
+        for proto in filter(_lies_apart, stored_tensors(self.model)):
+            entries = {entry.key: entry.value for entry in proto.external_data}
+            try:
+                self._check(proto)
+                if entries.get(SPAN_KEY) in cut_out:
+                    self._weights[_key(proto)] = _from_bytes(proto, cut_out[entries[SPAN_KEY]])
+                elif proto.data_location == proto.EXTERNAL:
+                    waiting.append((proto, external.locate(proto.name, entries, _byte_count(proto))))
+            except OxfuseError as error:
+                self._weights[_key(proto)] = copy(error)  # Without the frames, which hold every weight.
+        pieces = read_external([span for _, span in waiting])
+        self._weights |= {_key(proto): _from_bytes(proto, pieces[span]) for proto, span in waiting}
 
-    def snapshot(self) -> "ModelFile":
-        """The model as it is now. It holds none of a file's weights while only copies of it are read."""
-        kept = ModelFile(self, self.limits)
-        if self._borrowed:
-            kept.model = onnx.ModelProto()
-            kept.model.CopyFrom(self.model)  # `copy` would serialize it, which fails from 2 GB on.
-        return kept
-
-    def tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Data:
+    def _check(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> None:
         stored = proto.values if isinstance(proto, onnx.SparseTensorProto) else proto
         check_tensor(self.limits, as_shape(proto.dims), element_type(stored.data_type).itemsize)
-        try:
-            return self._scattered(proto) if isinstance(proto, onnx.SparseTensorProto) else self._dense(proto)
-        except (ValueError, IndexError, TypeError) as error:
-            raise DataLength(f"the data of the tensor `{stored.name}` cannot be read: {error}") from None
 
-    def _dense(self, proto: onnx.TensorProto) -> Data:
-        dtype, shape = element_type(proto.data_type), tuple(proto.dims)
-        if dtype == OBJECT:
-            return np.array(self._plain(list(proto.string_data)), OBJECT).reshape(shape)
-        bits = stored_bits(dtype)
-        size = (math.prod(shape) * bits + 7) // 8
-        entries = {entry.key: entry.value for entry in proto.external_data}
-        if self._weights is None:
-            self._weights = self._read_weights()
-        if entries.get(SPAN_KEY) in self._weights:
-            raw = self._weights[entries[SPAN_KEY]]
-        elif proto.HasField("raw_data") and (data := proto.raw_data):
-            raw = np.frombuffer(data, np.uint8)
-        elif proto.data_location == proto.EXTERNAL:
-            raw = self._external.read(proto.name, entries, size)
-        else:
-            return numpy_helper.to_array(proto)
-        if raw.size != size:
-            raise ValueError(f"it has {raw.size} bytes, and its shape needs {size}")
-        if bits < 8:
-            packed = onnx.TensorProto(dims=shape, data_type=proto.data_type, raw_data=raw.tobytes())
-            return numpy_helper.to_array(packed)
-        # The kernels count on every true being a 1.
-        return (raw.astype(BOOL) if dtype == BOOL else raw.view(dtype)).reshape(shape)
+    def weight(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Weight:
+        """Each reading of the model gets the same weight for a tensor, or one with the same key."""
+        self._check(proto)
+        if isinstance(proto, onnx.SparseTensorProto):
+            with _reading(proto.values):
+                return _by_contents(self._scattered(proto))
+        if found := _lies_apart(proto) and self._weights.get(_key(proto)):
+            if isinstance(found, OxfuseError):
+                raise copy(found)
+            return found
+        if element_type(proto.data_type) == OBJECT:
+            with _reading(proto):
+                return Weight.of(np.array(self._plain(list(proto.string_data)), OBJECT).reshape(proto.dims))
+        if raw := proto.raw_data:
+            return _from_bytes(proto, np.frombuffer(raw, np.uint8))
+        with _reading(proto):
+            return _by_contents(numpy_helper.to_array(proto))
+
+    def tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Data:
+        return self.weight(proto).array()
 
     def _scattered(self, proto: onnx.SparseTensorProto) -> Data:
         values = self.tensor(proto.values)
@@ -112,9 +109,11 @@ class ModelFile:
             dense.reshape(-1)[np.ravel_multi_index(tuple(coordinates), shape)] = values
         return dense
 
-    def attribute(self, proto: onnx.AttributeProto) -> Any:
+    def attribute(self, proto: onnx.AttributeProto, as_weight: bool = False) -> Any:
         if proto.ref_attr_name or proto.type == onnx.AttributeProto.UNDEFINED:
             raise InvalidAttribute(f"the attribute `{proto.name}` has no value")
+        if as_weight and proto.type == onnx.AttributeProto.TENSOR:
+            return self.weight(proto.t)
         return self._plain(helper.get_attribute_value(proto))
 
     def _plain(self, value: Any) -> Any:
@@ -123,6 +122,66 @@ class ModelFile:
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return self.tensor(value)
         return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def _lies_apart(proto: onnx.TensorProto) -> bool:
+    """Whether a tensor's elements have been cut out of the model, or lie in another file."""
+    noted = bool(proto.external_data) or proto.data_location == proto.EXTERNAL
+    return noted and proto.data_type != proto.STRING and not proto.raw_data
+
+
+def _key(proto: onnx.TensorProto) -> Hashable:
+    return proto.data_type, tuple(proto.dims), *((entry.key, entry.value) for entry in proto.external_data)
+
+
+@contextmanager
+def _reading(proto: onnx.TensorProto) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, IndexError, TypeError) as error:
+        raise DataLength(f"the data of the tensor `{proto.name}` cannot be read: {error}") from None
+
+
+def _by_contents(array: Data) -> Weight:
+    return Weight.of(array, content_key(array) if array.size > SMALL and array.dtype != OBJECT else None)
+
+
+def _byte_count(proto: onnx.TensorProto) -> int:
+    return (math.prod(proto.dims) * stored_bits(element_type(proto.data_type)) + 7) // 8
+
+
+def _from_bytes(proto: onnx.TensorProto, raw: Data) -> Weight:
+    dtype, shape = element_type(proto.data_type), tuple(proto.dims)
+    with _reading(proto):
+        if raw.size != _byte_count(proto):
+            raise ValueError(f"it has {raw.size} bytes, and its shape needs {_byte_count(proto)}")
+        if stored_bits(dtype) < 8 or dtype == BOOL:
+            return Weight.on_demand(dtype, shape, partial(_decoded, proto.data_type, shape, raw))
+        return Weight.of(raw.view(dtype).reshape(shape))
+
+
+def _decoded(data_type: int, shape: tuple[int, ...], raw: Data) -> Data:
+    if data_type == onnx.TensorProto.BOOL:
+        return raw.astype(BOOL).reshape(shape)  # The kernels count on every true being a 1.
+    return numpy_helper.to_array(onnx.TensorProto(dims=shape, data_type=data_type, raw_data=raw.tobytes()))
+
+
+def _copy_without_weights(source: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Data]]:
+    """As `read_bytes` does it, but with no serializing, which fails from 2 GB on."""
+
+    def is_large(proto: onnx.TensorProto) -> bool:
+        return proto.HasField("raw_data") and math.prod(proto.dims) > SMALL
+
+    stripped, model = onnx.ModelProto(), onnx.ModelProto()
+    stripped.CopyFrom(source)
+    for number, proto in enumerate(filter(is_large, stored_tensors(stripped))):
+        proto.ClearField("raw_data")
+        proto.external_data.add(key=SPAN_KEY, value=str(number))
+        del proto  # Any part of a message keeps all of its memory.
+    model.CopyFrom(stripped)
+    del stripped
+    large = filter(is_large, stored_tensors(source))
+    return model, {str(number): np.frombuffer(proto.raw_data, np.uint8) for number, proto in enumerate(large)}
 
 
 def initializers(graph: onnx.GraphProto) -> list[tuple[str, onnx.TensorProto | onnx.SparseTensorProto]]:

@@ -1,7 +1,7 @@
 """An ONNX model in, a Graph out."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -43,7 +43,7 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator, fold_defau
 
 
 class _Variants:
-    """Reads the model again, for feeds that its first graph cannot take. It holds no weight of a file."""
+    """Reads the model again, for feeds that its first graph cannot take."""
 
     def __init__(
         self,
@@ -53,20 +53,19 @@ class _Variants:
         first: Graph,
         shares_symbols: bool,
     ) -> None:
-        self._reopen, self._evaluate = partial(ModelFile, file.snapshot(), file.limits), evaluate
+        self._file, self._evaluate = file, evaluate
         self.shares_symbols = shares_symbols
         taken = {spec.name: spec for spec in first.inputs}
         self.inputs = tuple(
-            taken.get(spec.name) or FoldedSpec(spec, partial(_default, self._reopen, name))
+            taken.get(spec.name) or FoldedSpec(spec, partial(_default, file, name))
             for name, spec in declared.items()
         )
 
     def __call__(self, fed: Collection[str], separate: bool, cautious: bool = False, /) -> Graph:
-        return _read(self._reopen(), self._evaluate, fed, separate or not self.shares_symbols, cautious)[0]
+        return _read(self._file, self._evaluate, fed, separate or not self.shares_symbols, cautious)[0]
 
 
-def _default(reopen: Callable[[], ModelFile], name: str) -> Data:
-    file = reopen()
+def _default(file: ModelFile, name: str) -> Data:
     return file.tensor(dict(initializers(file.model.graph))[name])
 
 

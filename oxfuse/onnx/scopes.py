@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -65,7 +64,7 @@ class Reader:
         for name, tensor in initializers(graph):
             if name not in inputs:
                 with recorder().recording(Origin(str(name))):
-                    own[name] = ops.constant(self.file.tensor(tensor))
+                    own[name] = ops.constant(self.file.weight(tensor))
         return self._nodes(graph.node, own, outer, [info.name for info in graph.output], position)
 
     def _nodes(
@@ -131,7 +130,9 @@ class Reader:
         if not isinstance(found, Operator):
             return self._call(schema_function(found, node, inputs, self.opsets), step, inputs)
         op = full_name(node)
-        attributes: dict[str, Any] = {str(each.name): self.file.attribute(each) for each in node.attribute}
+        attributes: dict[str, Any] = {
+            str(each.name): self.file.attribute(each, as_weight=op == "Constant") for each in node.attribute
+        }
         for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
             attributes[name] = Subgraph(self, graph, names, (*position, number))
         attributes = {name: value for name, value in attributes.items() if not is_ignored(op, found, name)}
@@ -186,15 +187,15 @@ def _defer(
     outer = recorder()
     outer.presuming.add(outer.draft.origin)  # What these nodes presume shows only when they are recorded.
     values = list(dict.fromkeys(x.value for x in read.values() if x is not None))
-    operands = [value for value in values if value.data is None]
+    operands = [value for value in values if value.weight is None]
     known = {value: contents for value in operands if (contents := outer.known.contents(value)) is not None}
     used = dims.symbols(dim for value in operands for dim in value.shape)
     used |= dims.symbols(dim for contents in known.values() for dim in contents.flat)
     symbols = not_given(used, operands)
-    # The nodes are copied, since the caller may go on to change a model that it passed as a proto.
-    kept = [Step(position, copy(node)) for position, node in steps]
     scope = f"{outer.fresh_symbol()}/"
-    region = _Region(reader, kept, read, values, known, symbols, wanted, answers, scope, outer.known.evaluate)
+    region = _Region(
+        reader, steps, read, values, known, symbols, wanted, answers, scope, outer.known.evaluate
+    )
     asked = [] if question is None else [question]
     return ops.emit_all(
         "deferred",

@@ -1,18 +1,17 @@
-"""Getting at the bytes of a model and of its external data.
+"""Gets the bytes of a model and of its external data.
 
-The weights in a model file are read, since a mapping would let later writes reach them. External data
-is mapped.
+All are read into private memory, and no file stays open. A mapping would let a later write change a live
+model, and a truncation crash it.
 """
 
 import errno
+import io
 import mmap
 import os
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,83 +19,55 @@ from google.protobuf.message import DecodeError
 
 from oxfuse.errors import DataLength, FileError, InvalidModel, OutOfMemory
 from oxfuse.graph.dtypes import Data
-from oxfuse.graph.mapping import MappedFile
 from oxfuse.onnx.wire import parse_without_weights
-
-# Gives the bytes of each weight that was cut out of a model.
-WeightReader: TypeAlias = Callable[[], dict[str, Data]]
 
 _LFS_MARK = b"version https://git-lfs"
 _LFS_ADVICE = "fetch it with `git lfs pull`"
-_CHANGED = "it has changed since it was loaded; load it again"
 
 
-def read_bytes(data: bytes) -> tuple[onnx.ModelProto, WeightReader]:
+def read_bytes(data: bytes) -> tuple[onnx.ModelProto, dict[str, Data]]:
+    """The model, and the bytes of each weight that was cut out of it."""
     model, spans = _parse(data)
-    return model, partial(_cut, data, spans) if spans else dict
+    return model, {
+        key: np.frombuffer(data, np.uint8)[span.start : span.stop].copy() for key, span in spans.items()
+    }
 
 
-def _cut(data: bytes, spans: dict[str, slice]) -> dict[str, Data]:
-    return {key: np.frombuffer(data, np.uint8)[span] for key, span in spans.items()}
-
-
-def read_file(path: Path) -> tuple[onnx.ModelProto, WeightReader]:
+def read_file(path: Path, with_weights: bool = True) -> tuple[onnx.ModelProto, dict[str, Data]]:
     try:
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:  # A pipe or an empty file cannot be mapped.
                 return read_bytes(file.read())
-            with _mapped(path, file.fileno()) as data:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 model, spans = _parse(data)
-            return model, _OpenFile(path, file.fileno(), spans) if spans else dict
-    except OSError as error:
-        raise _unreadable(path, error.strerror) from None
-
-
-def _mapped(path: Path, descriptor: int) -> MappedFile:
-    try:
-        return MappedFile(descriptor, 0, access=mmap.ACCESS_READ)
+            return model, dict(zip(spans, _read_spans(file, spans.values()))) if with_weights else {}
     except OSError as error:
         if error.errno == errno.ENOMEM:
             raise OutOfMemory(f"there is no room to map `{path}`") from None
-        raise
+        raise _unreadable(path, error.strerror) from None
 
 
-class _OpenFile:
-    """Keeps a model file open, so that its weights can be read again after it is moved or deleted."""
-
-    def __init__(self, path: Path, descriptor: int, spans: dict[str, slice]) -> None:
-        self._path, self._descriptor, self._spans = path, os.dup(descriptor), spans
-        weakref.finalize(self, os.close, self._descriptor)
-        self._first_status = os.fstat(descriptor)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The weights travel, since the file may not exist where they land."""
-        return partial, (dict, self())
-
-    def __call__(self) -> dict[str, Data]:
-        """Each weight gets aligned memory of its own, which is freed with it."""
-        weights: dict[str, Data] = {}
-        for key, span in self._spans.items():
-            weight = weights[key] = np.empty(span.stop - span.start, np.uint8)
-            try:
-                count = os.preadv(self._descriptor, [weight.data], span.start)
-            except OSError as error:
-                raise _unreadable(self._path, error.strerror) from None
-            if count < weight.size or _rewritten(self._first_status, os.fstat(self._descriptor)):
-                raise _unreadable(self._path, _CHANGED)
-        return weights
-
-
-def _rewritten(then: os.stat_result, now: os.stat_result) -> bool:
-    """A new file under the old name does no harm, since the old one stays open."""
-    return os.path.samestat(then, now) and (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns)
+def _read_spans(file: io.BufferedReader, spans: Collection[range]) -> list[Data]:
+    """Each gets memory of its own, which is freed with it, unless that would take more than the file."""
+    before = os.fstat(file.fileno())
+    if sum(map(len, spans)) > before.st_size:
+        (whole,) = _read_spans(file, [range(before.st_size)])
+        return [whole[span.start : span.stop] for span in spans]
+    pieces = [np.empty(len(span), np.uint8) for span in spans]
+    complete = True
+    for span, piece in zip(spans, pieces):
+        file.seek(span.start)
+        complete &= file.readinto(piece.data) == piece.size
+    if not complete or os.fstat(file.fileno()).st_mtime_ns != before.st_mtime_ns:
+        raise OSError(errno.EIO, "it changed while it was being read")
+    return pieces
 
 
 def _unreadable(path: Path, why: str | None) -> FileError:
     return FileError(f"cannot read `{path}`: {why}", path=str(path))
 
 
-def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, slice]]:
+def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, range]]:
     if data[: len(_LFS_MARK)] == _LFS_MARK:
         raise InvalidModel(f"this is a Git LFS pointer, not the model; {_LFS_ADVICE}")
     if data[4:8] == b"ORTM":
@@ -107,45 +78,64 @@ def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, slice]]:
         raise InvalidModel("this is not an ONNX model, or the file is truncated") from None
 
 
-def external_tensors(message: Any) -> Iterator[tuple[str, str]]:
+def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor of a model: initializers and attributes, also of subgraphs and functions."""
+    graphs: list[Any] = [model.graph, *model.functions]
+    for graph in graphs:
+        is_function = isinstance(graph, onnx.FunctionProto)
+        attributes = [
+            *(graph.attribute_proto if is_function else ()),
+            *(a for n in graph.node for a in n.attribute),
+        ]
+        sparse = [] if is_function else [*graph.sparse_initializer]
+        yield from () if is_function else graph.initializer
+        for attribute in attributes:
+            match attribute.type:
+                case onnx.AttributeProto.TENSOR:
+                    yield attribute.t
+                case onnx.AttributeProto.TENSORS:
+                    yield from attribute.tensors
+                case onnx.AttributeProto.SPARSE_TENSOR:
+                    sparse.append(attribute.sparse_tensor)
+                case onnx.AttributeProto.SPARSE_TENSORS:
+                    sparse += attribute.sparse_tensors
+                case onnx.AttributeProto.GRAPH:
+                    graphs.append(attribute.g)
+                case onnx.AttributeProto.GRAPHS:
+                    graphs += attribute.graphs
+        for tensor in sparse:
+            yield from (tensor.values, tensor.indices)
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
     """The name and location of every tensor in a model that lies in another file."""
-    if not isinstance(message, onnx.TensorProto):
-        for field, value in message.ListFields():
-            if field.message_type:
-                for inner in [value] if hasattr(value, "ListFields") else value:
-                    yield from external_tensors(inner)
-    elif message.data_location == message.EXTERNAL:
-        yield from ((message.name, str(e.value)) for e in message.external_data if e.key == "location")
+    for tensor in stored_tensors(model):
+        if tensor.data_location == tensor.EXTERNAL:
+            yield from ((tensor.name, str(e.value)) for e in tensor.external_data if e.key == "location")
+
+
+class Span(NamedTuple):
+    """Some bytes of a file of external data."""
+
+    path: Path
+    bytes: range
 
 
 class ExternalData:
-    """The files in `folder` that hold the tensors of the model at `model`, each mapped once."""
+    """The files in `folder` that hold the tensors of the model at `model`."""
 
     def __init__(self, folder: Path | None, model: Path | None = None) -> None:
         self._folder = folder
         # A Hugging Face cache links a model and its data to files that lie side by side elsewhere.
         self._linked_folder = model and Path(os.path.realpath(model)).parent
-        self._files: dict[str, Data] = {}
-        self._statuses: dict[Path, os.stat_result] = {}
+        self._files: dict[str, tuple[Path, int]] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The contents of the files that are mapped, and no path."""
-        for path, status in self._statuses.items():
-            with suppress(FileNotFoundError):
-                if _rewritten(status, path.stat()):
-                    raise _unreadable(path, _CHANGED)
-        return vars(ExternalData(None)) | {"_files": dict(self._files)}
-
-    def file(self, name: str, location: str) -> Data:
-        """All of the file that holds the tensor `name`."""
-        if location not in self._files:
-            self._files[location] = self._map(name, location)
-        return self._files[location]
-
-    def read(self, name: str, entries: dict[str, str], size: int) -> Data:
-        """The `size` bytes of the tensor `name`, from where its external_data entries say."""
+    def locate(self, name: str, entries: dict[str, str], size: int) -> Span:
+        """Where the `size` bytes of the tensor `name` lie, by its external_data entries."""
         location = entries.get("location", "")
-        file, problem = self.file(name, location), _lies_in(name, location)
+        if location not in self._files:
+            self._files[location] = self._examined(name, location)
+        (path, available), problem = self._files[location], _lies_in(name, location)
         try:
             offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
         except ValueError:
@@ -154,11 +144,11 @@ class ExternalData:
             raise InvalidModel(f"{problem}, but its offset and length are not both whole numbers")
         if length not in (0, size):
             raise DataLength(f"{problem} with a length of {length} bytes, but its shape needs {size}")
-        if offset + size > file.size:
+        if offset + size > available:
             raise DataLength(
-                f"{problem} up to byte {offset + size}, but that file is truncated at {file.size}"
+                f"{problem} up to byte {offset + size}, but that file is truncated at {available}"
             )
-        return file[offset : offset + size]
+        return Span(path, range(offset, offset + size))
 
     def path(self, name: str, location: str) -> Path:
         """The real path of the file that holds the tensor `name`, if the model may read it."""
@@ -180,17 +170,31 @@ class ExternalData:
             raise refuse(f", which is refused: a link leads out of `{self._folder}`, to `{target}`")
         return target
 
-    def _map(self, name: str, location: str) -> Data:
+    def _examined(self, name: str, location: str) -> tuple[Path, int]:
+        """The file and its size."""
         path = self.path(name, location)
         try:
             with path.open("rb") as file:
-                status = self._statuses[path] = os.fstat(file.fileno())
-                data = _mapped(path, file.fileno()) if status.st_size else b""
+                head, size = file.read(len(_LFS_MARK)), os.fstat(file.fileno()).st_size
         except OSError as error:
             raise _refusal(name, location, f", which cannot be read: {error.strerror}") from None
-        if data[: len(_LFS_MARK)] == _LFS_MARK:
+        if head == _LFS_MARK:
             raise _refusal(name, location, f", which is a Git LFS pointer; {_LFS_ADVICE}")
-        return np.frombuffer(data, np.uint8)
+        return path, size
+
+
+def read_external(spans: Collection[Span]) -> dict[Span, Data]:
+    by_file: dict[Path, list[Span]] = {}
+    for span in dict.fromkeys(spans):
+        by_file.setdefault(span.path, []).append(span)
+    pieces: dict[Span, Data] = {}
+    for path, own in by_file.items():
+        try:
+            with path.open("rb") as file:
+                pieces.update(zip(own, _read_spans(file, [span.bytes for span in own])))
+        except OSError as error:
+            raise _unreadable(path, error.strerror) from None
+    return pieces
 
 
 def _blob_folders(folder: Path) -> Iterator[Path]:

@@ -12,21 +12,21 @@ SPAN_KEY = "oxfuse.span"
 # Anything smaller costs less to copy than to walk.
 _LARGE = 4096
 # A message with more plain fields than this is a long list, such as a tree's thresholds.
-_MOST_PLAIN_FIELDS = 256
+_MAX_PLAIN_FIELDS = 256
 # Protobuf's own limit.
-_DEEPEST = 100
+_MAX_DEPTH = 100
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _RAW_DATA = onnx.TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
 
 
-def parse_without_weights(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, slice]]:
+def parse_without_weights(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, range]]:
     """The model, and where in `data` each large `raw_data` lies, by the value of its SPAN_KEY."""
-    spans: dict[str, slice] = {}
+    spans: dict[str, range] = {}
 
     def strip(message: Descriptor, at: int, end: int, depth: int) -> bytes:
         pieces, kept, plain = [], at, 0
-        while at < end and plain < _MOST_PLAIN_FIELDS and depth < _DEEPEST:
+        while at < end and plain < _MAX_PLAIN_FIELDS and depth < _MAX_DEPTH:
             start = at
             tag, body, at = _field(data, at, end)
             field = message.fields_by_number.get(tag >> 3)
@@ -35,7 +35,7 @@ def parse_without_weights(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dic
             if at - body < _LARGE:
                 continue
             if field is _RAW_DATA:
-                spans[str(body)] = slice(body, at)
+                spans[str(body)] = range(body, at)
                 note = onnx.StringStringEntryProto(key=SPAN_KEY, value=str(body))
                 pieces += [data[kept:start], onnx.TensorProto(external_data=[note]).SerializeToString()]
                 kept = at

@@ -13,7 +13,6 @@ from oxfuse.ops import mixed, transposed, windows
 from oxfuse.ops.array import Array
 from oxfuse.ops.elementwise import where
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, promote_to_float
-from oxfuse.ops.recording import as_whole
 from oxfuse.ops.shapes import to_shape
 from oxfuse.ops.windows import Slide, slides, spatial
 
@@ -74,15 +73,7 @@ def conv_transpose(
     x, weight, bias = _operands(x, weight, bias)
     axes = slides(spatial(x), weight.shape[2:], _each(stride, x), _each(padding, x) * 2, _each(dilation, x))
     sizes = [transposed.spread_size(axis) + more for axis, more in zip(axes, _each(output_padding, x))]
-    return spread(x, weight, bias, axes, sizes, groups)
-
-
-def spread(
-    x: Array, w: Array, bias: Array | None, axes: Sequence[Slide], sizes: Sequence[Dim], groups: int
-) -> Array:
-    """A transposed convolution. Its graph depends on whether `w` is known, and its gradients must not."""
-    y = transposed.conv_transpose(x, w, bias, axes, sizes, groups)
-    return as_whole("conv_transpose", y, x, w, *([] if bias is None else [bias]), axes=axes, groups=groups)
+    return transposed.conv_transpose(x, weight, bias, axes, sizes, groups)
 
 
 def _pooling(

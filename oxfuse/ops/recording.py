@@ -20,6 +20,7 @@ from oxfuse.graph.model import Complaint, Origin, Value
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
+from oxfuse.weights.store import Weight
 
 _active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
@@ -115,7 +116,7 @@ def as_whole(name: str, result: Array, *operands: Array, **settings: Any) -> Arr
     return result
 
 
-def constant(data: Data) -> Array:
+def constant(data: Data | Weight) -> Array:
     """A constant that takes over `data`, which must never change."""
     return Array(recorder().draft.constant(data))
 

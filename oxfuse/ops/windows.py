@@ -120,7 +120,7 @@ def _require_outputs(axes: Sequence[Slide], fewest: int) -> None:
         require(fewest, "is at most", axis.outputs, lambda: f"a window of {extents} does not fit in {sizes}")
 
 
-def _settings(axes: Sequence[Slide]) -> dict[str, Shape]:
+def window_settings(axes: Sequence[Slide]) -> dict[str, Shape]:
     """The attributes of a primitive."""
     return {
         "sizes": tuple(axis.outputs for axis in axes),
@@ -194,7 +194,7 @@ def conv(
     groups: int = 1,
 ) -> Array:
     """`w` is [output channels, input channels of a group, *window]. Integers wrap."""
-    settings = _settings(conv_slides(x, w, strides, pads, dilations, groups))
+    settings = window_settings(conv_slides(x, w, strides, pads, dilations, groups))
     weights = permute_dims(w, [*range(2, w.ndim), 1, 0])
     return with_bias(convolve_last(moveaxis(x, 1, -1), weights, groups, **settings), bias)
 
@@ -202,7 +202,7 @@ def conv(
 def _pool(op: str, x: Array, axes: Sequence[Slide]) -> Array:
     _require_outputs(axes, 0)
     window = tuple(axis.taps for axis in axes)
-    return moveaxis(emit(op, moveaxis(x, 1, -1), window=window, **_settings(axes)), -1, 1)
+    return moveaxis(emit(op, moveaxis(x, 1, -1), window=window, **window_settings(axes)), -1, 1)
 
 
 def window_sum(x: Array, axes: Sequence[Slide]) -> Array:

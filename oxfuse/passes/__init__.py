@@ -1,1 +1,1 @@
-"""Rewrites that shrink a graph and change no bit."""
+"""Every rewrite of a graph. None changes a bit."""

@@ -7,18 +7,19 @@ from oxfuse.graph.dtypes import OBJECT
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
-
-# Larger constants are weights: they rarely repeat, and reading them all would slow every load.
-_LARGEST_COMPARED = 1024
+from oxfuse.weights.store import SMALL
 
 
 def merge_duplicates(graph: Graph) -> tuple[Graph, int]:
     first_constant: dict[Hashable, Value] = {}
     repeats = {}
     for value in graph.constants:
-        if value.data is not None and value.data.size <= _LARGEST_COMPARED and value.dtype != OBJECT:
+        # Larger constants rarely repeat, and reading them all would slow every load.
+        if value.weight is not None and value.weight.size <= SMALL and value.dtype != OBJECT:
             # By bytes, since 0.0 == -0.0.
-            first = first_constant.setdefault((value.dtype, value.shape, value.data.tobytes()), value)
+            first = first_constant.setdefault(
+                (value.dtype, value.shape, value.weight.array().tobytes()), value
+            )
             if first is not value:
                 repeats[value] = first
 

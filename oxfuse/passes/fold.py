@@ -6,12 +6,14 @@ from dataclasses import replace
 from oxfuse.errors import OxfuseError
 from oxfuse.graph.bodies import move_constants_in
 from oxfuse.graph.draft import Draft
-from oxfuse.graph.dtypes import Data
+from oxfuse.graph.dtypes import OBJECT
 from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Node, Value
-from oxfuse.graph.primitives import can_precompute, multiply_adds
+from oxfuse.graph.primitives import Kind, can_precompute, kind_of, multiply_adds
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.sizes import STATIC
+from oxfuse.graph.views import View
+from oxfuse.weights.store import SMALL, Weight, derived_key
 
 # Any node may make this many elements, which is enough for a table of Fourier coefficients.
 _FREE_ELEMENTS = 1 << 20
@@ -21,8 +23,6 @@ _GROWTH = 8
 # and a few for each bit of the model's constants.
 _SPARE_ELEMENTS = 1 << 23
 _ELEMENTS_PER_BYTE = 4 * _GROWTH
-# A result that is not needed any more goes at once, unless it is small enough to wait for the next pass.
-_SMALL = 1 << 10
 # The evaluator takes nanoseconds for each; a larger product is left to the backend.
 _LARGEST_PRODUCT = 1 << 26
 
@@ -31,37 +31,38 @@ def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
     results, left, count = _evaluated(graph, evaluate)
     if count:
         draft = Draft.reopen(graph)
-        constants = {value: draft.constant(data) for value, data in results.items()}
+        constants = {value: draft.constant(weight) for value, weight in results.items()}
         graph = replace(graph, nodes=tuple(left), constants=tuple(draft.constants))
         graph, changes = rewrite(graph, _with_constants_inside, constants)
         return graph, count + changes - len(constants)
     return rewrite(graph, _with_constants_inside)
 
 
-def _evaluated(graph: Graph, evaluate: Evaluator) -> tuple[dict[Value, Data], list[Node], int]:
+def _evaluated(graph: Graph, evaluate: Evaluator) -> tuple[dict[Value, Weight], list[Node], int]:
     """The results that stay as constants, the nodes that are left, and how many values were computed."""
-    stored = sum(value.data.nbytes for value in graph.constants if value.data is not None)
+    stored = sum(value.weight.size * value.dtype.itemsize for value in graph.constants if value.weight)
     room, count = _SPARE_ELEMENTS + _ELEMENTS_PER_BYTE * stored, 0
     last_reader = {value: node for node in graph.nodes for value in node.inputs}
     needed = set(graph.results)
-    results: dict[Value, Data] = {}
+    results: dict[Value, Weight] = {}
     left = []
     for node in graph.nodes:
-        operands = [data for value in node.inputs if (data := results.get(value, value.data)) is not None]
+        operands = [weight for value in node.inputs if (weight := results.get(value, value.weight))]
         made = _folded(node, operands, room, evaluate) if len(operands) == len(node.inputs) else None
         if made is None:
             left.append(node)
             needed.update(node.inputs)
             continue
         results.update(zip(node.outputs, made))
-        room, count = room - sum(data.size for data in made), count + len(made)
+        room, count = room - sum(weight.size for weight in made), count + len(made)
+        # A result that is not needed any more goes at once. A small one can wait for the next pass.
         for value in set(node.inputs) - needed:
-            if last_reader[value] is node and value in results and results[value].size > _SMALL:
+            if last_reader[value] is node and value in results and results[value].size > SMALL:
                 room += results.pop(value).size
     return results, left, count
 
 
-def _folded(node: Node, operands: list[Data], room: int, evaluate: Evaluator) -> list[Data] | None:
+def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) -> list[Weight] | None:
     if not can_precompute(node) or node.new_symbols or node.needed_symbols():
         return None
     elements = sum(math.prod(STATIC.shape(value.shape)) for value in node.outputs)
@@ -70,10 +71,18 @@ def _folded(node: Node, operands: list[Data], room: int, evaluate: Evaluator) ->
     most = max(_FREE_ELEMENTS // 4, given) if node.op == "broadcast" else max(_FREE_ELEMENTS, _GROWTH * given)
     if elements > min(most, room) or STATIC[multiply_adds(node)] > _LARGEST_PRODUCT:
         return None
+    picks = kind_of(node) is Kind.VIEW and elements > SMALL and node.output.dtype != OBJECT
+    if picks and (view := View.of(operands[0]).through(node)):
+        return [view.as_weight()]
     try:
-        return list(evaluate(node, operands))
+        results = evaluate(node, [operand.array() for operand in operands])
     except OxfuseError:
         return None  # The node fails when it runs, as it would without this pass.
+    if elements <= SMALL:
+        return [Weight.of(result.copy()) for result in results]  # A view would keep its operand alive.
+    # With these keys, another plan of the model finds what this one has packed.
+    key = derived_key(f"{node.op} {node.attributes}", *operands)
+    return [Weight.of(result, (key, number)) for number, result in enumerate(results)]
 
 
 def _with_constants_inside(draft: Draft, node: Node) -> list[Value] | None:

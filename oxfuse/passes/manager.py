@@ -71,7 +71,7 @@ def run_passes(graph: Graph, passes: dict[str, Pass], skip: Iterable[str] = ()) 
     typed: Typed = {}
     verify(graph, typed)
     for name, run in passes.items():
-        after, changes = (graph, 0) if name in skipped else _everywhere(run, graph)
+        after, changes = (graph, 0) if name in skipped else everywhere(run, graph)
         if after is not graph:
             _verify_after(name, graph, after, typed)
         counts = len(graph.nodes), len(after.nodes), len(graph.values), len(after.values)
@@ -80,13 +80,13 @@ def run_passes(graph: Graph, passes: dict[str, Pass], skip: Iterable[str] = ()) 
     return Optimized(graph, tuple(report))
 
 
-def _everywhere(run: Pass, graph: Graph) -> tuple[Graph, int]:
+def everywhere(run: Pass, graph: Graph) -> tuple[Graph, int]:
     """Run a pass on a graph, and then on the bodies inside it."""
     graph, total = run(graph)
 
     def inside(body: Graph) -> Graph:
         nonlocal total
-        body, changes = _everywhere(run, body)
+        body, changes = everywhere(run, body)
         total += changes
         return body
 

@@ -1,27 +1,22 @@
 """Gives every stored value a view, and adds a copy wherever strides alone will not do."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.model import FrozenDict, Graph, Node, Origin, Value
-from oxfuse.graph.primitives import Kind, kind_of
-from oxfuse.plan.arrange import arrange
-from oxfuse.plan.groups import WITH_EPILOGUE, Group, fuse
-from oxfuse.plan.views import Buffer, View, inverse
+from oxfuse.graph.model import Graph, Node, Origin, Value
+from oxfuse.graph.primitives import Kind, kind_of, stays_on_host
+from oxfuse.graph.views import Buffer, View, inverse
+from oxfuse.passes.tuning import legalized
+from oxfuse.plan.contractions import of_matmul, of_window, window_axes
+from oxfuse.plan.fusion import WITH_EPILOGUE, Group, fuse
+from oxfuse.plan.steps import Attention, Conv, Fused, FusedProgram, Gather, Gemm, Numbers, Scatter, Step
 
-
-@dataclass(frozen=True)
-class Step:
-    """A group, and the views of what it reads and writes. Its nodes may include the elementwise "copy"."""
-
-    group: Group
-    views: Mapping[Value, View]
-
-    def __str__(self) -> str:
-        nodes = self.group.all_nodes()
-        return f"{' '.join(node.op for node in nodes)} -> {', '.join(map(str, self.group.writes))}"
+_GEMMS = ("matmul", "matmul_bytes")
+_WINDOWS = ("convolve", "window_sum", "window_max")
+_OTHERS = ("concatenate", "take", "scatter", "iota", "sizes")
 
 
 @dataclass(frozen=True)
@@ -33,12 +28,17 @@ class Schedule:
     steps: tuple[Step, ...]
 
 
+def can_plan(node: Node) -> bool:
+    fuses = kind_of(node) in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN, Kind.VIEW)
+    return (fuses or node.op in _GEMMS + _WINDOWS + _OTHERS) and not stays_on_host(node)
+
+
 def schedule(graph: Graph) -> Schedule:
-    return _Scheduler(arrange(graph)).schedule()
+    return _Scheduler(legalized(graph)).schedule()
 
 
 def _fresh(value: Value) -> View:
-    return Buffer(value.dtype, value.shape, value.data).whole()
+    return Buffer(value.dtype, value.shape, value.weight).whole()
 
 
 def _parts(concatenate: Node, whole: View) -> Iterator[tuple[Value, View]]:
@@ -55,7 +55,7 @@ class _Scheduler:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._views = {value: _fresh(value) for value in (*graph.arguments, *graph.constants)}
-        self._wishes: dict[Value, View] = {}
+        self._destinations: dict[Value, View] = {}
         """Where a value would save a copy by being computed."""
         self._pending: dict[Value, Node] = {}
         """Views are worked out when first read, since what they show may be computed only just before."""
@@ -65,13 +65,13 @@ class _Scheduler:
         graph = self._graph
         inputs = tuple(self._views[value].buffer for value in graph.arguments)
         outputs = [Buffer(value.dtype, value.shape).whole() for value in graph.results]
-        self._wishes.update(zip(graph.results, outputs))
-        self._spread_wishes()
+        self._destinations.update(zip(graph.results, outputs))
+        self._spread_destinations()
         for group in fuse(graph):
             if group.source is not None and kind_of(group.source) is Kind.VIEW:
                 self._pending[group.source.output] = group.source
             elif group.source is not None and group.source.op == "concatenate":
-                whole = self._views[group.source.output] = self._wishes[group.source.output]
+                whole = self._views[group.source.output] = self._destinations[group.source.output]
                 for part, target in _parts(group.source, whole):
                     self._put(self._view(part), target, group.source.origin)
             else:
@@ -80,27 +80,27 @@ class _Scheduler:
             self._put(self._view(value), target, Origin(spec.name))
         return Schedule(inputs, tuple(view.buffer for view in outputs), tuple(self._steps))
 
-    def _spread_wishes(self) -> None:
+    def _spread_destinations(self) -> None:
         """Carry the places of outputs and of concatenated parts back to what computes them."""
-        graph, wishes = self._graph, self._wishes
+        graph, destinations = self._graph, self._destinations
         uses = Counter(x for node in graph.nodes for x in node.inputs) + Counter(graph.results)
         reshaped = {node.inputs[0] for node in graph.nodes if node.op == "reshape"}
         for node in reversed(graph.nodes):
             result = node.outputs[0]
             if node.op == "concatenate":
-                for part, target in _parts(node, wishes.setdefault(result, _fresh(result))):
-                    wishes.setdefault(part, target)
+                for part, target in _parts(node, destinations.setdefault(result, _fresh(result))):
+                    destinations.setdefault(part, target)
             elif node.op == "transpose":
                 (x,), perm = node.inputs, node.attributes["perm"]
                 keeps_rows = perm[-1] == len(perm) - 1
                 if keeps_rows and result in reshaped and uses[x] == 1:
-                    wishes.setdefault(result, _fresh(result))
-                if result in wishes and (keeps_rows or uses[x] == 1):
-                    wishes.setdefault(x, wishes[result].transpose(inverse(perm)))
-            elif node.op == "reshape" and result in wishes:
-                view = wishes[result].reshape(node.inputs[0].shape)
+                    destinations.setdefault(result, _fresh(result))
+                if result in destinations and (keeps_rows or uses[x] == 1):
+                    destinations.setdefault(x, destinations[result].transpose(inverse(perm)))
+            elif node.op == "reshape" and result in destinations:
+                view = destinations[result].reshape(node.inputs[0].shape)
                 if view is not None:
-                    wishes.setdefault(node.inputs[0], view)
+                    destinations.setdefault(node.inputs[0], view)
 
     def _view(self, value: Value) -> View:
         chain = [value]
@@ -108,7 +108,7 @@ class _Scheduler:
             chain.append(self._pending[chain[-1]].inputs[0])
         for node in (self._pending[x] for x in reversed(chain[:-1])):
             (x,) = node.inputs
-            view = getattr(self._views[x], node.op)(**node.attributes)
+            view = self._views[x].through(node)
             if view is None:
                 view = self._dense(x, node.origin).reshape(node.output.shape)
             assert view is not None
@@ -116,43 +116,79 @@ class _Scheduler:
         return self._views[value]
 
     def _compute(self, group: Group) -> None:
-        views = {}
-        strided_results = True
-        for stage in filter(None, (group.scores, group)):
-            views.update({x: self._view(x) for x in stage.reads})
-            if (source := stage.source) is None:
-                continue
-            strided_results = kind_of(source) in WITH_EPILOGUE
-            for number, x in enumerate(source.inputs):
-                if not (stage.scores and number == 0):
-                    usable = _usable(source, number, self._view(x))
-                    views[x] = self._views[x] if usable else self._dense(x, source.origin)
-        for value in group.writes:
-            wish = self._wishes.get(value)
-            granted = wish is not None and (strided_results or wish.is_dense)
-            views[value] = self._views[value] = wish if wish and granted else _fresh(value)
-        self._steps.append(Step(group, views))
+        """Add the step of a group, after any copies that it needs."""
+        nodes, node = tuple(group.all_nodes()), group.source
+        origin = nodes[0].origin
+        step: Step
+        if node is None:
+            step = Fused(nodes, origin, self._program(group))
+        elif group.scores and group.scores.source:
+            first, weights = group.scores.source, node.inputs[0]
+            scoring, softmax = of_matmul(first, *self._operands(first)), self._program(group.scores)
+            mixing = of_matmul(node, _fresh(weights), self._view(node.inputs[1]))
+            step = Attention(nodes, origin, scoring, softmax, mixing, self._program(group))
+        elif node.op in _GEMMS:
+            step = Gemm(nodes, origin, of_matmul(node, *self._operands(node)), self._program(group))
+        elif node.op in _WINDOWS:
+            image, *kernel = self._operands(node)
+            work = of_window(node, image, kernel[0] if kernel else None)
+            step = Conv(nodes, origin, work, self._program(group), image, window_axes(node))
+        else:
+            step = self._unfused(node)
+        self._steps.append(step)
+
+    def _unfused(self, node: Node) -> Step:
+        nodes, origin = (node,), node.origin
+        if node.op == "take":
+            (table, indices), axis = self._operands(node), node.attributes["axis"]
+            outer, inner = dims.product(table.shape[:axis]), dims.product(table.shape[axis + 1 :])
+            result = self._place(node.output, dense=True)
+            return Gather(nodes, origin, indices, result, table.shape[axis], inner, table, outer)
+        if node.op == "scatter":
+            table, indices, updates = self._operands(node)
+            result, combine = self._place(node.output, dense=True), node.attributes["combine"]
+            self._put(table, result, origin)
+            size, inner = table.shape[0], dims.product(table.shape[1:])
+            return Scatter(
+                nodes, origin, indices, result, size, inner, updates, None if combine == "copy" else combine
+            )
+        return Numbers(nodes, origin, self._place(node.output, dense=True), node.attributes.get("values", ()))
+
+    def _operands(self, node: Node) -> list[View]:
+        """Where a node that is not fused reads its operands."""
+        return [
+            self._views[x] if _usable(node, number, self._view(x)) else self._dense(x, node.origin)
+            for number, x in enumerate(node.inputs)
+        ]
+
+    def _program(self, group: Group) -> FusedProgram:
+        loads = {x: self._view(x) for x in group.reads}
+        stores = {y: self._place(y, dense=False) for y in group.writes}
+        return FusedProgram(group.domain, loads, tuple(group.nodes), stores, group.whole_rows)
+
+    def _place(self, value: Value, dense: bool) -> View:
+        """Choose where a value is written."""
+        wanted = self._destinations.get(value)
+        granted = wanted is not None and (wanted.is_dense or not dense)
+        self._views[value] = wanted if wanted and granted else Buffer(value.dtype, value.shape).whole()
+        return self._views[value]
 
     def _dense(self, value: Value, origin: Origin) -> View:
         """Copy a value to row-major order, which its later readers get too."""
-        wish = self._wishes.get(value)
-        target = wish if wish and wish.is_dense else Buffer(value.dtype, value.shape).whole()
-        self._put(self._views[value], target, origin)
-        self._views[value] = target
-        return target
+        view = self._views[value]
+        self._put(view, self._place(value, dense=True), origin)
+        return self._views[value]
 
     def _put(self, view: View, target: View, origin: Origin) -> None:
         if view != target:
-            x, y = Value(view.dtype, view.shape), Value(view.dtype, view.shape)
-            copy = Node("copy", (x,), (y,), FrozenDict(), origin)
-            group = Group(view.shape, -1, [copy], reads={x: None}, writes=[y])
-            self._steps.append(Step(group, {x: view, y: target}))
+            x = Value(view.dtype, view.shape)
+            self._steps.append(Fused((), origin, FusedProgram(view.shape, {x: view}, (), {x: target})))
 
 
 def _usable(node: Node, number: int, view: View) -> bool:
     """Whether a node that is not fused can read an operand where it lies."""
     if kind_of(node) not in WITH_EPILOGUE:
-        return view.is_dense
+        return view.is_dense or (node.op, number) == ("scatter", 0)
     if number == 0:
         return view.shape[-1] == 1 or view.strides[-1] == 1
     return node.op != "convolve" or view.is_fixed or view.is_dense

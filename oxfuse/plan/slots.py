@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import replace
 
-from oxfuse.plan.schedule import Schedule, Step
-from oxfuse.plan.views import Buffer, typical
+from oxfuse.graph.views import Buffer, typical
+from oxfuse.plan.schedule import Schedule
+from oxfuse.plan.steps import Step
 
 # Only the slots freed last are considered: they are the ones in cache, and planning stays linear.
 _CANDIDATES = 16
@@ -17,14 +18,14 @@ def assign_slots(schedule: Schedule, overwrite: bool = False) -> list[list[Buffe
     With `overwrite`, a result may take the place of an operand, element for element, to save traffic.
     """
     outside = {*schedule.inputs, *schedule.outputs}
-    last_use = {view.buffer: i for i, step in enumerate(schedule.steps) for view in step.views.values()}
+    last_use = {view.buffer: i for i, step in enumerate(schedule.steps) for view in step.views()}
     ending: dict[int, dict[Buffer, int]] = defaultdict(dict)
     slots: list[list[Buffer]] = []
     capacity: list[int] = []
     free: list[int] = []
     for i, step in enumerate(schedule.steps):
-        for buffer in (view.buffer for view in step.views.values()):
-            if buffer in outside or buffer.data is not None:
+        for buffer in (view.buffer for view in step.views()):
+            if buffer in outside or buffer.weight is not None:
                 continue
             outside.add(buffer)
             size = typical(buffer.bytes)
@@ -48,16 +49,15 @@ def assign_slots(schedule: Schedule, overwrite: bool = False) -> list[list[Buffe
 
 def _replaceable(step: Step, result: Buffer, spent: Container[Buffer]) -> Buffer | None:
     """A spent buffer of which the step reads each element only to compute the one in its place."""
-    group = step.group
-    if not (spent and group.reads) or len(group.writes) != 1 or group.writes[0].shape != group.domain:
+    program = step.program
+    if not spent or program is None or len(program.stores) != 1:
         return None
-    target = step.views[group.writes[0]]
-    multiplied = [x for stage in (group, group.scores) if stage and stage.source for x in stage.source.inputs]
-    others = [*multiplied, *(group.scores.reads if group.scores else ())]
-    shown = Counter(view.buffer for view in step.views.values())
-    for value in group.reads:
-        view = step.views[value]
+    ((value, target),) = program.stores.items()
+    if value.shape != program.domain:
+        return None
+    shown = Counter(view.buffer for view in step.views())
+    for view in program.loads.values():
         alike = view.dtype.itemsize == result.dtype.itemsize and replace(view, buffer=result) == target
-        if alike and view.buffer in spent and value not in others and shown[view.buffer] == 1:
+        if alike and view.buffer in spent and shown[view.buffer] == 1:
             return view.buffer
     return None

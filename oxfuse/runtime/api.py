@@ -8,9 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from oxfuse.backends.afterwards import compiling
 from oxfuse.backends.discovery import find_backend
-from oxfuse.backends.driver.program import Compiler
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import BackendError, allocating
@@ -19,9 +17,9 @@ from oxfuse.formats.sources import json_text, located
 from oxfuse.graph import limits as limit
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
-from oxfuse.graph.verify import verify
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.passes.manager import Optimized, pipeline, run_passes
+from oxfuse.runtime.driver import Compiler
 from oxfuse.runtime.model import Model
 
 if TYPE_CHECKING:
@@ -92,31 +90,42 @@ def compile(
 
     A node that the backend does not support runs on the reference backend, with the same bits;
     `strict=True` makes that an error. `threads` defaults to the cores that this process may use.
-    To be `picklable`, a model keeps its source: a file stays open, and anything else stays in memory.
+    To be `picklable`, a model keeps its source, whose weights it shares with its plans.
     Other options go to the backend: `cpu` has `isa`.
     """
+    compiler = make_compiler(backend, threads=threads, optimize=optimize, strict=strict, **options)
+    with ieee_mode(), allocating():
+        opened = _open(source, limits)
+        # The instruction set belongs to this machine.
+        portable = {name: option for name, option in compiler.options.items() if name != "isa"}
+        portable |= {"optimize": optimize, "limits": limits, "strict": strict}
+        recipe = partial(compile, cast(Source, opened), backend, **portable) if picklable else None
+        return Model(read(opened, limits, fold_defaults=True), compiler, recipe)
+
+
+def make_compiler(
+    backend: str | Backend,
+    skip: Iterable[str] = (),
+    /,
+    *,
+    threads: int | None = None,
+    optimize: bool = True,
+    strict: bool = False,
+    **options: Any,
+) -> Compiler:
+    """From the options of `compile`."""
     chosen = find_backend(backend)
     if threads is not None:
         if isinstance(threads, bool) or not isinstance(threads, int) or threads < 1:
             raise BackendError(f"threads must be a whole number from 1, not {threads!r}")
         options["threads"] = threads
-    compiler = Compiler(chosen, options, strict, _optimized if optimize else _verified)
-    with ieee_mode(), allocating(), compiling():
-        if not picklable:
-            return Model(compiler.prepare(read(source, limits, fold_defaults=True)), compiler, None)
-        opened = _open(source, limits)
-        kept = opened if isinstance(opened, Graph) else opened.snapshot()
-        # The instruction set belongs to this machine.
-        portable = {name: option for name, option in options.items() if name != "isa"}
-        portable |= {"optimize": optimize, "limits": limits, "strict": strict}
-        recipe = partial(compile, cast(Source, kept), backend, **portable)
-        return Model(compiler.prepare(read(kept, limits, fold_defaults=True)), compiler, recipe)
+    return Compiler(chosen, options, strict, optimize, tuple(skip))
 
 
-def _verified(graph: Graph) -> Graph:
-    verify(graph)
-    return graph
-
-
-def _optimized(graph: Graph) -> Graph:
-    return optimize(graph).graph
+@allocating()
+def compile_without(
+    skip: Iterable[str], graph: Graph, backend: str | Backend, limits: Limits | None = None, **options: Any
+) -> Model:
+    """`compile` with some passes left out. The model cannot be pickled."""
+    options.pop("picklable", None)
+    return Model(read(graph, limits, fold_defaults=True), make_compiler(backend, skip, **options), None)

@@ -2,26 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from oxfuse.backends.accelerator import LARGE_TRANSFER, Accelerator
-from oxfuse.backends.driver.program import Compiler, Program
-from oxfuse.backends.executable import Outputs
-from oxfuse.errors import InputCount, InputShape, NotPicklable, ShapeRule
-from oxfuse.graph.feeds import Feeds, by_name
-from oxfuse.graph.model import Graph, Variants
+from oxfuse.backends.executable import Compiled, Outputs
+from oxfuse.errors import NotPicklable
+from oxfuse.graph.feeds import Feeds
+from oxfuse.graph.model import Graph
 from oxfuse.graph.pickling import SameVersion
+from oxfuse.runtime.driver import Compiler
+from oxfuse.runtime.variants import VariantChooser
 
-# How many further plans a model keeps, for feeds that its first one cannot take.
-PLANS_KEPT = 4
 # On an accelerator, one run uploads and one downloads while a third works.
 _RUNS_IN_FLIGHT = 3
 
 
-class Model(Program):
+class Model(Compiled):
     """What `oxfuse.compile` returns.
 
     `inputs` and `outputs` are Specs, `backend` is the name of the backend that was asked for,
@@ -29,15 +28,11 @@ class Model(Program):
     """
 
     def __init__(self, graph: Graph, compiler: Compiler, recipe: "partial[Model] | None") -> None:
-        super().__init__(graph, compiler)
-        self._recipe = recipe
-        self.backend = compiler.backend.name
-        self._transfers = isinstance(compiler.backend, Accelerator)
-        self._variant: Callable[[frozenset[str], bool, bool], Program] | None = None
-        self._shares_symbols = graph.variants is not None and graph.variants.shares_symbols
-        if graph.variants is not None:
-            self.inputs = graph.variants.inputs
-            self._variant = lru_cache(PLANS_KEPT)(partial(_plan_again, graph.variants, compiler))
+        first = compiler.compile(graph)
+        self.inputs = graph.variants.inputs if graph.variants else graph.inputs
+        self.outputs, self.backend, self.plan = graph.outputs, compiler.backend.name, first.plan
+        self._run = (VariantChooser(first, graph.variants, compiler) if graph.variants else first).run
+        self._recipe, self._transfers = recipe, isinstance(compiler.backend, Accelerator)
 
     def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:
         """Compute the outputs: new arrays that the caller owns.
@@ -45,31 +40,7 @@ class Model(Program):
         `feeds` is a mapping by name, or a sequence of either every input or exactly those
         without defaults. `seed` keys the random operators that have no seed of their own.
         """
-        try:
-            arrays = self._signature.collect(feeds)
-            sizes = self._bind(tuple([array.shape for array in arrays]))
-            return Outputs((self._whole or self._execute)(arrays, sizes, (seed,)), self._names)
-        except (InputCount, InputShape, ShapeRule) as error:
-            if self._variant is None or (isinstance(error, ShapeRule) and not error._presumed):
-                raise
-            misfit = error
-
-        named = by_name(self.inputs, feeds)
-        fed = frozenset(spec.name for spec in self.inputs if spec.name in named and not spec.required)
-        if isinstance(misfit, ShapeRule):
-            return self._variant(fed, False, True).run(named, seed)
-        attempt = partial(_run_variant, partial(self._variant, fed), named, seed)
-        if isinstance(misfit, InputCount):
-            try:
-                return attempt(separate=False)
-            except InputShape as error:
-                misfit = error
-        if not (self._shares_symbols and _only_symbols_disagree(misfit)):
-            raise misfit
-        try:
-            return attempt(separate=True)
-        except ShapeRule as error:
-            raise misfit from error  # The names were right, and they explain it best.
+        return self._run(feeds, seed)
 
     def run_many(self, feeds: Iterable[Feeds], seed: int = 0) -> list[Outputs]:
         """`run` on each set of feeds. On a GPU, the transfers of a list of NumPy feeds overlap the work."""
@@ -104,25 +75,3 @@ def _numpy_bytes(feeds: Feeds) -> int:
     arrays = feeds.values() if isinstance(feeds, Mapping) else feeds
     all_numpy = isinstance(arrays, Collection) and all(isinstance(x, np.ndarray) for x in arrays)
     return sum(x.nbytes for x in arrays) if all_numpy else 0
-
-
-def _plan_again(
-    variants: Variants, compiler: Compiler, fed: frozenset[str], separate: bool, cautious: bool
-) -> Program:
-    return compiler.late(variants(fed, separate, cautious))
-
-
-def _run_variant(
-    variant: Callable[[bool, bool], Program], feeds: Feeds, seed: int, separate: bool
-) -> Outputs:
-    try:
-        return variant(separate, False).run(feeds, seed)
-    except ShapeRule as error:
-        if not error._presumed:
-            raise
-    return variant(separate, True).run(feeds, seed)
-
-
-def _only_symbols_disagree(error: InputShape) -> bool:
-    fixed_sizes_fit = all(a == b or not isinstance(a, int) for a, b in zip(error.expected, error.found))
-    return len(error.expected) == len(error.found) and fixed_sizes_fit

@@ -13,6 +13,8 @@ from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
+from oxfuse.runtime.api import compile
+from oxfuse.runtime.model import Model
 from oxfuse.testing.expect import expect, expect_bits
 from oxfuse.testing.target import Target
 
@@ -42,6 +44,10 @@ def record(function: Function, feeds: Feeds = (), shapes: Shapes | None = None) 
     return recorder.draft.finish(results, [f"y{i}" for i in range(len(results))])
 
 
+def _on_reference(graph: Graph) -> Model:
+    return compile(graph, ReferenceBackend(), optimize=False, picklable=False)
+
+
 class Case:
     """One graph, run on each set of feeds in turn.
 
@@ -51,7 +57,7 @@ class Case:
 
     def __init__(self, graph: Graph, runs: Sequence[Feeds], wanted: Sequence[Feeds] | None = None) -> None:
         self.graph, self.runs = graph, runs
-        self.wanted = ReferenceBackend().compile(graph).run_many(runs) if wanted is None else wanted
+        self.wanted = _on_reference(graph).run_many(runs) if wanted is None else wanted
 
     def check(self, target: Target, settings: Iterable[Mapping[str, Any]] = SETTINGS) -> None:
         for options in settings:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oxfuse.backends.discovery import find_backend, installed_backends, why_unavailable
-from oxfuse.backends.driver.plans import CORE
 from oxfuse.backends.protocol import Backend
 from oxfuse.runtime.api import Source, compile
 from oxfuse.runtime.model import Model
+from oxfuse.runtime.parts import CORE
 
 
 @dataclass

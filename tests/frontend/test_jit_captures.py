@@ -267,13 +267,14 @@ def test_a_watch_outlives_another_of_the_same_memory(large):
 
 
 @pytest.mark.parametrize("view", [lambda w: w, np.transpose], ids=["as it is", "transposed"])
-def test_every_compilation_gets_the_same_array_for_a_weight(view):
+def test_every_compilation_gets_the_same_storage_for_a_weight(view):
     seen = []
 
     class Noting(ReferenceBackend):
         def compile(self, graph, **options):
-            seen.extend(weakref.ref(value.data) for value in graph.constants)
-            return super().compile(graph, **options)
+            compiled = super().compile(graph, **options)
+            seen.extend(weakref.ref(value.weight.storage.read()) for value in graph.constants)
+            return compiled
 
     w = np.arange(256 * 256, dtype=np.float32).reshape(256, 256)
     product = ox.jit(lambda x: x @ view(w), backend=Noting())
@@ -305,5 +306,5 @@ def test_an_untouched_array_is_not_read_again(monkeypatch):
     w = np.ones((mmap.PAGESIZE // 16, 256), np.float32)
     product = ox.jit(lambda x: x @ w.T)
     product(w[0])
-    monkeypatch.delattr(snapshots.Snapshot, "_equals")
+    monkeypatch.delattr(snapshots.Snapshot, "_compare_and_watch")
     assert product(w[0])[0] == product(w[:2])[0, 0] == 256

@@ -6,63 +6,85 @@ from functools import cache
 import numpy as np
 import pytest
 
-import oxfuse as ox
 from oxfuse.backends.executable import Executable
-from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.backends.planning import PlanningBackend
+from oxfuse.backends.reference.rules import RULES
 from oxfuse.graph import dims
-from oxfuse.graph.primitives import stays_on_host
+from oxfuse.graph.views import Buffer, View
 from oxfuse.kernel import launch
-from oxfuse.kernel.contractions import of_product, of_window
 from oxfuse.kernel.direct import lower_direct
 from oxfuse.kernel.matrices import EPILOGUE_ROWS, Matrices, locate_term
-from oxfuse.kernel.steps import lower_numbers, lower_step
+from oxfuse.kernel.steps import lower_fused, lower_numbers
 from oxfuse.numerics.products import matmul
-from oxfuse.plan.schedule import Step, schedule
-from oxfuse.plan.views import Buffer, View
+from oxfuse.plan import steps
+from oxfuse.plan.schedule import schedule
 from oxfuse.testing import Target
 
 # The routines of a tile take a launch for every few results.
-MOST_TILED = 128
+MAX_TILED = 128
 
 
 class Run:
     def __init__(self, given, sizes):
         @cache
         def memory(buffer):
-            data = given.get(buffer, buffer.data)
+            data = given.get(buffer, buffer.weight and buffer.weight.array())
             return np.ones(sizes.shape(buffer.shape), buffer.dtype) if data is None else data.copy()
 
         self.memory, self.sizes = memory, sizes
 
     def step(self, step):
-        node = step.group.source
-        if node is None:
-            self.call(lower_step(step))
-        elif not step.group.scores and self.sizes[dims.product(node.output.shape)] > MOST_TILED:
-            self.on_reference(step, node)
-        elif step.group.scores:
-            self.attention(step, node)
-        elif node.op == "matmul":
-            self.tiled(step, of_product(node, *(step.views[x] for x in node.inputs)))
-        elif node.op == "convolve" or node.op.startswith("window"):
-            self.windowed(step, node)
-        elif node.op in ("iota", "sizes"):
-            self.call(lower_numbers(step, node))
-        else:
-            self.on_reference(step, node)
-
-    def on_reference(self, step, node):
-        """Only what follows the node is a kernel."""
-        (result,) = evaluate(node, [self.window(step.views[x]) for x in node.inputs], self.sizes)
-        rest = replace(step.group, source=None, reads={node.output: None, **step.group.reads})
-        views = {node.output: Buffer(result.dtype, node.output.shape).whole(), **step.views}
-        self.window(views[node.output])[...] = result
-        if rest.nodes:
-            self.call(
-                lower_step(
-                    Step(replace(rest, writes=[x for x in rest.writes if x is not node.output]), views)
+        match step:
+            case steps.Fused():
+                self.call(lower_fused(step.body))
+            case steps.Attention():
+                self.attention(step)
+            case steps.Numbers():
+                self.call(lower_numbers(step))
+            case steps.Conv() if step.nodes[0].attributes.get("groups", 3) > 2:
+                self.call(lower_direct(step))
+            case steps.Gemm():
+                self.gemm(step)
+            case steps.Gather():
+                axis = step.nodes[0].attributes["axis"]
+                self.window(step.result)[...] = RULES["take"](
+                    self.window(step.table), self.window(step.indices), axis=axis
                 )
-            )
+            case steps.Scatter():
+                operands = map(self.window, (step.result, step.indices, step.updates))
+                self.window(step.result)[...] = RULES["scatter"](*operands, combine=step.combine or "copy")
+
+    def gemm(self, step):
+        work = step.work
+        elements = self.window(work.matrices)
+        shape = (*elements.shape[: len(work.batch_axes)], self.sizes[work.depth], elements.shape[-1])
+        if work.matrices.is_fixed:
+            dense = Buffer(elements.dtype, shape).whole()
+            self.window(dense)[...] = elements.reshape(shape)
+            work = work.with_matrices(dense)
+        if self.sizes[dims.product(work.domain)] <= MAX_TILED:
+            return self.tiled(step, work)
+        # Only what follows the sums is a kernel.
+        sums = Buffer(step.sums.dtype, step.sums.shape).whole()
+        self.window(work.over_domain(sums))[...] = self.sums(work)
+        epilogue = replace(step.epilogue, loads={step.sums: sums, **step.epilogue.loads})
+        return self.call(lower_fused(epilogue))
+
+    def gathered(self, view):
+        """Unlike `window`, it takes views that reach into padding."""
+        return self.memory(view.buffer).ravel().take(self.offsets(view), mode="clip")
+
+    def offsets(self, view):
+        indices = np.indices(self.sizes.shape(view.shape), sparse=True)
+        return self.sizes[view.offset] + sum(map(np.multiply, indices, self.sizes.shape(view.strides)))
+
+    def sums(self, work):
+        left, right = self.gathered(work.left), self.gathered(work.right)
+        for view, length in work.coordinates:
+            left[(self.offsets(view) < 0) | (self.offsets(view) >= self.sizes[length])] = 0
+        domain = self.sizes.shape(work.domain)
+        left, right = (x.astype(work.dtype).reshape(*domain, self.sizes[work.depth]) for x in (left, right))
+        return matmul(left[..., None, :], right[..., None])[..., 0, 0]
 
     def call(self, lowered, *arguments):
         launch(lowered.kernel, *arguments, *map(self.memory, lowered.buffers), sizes=self.sizes.symbols)
@@ -71,18 +93,6 @@ class Run:
         start = self.memory(view.buffer).ravel()[self.sizes[view.offset] :]
         strides = [stride * start.itemsize for stride in self.sizes.shape(view.strides)]
         return np.lib.stride_tricks.as_strided(start, self.sizes.shape(view.shape), strides)
-
-    def windowed(self, step, node):
-        image, *weights = (step.views[x] for x in node.inputs)
-        matrix = None
-        if weights:
-            elements = self.window(weights[0]).reshape(-1, weights[0].shape[-1])
-            matrix = Buffer(elements.dtype, elements.shape, elements).whole()
-        work = of_window(node, image, matrix)
-        if weights and node.attributes["groups"] <= 2:
-            self.tiled(step, work)
-        else:
-            self.call(lower_direct(step, node, work))
 
     def places(self, lowered, count, indices):
         found = np.zeros((len(indices), count), np.int64)
@@ -115,14 +125,13 @@ class Run:
         matrices = Matrices(work)
         epilogue = matrices.epilogue(step, work)
         for i in range(self.sizes[matrices.count]):
-            self.finish(epilogue, i, matmul(self.left(matrices, work, i), self.right(matrices, work, i)))
+            operands = self.left(matrices, work, i), self.right(matrices, work, i)
+            self.finish(epilogue, i, matmul(*(x.astype(work.dtype) for x in operands)))
 
-    def attention(self, step, node):
-        first, (weights, values) = step.group.scores.source, node.inputs
-        scores = of_product(first, *(step.views[x] for x in first.inputs))
-        mix = of_product(node, Buffer(weights.dtype, weights.shape).whole(), step.views[values])
+    def attention(self, step):
+        scores, mix = step.scoring, step.mixing
         matrices = Matrices(scores, mix)
-        weigh, epilogue = matrices.weigh(step, weights), matrices.epilogue(step, mix)
+        weigh, epilogue = matrices.weigh(step), matrices.epilogue(step, mix)
         for i in range(self.sizes[matrices.count]):
             rows = matmul(self.left(matrices, scores, i), self.right(matrices, scores, i)).copy()
             for number, row in enumerate(rows):
@@ -135,18 +144,15 @@ class OnKernels(Executable):
         super().__init__(graph)
         self.plan = schedule(graph)
 
-    def _execute(self, arrays, sizes, seed):
+    def execute(self, arrays, sizes, seed):
         run = Run(dict(zip(self.plan.inputs, arrays)), sizes)
         for step in self.plan.steps:
             run.step(step)
         return [run.memory(buffer) for buffer in self.plan.outputs]
 
 
-class KernelBackend(ox.Backend):
+class KernelBackend(PlanningBackend):
     name = "kernels"
-
-    def supports(self, node):
-        return not stays_on_host(node)
 
     def compile(self, graph, **options):
         return OnKernels(graph)

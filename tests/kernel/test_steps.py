@@ -7,7 +7,7 @@ from oxfuse import ops
 from oxfuse.graph.dtypes import CASTABLE, NUMBERS
 from oxfuse.kernel import rows
 from oxfuse.kernel.ssa import walk
-from oxfuse.kernel.steps import lower_step
+from oxfuse.kernel.steps import lower_fused
 from oxfuse.numerics import reductions
 from oxfuse.numerics.casts import cast
 from oxfuse.ops import nn
@@ -31,7 +31,7 @@ ONCE = [{"optimize": False}]
 
 def only_kernel(function, *shapes):
     (step,) = schedule(record(function, [np.float32(0)] * len(shapes), shapes)).steps
-    return lower_step(step).kernel
+    return lower_fused(step.body).kernel
 
 
 def count(kernel, op):

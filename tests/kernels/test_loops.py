@@ -9,13 +9,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from oxfuse._kernels.loops import apply_loop, has_loop
+from oxfuse._kernels.loops import Copy
 from oxfuse._kernels.processor import instruction_sets
+from oxfuse.backends.cpu.loops import computed_in, loops_for
 from oxfuse.backends.reference.rules import RULES
 from oxfuse.errors import TypeRule
 from oxfuse.graph.dtypes import BOOL, CASTABLE, FLOAT32, FLOAT64, FLOATS, NUMBERS, WIDE_FLOATS
 from oxfuse.graph.model import Value
 from oxfuse.graph.primitives import PRIMITIVES, Kind, infer
+from oxfuse.numerics._types import bit_width
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.digests import canonical_bits
 from oxfuse.numerics.mode import ieee_mode
@@ -95,6 +97,23 @@ def guarded(shape, dtype, gap=0):
     return memory[128:-128].view(dtype).reshape(rows, cols + gap)[:, :cols], memory
 
 
+def apply_loop(isa, op, operands, out):
+    """Run the loops that a fused program would."""
+
+    def apply(op, operands, dtype, out=None):
+        *earlier, last = loops_for(op, tuple(x.dtype for x in operands), dtype, isa)
+        for loop, between in earlier:
+            loop(operands, result := np.empty(operands[0].shape, between))
+            operands = [result]
+        last.loop(operands, result := np.empty(operands[0].shape, dtype) if out is None else out)
+        return result
+
+    wanted = [computed_in(op, x.dtype) for x in operands]
+    apply(
+        op, [x if x.dtype == t else apply("cast", [x], t) for x, t in zip(operands, wanted)], out.dtype, out
+    )
+
+
 def check(op, operands, expected, gap=0, overwrite=None):
     """Run the loop on every instruction set, in place if `overwrite` numbers an operand."""
     wanted = canonical_bits(expected)
@@ -116,12 +135,6 @@ def laid_out(random, dtype, shape, layout):
         return draw(random, dtype, (rows, cols + 3))[:, :cols]
     held = {"dense": shape, "row": (1, cols), "column": (rows, 1), "scalar": (1, 1)}[layout]
     return np.broadcast_to(draw(random, dtype, held), shape)
-
-
-@pytest.mark.parametrize("op", ops(Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN))
-def test_a_loop_exists_exactly_where_the_type_rule_allows(op):
-    allowed = {(dtypes[-1], result) for dtypes, result in signatures(op)}
-    assert allowed == {(a, b) for a in DTYPES for b in DTYPES if has_loop(op, a, b)}
 
 
 @pytest.mark.parametrize("op", ops(Kind.ELEMENTWISE))
@@ -188,12 +201,8 @@ def test_a_cast_rounds_once_and_saturates(source):
 def test_a_bitcast_sees_one_nan(source):
     x = cast_inputs(source).reshape(1, -1)
     for target in set(DTYPES) - {BOOL}:
-        try:
-            expected = expect("bitcast", [x], dtype=target)
-        except TypeError:
-            assert not has_loop("bitcast", source, target)
-        else:
-            check("bitcast", [x], expected)
+        if bit_width(source) == bit_width(target):
+            check("bitcast", [x], expect("bitcast", [x], dtype=target))
 
 
 def cancelling(random, dtype, shape):
@@ -260,13 +269,9 @@ def test_a_copy_takes_any_strides(isa, dtype):
             actual, wanted = np.zeros_like(memory), np.zeros_like(memory)
             for out, goal in zip(strided_views(actual, rows, cols), strided_views(wanted, rows, cols)):
                 actual[:] = wanted[:] = 0
-                apply_loop(isa, "copy", [source], out)
+                Copy(dtype, isa)([source], out)
                 goal[...] = source
                 assert (actual == wanted).all(), (source.shape, source.strides, out.strides)
-
-
-def test_every_type_can_be_copied():
-    assert all(has_loop("copy", dtype, dtype) for dtype in DTYPES)
 
 
 @pytest.fixture(scope="module")
@@ -288,11 +293,6 @@ def test_nothing_is_read_beyond_a_block(op, fenced_page):
                 check(op, operands, expect(op, operands))
 
 
-@pytest.mark.parametrize(
-    ("isa", "op", "message"),
-    [("mmx", "abs", "'mmx' is not"), ("portable", "sqrt", "no loop computes 'sqrt' from int32 to int32")],
-)
-def test_a_missing_loop_is_named(isa, op, message):
-    x = np.zeros((1, 1), np.int32)
-    with pytest.raises(ValueError, match=message):
-        apply_loop(isa, op, [x], x)
+def test_a_missing_instruction_set_is_named():
+    with pytest.raises(ValueError, match="'mmx' is not"):
+        Copy(FLOAT32, "mmx")

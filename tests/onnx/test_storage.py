@@ -1,5 +1,8 @@
 """Weights in each of the places and forms in which files keep them."""
 
+import pickle
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -8,8 +11,6 @@ from onnx import helper, numpy_helper
 
 import oxfuse as ox
 from oxfuse.errors import DataLength, FileError, InvalidModel
-from oxfuse.graph.mapping import evict
-from oxfuse.onnx.files import ModelFile
 
 # Large enough to be cut out before parsing.
 WEIGHT = np.random.default_rng(0).integers(-9, 9, (40, 40)).astype(np.float32)
@@ -101,32 +102,48 @@ def test_a_model_file_may_change_once_it_is_loaded(save):
     assert (result(graph) == WEIGHT).all()
 
 
-def test_a_later_plan_outlives_the_deletion_of_the_file_and_notices_a_rewrite(save, parse):
-    model = parse("(float b) => (y) <float b = {0}> { y = Add(b, w) }")
-    model.graph.initializer.append(numpy_helper.from_array(WEIGHT, "w"))
-    deleted = ox.compile(path := save(model))
-    path.unlink()
-    rewritten = ox.compile(save(model))
-    path.write_bytes(b"")
-    with pytest.raises(FileError, match="has changed"):
-        rewritten.run({"b": 1})
-    assert (deleted.run({"b": 1})[0] == WEIGHT + 1).all()
+@pytest.mark.parametrize("apart", [False, True], ids=["inside", "external"])
+@pytest.mark.parametrize("damage", ["rewritten", "truncated", "deleted"])
+def test_a_live_model_does_not_depend_on_its_files(save, parse, tmp_path, apart, damage):
+    model = parse("(float[n, 40] x, float b) => (p, s) <float b = {0}> { p = MatMul(x, w) s = Add(b, v) }")
+    for name in "wv":
+        model.graph.initializer.append(external() if apart else numpy_helper.from_array(WEIGHT))
+        model.graph.initializer[-1].name = name
+    compiled = ox.compile(save(model))
+    for path in tmp_path.iterdir():
+        with path.open("r+b") as file:
+            file.write(bytes(path.stat().st_size)) if damage == "rewritten" else file.truncate(0)
+        if damage == "deleted":
+            path.unlink()
+    for live in compiled, pickle.loads(pickle.dumps(compiled)):
+        for b, feeds in (0, {"x": WEIGHT}), (1, {"x": WEIGHT, "b": 1}):
+            product, total = live.run(feeds)
+            assert (product == WEIGHT @ WEIGHT).all()
+            assert (total == WEIGHT + b).all()
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["inside", "external"])
+def test_a_loaded_model_keeps_no_file_open(save, apart):
+    path = save(returning(external() if apart else numpy_helper.from_array(WEIGHT, "w")))
+    before = len([*Path("/dev/fd").iterdir()])
+    models = [ox.compile(path) for _ in range(20)]
+    assert len([*Path("/dev/fd").iterdir()]) < before + len(models)
+
+
+def test_tensors_that_overlap_share_their_bytes(save, parse):
+    model = parse("() => (a, b) { }")
+    for name, offset in ("a", 0), ("b", 4):
+        model.graph.initializer.append(external(offset=offset))
+        model.graph.initializer[-1].name = name
+    a, b = (value.data for value in ox.load(save(model, WEIGHT.tobytes() + bytes(4))).results)
+    assert np.shares_memory(a, b)
+    assert b.ravel().tolist() == [*WEIGHT.flat[1:], 0]
 
 
 def test_a_file_cut_short_within_a_weight_is_refused(save):
     data = returning(numpy_helper.from_array(WEIGHT, "w")).SerializeToString()
     with pytest.raises(InvalidModel, match="truncated"):
         ox.load(data[: len(data) // 2])
-
-
-def test_external_data_is_mapped_and_survives_eviction(save):
-    path = save(returning(external()))
-    weight = ModelFile(path, ox.Limits()).tensor(external())
-    with path.with_name("data").open("r+b") as file:
-        file.write(np.float32(99).tobytes())
-    evict(weight.T[1:])
-    assert weight[0, 0] == 99
-    assert (weight[1:] == WEIGHT[1:]).all()
 
 
 @pytest.mark.parametrize("offset", [1, 4099, 2**31 + 2])

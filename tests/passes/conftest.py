@@ -25,7 +25,7 @@ def optimized():
     def optimize(source, skip=()):
         graph = ox.load(source)
         result, feeds = ox.optimize(graph, skip=skip).graph, distinct_feeds(graph)
-        expected = ox.available_backends()["reference"].compile(graph).run(feeds)
+        expected = ox.compile(graph, "reference", optimize=False).run(feeds)
         for backend in ox.available_backends():
             outputs = ox.compile(result, backend, optimize=False).run(feeds)
             for name, found, wanted in zip(outputs.names, outputs, expected, strict=True):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
+from oxfuse.passes.tuning import tuned
 from oxfuse.plan.schedule import schedule
 from oxfuse.plan.slots import assign_slots
 
@@ -9,8 +10,8 @@ from oxfuse.plan.slots import assign_slots
 @pytest.fixture
 def steps(parse):
     def of(text):
-        plan = schedule(ox.optimize(parse(text)).graph)
-        return [" ".join(node.op for node in step.group.all_nodes()) for step in plan.steps]
+        plan = schedule(tuned(ox.optimize(parse(text)).graph))
+        return [step.name for step in plan.steps]
 
     return of
 

@@ -87,7 +87,7 @@ def test_the_mode_in_which_oxfuse_is_imported_changes_no_bit(script):
 
 def test_no_constant_depends_on_the_mode_of_its_import(script):
     # These hold a cost, a default tolerance and the odds of random graphs, which reach no result.
-    harmless = ("oxfuse.backends.cpu.programs", "oxfuse.cli.", "oxfuse.testing.fuzz.")
+    harmless = ("oxfuse.backends.cpu.bytecode", "oxfuse.cli.", "oxfuse.testing.fuzz.")
     nearest = MODES["upwards"] & MODES["downwards"]
     expected = script("import_constants.py", str(nearest))
     assert any(line.startswith("oxfuse.ops.float64.coefficients ") for line in expected)

@@ -9,6 +9,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse.numerics import functions
+from oxfuse.onnx import storage
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -53,7 +54,7 @@ def test_a_child_works_though_it_was_forked_during_a_run(service, rows):
 def test_a_child_compiles_though_it_was_forked_while_weights_were_read(layer, rows, tmp_path, monkeypatch):
     onnx.save(layer, path := tmp_path / "layer.onnx")
     expected = ox.digest(ox.compile(path).run(rows[:1])[0])
-    reading, forked, parent, read = threading.Event(), threading.Event(), os.getpid(), os.preadv
+    reading, forked, parent, read = threading.Event(), threading.Event(), os.getpid(), storage._read_spans
 
     def held(*arguments):
         if os.getpid() == parent:
@@ -61,7 +62,7 @@ def test_a_child_compiles_though_it_was_forked_while_weights_were_read(layer, ro
             forked.wait()
         return read(*arguments)
 
-    monkeypatch.setattr(os, "preadv", held)
+    monkeypatch.setattr(storage, "_read_spans", held)
     with meanwhile(lambda: ox.compile(path)):
         try:
             reading.wait()

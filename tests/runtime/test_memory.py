@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import oxfuse as ox
-from oxfuse.backends.executable import BINDINGS_KEPT
+from oxfuse.backends.executable import BINDING_CACHE_SIZE
 
 
 def growth(step, warm, count):
@@ -31,7 +31,7 @@ def test_runs_leave_nothing_behind(service, rows):
 
 def test_only_so_many_shapes_are_remembered(backend):
     model = ox.compile(ox.trace(lambda x: ox.nonzero(x)[0] + 1, ox.Spec(["n"])), backend)
-    assert growth(lambda n: model.run([np.ones(300 + n, "f")]), BINDINGS_KEPT, 400) < 200
+    assert growth(lambda n: model.run([np.ones(300 + n, "f")]), BINDING_CACHE_SIZE, 400) < 200
 
 
 def test_a_dropped_model_goes_at_once_and_closes_its_file(layer, backend, rows, tmp_path):

@@ -57,14 +57,6 @@ def test_an_initializer_can_still_be_overridden(layer, rows, tmp_path):
     assert (model.run([rows[0], np.zeros((96, 200), "f")])[0] == np.float32(1 / 200)).all()
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "data"])
-def test_a_file_that_was_rewritten_is_refused(layer, tmp_path, name):
-    model = ox.compile(saved(layer, tmp_path / "model", save_as_external_data=name == "data"))
-    (tmp_path / "model" / name).write_bytes(b"other weights")
-    with pytest.raises(errors.FileError, match="has changed"):
-        pickle.dumps(model)
-
-
 def test_the_instruction_set_is_chosen_where_the_model_lands(layer, monkeypatch):
     sent = pickle.dumps(ox.compile(layer, isa="portable"))
     monkeypatch.setenv("OXFUSE_ISA", "vliw")

@@ -2,11 +2,12 @@
 
 import pytest
 
-from oxfuse.backends.cpu import executable, touches
+from oxfuse.backends.cpu import executable, post_ops
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import CASTABLE
 from oxfuse.graph.primitives import PRIMITIVES
 from oxfuse.plan.slots import assign_slots
+from oxfuse.plan.steps import Attention, Fused
 from oxfuse.testing import Target
 from oxfuse.testing.fuzz.recipes import numbered_recipe, random_case
 
@@ -42,23 +43,30 @@ def test_every_kind_of_symbolic_size_is_drawn(cases):
 
 
 def test_every_fusion_is_drawn_and_keeps_the_bits(cases, monkeypatch):
-    seen, compile_touches = set(), touches.Touches
+    seen, is_post_op = set(), post_ops._is_post_op
 
-    def spy_on_touches(steps, *target):
-        seen.update(f"{op} in registers" for op, _ in steps)
-        return compile_touches(steps, *target)
+    def spy_on_post_ops(node, *rest):
+        if found := is_post_op(node, *rest):
+            seen.add(f"{node.op} in registers")
+        return found
 
     def spy_on_slots(plan, overwrite):
         slots = assign_slots(plan, overwrite)
         for step in plan.steps:
-            group, buffers = step.group, {view.buffer for view in step.views.values()}
-            kind = "attention" if group.scores else group.source.op if group.source else "program"
-            seen.update([f"{kind} with an epilogue"] * bool(group.source and group.nodes))
-            seen.update(["rows"] * group.whole_rows)
+            buffers = {view.buffer for view in step.views()}
+            kind = (
+                "attention"
+                if isinstance(step, Attention)
+                else "program"
+                if isinstance(step, Fused)
+                else step.nodes[0].op
+            )
+            if step.program and step.program.nodes:
+                seen.add("rows" if step.program.whole_rows else f"{kind} with an epilogue")
             seen.update(f"{kind} overwrites" for slot in slots if len(buffers.intersection(slot)) > 1)
         return slots
 
-    monkeypatch.setattr(touches, "Touches", spy_on_touches)
+    monkeypatch.setattr(post_ops, "_is_post_op", spy_on_post_ops)
     monkeypatch.setattr(executable, "assign_slots", spy_on_slots)
     for case in cases:
         case.check(Target("cpu"), [{}])

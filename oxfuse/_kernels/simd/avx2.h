@@ -13,8 +13,8 @@
 #include "vector.h"
 
 /* 12 accumulators, two vectors of the right operand and a broadcast fill 15 of 16 registers. */
-#define TILE_ROWS 6
-#define TILE_VECTORS 2
+#define MR 6
+#define NR_VECTORS 2
 
 INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { return _mm256_fmadd_pd(a, b, c); }

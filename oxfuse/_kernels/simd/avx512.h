@@ -14,8 +14,8 @@
 
 /* 24 accumulators. Six rows rather than twelve keep every row pointer in a register, and keep
  * rows a power of two apart from overflowing one set of the first-level cache. */
-#define TILE_ROWS 6
-#define TILE_VECTORS 4
+#define MR 6
+#define NR_VECTORS 4
 
 INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { return _mm512_fmadd_pd(a, b, c); }

@@ -1,4 +1,4 @@
-/* How every loop of a fused program is called: once for a block of rows and columns. */
+/* How a vector loop is called: once for a block of rows and columns. */
 #ifndef OXFUSE_CALL_H
 #define OXFUSE_CALL_H
 
@@ -13,7 +13,6 @@ typedef struct {
 typedef struct {
     ptrdiff_t rows, cols;
     Block result, operands[3];
-    const void *detail; /* Whatever came with the loop when it was looked up. */
 } Call;
 
 typedef void (*Loop)(const Call *call);

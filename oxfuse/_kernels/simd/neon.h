@@ -22,8 +22,8 @@
 #include "vector.h"
 
 /* 24 accumulators, four vectors of the right operand and one element of the left fill 29 of 32 registers. */
-#define TILE_ROWS 6
-#define TILE_VECTORS 4
+#define MR 6
+#define NR_VECTORS 4
 
 INLINE vf32 fma_f32(vf32 a, vf32 b, vf32 c) { return vfmaq_f32(c, a, b); }
 INLINE vf64 fma_f64(vf64 a, vf64 b, vf64 c) { return vfmaq_f64(c, a, b); }

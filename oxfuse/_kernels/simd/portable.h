@@ -4,8 +4,8 @@
 #define VECTOR_BYTES 16
 #include "vector.h"
 
-#define TILE_ROWS 4
-#define TILE_VECTORS 2
+#define MR 4
+#define NR_VECTORS 2
 
 #ifdef __x86_64__
 #define VECTOR_REGISTER "x"

@@ -1,78 +1,65 @@
-"""Turns each step of a plan into a kernel and its words. The kernels' sources give the words' order."""
+"""Turns each step of a plan into a kernel."""
 
-from collections.abc import Callable
-
-from oxfuse._kernels.indexing import CopyWords, Iota, Scatter, Take
-from oxfuse._kernels.loops import has_loop
-from oxfuse._kernels.program import Fused
-from oxfuse.backends.cpu.addresses import Addresses, Lowered, block_strides, program_operands
-from oxfuse.backends.cpu.products import lower_matmul, lower_windowed
-from oxfuse.backends.cpu.programs import compile_program
-from oxfuse.graph import dims
-from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import INT64
-from oxfuse.graph.model import Node
-from oxfuse.graph.primitives import Kind, kind_of, stays_on_host
-from oxfuse.plan.schedule import Step
-from oxfuse.plan.space import free_space, row_space
+from oxfuse._kernels.fused import FusedKernel
+from oxfuse._kernels.gather import GatherKernel, NumbersKernel, ScatterKernel
+from oxfuse._kernels.kernel import Kernel
+from oxfuse._kernels.loops import Loop
+from oxfuse.backends.cpu.addressing import Addressing
+from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
+from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
+from oxfuse.backends.cpu.loops import copy_loop, loops_for
+from oxfuse.plan.nests import elementwise_nest, row_nest
+from oxfuse.plan.steps import Attention, Conv, Fused, FusedProgram, Gather, Gemm, Numbers, Scatter, Step
 
 
-def can_lower(node: Node) -> bool:
-    if stays_on_host(node):
-        return False
-    if kind_of(node) in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN):
-        return has_loop(node.op, node.inputs[-1].dtype, node.output.dtype)
-    return kind_of(node) is Kind.VIEW or node.op == "concatenate" or node.op in _SOURCES
+def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
+    operand, size = addressing.operand, addressing.size
+    match step:
+        case Fused():
+            return _fused(step.body, addressing, isa)
+        case Conv():
+            return lower_conv(step, addressing, isa)
+        case Gemm():
+            return lower_gemm(step, addressing, isa)
+        case Attention():
+            return lower_attention(step, addressing, isa)
+        case Gather():
+            return GatherKernel(
+                copy_loop(step.table.dtype, isa),
+                table=operand(step.table),
+                outer=size(step.outer),
+                indices=operand(step.indices),
+                result=operand(step.result),
+                count=size(step.count),
+                size=size(step.size),
+                inner=size(step.inner),
+            )
+        case Scatter():
+            return ScatterKernel(
+                _combiner(step, isa),
+                updates=operand(step.updates),
+                indices=operand(step.indices),
+                result=operand(step.result),
+                count=size(step.count),
+                size=size(step.size),
+                inner=size(step.inner),
+            )
+        case Numbers():
+            values = [size(value) for value in step.values]
+            return NumbersKernel(result=operand(step.result), count=size(step.result.shape[0]), values=values)
+    raise TypeError(f"no kernel runs {type(step).__name__}")
 
 
-def lower(step: Step, addresses: Addresses, isa: str) -> Lowered:
-    group = step.group
-    if group.source is not None:
-        return _SOURCES[group.source.op](step, group.source, addresses, isa)
-    operands = program_operands(step, group)
-    views = list(operands.values())
-    space = (row_space if group.whole_rows else free_space)(group.domain, views)
-    program = compile_program(group, block_strides(space, operands), isa)
-    return Fused(program, group.whole_rows, space.transposes), addresses.of_space(space, views)
+def _fused(program: FusedProgram, addressing: Addressing, isa: str) -> FusedKernel:
+    views = program.views()
+    nest = (row_nest if program.whole_rows else elementwise_nest)(program.domain, views)
+    bytecode = compile_bytecode(program, in_memory(program, nest), isa)
+    loop_nest = addressing.loop_nest(nest, views)
+    return FusedKernel(loop_nest, bytecode, whole_rows=program.whole_rows, square=nest.transposes)
 
 
-def _indexed(step: Step, node: Node, addresses: Addresses, axis: int) -> list[Dim]:
-    table, indices = node.inputs[:2]
-    outer, picked = dims.product(table.shape[:axis]), dims.product(table.shape[axis + 1 :])
-    words = [word for value in (table, indices, node.output) for word in addresses.of(step.views[value])]
-    return [*words, outer, table.shape[axis], dims.product(indices.shape), picked * table.dtype.itemsize]
-
-
-def _take(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowered:
-    return Take(node.inputs[1].dtype == INT64), _indexed(step, node, addresses, node.attributes["axis"])
-
-
-def _scatter(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowered:
-    _, indices, updates = node.inputs
-    kernel = Scatter(indices.dtype == INT64, isa, node.attributes["combine"], updates.dtype)
-    return kernel, _indexed(step, node, addresses, 0) + addresses.of(step.views[updates])
-
-
-def _iota(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowered:
-    return Iota(), [*addresses.of(step.views[node.output]), *node.output.shape]
-
-
-def _sizes(step: Step, node: Node, addresses: Addresses, isa: str) -> Lowered:
-    return CopyWords(), [
-        *addresses.of(step.views[node.output]),
-        *node.output.shape,
-        *node.attributes["values"],
-    ]
-
-
-_SOURCES: dict[str, Callable[[Step, Node, Addresses, str], Lowered]] = {
-    "matmul": lower_matmul,
-    "matmul_bytes": lower_matmul,
-    "convolve": lower_windowed,
-    "window_sum": lower_windowed,
-    "window_max": lower_windowed,
-    "take": _take,
-    "scatter": _scatter,
-    "iota": _iota,
-    "sizes": _sizes,
-}
+def _combiner(step: Scatter, isa: str) -> Loop:
+    dtype = step.result.dtype
+    if step.combine is None:
+        return copy_loop(dtype, isa)
+    return loops_for(step.combine, (dtype, dtype), dtype, isa)[0].loop

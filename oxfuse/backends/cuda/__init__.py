@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from oxfuse.backends.accelerator import Accelerator
-from oxfuse.backends.driver.program import Compiler, Program
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.errors import BackendError
-from oxfuse.graph.model import Graph, Node
+from oxfuse.graph.model import Graph
 from oxfuse.graph.residents import Resident
 
 if TYPE_CHECKING:
@@ -28,11 +27,6 @@ class CudaBackend(Accelerator):
             return f"{error}; install oxfuse[cuda]"
         return why_no_device()
 
-    def supports(self, node: Node) -> bool:
-        from oxfuse.backends.cuda.lowering import can_lower
-
-        return can_lower(node)
-
     def compile(
         self, graph: Graph, device: int | None = None, threads: int | None = None, **options: Any
     ) -> Executable:
@@ -40,11 +34,9 @@ class CudaBackend(Accelerator):
         if options:
             raise BackendError(f"the cuda backend has no option `{next(iter(options))}`")
         gpu = self._open(device)
-        if graph.has_boxes or not all(map(self.supports, graph.nodes)):
-            return Program(graph, Compiler(self, {"device": device}))
         from oxfuse.backends.cuda.executable import CudaExecutable
 
-        return CudaExecutable(graph, gpu)
+        return CudaExecutable(graph, self._schedule(graph), gpu)
 
     def launch(
         self,

@@ -21,8 +21,8 @@ from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, DType
 from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.kernel.steps import lower_copy
-from oxfuse.plan.views import Buffer, View, dense_strides
 
 # Kernels move this many bytes at once.
 _ALIGNMENT = 16

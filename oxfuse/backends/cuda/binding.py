@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxfuse.backends.cuda.device import Device
+from oxfuse.backends.cuda.gemm import Scratch
 from oxfuse.backends.cuda.launches import Call, Function, load
 from oxfuse.backends.cuda.lowering import lower
-from oxfuse.backends.cuda.products import Scratch
 from oxfuse.backends.cuda.source import FAULT, Launch
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import DType
 from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.views import Buffer
+from oxfuse.plan.parameters import Parameters
 from oxfuse.plan.schedule import Schedule
 from oxfuse.plan.slots import assign_slots
-from oxfuse.plan.views import Buffer
-from oxfuse.plan.words import Words
+from oxfuse.weights.packed import packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class _Loaded(NamedTuple):
 class Binder:
     """A place is memory that a run supplies: the inputs, the outputs, the slots, scratch and the fault.
 
-    Constants stay on the GPU, and their copies on the host are not kept.
+    Constants stay on the GPU, where plans share them.
     """
 
     def __init__(self, plan: Schedule, device: Device) -> None:
@@ -52,7 +53,9 @@ class Binder:
         functions = iter(load(device, launches))
         used = dict.fromkeys(x for launch in launches for x in launch.arguments if isinstance(x, Buffer))
         with device:
-            constants = {x: device.upload(x.data) for x in used if x.data is not None}
+            constants = {
+                x: packed(x.weight, device, lambda w: device.upload(w.array())) for x in used if x.weight
+            }
         self._constants = list(constants.values())
         places = [[x] for x in (*plan.inputs, *plan.outputs)] + assign_slots(plan)
         self.can_fault = FAULT in used
@@ -76,7 +79,7 @@ class Binder:
                         words.append(0)
                 bare = launch._replace(text="", arguments=())
                 self._tasks[-1][1].append(_Loaded(bare, next(functions), range(first, len(words))))
-        self._words = Words(words)
+        self._words = Parameters(words)
         self.pointer_words = np.array(list(pointers), np.intp)
         self.pointer_places = np.array(list(pointers.values()), np.intp)
         self._place_bytes = [{buffer.bytes for buffer in shared} for shared in places]

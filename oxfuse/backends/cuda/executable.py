@@ -17,25 +17,22 @@ from oxfuse.backends.cuda.device import Device, call, download, upload
 from oxfuse.backends.cuda.launches import Replay
 from oxfuse.backends.cuda.source import FAULT
 from oxfuse.backends.cuda.workspace import Workspace
-from oxfuse.backends.executable import BINDINGS_KEPT, Executable, Seed
-from oxfuse.backends.profile import Label, profiled, timed
-from oxfuse.errors import OutOfMemory, index_out_of_range
+from oxfuse.backends.executable import BINDING_CACHE_SIZE, Seed
+from oxfuse.backends.planning import PlannedExecutable
+from oxfuse.backends.profile import profiled, timed
+from oxfuse.errors import OutOfMemory
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
-from oxfuse.plan.schedule import schedule
+from oxfuse.plan.schedule import Schedule
 
 
-class CudaExecutable(Executable):
-    def __init__(self, graph: Graph, device: Device) -> None:
-        super().__init__(graph, adopt)
-        plan = schedule(graph)
+class CudaExecutable(PlannedExecutable):
+    def __init__(self, graph: Graph, plan: Schedule, device: Device) -> None:
+        super().__init__(graph, plan, adopt)
         self._device = device
         self._binder = Binder(plan, device)
-        self._bound = lru_cache(BINDINGS_KEPT)(self._binder.bind)
-        self._origins = [step.group.all_nodes()[0].origin for step in plan.steps]
-        self._labels = [Label.of(step.group.all_nodes()) for step in plan.steps]
-        self._steps = [str(step) for step in plan.steps]
+        self._bound = lru_cache(BINDING_CACHE_SIZE)(self._binder.bind)
         self._idle: deque[Workspace] = deque()
         self._turn = Lock()
         device.hoarders.add(self)
@@ -43,7 +40,7 @@ class CudaExecutable(Executable):
     def release(self) -> None:
         self._idle.clear()
 
-    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         with self._device:
             try:
                 workspace = self._idle.pop()
@@ -58,7 +55,7 @@ class CudaExecutable(Executable):
                 raise
         self._idle.append(workspace)
         if step:
-            raise self._origins[step - 1].blame(index_out_of_range(index, size))
+            raise self._bad_index(step - 1, index, size)
         return outputs
 
     def _run(self, workspace: Workspace, arrays: Sequence[Any], sizes: Sizes) -> tuple[list[Any], list[int]]:
@@ -110,6 +107,3 @@ class CudaExecutable(Executable):
             clock = workspace.clock(replay, len(binding.calls))
             starts = [clock[bisect_left(binding.steps, step)] for step in range(len(self._labels) + 1)]
             steps += timed(self._labels, starts, sizes)
-
-    def _describe(self) -> list[str]:
-        return self._steps

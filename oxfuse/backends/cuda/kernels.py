@@ -13,10 +13,10 @@ from oxfuse.backends.cuda.launches import run_once
 from oxfuse.backends.cuda.source import FAULT, Source
 from oxfuse.backends.cuda.statements import BAD_INDEX, BAD_STEP, checked_launch
 from oxfuse.errors import BackendError, IndexOutOfRange, InvalidAttribute
+from oxfuse.graph.views import Buffer
 from oxfuse.kernel.builder import as_index
 from oxfuse.kernel.launching import bind, grid
 from oxfuse.kernel.ssa import Kernel, Storage
-from oxfuse.plan.views import Buffer
 
 _MOST_LANES = 1024
 

@@ -14,8 +14,8 @@ from oxfuse.backends.cuda.device import Device, call
 from oxfuse.backends.cuda.source import Launch
 from oxfuse.errors import BackendError
 from oxfuse.graph.sizes import Sizes
-from oxfuse.plan.views import Buffer
-from oxfuse.plan.words import Words
+from oxfuse.graph.views import Buffer
+from oxfuse.plan.parameters import Parameters
 
 # How many kernels stay loaded beyond those that live models use.
 _FUNCTIONS_KEPT = 512
@@ -129,7 +129,7 @@ class Replay:
 
 def run_once(device: Device, launch: Launch, sizes: Sizes, addresses: Mapping[Buffer, int]) -> None:
     """On the default stream, to its end."""
-    table = Words(addresses[x] if isinstance(x, Buffer) else x for x in launch.arguments).bind(sizes)
+    table = Parameters(addresses[x] if isinstance(x, Buffer) else x for x in launch.arguments).bind(sizes)
     only = Call.of(launch, load(device, [launch])[0], range(len(table)), sizes)
     if only.blocks:
         Replay(device, [only], table).start(0)

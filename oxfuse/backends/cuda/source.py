@@ -6,8 +6,8 @@ from typing import NamedTuple
 from oxfuse.backends.cuda.expressions import stored_type
 from oxfuse.graph.dims import Dim, Expr
 from oxfuse.graph.dtypes import INT64
+from oxfuse.graph.views import Buffer, View
 from oxfuse.kernel.builder import as_index
-from oxfuse.plan.views import Buffer, View
 
 # Where kernels report an index out of range. indexing.cuh gives the layout.
 FAULT = Buffer(INT64, (3,))

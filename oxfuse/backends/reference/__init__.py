@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from oxfuse.backends.driver.program import Compiler, Program
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.backends.reference.evaluate import Interpreter
@@ -21,9 +20,9 @@ class ReferenceBackend(Backend):
         """It runs on one thread, whatever `threads` says."""
         if options:
             raise BackendError(f"the reference backend has no option `{next(iter(options))}`")
-        if all(map(self.supports, graph.nodes)) and not graph.has_boxes:
-            return Interpreter(graph)
-        return Program(graph, Compiler(self, {}))
+        if missing := sorted({node.op for node in graph.nodes if not self.supports(node)}):
+            raise BackendError(f"the backend `reference` lacks {', '.join(missing)}; use `oxfuse.compile`")
+        return Interpreter(graph)
 
 
 @hookimpl

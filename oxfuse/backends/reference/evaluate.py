@@ -40,15 +40,15 @@ def evaluate(node: Node, operands: Sequence[Data], sizes: Sizes = STATIC) -> lis
 
 class Interpreter(Executable):
     def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+        super().__init__(graph, [node_summary(node) for node in graph.nodes])
         self._graph = graph
+        self._constants = {value: value.weight.array() for value in graph.constants if value.weight}
         self._last_reader: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
         self._last_reader |= dict.fromkeys(graph.results)
 
-    def _execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         graph = self._graph
-        contents = {value: value.data for value in graph.constants if value.data is not None}
-        contents.update(zip(graph.arguments, arrays))
+        contents = self._constants | dict(zip(graph.arguments, arrays))
         steps = profiled.get()
         for node in graph.nodes:
             check_cancelled()
@@ -56,9 +56,10 @@ class Interpreter(Executable):
             results = evaluate(node, [contents[value] for value in node.inputs], sizes)
             if node.new_symbols:
                 declared = [value.shape for value in node.outputs]
-                sizes = self._signature.extend(declared, sizes, [result.shape for result in results])
+                sizes = self.signature.extend(declared, sizes, [result.shape for result in results])
             if steps is not None:
-                steps += timed([Label.of([node])], [start, time.monotonic()], sizes)
+                label = Label.of(node.op, [node], node.outputs[0].shape, node.origin)
+                steps += timed([label], [start, time.monotonic()], sizes)
             contents.update(zip(node.outputs, results))
             for value in (*node.inputs, *node.outputs):
                 if self._last_reader.get(value, node) is node:
@@ -67,6 +68,3 @@ class Interpreter(Executable):
             return [np.array(contents[value], order="C") for value in graph.results]
         except MemoryError as error:
             raise OutOfMemory(str(error)) from None
-
-    def _describe(self) -> list[str]:
-        return [node_summary(node) for node in self._graph.nodes]

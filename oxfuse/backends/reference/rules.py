@@ -62,6 +62,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "matmul": products.matmul,
     "matmul_bytes": products.matmul_bytes,
     "convolve": windows.convolve,
+    "convolve_transposed": windows.convolve_transposed,
+    "convolve_bytes": windows.convolve_bytes,
     "window_sum": windows.window_sum,
     "window_max": windows.window_max,
     "reshape": lambda x, shape: x.reshape(shape),

@@ -1,14 +1,14 @@
 """Gradients of matrix products, convolutions and pools."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from oxfuse import ops
 from oxfuse.frontend.gradients.reductions import attains
 from oxfuse.frontend.gradients.rules import rule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.ops import layers, windows
+from oxfuse.ops import transposed, windows
 from oxfuse.ops.array import Array
 from oxfuse.ops.windows import Slide
 
@@ -65,21 +65,25 @@ def _convolution(i: int, g: Array, y: Array, x: Array, w: Array, *, groups: int,
     ]
     weights = ops.moveaxis(w, (-1, -2), (0, 1))
     return ops.moveaxis(
-        layers.spread(ops.moveaxis(g, -1, 1), weights, None, axes, x.shape[1:-1], groups), 1, -1
+        transposed.conv_transpose(ops.moveaxis(g, -1, 1), weights, None, axes, x.shape[1:-1], groups), 1, -1
     )
 
 
-@rule("conv_transpose")
+@rule("convolve_transposed")
 def _transposed(
-    i: int, g: Array, y: Array, x: Array, w: Array, *bias: Array, axes: Sequence[Slide], groups: int
+    i: int, g: Array, y: Array, x: Array, w: Array, *, groups: int, sizes: Shape, starts: Shape, **steps: Any
 ) -> Array:
-    g = ops.moveaxis(g, 1, -1)
-    if i == 0:
-        weights = ops.moveaxis(w, (0, 1), (-1, -2))
-        return ops.moveaxis(_convolve(g, weights, groups, x.shape[2:], axes, swap=False), -1, 1)
-    if i == 1:
-        return ops.moveaxis(_for_weights(g, ops.moveaxis(x, 1, -1), axes, groups), (-1, -2), (0, 1))
-    return g
+    axes = list(map(Slide, x.shape[1:-1], w.shape, steps["strides"], steps["dilations"], starts))
+    if i:
+        return _exchange_channels(_for_weights(g, x, axes, groups), groups)
+    return _convolve(g, _exchange_channels(w, groups), groups, x.shape[1:-1], axes, swap=False)
+
+
+def _exchange_channels(w: Array, groups: int) -> Array:
+    """In each group of the weights, the input and output channels change places."""
+    *window, depth, channels = w.shape
+    grouped = ops.swapaxes(ops.reshape(w, (*window, depth, groups, channels // groups)), -1, -3)
+    return ops.merge_axes(grouped, len(window) + 1, 2)
 
 
 def _by_pixel(x: Array) -> Array:

@@ -29,7 +29,7 @@ class Replay:
                 "a pullback with sizes that depend on data must be made in the trace that calls it"
             )
         arrays = dict(zip(self._draft.inputs, trees.leaves(arguments, Array), strict=True))
-        arrays |= {x: ops.constant(x.data) for x in self._draft.constants if x.data is not None}
+        arrays |= {x: ops.constant(x.weight) for x in self._draft.constants if x.weight}
         for node in self._draft.nodes:
             operands = [arrays[x] for x in node.inputs]
             arrays.update(zip(node.outputs, ops.emit_all(node.op, *operands, **node.attributes)))

@@ -72,11 +72,9 @@ def _model(structure: Structure, backend: Backend, options: dict[str, Any]) -> M
 
 
 def _compile(structure: Structure, backend: Backend, options: dict[str, Any]) -> _Cached:
-    graph, options = structure.graph(), dict(options)
-    if options.pop("optimize", True):
-        # Folding would take from the backend whatever starts from a range.
-        graph = api.optimize(graph, skip=["fold"]).graph
-    model = api.compile(graph, backend, optimize=False, **options)
+    graph = structure.graph()
+    # Folding would take from the backend whatever starts from a range.
+    model = api.compile_without(["fold"], graph, backend, **options)
     return _Cached(model, _peak_bytes(graph) + _BYTES_PER_NODE * len(graph.nodes))
 
 

@@ -3,12 +3,7 @@
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape, show
-from oxfuse.graph.dtypes import (
-    INT32,
-    NUMBERS,
-    WIDE_FLOATS,
-    as_dtype,
-)
+from oxfuse.graph.dtypes import INT8, INT32, NUMBERS, UINT8, WIDE_FLOATS
 from oxfuse.graph.model import Value
 from oxfuse.graph.primitives.registry import (
     Kind,
@@ -31,8 +26,8 @@ def _matmul(require: Require, a: Value, b: Value) -> list[Type]:
 
 @primitive(Kind.PRODUCT, "matmul_bytes")
 def _matmul_bytes(require: Require, a: Value, b: Value) -> list[Type]:
-    shared_dtype([a], {as_dtype("uint8")})
-    shared_dtype([b], {as_dtype("int8")})
+    shared_dtype([a], {UINT8})
+    shared_dtype([b], {INT8})
     shape = _product_shape(require, a, b)
     require(a.shape[-1] % 4, "equals", 0, lambda: f"the rows of {show(a.shape)} are not whole fours")
     return [(INT32, shape)]
@@ -63,7 +58,7 @@ def _slid(require: Require, x: Value, window: Shape, sizes: Shape, *settings: Sh
     return (x.shape[0], *check_sizes(require, sizes))
 
 
-@primitive(Kind.PRODUCT, "convolve")
+@primitive(Kind.PRODUCT, "convolve", "convolve_transposed")
 def _convolve(
     require: Require,
     x: Value,
@@ -85,6 +80,31 @@ def _convolve(
     require(x.shape[-1], "equals", w.shape[-2] * groups, problem)
     require(w.shape[-1] % groups, "equals", 0, problem)
     return [(shared_dtype([x, w], NUMBERS), (*pixels, w.shape[-1]))]
+
+
+@primitive(Kind.PRODUCT, "convolve_bytes")
+def _convolve_bytes(
+    require: Require,
+    x: Value,
+    w: Value,
+    x_zero: Value,
+    w_zero: Value,
+    *,
+    groups: int,
+    pads: Shape,
+    strides: Shape,
+    dilations: Shape,
+) -> list[Type]:
+    for pair in ([x, x_zero], [w, w_zero]):
+        shared_dtype(pair, {INT8, UINT8})
+    if x_zero.shape or len(w_zero.shape) != 1 or len(pads) != 2 * len(strides):
+        raise ShapeRule("the zero points are a scalar and a vector, and each axis has two pads")
+    broadcast_shapes(require, w_zero.shape, w.shape[-1:])
+    padded = [size + before + after for size, before, after in zip(x.shape[1:], pads, pads[len(strides) :])]
+    extents = [(taps - 1) * dilation + 1 for taps, dilation in zip(w.shape, dilations)]
+    sizes = tuple((size - extent) // stride + 1 for size, extent, stride in zip(padded, extents, strides))
+    settings = {"sizes": sizes, "starts": pads[: len(strides)], "strides": strides, "dilations": dilations}
+    return [*_convolve(require, Value(INT32, x.shape), Value(INT32, w.shape), groups=groups, **settings)]
 
 
 @primitive(Kind.POOL, "window_sum", "window_max")

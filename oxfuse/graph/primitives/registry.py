@@ -63,7 +63,7 @@ def multiply_adds(node: Node) -> Dim:
     if kind_of(node) is not Kind.PRODUCT:
         return 0
     right = node.inputs[1].shape
-    return dims.product((*node.output.shape, *(right[:-1] if node.op == "convolve" else right[-2:-1])))
+    return dims.product((*node.output.shape, *(right[:-1] if "groups" in node.attributes else right[-2:-1])))
 
 
 def work_of(node: Node) -> Dim:

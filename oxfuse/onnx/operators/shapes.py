@@ -16,6 +16,7 @@ from oxfuse.onnx.operators.operands import axis_count, fixed_axes, fixed_ints, s
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes, normal_axis
+from oxfuse.weights.store import Weight
 
 
 @operator("Identity", boxes=True)
@@ -26,7 +27,7 @@ def identity(input: Array) -> Array:
 @operator("Constant")
 def constant(
     *,
-    value: Data | None = None,
+    value: Weight | Data | None = None,
     sparse_value: Data | None = None,
     value_float: float | None = None,
     value_floats: Sequence[float] | None = None,
@@ -35,6 +36,8 @@ def constant(
     value_string: str | None = None,
     value_strings: Sequence[str] | None = None,
 ) -> Array:
+    if isinstance(value, Weight):
+        return ops.constant(value)
     choices: list[tuple[Any, Any]] = [(value, None), (sparse_value, None), (value_float, FLOAT32)]
     choices += [(value_floats, FLOAT32), (value_int, INT64), (value_ints, INT64)]
     choices += [(value_string, OBJECT), (value_strings, OBJECT)]

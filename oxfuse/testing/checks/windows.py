@@ -79,6 +79,49 @@ def check_a_convolution_of_few_channels_at_any_size() -> Iterator[Case]:
 
 
 @each_case
+def check_a_transposed_convolution_multiplies_the_zeros_between_its_inputs() -> Iterator[Case]:
+    def function(x: Array, w: Array) -> Array:
+        return ops.emit("convolve_transposed", x, w, groups=1, **_row(4) | {"strides": (2,)})
+
+    x = float32([[[1], [10]]])
+    yield by_hand(function, [x, float32([[[2]], [[3]]])], float32([[[2], [3], [20], [30]]]))
+    yield by_hand(function, [x, float32([[[np.inf]], [[3]]])], float32([[[np.inf], [np.nan]] * 2]))
+
+
+@each_case
+def check_transposed_convolutions_with_constant_weights() -> Iterator[Case]:
+    sample = Sampler()
+    dense, grouped = sample(4, 3, 6, 5), sample(4, 3, 2, 9)
+
+    def function(x: Array) -> list[Array]:
+        slide = {"sizes": (2 * x.shape[1] + 1, 11), "starts": (1, 2), "strides": (2, 3), "dilations": (1, 2)}
+        return [
+            ops.emit("convolve_transposed", x, ops.asarray(w), groups=6 // w.shape[2], **slide)
+            for w in (dense, grouped)
+        ]
+
+    yield case(function, *([sample(2, height, 4, 6)] for height in (1, 5)), shapes=[[2, "height", 4, 6]])
+
+
+@each_case
+def check_a_convolution_of_bytes_pads_with_its_zero_point() -> Iterator[Case]:
+    def function(x: Array, w: Array, x_zero: Array, w_zero: Array) -> Array:
+        slide = {"pads": (1, 0, 2, 1), "strides": (2, 1), "dilations": (1, 2)}
+        return ops.emit("convolve_bytes", x, w, x_zero, w_zero, groups=18 // int(w.shape[2]), **slide)
+
+    sample = Sampler()
+    for image, kernel, channels, zeros in [
+        ("uint8", "int8", 18, 6),
+        ("int8", "uint8", 18, 1),
+        ("uint8", "uint8", 6, 6),
+    ]:
+        x, w = sample.bits(2 * 6 * 5 * 18, np.dtype(image)), sample.bits(36 * channels, np.dtype(kernel))
+        yield case(
+            function, [x.reshape(2, 6, 5, 18), w.reshape(3, 2, channels, 6), np.array(x[7]), w[:zeros]]
+        )
+
+
+@each_case
 def check_the_maximum_of_a_wide_window() -> Iterator[Case]:
     def function(x: Array) -> Array:
         slide = {"sizes": (5, 4), "starts": (-6, -2), "strides": (2, 3), "dilations": (1, 2)}

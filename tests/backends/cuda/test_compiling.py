@@ -13,6 +13,7 @@ from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.lowering import lower
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops.windows import conv
+from oxfuse.passes.tuning import tuned
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing.case import record
 from oxfuse.testing.data import Sampler
@@ -23,7 +24,9 @@ HOPPER, TURING = Chip(90, 132, 227 * 1024), Chip(75, 40, 64 * 1024)
 
 
 def launches(graph, chip=HOPPER):
-    return [launch for task in lower(schedule(ox.optimize(graph).graph), chip) for launch in task.launches]
+    return [
+        launch for task in lower(schedule(tuned(ox.optimize(graph).graph)), chip) for launch in task.launches
+    ]
 
 
 def compile_all(graph, chip):

@@ -139,6 +139,7 @@ def test_gradients_of_gradients_match(name):
 
 def test_every_primitive_that_can_take_floats_to_floats_has_a_rule():
     of_integers = {"bitcast", "iota", "sizes", "measure", "argmax", "argmin", "equal", "less", "less_equal"}
+    of_integers.add("convolve_bytes")
     lacking = {
         name
         for name, primitive in PRIMITIVES.items()

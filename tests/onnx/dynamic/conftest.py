@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse.backends.driver.program import Compiler
+from oxfuse.runtime.driver import Compiler
 
 
 @pytest.fixture(params=["cpu", "reference"])
@@ -24,11 +24,21 @@ def runner(request, parse):
 @pytest.fixture
 def late_graphs(monkeypatch):
     """The graphs that have been compiled during runs."""
-    graphs, compile_late = [], Compiler.late
+    graphs, compile_graph, running = [], Compiler.compile, []
+    run = ox.Model.run
 
-    def late(compiler, graph):
-        graphs.append(graph)
-        return compile_late(compiler, graph)
+    def noting_run(model, *arguments, **keywords):
+        running.append(model)
+        try:
+            return run(model, *arguments, **keywords)
+        finally:
+            running.pop()
 
-    monkeypatch.setattr(Compiler, "late", late)
+    def noting_compile(compiler, graph):
+        if running:
+            graphs.append(graph)
+        return compile_graph(compiler, graph)
+
+    monkeypatch.setattr(ox.Model, "run", noting_run)
+    monkeypatch.setattr(Compiler, "compile", noting_compile)
     return graphs

@@ -131,7 +131,7 @@ def test_a_backend_runs_a_pickled_graph_with_control_flow_by_itself(parse, name)
     graph = ox.load(parse(choice("a = Abs(x)", "a = Unsqueeze(x, zero)")))
     copied = pickle.loads(pickle.dumps(graph))
     assert str(copied) == str(graph)
-    assert ox.available_backends()[name].compile(copied).run([False, [1]])[0].tolist() == [[-1]]
+    assert ox.compile(copied, name, optimize=False).run([False, [1]])[0].tolist() == [[-1]]
 
 
 def test_the_plan_shows_a_body_beneath_its_node(parse):

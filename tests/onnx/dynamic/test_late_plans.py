@@ -9,8 +9,8 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import errors
-from oxfuse.backends.driver.control import REGIONS_KEPT
 from oxfuse.onnx.files import ModelFile
+from oxfuse.runtime.control import REGION_CACHE_SIZE
 
 SUM = """(float[n, m] x, int64[k] axes) => (float[?] y, float early) {
     s = ReduceSum<keepdims = 0>(x, axes)  u = Unsqueeze(s, axes)  y = Neg(u)  early = Abs(x)
@@ -36,7 +36,7 @@ def test_an_output_of_unknown_rank_shows_what_the_model_declares(parse):
 
 def test_the_oldest_late_plan_makes_room(runner, late_graphs):
     run = runner("(float[n] x, int64[1] s) => (float y) <int64[1] a = {0}> { y = Slice(x, a, s, a, s) }")
-    steps = [*range(1, REGIONS_KEPT + 2), 1]
+    steps = [*range(1, REGION_CACHE_SIZE + 2), 1]
     assert [run([5, 6], [step]) for step in steps] == [[[5]]] * len(steps)
     assert len(late_graphs) == len(steps)
 
@@ -79,14 +79,14 @@ def weighted(parse, tmp_path):
 
 
 def test_an_initializer_is_packed_and_let_go_but_can_be_overridden(weighted, monkeypatch, late_graphs):
-    read, tensor = [], ModelFile.tensor
+    read, find = [], ModelFile.weight
 
     def spy(file, proto):
-        weight = tensor(file, proto)
-        read.append(weakref.ref(weight.base))
+        weight = find(file, proto)
+        read.append(weakref.ref(weight.array().base))
         return weight
 
-    monkeypatch.setattr(ModelFile, "tensor", spy)
+    monkeypatch.setattr(ModelFile, "weight", spy)
     model, x = ox.compile(weighted), np.ones((1, 256), "f")
     gc.collect()
     assert [weight() for weight in read] == [None]
@@ -97,10 +97,3 @@ def test_an_initializer_is_packed_and_let_go_but_can_be_overridden(weighted, mon
         model.run({"x": x, "v": x})
     assert len(late_graphs) == 1
     assert (model.inputs[1].default == 1).all()
-
-
-def test_a_file_that_has_changed_is_not_read_again(weighted):
-    model = ox.compile(weighted)
-    weighted.write_bytes(weighted.read_bytes() + b"\x32\x01x")
-    with pytest.raises(errors.FileError, match="has changed"):
-        model.run([np.ones((1, 256), "f"), np.eye(256, dtype="f")])

@@ -17,7 +17,7 @@ extern const NamedLoop portable_f64_loops[], avx2_f64_loops[], avx512_f64_loops[
 
 /* The same elementwise call, as one long row if every block's rows follow one another. */
 static inline __attribute__((always_inline)) Call flattened(const Call *call, int arity, const int *sizes) {
-    Call flat = {call->rows, call->cols, call->result, {{0}}, call->detail};
+    Call flat = {call->rows, call->cols, call->result, {{0}}};
     int joined = flat.result.row == flat.cols * flat.result.step;
     _Pragma("GCC unroll 3") for (int k = 0; k < arity; k++) {
         Block x = call->operands[k];

@@ -1,8 +1,9 @@
 /* Sums and means (rule 4) and extremes (rule 9) of each row. */
+#include "contract.h"
 #include "loops.h"
 #include "real.h"
 
-enum { RUN = 16384, SUM_LANES = 32, SUM_VECTORS = SUM_LANES / LANES_F64 };
+enum { SUM_LANES = 32, SUM_VECTORS = SUM_LANES / LANES_F64 };
 
 INLINE double add_lanes(vf64 sums[SUM_VECTORS]) {
     /* Each upper half joins the lower one. As two nested loops, this would keep the sums out of registers. */
@@ -17,7 +18,7 @@ INLINE double add_lanes(vf64 sums[SUM_VECTORS]) {
 }
 
 /* A lane starts from +0 and so is never -0: the zeros that pad the last vector change nothing. */
-INLINE double sum_run(const real *x, ptrdiff_t count) {
+INLINE double sum_chunk(const real *x, ptrdiff_t count) {
     vf64 sums[SUM_VECTORS];
     UNROLL for (int i = 0; i < SUM_VECTORS; i++) sums[i] = (vf64){0};
     for (; count >= SUM_LANES; count -= SUM_LANES, x += SUM_LANES)
@@ -34,19 +35,19 @@ INLINE double sum_run(const real *x, ptrdiff_t count) {
     return add_lanes(sums);
 }
 
-/* The totals of runs are summed like elements, so they form runs of their own. */
-static double sum_runs(const real *x, ptrdiff_t count) {
-    if (count <= RUN) return sum_run(x, count);
-    ptrdiff_t piece = RUN;
-    while ((count - 1) / piece >= RUN) piece *= RUN;
+/* The totals of chunks are summed like elements, so they form chunks of their own. */
+static double sum_chunks(const real *x, ptrdiff_t count) {
+    if (count <= CHUNK) return sum_chunk(x, count);
+    ptrdiff_t piece = CHUNK;
+    while ((count - 1) / piece >= CHUNK) piece *= CHUNK;
     vf64 sums[SUM_VECTORS] = {{0}};
     for (int i = 0; count > 0; i = (i + 1) % SUM_LANES, count -= piece, x += piece)
-        sums[i / LANES_F64][i % LANES_F64] += sum_runs(x, count < piece ? count : piece);
+        sums[i / LANES_F64][i % LANES_F64] += sum_chunks(x, count < piece ? count : piece);
     return add_lanes(sums);
 }
 
 INLINE double sum(const real *x, ptrdiff_t count) {
-    return UNLIKELY(count > RUN) ? sum_runs(x, count) : sum_run(x, count);
+    return UNLIKELY(count > CHUNK) ? sum_chunks(x, count) : sum_chunk(x, count);
 }
 
 /* The least of sign * x. A maximum is taken this way because `minimum` is the cheaper of the two. */

@@ -6,7 +6,18 @@ from collections.abc import Sequence
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, NUMBERS, WIDE_FLOATS, DType, as_dtype
+from oxfuse.graph.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT32,
+    NUMBERS,
+    UINT8,
+    WIDE_FLOATS,
+    DType,
+    as_dtype,
+)
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -150,6 +161,32 @@ def residual_convolution(s: Sketch) -> Array:
     slide = {"sizes": tuple(pixels), "starts": (-1,) * len(pixels), "strides": ones, "dilations": ones}
     y = ops.emit("convolve", x if s.chance(0.2) else _dense(s, x, channels), weights, groups=groups, **slide)
     return _dense(s, _with_epilogue(s, y + x), s.size())
+
+
+@move(1)
+def transposed_convolution(s: Sketch) -> Array:
+    x = _image(s, (FLOAT32, FLOAT32, FLOAT64))
+    channels = x.shape[-1]
+    groups = s.choose((1, 2)) if isinstance(channels, int) and channels % 2 == 0 else 1
+    window, settings = _slide(s, x)
+    sizes = tuple(size * stride for size, stride in zip(x.shape[1:-1], settings["strides"]))
+    settings |= {"sizes": sizes, "starts": tuple(-start for start in settings["starts"])}
+    weights = s.leaf((*window, channels // groups, groups * s.choose((1, 3, 8))), x.dtype, constant=0.8)
+    return _with_epilogue(s, ops.emit("convolve_transposed", x, weights, groups=groups, **settings))
+
+
+@move(1)
+def convolution_of_bytes(s: Sketch) -> Array:
+    x, dtype = _image(s, (UINT8, INT8)), s.choose((UINT8, INT8))
+    window, settings = _slide(s, x)
+    strides, dilations, width = settings["strides"], settings["dilations"], s.choose((1, 3, 16))
+    reaches = [(taps - 1) * dilation for taps, dilation in zip(window, dilations)]
+    pads = (*(reach // 2 for reach in reaches), *(reach + 1 for reach in reaches))
+    weights = s.leaf((*window, x.shape[-1], width), dtype, constant=0.8)
+    zeros = s.leaf((), x.dtype, constant=0.5), s.leaf((s.choose((1, width)),), dtype, constant=0.8)
+    return ops.emit(
+        "convolve_bytes", x, weights, *zeros, groups=1, pads=pads, strides=strides, dilations=dilations
+    )
 
 
 @move(2)

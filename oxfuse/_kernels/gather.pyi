@@ -1,0 +1,34 @@
+from collections.abc import Sequence
+
+from oxfuse._kernels.kernel import Kernel, Operand, Size
+from oxfuse._kernels.loops import Copy, Loop
+
+class GatherKernel(Kernel):
+    def __init__(
+        self,
+        copy: Copy,
+        *,
+        table: Operand,
+        outer: Size,
+        indices: Operand,
+        result: Operand,
+        count: Size,
+        size: Size,
+        inner: Size,
+    ) -> None: ...
+
+class ScatterKernel(Kernel):
+    def __init__(
+        self,
+        combine: Loop,
+        *,
+        updates: Operand,
+        indices: Operand,
+        result: Operand,
+        count: Size,
+        size: Size,
+        inner: Size,
+    ) -> None: ...
+
+class NumbersKernel(Kernel):
+    def __init__(self, *, result: Operand, count: Size, values: Sequence[Size] = ()) -> None: ...

@@ -1,0 +1,206 @@
+"""Kernels that follow or make indices. Their operands and results are in row-major order."""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+from .kernel cimport BadIndex, Frame, Kernel, Operand, Partition, Size, Strided, share, threads_for, tile_at
+from .loops cimport Call, Copy, Loop
+from .memory cimport Memory, Tile, item, moved, part_of
+
+from array import array
+
+ctypedef fused index:
+    int32_t
+    int64_t
+
+cdef enum:
+    LONG_ROW_BYTES = 256  # From here on, a vector loop repays its call.
+
+
+cdef inline Py_ssize_t position(Py_ssize_t given, Py_ssize_t size) noexcept nogil:
+    """Indices have been checked, but another thread of the caller's may have written to them since."""
+    return min(<size_t>(given + size if given < 0 else given), <size_t>(size - 1))
+
+
+cdef bint find_bad_index(
+    const index[::1] indices, Py_ssize_t offset, Py_ssize_t count, Py_ssize_t size, BadIndex* bad
+) noexcept nogil:
+    cdef Py_ssize_t i, first = offset // sizeof(index)
+    for i in range(first, first + count):
+        if not -size <= indices[i] < size:
+            bad[0] = BadIndex(indices[i], size)
+            return True
+    return False
+
+
+# Some picks from one table. The first three count bytes.
+cdef struct Picks:
+    Py_ssize_t result
+    Py_ssize_t table
+    Py_ssize_t indices
+    Py_ssize_t count
+    Py_ssize_t size
+    Py_ssize_t inner
+
+
+cdef void gather(item[::1] out, const item[::1] table, const index[::1] indices, Picks at) noexcept nogil:
+    cdef Py_ssize_t o = at.result // sizeof(item), t = at.table // sizeof(item)
+    cdef Py_ssize_t k = at.indices // sizeof(index), i, j, row
+    if at.inner == 1:
+        for i in range(at.count):
+            out[o + i] = table[t + position(indices[k + i], at.size)]
+        return
+    for i in range(at.count):
+        row = t + position(indices[k + i], at.size) * at.inner
+        for j in range(at.inner):
+            out[o + i * at.inner + j] = table[row + j]
+
+
+cdef inline void gather_items(
+    Memory out, Memory table, const index[::1] indices, Py_ssize_t size, Picks at
+) noexcept nogil:
+    if size == 1:
+        gather(out.u8, table.u8, indices, at)
+    elif size == 2:
+        gather(out.u16, table.u16, indices, at)
+    elif size == 4:
+        gather(out.u32, table.u32, indices, at)
+    else:
+        gather(out.u64, table.u64, indices, at)
+
+
+cdef inline void gather_short_rows(
+    Memory out, Memory table, Tile indices, Py_ssize_t size, Picks at
+) noexcept nogil:
+    if indices.step == 8:
+        gather_items(out, table, (<Memory>indices.memory).i64, size, at)
+    else:
+        gather_items(out, table, (<Memory>indices.memory).i32, size, at)
+
+
+cdef class IndexedKernel(Kernel):
+    """`count` indices into an axis of `size` rows, each of `inner` items."""
+
+    cdef Strided indices, result
+    cdef int count, size, inner
+
+    def __init__(
+        self, *, Operand indices not None, Operand result not None, Size count not None, Size size not None,
+        Size inner not None,
+    ):
+        """The step of `indices` tells int32 from int64."""
+        self.indices, self.result = indices.at, result.at
+        self.count, self.size, self.inner = count.index, size.index, inner.index
+
+    cdef bint finds_fault(self, Frame frame, BadIndex* bad) noexcept nogil:
+        cdef Tile indices = tile_at(frame, self.indices)
+        cdef Py_ssize_t count = frame.sizes[self.count], size = frame.sizes[self.size]
+        if indices.step == 8:
+            return find_bad_index((<Memory>indices.memory).i64, indices.offset, count, size, bad)
+        return find_bad_index((<Memory>indices.memory).i32, indices.offset, count, size, bad)
+
+
+cdef inline Py_ssize_t row_at(Tile indices, Py_ssize_t i, Py_ssize_t size) noexcept nogil:
+    if indices.step == 8:
+        return position((<Memory>indices.memory).i64[indices.offset // 8 + i], size)
+    return position((<Memory>indices.memory).i32[indices.offset // 4 + i], size)
+
+
+@cython.final
+cdef class GatherKernel(IndexedKernel):
+    """The same indices pick from each of `outer` tables."""
+
+    cdef Strided table
+    cdef int outer
+    cdef Copy copy
+
+    def __init__(self, Copy copy not None, *, Operand table not None, Size outer not None, **indexing):
+        super().__init__(**indexing)
+        self.copy, self.table, self.outer = copy, table.at, outer.index
+
+    cdef Partition partition(self, Frame frame, Py_ssize_t threads) noexcept nogil:
+        cdef Py_ssize_t row_bytes = frame.sizes[self.inner] * self.copy.result_size
+        cdef Py_ssize_t picks = frame.sizes[self.outer] * frame.sizes[self.count] if row_bytes else 0
+        threads = threads_for(picks * (2 + row_bytes / 8.0), threads)
+        return Partition(min(picks, threads), threads, 0, 0, 0)
+
+    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+        cdef Tile table = tile_at(frame, self.table), result = tile_at(frame, self.result)
+        cdef Tile indices = tile_at(frame, self.indices)
+        cdef Py_ssize_t count = frame.sizes[self.count], picks = frame.sizes[self.outer] * count
+        cdef Py_ssize_t pick = share(picks, task, partition.tasks), i, row
+        cdef Py_ssize_t end = share(picks, task + 1, partition.tasks), size = self.copy.result_size
+        cdef Picks at
+        at.size, at.inner = frame.sizes[self.size], frame.sizes[self.inner]
+        table.row = result.row = at.inner * size
+        while pick < end:
+            at.count = min(end - pick, count - pick % count)
+            at.indices = indices.offset + pick % count * indices.step
+            at.table = moved(table, pick // count * at.size, 0).offset
+            at.result = moved(result, pick, 0).offset
+            if table.row >= LONG_ROW_BYTES:
+                for i in range(pick, pick + at.count):
+                    row = pick // count * at.size + row_at(indices, i % count, at.size)
+                    self.copy.copy(moved(result, i, 0), moved(table, row, 0), 1, at.inner)
+            else:
+                gather_short_rows(<Memory>result.memory, <Memory>table.memory, indices, size, at)
+            pick += at.count
+
+
+@cython.final
+cdef class ScatterKernel(IndexedKernel):
+    """Updates rows of the result in place. They go in order, so this runs on one thread."""
+
+    cdef Strided updates
+    cdef Loop combine
+
+    def __init__(self, Loop combine not None, *, Operand updates not None, **indexing):
+        """`combine` takes a row and its update, or the update alone."""
+        super().__init__(**indexing)
+        self.combine, self.updates = combine, updates.at
+
+    cdef Partition partition(self, Frame frame, Py_ssize_t threads) noexcept nogil:
+        return Partition(frame.sizes[self.inner] > 0, 1, 0, 0, 0)
+
+    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+        cdef Tile result = tile_at(frame, self.result), indices = tile_at(frame, self.indices)
+        cdef Tile update = tile_at(frame, self.updates)
+        cdef Py_ssize_t size = frame.sizes[self.size], row_bytes = frame.sizes[self.inner] * update.step, i
+        cdef Call call
+        call.rows, call.cols = 1, frame.sizes[self.inner]
+        for i in range(frame.sizes[self.count]):
+            call.result = part_of(result, row_at(indices, i, size) * row_bytes, 0, update.step)
+            call.operands[0] = call.result
+            call.operands[self.combine.arity - 1] = update
+            self.combine.run(&call)
+            update.offset += row_bytes
+
+
+@cython.final
+cdef class NumbersKernel(Kernel):
+    """Writes `count` int64s: the given sizes, or else 0, 1, 2 and so on."""
+
+    cdef Strided result
+    cdef int count
+    cdef const int[::1] values
+    cdef bint counts
+
+    def __init__(self, *, Operand result not None, Size count not None, values=()):
+        cdef Size value
+        self.result, self.count, self.counts = result.at, count.index, not values
+        self.values = array("i", [value.index for value in values])
+
+    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+        cdef Tile result = tile_at(frame, self.result)
+        self.write((<Memory>result.memory).i64, result.offset // 8, frame.sizes[self.count], frame)
+
+    cdef inline void write(
+        self, int64_t[::1] out, Py_ssize_t first, Py_ssize_t count, Frame frame
+    ) noexcept nogil:
+        cdef Py_ssize_t i
+        if self.counts:
+            for i in range(count):
+                out[first + i] = i
+        else:
+            for i in range(count):
+                out[first + i] = frame.sizes[self.values[i]]

@@ -1,9 +1,0 @@
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
-class Multiplier:
-    def __init__(self, isa: str, dtype: np.dtype[Any], kind: str = "dense") -> None: ...
-    def packed_size(self, column_bytes: int, cols: int) -> int: ...
-    def pack_matrix(self, matrix: NDArray[np.uint8], out: NDArray[np.uint8]) -> None: ...

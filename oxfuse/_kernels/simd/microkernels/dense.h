@@ -1,0 +1,61 @@
+/* The GEMM micro-kernel: each element of the left operand meets a whole row of the right one. */
+#include "accumulators.h"
+
+#define VECTORS_FOR(rows) ((rows) == 1 ? WIDEST : (rows) == 2 ? 4 : NR_VECTORS)
+
+INLINE vreal accumulate(KernelKind kind, vreal a, vreal b, vreal sum) {
+    if (kind == DENSE) return add_product(a, b, sum);
+    if (kind == BYTES) return (vreal)dot_bytes((vi32)a, (vi32)b, (vi32)sum);
+    return (vreal)dot_small_bytes((vi32)a, (vi32)b, (vi32)sum);
+}
+
+INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, const char *right,
+                    KernelKind kind, int rows, int vectors) {
+    vreal b[WIDEST];
+    UNROLL for (int v = 0; v < vectors; v++) b[v] = load(right + v * VECTOR_BYTES, LANES);
+    UNROLL for (int i = 0; i < rows; i++) {
+        vreal a = kind == DENSE ? left[i][k] - (vreal){0} : load_splat(left[i] + k);
+        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = accumulate(kind, a, b[v], sums[i][v]);
+    }
+}
+
+/* The register tile that starts `first` bytes into the panel. */
+INLINE void tile(const KernelArgs *args, int first, KernelKind kind, int rows, int vectors) {
+    args = afresh(args);
+    const ptrdiff_t depth = args->depth, right_row = args->right_row;
+    const char *right = args->right + first;
+    /* Each tile fetches its share. */
+    const ptrdiff_t ahead_step = 2 * args->ahead_step * vectors * VECTOR_BYTES / PANEL_BYTES;
+    const char *ahead = args->ahead + args->ahead_step * first * args->taps * depth / PANEL_BYTES;
+    vreal sums[MR][WIDEST];
+    EACH_SUM sums[i][v] = (vreal){0};
+    if (args->resume) EACH_SUM sums[i][v] = load(args->sums + i * args->sums_row + first + v * VECTOR_BYTES, LANES);
+
+    for (ptrdiff_t tap = 0; tap < args->taps; tap++) {
+        const real *left[MR];
+        UNROLL for (int i = 0; i < rows; i++)
+            left[i] = (const real *)(args->left[i * args->left_row + tap] + args->skip) + depth;
+        ptrdiff_t k = -depth;
+        if (depth & 1) {
+            advance(sums, left, k++, right, kind, rows, vectors);
+            right += right_row;
+        }
+        for (; k < 0; k += 2, right += 2 * right_row, ahead += ahead_step) {
+            __builtin_prefetch(ahead, 0, 2);
+            advance(sums, left, k, right, kind, rows, vectors);
+            advance(sums, left, k + 1, right + right_row, kind, rows, vectors);
+        }
+    }
+    store_tile(sums, args, first, kind, rows, vectors);
+}
+
+INLINE void tiles(const KernelArgs *args, KernelKind kind, int rows) {
+    for (int first = 0, vectors; first < args->bytes; first += vectors * VECTOR_BYTES) {
+        vectors = (args->bytes - first + VECTOR_BYTES - 1) / VECTOR_BYTES;
+        if (vectors >= VECTORS_FOR(rows)) tile(args, first, kind, rows, vectors = VECTORS_FOR(rows));
+        else if (VECTORS_FOR(rows) > 4 && vectors >= 4) tile(args, first, kind, rows, vectors = 4);
+        else if (VECTORS_FOR(rows) > 3 && vectors == 3) tile(args, first, kind, rows, 3);
+        else if (VECTORS_FOR(rows) > 2 && vectors == 2) tile(args, first, kind, rows, 2);
+        else tile(args, first, kind, rows, vectors = 1);
+    }
+}

@@ -1,0 +1,14 @@
+#ifdef __aarch64__
+#define FULL_REGISTERS
+#include "neon.h"
+
+#define REAL_BITS 32
+#define KERNELS neon_f32_kernels
+#include "table.h"
+
+END_OF_TARGET
+#else
+#include "microkernels.h"
+
+MicroKernelTable neon_f32_kernels = {{NULL, 0}};
+#endif

@@ -1,0 +1,5 @@
+#include "portable.h"
+
+#define REAL_BITS 32
+#define KERNELS portable_f32_kernels
+#include "table.h"

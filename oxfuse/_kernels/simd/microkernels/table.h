@@ -1,0 +1,46 @@
+/* Every micro-kernel for one width. Include it after an instruction set's header, with REAL_BITS and KERNELS defined. */
+#include "channels.h"
+#include "dense.h"
+
+/* A function for each height keeps the register allocator's task small. */
+#define HEIGHT(function, kind, rows, most) \
+    static void function(const KernelArgs *args) { if (rows <= most) tiles(args, kind, rows); }
+
+#define DEFINE_TILES(name, kind, most)                                                                    \
+    HEIGHT(name##_1, kind, 1, most) HEIGHT(name##_2, kind, 2, most) HEIGHT(name##_3, kind, 3, most)       \
+    HEIGHT(name##_4, kind, 4, most) HEIGHT(name##_5, kind, 5, most) HEIGHT(name##_6, kind, 6, most)       \
+    static void name(const KernelArgs *args) {                                                                \
+        static void (*const heights[])(const KernelArgs *) = {name##_1, name##_2, name##_3,                    \
+                                                         name##_4, name##_5, name##_6};                   \
+        heights[args->rows - 1](args);                                                                  \
+    }
+
+#if defined(WITH_VNNI) || defined(WITH_I8MM)
+DEFINE_TILES(bytes, BYTES, MR)
+
+MicroKernelTable KERNELS = {[BYTES] = {bytes, MR}, [SMALL_BYTES] = {bytes, MR}};
+#else
+/* Without one instruction for it, a product of bytes needs registers for its steps. */
+enum { BYTE_MR = 4 };
+
+DEFINE_TILES(dense, DENSE, MR)
+#if REAL_BITS == 32
+DEFINE_TILES(bytes, BYTES, BYTE_MR)
+DEFINE_TILES(small_bytes, SMALL_BYTES, BYTE_MR)
+#endif
+
+static void depthwise(const KernelArgs *args) { channel_kernel(args, DEPTHWISE); }
+static void sum_pool(const KernelArgs *args) { channel_kernel(args, SUM_POOL); }
+static void max_pool(const KernelArgs *args) { channel_kernel(args, MAX_POOL); }
+
+MicroKernelTable KERNELS = {
+    [DENSE] = {dense, MR},
+#if REAL_BITS == 32
+    [BYTES] = {bytes, BYTE_MR},
+    [SMALL_BYTES] = {small_bytes, BYTE_MR},
+#endif
+    [DEPTHWISE] = {depthwise, MR},
+    [SUM_POOL] = {sum_pool, MR},
+    [MAX_POOL] = {max_pool, MR},
+};
+#endif

@@ -1,3 +1,0 @@
-from oxfuse._kernels.products import Product
-
-class Windowed(Product): ...

@@ -1,0 +1,145 @@
+"""Lowers GEMMs, convolutions, pools and attention."""
+
+from functools import cache
+from typing import Any
+
+from oxfuse._kernels.attention import AttentionKernel
+from oxfuse._kernels.conv import ConvAxis, ConvKernel
+from oxfuse._kernels.gemm import GemmKernel
+from oxfuse._kernels.microkernels import KernelKind, MacroKernel
+from oxfuse.backends.cpu.addressing import Addressing
+from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
+from oxfuse.backends.cpu.loops import loops_for
+from oxfuse.backends.cpu.post_ops import split_epilogue
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import WIDE_FLOATS, DType
+from oxfuse.graph.views import Buffer, View, dense_strides
+from oxfuse.plan.contractions import Contraction, WindowAxis
+from oxfuse.plan.nests import Nest, gemm_nest
+from oxfuse.plan.steps import Attention, Conv, Gemm
+
+_POOLS = {"window_sum": KernelKind.SUM_POOL, "window_max": KernelKind.MAX_POOL}
+
+
+@cache
+def _macro_kernel(kind: KernelKind, dtype: DType, isa: str) -> MacroKernel:
+    return MacroKernel(kind, dtype, isa, loops_for("add", (dtype, dtype), dtype, isa)[0].loop)
+
+
+def _right(work: Contraction) -> View:
+    assert work.right is not None
+    return work.first_term(work.right)
+
+
+def _term_bytes(work: Contraction) -> Dim:
+    """From one row of the right operand to the next. A kernel takes bytes four rows at a time."""
+    return work.right_strides[0] * work.dtype.itemsize
+
+
+def _packed(
+    work: Contraction, macro: MacroKernel, addressing: Addressing, isa: str
+) -> tuple[Contraction, MacroKernel]:
+    """With the right operand in panels. A column's stride then leads from one panel to the next."""
+    weight = work.matrices.as_weight()
+    panels = addressing.packer.panels(weight, len(work.batch_axes), macro)
+    elements = panels.memory.view(weight.dtype)
+    buffer = Buffer(weight.dtype, elements.shape)
+    addressing.add_constant(buffer, elements)
+    addressing.panels.append(panels)
+    *batch, size = elements.shape
+    strides = (*dense_strides(tuple(batch), size), 0, work.depth)
+    if panels.fits_7_bits:
+        macro = _macro_kernel(KernelKind.SMALL_BYTES, work.dtype, isa)
+    return work.with_matrices(View(buffer, (*batch, work.depth, weight.shape[-1]), strides)), macro
+
+
+def _epilogue(step: Gemm, nest: Nest, isa: str) -> dict[str, Any]:
+    return split_epilogue(step, in_memory(step.epilogue, nest, first=2), nest.cols.size, isa)._asdict()
+
+
+def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
+    work, of_bytes = step.work, step.nodes[0].op == "matmul_bytes"
+    macro = _macro_kernel(KernelKind.BYTES if of_bytes else KernelKind.DENSE, work.dtype, isa)
+    if packed := work.matrices.is_fixed:
+        work, macro = _packed(work, macro, addressing, isa)
+    views = [work.first_term(work.left), _right(work), *step.epilogue.views()]
+    nest = gemm_nest(work.domain, views, shared=[1])
+    return GemmKernel(
+        addressing.loop_nest(nest, views),
+        macro,
+        taps=addressing.size(1),
+        depth=addressing.size(work.depth // 4 if of_bytes else work.depth),
+        right_row=addressing.size(_term_bytes(work)),
+        packed=packed,
+        **_epilogue(step, nest, isa),
+    )
+
+
+def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
+    work, image = step.work, step.image
+    (batch, *_, groups, width), depth = work.domain, work.terms[-1]
+    depthwise = groups != 1 and (depth, width) == (1, 1) and work.dtype in WIDE_FLOATS
+    kind = _POOLS.get(step.nodes[0].op, KernelKind.DEPTHWISE if depthwise else KernelKind.DENSE)
+    macro, order = _macro_kernel(kind, work.dtype, isa), list(range(len(work.domain)))
+    if kind == KernelKind.DENSE:
+        order.insert(0, order.pop(-2))  # With the groups first, each is a GEMM of its own.
+    else:
+        work, order = work.by_channel(), order[:-1]
+    if work.right and work.matrices.is_fixed:
+        work, macro = _packed(work, macro, addressing, isa)
+
+    # The kernel finds each pixel's taps itself, from the image's first pixel.
+    strides: list[Dim] = [0] * len(work.domain)
+    if kind == KernelKind.DENSE:
+        strides[-2] = work.left.strides[len(work.domain) - 2]
+    left = View(image.buffer, work.domain, tuple(strides), image.offset)
+    views = [left, _right(work) if work.right else left, *map(work.over_domain, step.epilogue.views())]
+    views = [view.transpose(order) for view in views]
+    nest = gemm_nest(views[0].shape, views, shared=[0, 1])
+
+    *axes, last = WindowAxis(batch, batch, taps=1, start=0, stride=1, dilation=0), *step.axes
+    if kind == KernelKind.DENSE and not last.is_padded and (last.dilation, image.strides[-2]) == (1, depth):
+        # The taps of one line lie side by side, so they may as well be one long tap.
+        depth, last = depth * last.taps, last._replace(taps=1)
+    axes.append(last)
+    return ConvKernel(
+        addressing.loop_nest(nest, views),
+        macro,
+        axes=[
+            _conv_axis(axis, stride * image.dtype.itemsize, addressing)
+            for axis, stride in zip(axes, image.strides)
+        ],
+        taps=addressing.size(dims.product(axis.taps for axis in axes)),
+        depth=addressing.size(depth),
+        right_row=addressing.size(_term_bytes(work) if work.right else 0),
+        packed=not step.work.right or step.work.matrices.is_fixed,
+        **_epilogue(step, nest, isa),
+    )
+
+
+def _conv_axis(axis: WindowAxis, step: Dim, addressing: Addressing) -> ConvAxis:
+    sizes = {name: addressing.size(dim) for name, dim in axis._asdict().items()}
+    return ConvAxis(step=addressing.size(step), **sizes)
+
+
+def lower_attention(step: Attention, addressing: Addressing, isa: str) -> AttentionKernel:
+    scoring, mixing = step.scoring, step.mixing
+    early, late = step.softmax.views(), step.epilogue.views()
+    views = [scoring.first_term(scoring.left), _right(scoring), _right(mixing), *early, *late]
+    nest = gemm_nest(scoring.domain, views, shared=[1, 2])
+    softmax, epilogue = (
+        in_memory(step.softmax, nest, first=3),
+        in_memory(step.epilogue, nest, first=3 + len(early)),
+    )
+    return AttentionKernel(
+        addressing.loop_nest(nest, views),
+        _macro_kernel(KernelKind.DENSE, scoring.dtype, isa),
+        softmax=compile_bytecode(step.softmax, softmax, isa, step.scores, in_place=True),
+        softmax_operands=len(early),
+        epilogue=compile_bytecode(step.epilogue, epilogue, isa, step.sums),
+        depth=addressing.size(scoring.depth),
+        width=addressing.size(mixing.domain[-1]),
+        keys_row=addressing.size(_term_bytes(scoring)),
+        values_row=addressing.size(_term_bytes(mixing)),
+    )

@@ -1,0 +1,146 @@
+"""GEMMs, convolutions and attention: describes their operands to the templates of products.cuh."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from oxfuse.backends.cuda import tiles
+from oxfuse.backends.cuda.chip import Chip
+from oxfuse.backends.cuda.expressions import c_type
+from oxfuse.backends.cuda.source import Launch, Source
+from oxfuse.backends.cuda.statements import routine
+from oxfuse.backends.cuda.tiles import parts
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import FLOAT32, WIDE_FLOATS, DType
+from oxfuse.graph.views import Buffer, View, dense_strides, typical
+from oxfuse.kernel.matrices import EPILOGUE_ROWS, Matrices, locate_term
+from oxfuse.kernel.steps import Lowered
+from oxfuse.numerics.reductions import RUN
+from oxfuse.plan.contractions import Contraction
+from oxfuse.plan.steps import Attention, Gemm
+
+_SHALLOW = 128
+
+
+class Scratch(Buffer):
+    """Memory that lives for one launch."""
+
+
+def lower_gemm(step: Gemm, work: Contraction, chip: Chip) -> list[Launch]:
+    """A launch for each tile that may be the fastest."""
+    source, matrices = Source(), Matrices(work)
+    source.define(_describe(source, "Product", work, matrices, finish=matrices.epilogue(step, work)))
+    itemsize = _term(work.dtype).itemsize
+    choices = tiles.FLOAT32_TILES if work.dtype == FLOAT32 else [tiles.PLAIN_TILE]
+    choices = [tile for tile in choices if tile.shared_bytes(itemsize) <= chip.shared_bytes]
+
+    def blocks(tile: tiles.Tile) -> Dim:
+        return matrices.count * parts(matrices.rows, tile.rows) * parts(work.domain[-1], tile.cols)
+
+    launches = []
+    for tile, cost in tiles.worth_compiling(choices, [tile.cost(blocks(tile), chip) for tile in choices]):
+        call = f"product<{tile}>(Product{{a}}, {source[work.left.buffer]});"
+        launch = source.launch(call, blocks(tile), tile.threads, tile.shared_bytes(itemsize), tile.resident)
+        launches.append(launch._replace(cost=cost, longest_count=work.depth))
+    return launches
+
+
+def lower_attention(step: Attention, chip: Chip) -> list[Launch]:
+    scores, mix = step.scoring, step.mixing
+    matrices = Matrices(scores, mix)
+
+    # The weights of one matrix lie in scratch memory, with rows of whole quads.
+    pitch = 4 * parts(mix.depth, 4)
+    rows = tuple(size if axis in matrices.row_axes else 1 for axis, size in enumerate(mix.domain))
+    mix = replace(mix, left=replace(mix.left, strides=(*dense_strides(rows, pitch), 1)))
+    source = Source()
+    source.define(_describe(source, "Scores", scores, matrices, weigh=matrices.weigh(step)))
+    source.define(_describe(source, "Mix", mix, matrices, pitch, finish=matrices.epilogue(step, mix)))
+
+    itemsize = _term(mix.dtype).itemsize
+    choices = tiles.attention_tiles(mix.domain[-1]) if mix.dtype == FLOAT32 else [(tiles.PLAIN_TILE,) * 2]
+    costs = [tile.cost(matrices.count * parts(matrices.rows, tile.rows), chip) for tile, _ in choices]
+    launches = []
+    for (tile, mix_tile), cost in tiles.worth_compiling(choices, costs):
+        bands = matrices.count * parts(matrices.rows, tile.rows)
+        blocks = dims.minimum(bands, 2 * tile.resident * chip.processors)
+        scratch = Scratch(mix.dtype, (blocks, tile.rows, pitch))
+        arguments = ", ".join(source[x] for x in (scores.left.buffer, scratch, pitch, matrices.count))
+        call = f"attention<{tile}, {mix_tile}>(Scores{{a}}, Mix{{a}}, {arguments});"
+        shared = max(tile.shared_bytes(itemsize, staged=False), mix_tile.shared_bytes(itemsize))
+        launch = source.launch(call, blocks, tile.threads, shared, tile.resident)
+        longest = dims.maximum(bands, dims.maximum(scores.depth, mix.depth))
+        launches.append(launch._replace(cost=cost, longest_count=longest))
+    return launches
+
+
+def _term(dtype: DType) -> DType:
+    """Integers wrap, so any unsigned type that is wide enough gives their bits."""
+    return dtype if dtype in WIDE_FLOATS else np.dtype(f"uint{8 * max(dtype.itemsize, 4)}")
+
+
+def _in_fours(numbers: Iterable[Dim]) -> bool:
+    return all(number % 4 == 0 for number in numbers)
+
+
+def has_quads(view: View, axis: int) -> bool:
+    """Whether an aligned group of four elements along the axis can be read, wherever its first can."""
+    others = [stride for i, stride in enumerate(view.strides) if i != axis % len(view.shape)]
+    return view.dtype.itemsize == 4 and view.strides[axis] == 1 and _in_fours([view.offset, *others])
+
+
+def _describe(
+    source: Source, name: str, work: Contraction, matrices: Matrices, pitch: Dim = 0, **routines: Lowered
+) -> str:
+    """The Product of tiles.cuh. With a `pitch`, zeros pad the left operand's rows to that length."""
+    left, right = work.left, work.right
+    assert right is not None
+    source.include("products.cuh")
+    columns = len(work.domain) - 1
+    term_stride, col_stride = work.right_strides
+    types = {"Left": left.dtype, "Right": right.dtype, "Result": work.dtype, "Term": _term(work.dtype)}
+    constants = {
+        "RUN": RUN,
+        "LONG": work.dtype in WIDE_FLOATS and not dims.at_most(work.depth, RUN),
+        "SHALLOW": typical(work.depth) <= _SHALLOW,
+        "PADDED": len(work.coordinates),
+        "LEFT_QUADS": has_quads(left, -1) and _in_fours([work.terms[-1] if pitch == 0 else pitch]),
+        "RIGHT_QUADS": has_quads(right, columns) and _in_fours([dims.product(right.buffer.shape)]),
+        "RIGHT_BY_COLS": 0 < abs(typical(term_stride)) < abs(typical(col_stride)),
+        "EPILOGUE_ROWS": EPILOGUE_ROWS,
+    }
+    sizes = {
+        "rows": matrices.rows,
+        "cols": work.domain[-1],
+        "depth": work.depth,
+        "right_term_stride": term_stride,
+        "right_col_stride": col_stride,
+    }
+    routines |= {
+        "locate_row": matrices.locate_row(work.left_views),
+        "locate_term": locate_term(work),
+        "locate_right": matrices.locate_row([right]),
+    }
+    lengths = "".join(f"axis == {i} ? {source[length]} : " for i, (_, length) in enumerate(work.coordinates))
+    members = [
+        "const Arguments &a;",
+        *(f"typedef {c_type(dtype)} {alias};" for alias, dtype in types.items()),
+        f"typedef uint{32 if _has_short_coordinates(work) else 64}_t Coordinate;",
+        *(f"static constexpr int {key} = {value:d};" for key, value in constants.items()),
+        *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
+        f"int64_t length(int axis) const {{ return {lengths}0; }}",
+        f"const Right *right() const {{ return {source[right.buffer]}; }}",
+        *(routine(source, key, lowered) for key, lowered in routines.items()),
+    ]
+    return "\n".join([f"struct {name} {{", *members, "};"])
+
+
+def _has_short_coordinates(work: Contraction) -> bool:
+    spans = [
+        span
+        for view, length in work.coordinates
+        for span in (length, view.offset, *(size * stride for size, stride in zip(view.shape, view.strides)))
+    ]
+    return all(max(map(abs, dims.bounds(span))) < 2**28 for span in spans)

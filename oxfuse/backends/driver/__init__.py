@@ -1,1 +1,0 @@
-"""What the core does for every backend: segments, fallback, control flow and boxes."""

@@ -1,0 +1,39 @@
+"""What the backends that run a plan share."""
+
+from oxfuse.backends.executable import Executable
+from oxfuse.backends.profile import Label
+from oxfuse.backends.protocol import Backend
+from oxfuse.errors import BackendError, OxfuseError, index_out_of_range
+from oxfuse.graph.feeds import Adopt
+from oxfuse.graph.model import Graph, Node
+from oxfuse.plan.schedule import Schedule, can_plan, schedule
+
+
+class PlanningBackend(Backend):
+    """Its segments go through passes/tuning.py first, unless the passes are off."""
+
+    def supports(self, node: Node) -> bool:
+        return can_plan(node)
+
+    def _schedule(self, graph: Graph) -> Schedule:
+        if missing := sorted({node.op for node in graph.nodes if not self.supports(node)}):
+            raise BackendError(f"the backend `{self.name}` lacks {', '.join(missing)}; use `oxfuse.compile`")
+        return schedule(graph)
+
+
+class PlannedExecutable(Executable):
+    def __init__(self, graph: Graph, plan: Schedule, adopt: Adopt | None = None) -> None:
+        super().__init__(graph, [str(step) for step in plan.steps], adopt)
+        self._origins = [step.origin for step in plan.steps]
+        self._labels = [
+            Label.of(
+                step.name,
+                step.nodes,
+                (step.nodes[-1].outputs if step.nodes else step.results)[0].shape,
+                step.origin,
+            )
+            for step in plan.steps
+        ]
+
+    def _bad_index(self, step: int, index: int, size: int) -> OxfuseError:
+        return self._origins[step].blame(index_out_of_range(index, size))

@@ -1,0 +1,32 @@
+"""The passes that prepare a segment for a plan. They serve the backends that run one, and no other."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import fields, replace
+
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Graph
+from oxfuse.graph.rewrite import prune
+from oxfuse.passes.manager import Pass
+from oxfuse.passes.rows import along_rows, split_long_rows
+from oxfuse.passes.sink import sink_views
+from oxfuse.passes.windows import cheapen_windows
+
+# The graph has met its own limits, and what these passes add takes little memory.
+_UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})
+
+
+def legalized(graph: Graph) -> Graph:
+    """The least that a plan needs."""
+    return _after(graph, [along_rows])
+
+
+def tuned(graph: Graph) -> Graph:
+    return _after(graph, [along_rows, sink_views, cheapen_windows, split_long_rows])
+
+
+def _after(graph: Graph, passes: Iterable[Pass]) -> Graph:
+    limits, graph = graph.limits, replace(graph, limits=_UNLIMITED)
+    for run in passes:
+        graph, _ = run(graph)
+    return replace(prune(graph), limits=limits)

@@ -1,0 +1,156 @@
+"""Fusion: which nodes run together, a tile at a time, with nothing stored between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from oxfuse.graph.dims import Shape
+from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.primitives import Kind, kind_of
+
+# A longer program would gain nothing more, and would need more registers than the cache holds.
+_MAX_NODES = 256
+# The values that one group reads from memory and writes to it.
+_MAX_OPERANDS = 32
+
+WITH_EPILOGUE = (Kind.PRODUCT, Kind.POOL)
+_FUSED = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN)
+
+
+@dataclass(eq=False)
+class Group:
+    """A program over `domain`. Each of its values has that shape, or one element for each row."""
+
+    domain: Shape
+    position: int
+    """Groups run in this order."""
+    nodes: list[Node] = field(default_factory=list)
+    source: Node | None = None
+    """A node that comes first. A product or pool has `nodes` as its epilogue; any other stands alone."""
+    scores: Group | None = None
+    """In attention, the group whose rows are the source's left operand. They are never stored."""
+    whole_rows: bool = False
+    """Whether a tile must span the last axis."""
+    reads: dict[Value, None] = field(default_factory=dict)
+    """What `nodes` need from other groups."""
+    writes: list[Value] = field(default_factory=list)
+
+    def all_nodes(self) -> list[Node]:
+        before = self.scores.all_nodes() if self.scores else []
+        return [*before, *([self.source] if self.source else []), *self.nodes]
+
+
+def fuse(graph: Graph) -> list[Group]:
+    """The groups in running order. Reductions must go along rows. A view is a group of its own."""
+    domains = _domains(graph)
+    results = set(graph.results)
+    products = {node.output for node in graph.nodes if kind_of(node) in WITH_EPILOGUE}
+    readers: dict[Value, set[Group]] = defaultdict(set)
+    # The first group that reads a value through a view, and so needs it in memory.
+    needed_by: dict[Value, int] = {}
+    home: dict[Value, Group] = {}
+    groups = []
+
+    # Going backwards, a node joins the first group that reads it. Waiting until then delays no other reader.
+    for position, node in reversed(list(enumerate(graph.nodes))):
+        kind, value = kind_of(node), node.outputs[0]
+        first = min(readers[value], key=lambda group: group.position, default=None)
+        due = needed_by.get(value, len(graph.nodes))
+        # What follows one product is better off as its epilogue than as part of another's.
+        rival = first is not None and first.source is not None and not products.isdisjoint(node.inputs)
+        if first is not None and first.position < due and not rival and _fits(node, domains[value], first):
+            group = first
+        else:
+            group = Group(domains[value], position)
+            groups.append(group)
+        if kind is Kind.VIEW:
+            due = min(due, first.position) if first else due
+            needed_by[node.inputs[0]] = min(due, needed_by.get(node.inputs[0], due))
+        for output in node.outputs:
+            home[output] = group
+            group.reads.pop(output, None)
+            if output in results or output in needed_by or readers[output] != {group}:
+                group.writes.append(output)
+        if kind in _FUSED:
+            group.nodes.append(node)
+            group.reads.update(dict.fromkeys(node.inputs))
+            group.whole_rows |= kind is not Kind.ELEMENTWISE or value.shape != group.domain
+        else:
+            group.source = node
+        if kind is not Kind.VIEW:
+            for x in node.inputs:
+                readers[x].add(group)
+                if kind not in _FUSED:
+                    needed_by[x] = min(group.position, needed_by.get(x, group.position))
+
+    groups.reverse()
+    for group in groups:
+        group.nodes.reverse()
+    return _join_attention(graph, groups, home)
+
+
+def _domains(graph: Graph) -> dict[Value, Shape]:
+    """What follows from a reduction keeps the domain of its rows."""
+    domains: dict[Value, Shape] = {}
+    for node in graph.nodes:
+        kind, domain = kind_of(node), node.outputs[0].shape
+        if kind is Kind.REDUCTION:
+            domain = node.inputs[0].shape
+        elif kind is Kind.ELEMENTWISE:
+            inherited = (domains.get(x, domain) for x in node.inputs if x.shape == domain)
+            domain = next((shape for shape in inherited if shape != domain), domain)
+        domains.update(dict.fromkeys(node.outputs, domain))
+    return domains
+
+
+def _fits(node: Node, domain: Shape, group: Group) -> bool:
+    if domain != group.domain or node.outputs[0] not in group.reads:
+        return False
+    if len(group.reads) + len(group.writes) + len(node.inputs) > _MAX_OPERANDS:
+        return False
+    if kind_of(node) in WITH_EPILOGUE:
+        return group.source is None and not group.whole_rows
+    plain = kind_of(node) is Kind.ELEMENTWISE and node.output.shape == domain
+    return kind_of(node) in _FUSED and len(group.nodes) < _MAX_NODES and (plain or group.source is None)
+
+
+def _join_attention(graph: Graph, groups: list[Group], home: dict[Value, Group]) -> list[Group]:
+    """Find a product, a program over its rows and a product of those, where nothing else needs the rows."""
+    uses: dict[Value, list[Node | None]] = defaultdict(list)
+    for node in graph.nodes:
+        for x in node.inputs:
+            uses[x].append(node)
+    for x in graph.results:
+        uses[x].append(None)
+
+    absorbed = set()
+    for group in groups:
+        if group.source is None or group.source.op != "matmul":
+            continue
+        weights = group.source.inputs[0]
+        rows = home.get(weights)
+        if rows is None or not rows.whole_rows or rows.writes != [weights] or len(uses[weights]) > 1:
+            continue
+        if not (weights.shape == rows.domain and rows.domain[:-1] == group.domain[:-1]):
+            continue
+        for scores in rows.reads:
+            first = home.get(scores)
+            if (
+                first is None
+                or first.source is None
+                or first.source.op != "matmul"
+                or first.nodes
+                or first.scores
+            ):
+                continue
+            alike = (scores.shape, scores.dtype) == (weights.shape, weights.dtype)
+            # Weights are packed for products of their own, which share them out among the threads.
+            computed = first.source.inputs[1].weight is None and group.source.inputs[1].weight is None
+            private = all(reader in rows.nodes for reader in uses[scores])
+            if alike and computed and private and kind_of(rows.nodes[-1]) is Kind.ELEMENTWISE:
+                rows.source, rows.writes, group.scores = first.source, [], rows
+                del rows.reads[scores]
+                absorbed |= {first, rows}
+                break
+    return [group for group in groups if group not in absorbed]

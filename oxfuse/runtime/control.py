@@ -1,0 +1,164 @@
+"""Runs the core's own primitives."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from oxfuse.backends.cancellation import check_cancelled
+from oxfuse.backends.executable import Seed
+from oxfuse.errors import InvalidAttribute, OxfuseError, ShapeRule, TypeRule
+from oxfuse.graph import dims
+from oxfuse.graph.boxes import box, unbox
+from oxfuse.graph.dtypes import FLOAT32, HOST, OBJECT, Data
+from oxfuse.graph.model import Graph, Node
+from oxfuse.graph.primitives.control import Form
+from oxfuse.graph.primitives.registry import Type
+from oxfuse.graph.sizes import Sizes
+
+# How many bodies one deferred region keeps compiled.
+REGION_CACHE_SIZE = 32
+
+
+class Body(Protocol):
+    def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]: ...
+
+    def run_loop(self, arrays: Sequence[Data], count: int, /) -> list[Data] | None:
+        """The results of a loop that starts from these arguments, if a backend runs it in one call."""
+
+
+Compile: TypeAlias = Callable[[Graph], Body]
+Action: TypeAlias = Callable[[Sequence[Data], Sizes, Seed], list[Data]]
+
+
+def carriers(needed: dims.Shape, sizes: Sizes) -> list[Data]:
+    return [np.empty((sizes[symbol], 0), bool) for symbol in needed]
+
+
+def _branch(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
+    needed = node.attributes["sizes"]
+
+    def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        return bodies[0 if operands[0] else 1]([*operands[1:], *carriers(needed, sizes)], seed)
+
+    return run
+
+
+def carries_of(loop: Node) -> int:
+    captures: int = loop.attributes["captures"]
+    return len(loop.inputs) - 2 - captures
+
+
+def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
+    (body,), needed, carried = bodies, node.attributes["sizes"], carries_of(node)
+    types, unknown = node.attributes["types"][carried:], dict.fromkeys(node.new_symbols, 0)
+
+    def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        count, go_on, *arguments = *operands, *carriers(needed, sizes)
+        if go_on and count > 0:
+            results = body.run_loop([np.array(0, np.int64), *arguments], int(count))
+            if results is not None:
+                return results
+        rows = []
+        for number in range(int(count)):
+            if not go_on:
+                break
+            check_cancelled()
+            results = body([np.array(number, np.int64), *arguments], (*seed, number))
+            go_on, arguments[:carried] = results[0], results[1 : 1 + carried]
+            if types:
+                rows.append(results[1 + carried :])
+        if rows:
+            return [*arguments[:carried], *map(_stacked, zip(*rows))]
+        empty = Sizes({**sizes.symbols, **unknown})
+        return [*arguments[:carried], *(_no_rows(each, empty) for each in types)]
+
+    return run
+
+
+def _stacked(rows: Sequence[Data]) -> Data:
+    if rows[0].dtype == HOST:
+        return box(_stacked([unbox(row) for row in rows]))
+    if len(shapes := {row.shape for row in rows}) > 1:
+        raise ShapeRule(f"cannot stack results of the shapes {' and '.join(map(dims.show, sorted(shapes)))}")
+    return np.stack(rows)
+
+
+def _no_rows(stacked: Type, sizes: Sizes) -> Data:
+    dtype, shape = stacked
+    return box(np.empty(0, FLOAT32)) if dtype == HOST else np.empty(sizes.shape(shape), dtype)
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """An array as a key."""
+
+    identity: Hashable
+    contents: Data = field(compare=False)
+
+    @classmethod
+    def of(cls, x: Data) -> "_Answer":
+        return cls((x.shape, tuple(x.flat) if x.dtype == OBJECT else x.tobytes()), x.copy())
+
+
+def _form(boxed: Data) -> Form:
+    contents = unbox(boxed)
+    return (contents.dtype, contents.ndim) if isinstance(contents, np.ndarray) else None
+
+
+def _deferred(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
+    region, asks, needed = (node.attributes[name] for name in ("region", "asks", "sizes"))
+    boxes = [i for i, value in enumerate(node.inputs) if value.dtype == HOST]
+
+    @lru_cache(REGION_CACHE_SIZE)
+    def body_for(answer: _Answer | None, forms: tuple[Form, ...]) -> Body:
+        return compile(region(None if answer is None else answer.contents, forms))
+
+    def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        body = body_for(_Answer.of(operands[0]) if asks else None, tuple([_form(operands[i]) for i in boxes]))
+        results = body([*operands[asks:], *carriers(needed, sizes)], seed)
+        return [result if result.dtype == HOST else box(result) for result in results]
+
+    return run
+
+
+def _host(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
+    function, settings, dtype = node.attributes["function"], node.attributes["settings"], node.output.dtype
+    wrap: Callable[[object], Data] = box if dtype == HOST else partial(np.asarray, dtype=dtype)
+
+    def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        try:
+            return [wrap(function(*[unbox(x) if x.dtype == HOST else x for x in operands], *settings))]
+        except OxfuseError:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            # No type rule has seen what a box holds.
+            raise TypeRule(f"cannot take these operands: {error}") from error
+
+    return run
+
+
+def _random_key(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
+    position, own = node.attributes["position"], node.attributes["seed"]
+
+    def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        given, *iterations = seed
+        if not isinstance(given, int | np.integer):
+            raise InvalidAttribute(f"a seed is a whole number, not {given!r}")
+        source = f"{given:d} at {dims.show(position)}" if own is None else own.hex()
+        hashed = hashlib.sha256(f"{source} in {dims.show(iterations)}".encode()).digest()
+        return [np.array(int.from_bytes(hashed[:8], "little", signed=True), np.int64)]
+
+    return run
+
+
+ACTIONS: dict[str, Callable[[Node, Sequence[Body], Compile], Action]] = {
+    "branch": _branch,
+    "loop": _loop,
+    "deferred": _deferred,
+    "host": _host,
+    "random_key": _random_key,
+}

@@ -1,0 +1,237 @@
+"""Any graph on any backend: segments in order, and the arrays that pass between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from oxfuse.backends.accelerator import Accelerator
+from oxfuse.backends.cancellation import check_cancelled
+from oxfuse.backends.discovery import find_backend
+from oxfuse.backends.executable import BINDING_CACHE_SIZE, Executable, Outputs, Seed, Wiring
+from oxfuse.backends.planning import PlanningBackend
+from oxfuse.backends.protocol import Backend
+from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
+from oxfuse.graph import dims
+from oxfuse.graph.boxes import unbox
+from oxfuse.graph.dims import Shape
+from oxfuse.graph.dtypes import HOST, OBJECT, Data
+from oxfuse.graph.model import Graph, Node, Origin
+from oxfuse.graph.primitives import stays_on_host
+from oxfuse.graph.residents import Resident
+from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.text import node_summary
+from oxfuse.graph.verify import verify
+from oxfuse.numerics.mode import ieee_mode
+from oxfuse.passes.convolutions import expand_convolutions
+from oxfuse.passes.manager import everywhere, pipeline, run_passes
+from oxfuse.passes.tuning import tuned
+from oxfuse.runtime.control import ACTIONS, Action, carriers, carries_of
+from oxfuse.runtime.parts import CORE, Part, Plan
+from oxfuse.runtime.plugins import PluginAdapter, blaming
+from oxfuse.runtime.segments import Runner, Segment, partition, wire
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """How a graph is compiled, and so is every graph inside it."""
+
+    backend: Backend
+    options: Mapping[str, Any]
+    strict: bool = False
+    optimize: bool = True
+    skip: tuple[str, ...] = ()
+    """The passes to leave out, where the others run."""
+
+    def compile(self, graph: Graph) -> Driver:
+        with ieee_mode():
+            return Driver(self.prepared(graph), self)
+
+    def prepared(self, graph: Graph) -> Graph:
+        graph = self._after_passes(graph)
+        expand = partial(expand_convolutions, evaluate=evaluate, supports=self._supports, fast=self.optimize)
+        graph, changes = everywhere(expand, graph)
+        return self._after_passes(graph) if changes else graph
+
+    def _after_passes(self, graph: Graph) -> Graph:
+        if self.optimize:
+            return run_passes(graph, pipeline(evaluate), self.skip).graph
+        verify(graph)
+        return graph
+
+    def _supports(self, node: Node) -> bool:
+        with blaming(self.backend.name, "failed to compile"):
+            return self.backend.supports(node)
+
+    def partition(self, graph: Graph) -> list[Segment]:
+        with blaming(self.backend.name, "failed to compile"):
+            segments = partition(graph, self.backend.supports)
+        if self.strict:
+            self._refuse_fallback(segments)
+        return segments
+
+    def tuned(self, graph: Graph) -> Graph:
+        """A segment of the backend's, as it is handed over."""
+        return tuned(graph) if self.optimize and isinstance(self.backend, PlanningBackend) else graph
+
+    def segment(self, segment: Segment) -> tuple[Executable, list[Part]]:
+        native = segment.runner is Runner.BACKEND
+        backend, options = (self.backend, self.options) if native else (find_backend("reference"), {})
+        with blaming(backend.name, "failed to compile"):
+            made = backend.compile(self.tuned(segment.graph) if native else segment.graph, **options)
+        executable = (
+            made if isinstance(made, Executable) else PluginAdapter(segment.graph, backend.name, made)
+        )
+        return executable, [
+            Part(backend.name, tuple(node.op for node in segment.graph.nodes), executable.steps)
+        ]
+
+    def core(self, node: Node) -> tuple[Action, list[Part]]:
+        carried = carries_of(node) if node.op == "loop" else None
+        bodies = [Driver(body, self, carried) for body in node.bodies]
+        part = Part(CORE, (node.op,), (node_summary(node),))
+        inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
+        return ACTIONS[node.op](node, bodies, self.compile), [part, *inner]
+
+    def _refuse_fallback(self, segments: Sequence[Segment]) -> None:
+        left = [node for each in segments if each.runner is Runner.REFERENCE for node in each.graph.nodes]
+        if nodes := [node for node in left if not stays_on_host(node)]:
+            missing = ", ".join(sorted({f"{node.op} ({node.outputs[0].dtype})" for node in nodes}))
+            problem = f"the backend `{self.backend.name}` lacks {missing}"
+            raise nodes[0].origin.blame(
+                BackendError(f"{problem}, and strict=True forbids the reference backend")
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """Values are numbered."""
+
+    action: Action
+    origin: Origin
+    reads: tuple[int, ...]
+    carried: Shape
+    writes: tuple[int, ...]
+    frees: tuple[int, ...]
+    extend: Callable[[Sizes, tuple[tuple[int, ...], ...]], Sizes] | None
+    """From the shapes of the results, if they bring new symbols."""
+
+
+class Driver(Executable):
+    def __init__(self, graph: Graph, compiler: Compiler, carried: int | None = None) -> None:
+        """`carried` counts the carries, if the graph is the body of a loop."""
+        backend = compiler.backend
+        super().__init__(graph, adopt=backend._adopt if isinstance(backend, Accelerator) else None)
+        segments = compiler.partition(graph)
+
+        numbers = {value: number for number, value in enumerate(graph.arguments)}
+        last_reader = {value: segment for segment in segments for value in segment.reads}
+        returned = set(graph.results)
+        self._calls, parts = [], []
+        self._in_one_call: tuple[Executable, Wiring] | None = None
+        for segment in segments:
+            if segment.runner is Runner.CORE:
+                action, own_parts = compiler.core(segment.graph.nodes[0])
+            else:
+                executable, own_parts = compiler.segment(segment)
+                action = executable.execute
+                if carried is not None and len(segments) == 1 and (wiring := wire(graph, segment, carried)):
+                    self._in_one_call = executable, wiring
+            parts += own_parts
+            part, reads = segment.graph, segment.reads
+            extend = partial(self.signature.extend, [value.shape for value in part.results])
+            call = _Call(
+                action,
+                origin=part.nodes[0].origin if segment.runner is Runner.CORE else Origin(),
+                reads=tuple(numbers.setdefault(value, len(numbers)) for value in reads),
+                carried=tuple(map(dims.symbol, segment.carried)),
+                writes=tuple(numbers.setdefault(value, len(numbers)) for value in part.results),
+                frees=tuple({numbers[v] for v in reads if last_reader[v] is segment and v not in returned}),
+                extend=lru_cache(BINDING_CACHE_SIZE)(extend)
+                if any(n.new_symbols for n in part.nodes)
+                else None,
+            )
+            self._calls.append(call)
+        self.plan = Plan(parts)
+        self._results = [numbers.setdefault(value, len(numbers)) for value in graph.results]
+        self._constants = {number: value.weight.array() for value, number in numbers.items() if value.weight}
+
+        # Where one segment is the whole graph, nothing stands between the caller and the backend.
+        self._whole: Action | None = None
+        if len(segments) == 1 and segments[0].runner is not Runner.CORE:
+            only = segments[0].graph
+            if (only.arguments, only.results) == (graph.arguments, graph.results):
+                self._whole = self._calls[0].action
+
+    def run_checked(self, arrays: Sequence[Data], shapes: tuple[tuple[int, ...], ...], seed: int) -> Outputs:
+        return Outputs((self._whole or self.execute)(arrays, self._bind(shapes), (seed,)), self._names)
+
+    def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]:
+        """Run as a body: boxes stay closed, and the results may share memory."""
+        sizes = self._bind(tuple([array.shape for array in arrays]))
+        return (self._whole or self._drive)(arrays, sizes, seed)
+
+    def run_loop(self, arrays: Sequence[Data], count: int, /) -> list[Data] | None:
+        if self._in_one_call is None:
+            return None
+        executable, wiring = self._in_one_call
+        return executable.repeat(arrays, self._bind(tuple([x.shape for x in arrays])), count, wiring)
+
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        if self._whole:
+            return self._whole(arrays, sizes, seed)
+        given: Sequence[object] = arrays
+        if residents := [x for x in given if isinstance(x, Resident)]:
+            # Arrays pass between segments on the host.
+            results = self.execute([np.asarray(x) for x in arrays], sizes, seed)
+            return [_moved(result, residents[0]) for result in results]
+        try:
+            results = self._drive(arrays, sizes, seed)
+            seen = {id(array) for array in arrays}
+            return [_handed_over(result, seen) for result in results]
+        except MemoryError as error:
+            raise error if isinstance(error, OxfuseError) else OutOfMemory(str(error)) from None
+
+    def _drive(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        live = dict(enumerate(arrays))
+        live.update(self._constants)
+        for call in self._calls:
+            check_cancelled()
+            operands = [live[number] for number in call.reads]
+            if call.carried:
+                operands += carriers(call.carried, sizes)
+            try:
+                results = call.action(operands, sizes, seed)
+            except OxfuseError as error:
+                call.origin.blame(error)
+                raise
+            if call.extend:
+                sizes = call.extend(sizes, tuple([result.shape for result in results]))
+            live.update(zip(call.writes, results))
+            for number in call.frees:
+                del live[number]
+        return [live[number] for number in self._results]
+
+
+def _moved(result: Any, neighbour: Resident) -> Any:
+    """Strings and containers stay on the host."""
+    return neighbour.beside(result) if isinstance(result, np.ndarray) and result.dtype != OBJECT else result
+
+
+def _handed_over(result: Any, seen: set[int]) -> Any:
+    """A result out of its box, sharing memory with no input, constant or earlier result."""
+    if isinstance(result, list):
+        return [_handed_over(item, seen) for item in result]
+    if not isinstance(result, np.ndarray):
+        return dict(result) if isinstance(result, dict) else result
+    if result.dtype == HOST:
+        return _handed_over(unbox(result), seen)
+    if id(result) in seen or not (result.flags.owndata and result.flags.carray):
+        return result.copy()
+    seen.add(id(result))
+    return result

@@ -1,0 +1,120 @@
+"""Cuts a graph into segments, each of which one backend runs in one call.
+
+A segment ends where the backend changes, and where a size is taken from data, since a
+backend lays out its memory before it starts. Each node that the core runs is a segment.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from oxfuse.backends.executable import Wiring
+from oxfuse.graph import dims
+from oxfuse.graph.bodies import not_given
+from oxfuse.graph.draft import Draft
+from oxfuse.graph.dtypes import HOST, OBJECT
+from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.primitives import Kind, carrier, kind_of
+from oxfuse.graph.spec import Spec
+
+
+class Runner(IntEnum):
+    """The stages of a graph go to these in turn."""
+
+    BACKEND = 0
+    REFERENCE = 1
+    CORE = 2
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A graph that stands alone. Its results are distinct values that its own nodes compute."""
+
+    graph: Graph
+    runner: Runner
+    reads: tuple[Value, ...]
+    carried: tuple[str, ...]
+    """Symbols that no operand's shape gives. Each has an empty array as an input, after the others."""
+
+
+def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
+    # Each node takes the earliest stage that it can.
+    stages: dict[int, list[Node]] = defaultdict(list)
+    ready: dict[Value, int] = {}
+    guarded = 0
+    for node in graph.nodes:
+        stage = max((ready.get(value, 0) for value in node.inputs), default=0)
+        # Guards on a new symbol protect nodes that do not mention it, so all later ones wait.
+        stage = max(stage, guarded)
+        stage += (_runner(node, supports) - stage) % len(Runner)
+        stages[stage].append(node)
+        ready.update(dict.fromkeys(node.outputs, stage))
+        if node.new_symbols:
+            guarded = stage + 1
+
+    exported = set(graph.results)
+    for stage, nodes in stages.items():
+        exported.update(value for node in nodes for value in node.inputs if ready.get(value) != stage)
+        exported.update(value for node in nodes if node.new_symbols for value in node.outputs)
+    segments: list[Segment] = []
+    for stage, nodes in sorted(stages.items()):
+        if (runner := Runner(stage % len(Runner))) is Runner.CORE:
+            segments += map(_alone, nodes)
+        else:
+            segments.append(_segment(graph, nodes, runner, exported, only=len(stages) == 1))
+    return segments
+
+
+def _runner(node: Node, supports: Callable[[Node], bool]) -> Runner:
+    if kind_of(node) is Kind.CORE:
+        return Runner.CORE
+    return Runner.BACKEND if supports(node) else Runner.REFERENCE
+
+
+def _alone(node: Node) -> Segment:
+    return Segment(Graph((), (), (), node.outputs, (), (node,)), Runner.CORE, node.inputs, ())
+
+
+def _segment(
+    whole: Graph, nodes: Sequence[Node], runner: Runner, exported: set[Value], only: bool
+) -> Segment:
+    computed = dict.fromkeys(value for node in nodes for value in node.outputs)
+    read = dict.fromkeys(value for node in nodes for value in node.inputs if value not in computed)
+    # The only segment keeps the graph's own order of arguments and results, so that it can stand for it.
+    draft = Draft(whole.limits)
+    kept = [x for x in whole.arguments if only and (x in read or x.dtype not in (HOST, OBJECT))]
+    for value in dict.fromkeys([*kept, *read]):
+        draft.adopt(value)
+    reads = tuple(draft.inputs)
+
+    needed = frozenset[str]().union(*(node.needed_symbols() for node in nodes))
+    needed |= dims.symbols(dim for value in reads for dim in value.shape)
+    carried = not_given(needed.difference(*(node.new_symbols for node in nodes)), reads)
+    for symbol in carried:
+        dtype, shape = carrier(symbol)
+        draft.input(Spec(shape, dtype, f"input{len(draft.inputs)}"))
+
+    for node in nodes:
+        draft.append(node)
+    draft.guards = {guard: why for guard, why in whole.guards.items() if dims.symbols(guard) <= needed}
+    results = [x for x in dict.fromkeys([*whole.results, *computed]) if x in computed and x in exported]
+    return Segment(draft.finish(results, [f"output{i}" for i in range(len(results))]), runner, reads, carried)
+
+
+def wire(body: Graph, only: Segment, carried: int) -> Wiring | None:
+    """How a backend can run a loop in one call. That takes one segment, whose sizes never change."""
+    if only.graph.arguments != body.arguments or any(node.new_symbols for node in only.graph.nodes):
+        return None
+    place = {value: i for i, value in enumerate(only.graph.results)}
+    go_on, stacked = body.results[0], body.results[1 + carried :]
+    changing = {i: body.results[i] for i in range(1, 1 + carried) if body.results[i] is not body.arguments[i]}
+    if not all(value in place for value in (*changing.values(), *stacked)):
+        return None
+    if any(value.shape != body.arguments[i].shape for i, value in changing.items()):
+        return None
+    # Rows are allocated beforehand, so a loop that stacks them must not stop early.
+    if not (go_on in place and not stacked) and not (go_on.data is not None and go_on.data):
+        return None
+    following = {i: place[value] for i, value in changing.items()}
+    return Wiring(place.get(go_on), carried, following, [place[value] for value in stacked])

@@ -1,0 +1,141 @@
+"""Constants by handle. Graphs hold a Weight, and only its Storage knows where the elements are."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from oxfuse.numerics._types import Array
+
+# Up to this many elements, a constant is not worth sharing, and is known by its contents.
+SMALL = 1024
+
+_serial_numbers = itertools.count()
+
+
+class Storage:
+    """The elements of one tensor, which never change. `read` holds them, or else makes them again.
+
+    Storages with equal keys have equal elements.
+    """
+
+    __slots__ = ("_key", "_last_read", "dtype", "read", "shape")
+
+    def __init__(
+        self, dtype: np.dtype[Any], shape: tuple[int, ...], read: Callable[[], Array], key: Hashable = None
+    ) -> None:
+        self.dtype, self.shape, self.read, self._key = dtype, shape, read, key
+        self._last_read: Callable[[], Array | None] = lambda: None
+
+    @property
+    def key(self) -> Hashable:
+        if self._key is None:
+            by_contents = math.prod(self.shape) <= SMALL and not self.dtype.hasobject
+            self._key = (self.dtype.name, self.array().tobytes()) if by_contents else next(_serial_numbers)
+        return self._key
+
+    def array(self) -> Array:
+        """Read-only. Whoever asks while another still has the elements gets the same array."""
+        if (array := self._last_read()) is None:
+            array = self.read().view()
+            array.flags.writeable = False
+            self._last_read = weakref.ref(array)
+        return array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _holding, (self.array(),)
+
+
+def _holding(array: Array, key: Hashable = None) -> Storage:
+    return Storage(array.dtype, array.shape, lambda: array, key)
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A constant: a whole storage, or a strided view of one, such as its transpose."""
+
+    storage: Storage
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None
+    """In elements of the storage's row-major order, like the offset. A whole storage has none."""
+    offset: int = 0
+
+    @classmethod
+    def of(cls, array: Array, key: Hashable = None) -> Weight:
+        """The array is not copied: the caller gives it up."""
+        return cls(_holding(array, key), array.shape)
+
+    @classmethod
+    def on_demand(
+        cls, dtype: np.dtype[Any], shape: tuple[int, ...], read: Callable[[], Array], key: Hashable = None
+    ) -> Weight:
+        """Elements that are decoded or computed whenever they are needed."""
+        return cls(Storage(dtype, shape, read, key), shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.storage.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def key(self) -> Hashable:
+        return self.storage.key, self.shape, self.strides, self.offset
+
+    def array(self) -> Array:
+        """The elements, read-only. If only a packed form is in memory, this unpacks it."""
+        return self._within(self.storage.array())
+
+    def rely_on(self, elements: Callable[[], Array]) -> None:
+        """From now on, get the elements from this function, so that their present copy can be freed."""
+        storage = self.storage
+        if self.strides is None:
+            storage.read = elements
+        elif self._is_a_permutation():
+            # A twin, since a storage that referred to itself would wait for the garbage collector.
+            blank = Storage(storage.dtype, storage.shape, elements)
+            storage.read = Weight(blank, self.shape, self.strides)._put_back
+
+    def _put_back(self) -> Array:
+        whole = np.empty(self.storage.shape, self.dtype)
+        self._within(whole)[...] = self.storage.read()
+        return whole
+
+    def _is_a_permutation(self) -> bool:
+        """Whether it shows each element of its storage once."""
+        span = 1
+        for stride, size in sorted(zip(self.strides or (), self.shape)):
+            if size > 1 and stride != span:
+                return False
+            span *= size
+        return span == math.prod(self.storage.shape)
+
+    def _within(self, whole: Array) -> Array:
+        if self.strides is None:
+            return whole
+        # NumPy's strided views know nothing of ml_dtypes.
+        items = np.ascontiguousarray(whole).reshape(-1).view(f"u{whole.itemsize}")[self.offset :]
+        strides = [stride * whole.itemsize for stride in self.strides]
+        return as_strided(items, self.shape, strides, writeable=whole.flags.writeable).view(whole.dtype)
+
+
+def content_key(array: Array) -> str:
+    """The same for arrays with the same type, shape and bits."""
+    state = hashlib.sha256(f"{array.dtype.name} {array.shape}".encode())
+    state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return state.hexdigest()
+
+
+def derived_key(recipe: str, *operands: Weight) -> str:
+    """The key of what a recipe computes from some weights, which is the same each time it is followed."""
+    return hashlib.sha256(repr((recipe, *(operand.key for operand in operands))).encode()).hexdigest()
