@@ -8,6 +8,14 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from .loops cimport Elementwise, Row
 from .memory cimport F32, I8, I16, I32, U8, U16, U32, U64, Memory, item
 
+
+cdef extern from *:
+    """
+    /* A loop is vectorised only where it is inlined, and so knows its operation. */
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    """
+
 ctypedef fused integer:
     int8_t
     int16_t

@@ -1,11 +1,13 @@
 """Runs a plan's kernels in one call, without the GIL."""
 
 cimport cython
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject
 from libc.limits cimport LLONG_MAX
 from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 from .kernel cimport BadIndex, Frame, Kernel, Partition, Place, zeroed
 from .memory cimport (
@@ -24,6 +26,8 @@ cdef enum:
     SIGNAL_NANOSECONDS = 100_000_000
     SMALL_ARENA_BYTES = 64 << 20
     MAX_IDLE_ARENAS = 8
+    # Copying an array of the caller's through the arena is quicker, up to this size, than making its views.
+    STAGED_BYTES = 8192
 
 # Arenas serve every model in turn. These wait for a run.
 cdef list small_arenas = [], large_arenas = []
@@ -73,6 +77,17 @@ cdef void handle_signals(Job* job) noexcept with gil:
         (<list>job.raised).append(error)
         atomic_write(&job.stopped, True)
     set_float_mode(IEEE_MODE)
+
+
+cdef bint transfer(object array, char* staged, Py_ssize_t size, bint inwards) except -1:
+    """Copy an array to the arena or back, if it is `size` contiguous bytes."""
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    cdef bint fits = buffer.len == size and PyBuffer_IsContiguous(&buffer, b"C")
+    if fits:
+        memcpy(staged if inwards else <char*>buffer.buf, <char*>buffer.buf if inwards else staged, size)
+    PyBuffer_Release(&buffer)
+    return fits
 
 
 cdef struct Move:
@@ -189,8 +204,9 @@ cdef class Executor:
             partition.scratch = round_up(partition.scratch, CACHE_LINE)
             binding.scratch_bytes = max(binding.scratch_bytes, partition.threads * partition.scratch)
         binding.arena_bytes = binding.scratch_bytes
-        for i in range(self.arrays, self.arrays + self.slots):
-            binding.arena_bytes += round_up(binding.buffer_bytes[i], CACHE_LINE)
+        for i in range(self.arrays + self.slots):
+            if i >= self.arrays or binding.buffer_bytes[i] <= STAGED_BYTES:
+                binding.arena_bytes += round_up(binding.buffer_bytes[i], CACHE_LINE)
         return binding
 
     cdef Frame take_frame(self):
@@ -220,24 +236,27 @@ cdef class Executor:
             idle.append(arena)
         self.last_arena_bytes = used
 
-    cdef list place_buffers(self, Frame frame, Binding binding, list arrays, Memory arena, Job* job):
+    cdef list place_buffers(
+        self, Frame frame, Binding binding, list arrays, Memory arena, bint stages, Job* job
+    ):
         """Returns the memories, which must outlive the run."""
         cdef list memories = []
         cdef Memory memory
-        cdef Py_ssize_t i, offset = 0
-        for i in range(self.arrays):
-            memory = memory_of(arrays[i], <Type>self.types[i])
-            if memory.size != binding.buffer_bytes[i]:
-                raise ValueError(f"a buffer has {memory.size} bytes, not {binding.buffer_bytes[i]}")
+        cdef Py_ssize_t i, size, offset = 0, inputs = self.arrays - len(binding.outputs)
+        cdef bint in_arena
+        for i in range(self.arrays + self.slots):
+            size = binding.buffer_bytes[i]
+            in_arena = stages and size <= STAGED_BYTES if i < self.arrays else not CHECKED
+            if in_arena and (i >= inputs or transfer(arrays[i], arena.start + offset, size, True)):
+                frame.buffers[i] = Place(<PyObject*>arena, offset)
+                offset += round_up(size, CACHE_LINE)
+                continue
+            # The checked build gives each slot its own memory, so that its ends are bounds.
+            memory = memory_of(arrays[i], <Type>self.types[i]) if i < self.arrays else allocate(size)
+            if memory.size != size:
+                raise ValueError(f"a buffer has {memory.size} bytes, not {size}")
             memories.append(memory)
             frame.buffers[i] = Place(<PyObject*>memory, 0)
-        for i in range(self.arrays, self.arrays + self.slots):
-            frame.buffers[i] = Place(<PyObject*>arena, offset)
-            offset += round_up(binding.buffer_bytes[i], CACHE_LINE)
-            if CHECKED:  # In one arena, an access past the end of a slot would still be in bounds.
-                memory = allocate(binding.buffer_bytes[i])
-                memories.append(memory)
-                frame.buffers[i] = Place(<PyObject*>memory, 0)
         job.scratch = Tile(<PyObject*>arena, offset, 0, 0)
         if CHECKED:
             memory = allocate(binding.scratch_bytes)
@@ -260,11 +279,11 @@ cdef class Executor:
         cdef Frame frame = self.take_frame()
         cdef bint timed = times is not None
         cdef BadIndex bad
-        cdef Py_ssize_t done
+        cdef Py_ssize_t done, i
         cdef list raised = []
         cdef uint64_t mode
         cdef Job job
-        _memories = self.place_buffers(frame, binding, arrays, arena, &job)
+        _memories = self.place_buffers(frame, binding, arrays, arena, loop is None and not CHECKED, &job)
         frame.sizes, job.frame = binding.sizes, <PyObject*>frame
         job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, <PyObject*>raised
         job.cancelled = &job.stopped if cancelled is None else &cancelled[0]
@@ -277,6 +296,9 @@ cdef class Executor:
                     poll_signals(&job)
                 done = self.run_kernels(binding, &job, times, False, &bad)
             set_float_mode(mode)
+        for i in range(self.arrays - len(binding.outputs), self.arrays):
+            if frame.buffers[i].memory == <PyObject*>arena:
+                transfer(arrays[i], arena.start + frame.buffers[i].offset, binding.buffer_bytes[i], False)
         self.idle_frames.append(frame)
         self.give_back(arena, binding.arena_bytes)
         if raised:

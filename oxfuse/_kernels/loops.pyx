@@ -208,8 +208,9 @@ cdef void copy_items(
             o = (to.offset + i * to.row) // size + first * out_step
             a = (source.offset + i * source.row) // size + first * step
             if not by_rows:
-                for j in range(count):
-                    out[o + j * out_step] = x[a + j * step]
+                for _ in range(count):
+                    out[o] = x[a]
+                    o, a = o + out_step, a + step
             elif step == 1:
                 for j in range(count):
                     out[o + j] = x[a + j]

@@ -47,7 +47,7 @@ cdef class Items:
 @cython.final
 @cython.no_gc
 cdef class Memory:
-    """Views of one buffer: as bytes, as its element type, and as unsigned integers of that width."""
+    """Views of one buffer: as its element type, and as unsigned integers of that width."""
 
 
 cdef Memory memory_of(object array, Type type):
@@ -63,7 +63,9 @@ cdef Memory memory_of(object array, Type type):
     if not usable:
         return memory_of(array.copy(), type)
 
-    memory.start, memory.size, memory.u8 = items.start, items.length, items.of("B", 1)
+    memory.start, memory.size = items.start, items.length
+    if every or type in (U8, I8) or CHECKED:
+        memory.u8 = items.of("B", 1)
     if every or type in (U16, I16):
         memory.u16 = items.of("H", 2)
     if every or type in (U32, I32, F32):
