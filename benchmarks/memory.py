@@ -18,7 +18,7 @@ import oxfuse as ox
 Step = Callable[[int], object]
 
 # Over the second half of a part. The first half fills the caches.
-MOST_GROWTH_MB = 2
+MAX_GROWTH_MB = 2
 WEIGHTS = np.ones((64, 64), np.float32)
 ROWS = np.ones((10_000, 64), np.float32)
 HEADER = '<ir_version: 10, opset_import: ["" : 20]>'
@@ -110,5 +110,5 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for name, sizes in zip(names, pool.map(measure, names)):
             print(f"{name} × {PARTS[name][1]:,}: {', '.join(f'{size:.1f}' for size in sizes)} MB")
-            grown += [name] * (sizes[3] - sizes[1] > MOST_GROWTH_MB)
+            grown += [name] * (sizes[3] - sizes[1] > MAX_GROWTH_MB)
     sys.exit(f"memory grew in {', '.join(grown)}" if grown else 0)

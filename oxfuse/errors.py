@@ -167,8 +167,8 @@ class ShapeRule(OxfuseError, ValueError):
     """An operator cannot take operands of these shapes."""
 
     code = "E017"
-    # The operator could take them, in a plan that presumes nothing.
-    _presumed = False
+    # The operator could take them, in a plan that specializes nothing.
+    _specialized = False
 
 
 class MissingAttribute(OxfuseError):

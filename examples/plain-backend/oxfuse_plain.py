@@ -10,7 +10,7 @@ import oxfuse as ox
 
 Array = NDArray[Any]
 
-RUN = 16384  # A product's chain ends after this many terms.
+CHUNK = 16384  # A product's chain ends after this many terms.
 
 
 def add_rounding_once(product: Array, total: Array) -> Array:
@@ -32,9 +32,9 @@ def matmul(a: Array, b: Array) -> Array:
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     a, b = a.astype(np.float64), b.astype(np.float64)  # Their products are then exact.
     result = np.zeros(shape, np.float32)
-    for start in range(0, a.shape[-1], RUN):
+    for start in range(0, a.shape[-1], CHUNK):
         chain = np.zeros(shape, np.float32)
-        for k in range(start, min(start + RUN, a.shape[-1])):
+        for k in range(start, min(start + CHUNK, a.shape[-1])):
             chain = add_rounding_once(a[..., :, k, None] * b[..., k, None, :], chain)
         result += chain  # Adding to +0 also turns a -0 into +0.
     return result

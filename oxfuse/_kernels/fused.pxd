@@ -4,7 +4,7 @@ from cpython.object cimport PyObject
 from .memory cimport Tile
 
 # Where an instruction finds an operand or puts its result.
-cpdef enum Storage:
+cpdef enum Bank:
     MEMORY  # One of the kernel's operands.
     REGISTER  # A tile in scratch memory.
     COLUMN  # A register with one element for each row.
@@ -15,7 +15,7 @@ cpdef enum Reach:
     ELEMENTS, ROWS, REDUCTION
 
 cdef struct Location:
-    Storage storage
+    Bank bank
     int number
     int size  # Of an item.
 

@@ -22,17 +22,17 @@ cdef enum:
 
 
 cdef Location as_location(object location) except *:
-    return Location(location.storage, location.number, location.dtype.itemsize)
+    return Location(location.bank, location.number, location.dtype.itemsize)
 
 
 cdef inline Tile tile_for(
     Location at, const Region* region, Tile scratch, Py_ssize_t register_bytes
 ) noexcept nogil:
-    if at.storage == MEMORY:
+    if at.bank == MEMORY:
         return moved(region.memory[at.number], region.row, region.col)
-    if at.storage == ACCUMULATORS:
+    if at.bank == ACCUMULATORS:
         return region.accumulators
-    if at.storage == COLUMN:
+    if at.bank == COLUMN:
         return part_of(scratch, at.number * register_bytes, at.size, 0)
     return part_of(scratch, at.number * register_bytes, region.cols * at.size, at.size)
 

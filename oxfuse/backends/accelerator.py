@@ -3,15 +3,15 @@
 from abc import abstractmethod
 
 from oxfuse.backends.planning import PlanningBackend
-from oxfuse.graph.residents import Resident
+from oxfuse.graph.device_buffers import DeviceBuffer
 
 # A run that moves fewer bytes than this to the device and back gains nothing from overlapping them.
 LARGE_TRANSFER = 4 << 20
 
 
 class Accelerator(PlanningBackend):
-    """Its executables take Residents among their inputs, and then return Residents."""
+    """Its executables take DeviceBuffers among their inputs, and then return DeviceBuffers."""
 
     @abstractmethod
-    def _adopt(self, feed: object) -> Resident | None:
+    def _adopt(self, feed: object) -> DeviceBuffer | None:
         """The feed if it lies on the device. One that cannot be used raises a TypeRule."""

@@ -20,9 +20,9 @@ from oxfuse.compat.profiling import Profiler
 from oxfuse.compat.providers import ProviderOptions, Providers, choose_providers, gpu_of
 from oxfuse.compat.values import IOBinding, OrtValue, moved
 from oxfuse.errors import BackendError, InputType, InvalidModel, NoOutputs, OxfuseError, allocating
+from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
-from oxfuse.graph.residents import Resident
 from oxfuse.runtime.api import Source, compile
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class InferenceSession(Versioned):
     def _feed(self, name: str, feed: Any) -> Any:
         if isinstance(feed, OrtValue):
             feed = feed._data
-            if isinstance(feed, Resident):
+            if isinstance(feed, DeviceBuffer):
                 feed = moved(feed, None if name in self._scalars else self._gpu)
         if name in self._strings:
             feed = np.asarray(_as_text(np.asarray(feed, object)), object)

@@ -19,8 +19,8 @@ from oxfuse.backends.discovery import find_backend
 from oxfuse.compat.descriptions import tensor_type
 from oxfuse.compat.exceptions import InvalidArgument, refusal, translated
 from oxfuse.errors import BackendError, InvalidAttribute
+from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.dtypes import Data, as_dtype
-from oxfuse.graph.residents import Resident
 from oxfuse.onnx import element_types
 
 
@@ -79,19 +79,19 @@ class OrtValue:
 
     def data_ptr(self) -> int:
         tensor = self._tensor()
-        return int(_gpu().lend_address(tensor) if isinstance(tensor, Resident) else tensor.ctypes.data)
+        return int(_gpu().lend_address(tensor) if isinstance(tensor, DeviceBuffer) else tensor.ctypes.data)
 
     def tensor_size_in_bytes(self) -> int:
         return int(math.prod(self.shape()) * self._tensor().dtype.itemsize)
 
     def device_name(self) -> str:
-        return "cuda" if isinstance(self._data, Resident) else "cpu"
+        return "cuda" if isinstance(self._data, DeviceBuffer) else "cpu"
 
     def has_value(self) -> bool:
         return self._data is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._data, np.ndarray | Resident)
+        return isinstance(self._data, np.ndarray | DeviceBuffer)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._data, list)
@@ -104,7 +104,7 @@ class OrtValue:
         if (new.dtype, new.shape) != (old.dtype, old.shape):
             problem = f"an OrtValue of {old.dtype}{list(old.shape)} cannot hold {new.dtype}{list(new.shape)}"
             raise translated(InvalidAttribute(problem), InvalidArgument)
-        if isinstance(old, Resident):
+        if isinstance(old, DeviceBuffer):
             _gpu().copy_into(old, new)
         else:
             old[...] = np.asarray(new)
@@ -113,7 +113,7 @@ class OrtValue:
         return np.asarray(self._tensor(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if isinstance(tensor := self._tensor(), Resident):
+        if isinstance(tensor := self._tensor(), DeviceBuffer):
             self._data.synchronize()  # Whoever else has its memory may still be writing.
         return tensor.__dlpack__(**options)
 
@@ -199,8 +199,8 @@ class IOBinding:
 def moved(value: Any, gpu: int | None) -> Any:
     """The value on that GPU, or on the host for None. Strings and containers are always on the host."""
     if gpu is None:
-        return np.asarray(value) if isinstance(value, Resident) else value
-    is_numbers = isinstance(value, np.ndarray | Resident) and not value.dtype.hasobject
+        return np.asarray(value) if isinstance(value, DeviceBuffer) else value
+    is_numbers = isinstance(value, np.ndarray | DeviceBuffer) and not value.dtype.hasobject
     return _gpu().moved(value, gpu) if is_numbers else value
 
 

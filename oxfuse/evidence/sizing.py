@@ -15,7 +15,7 @@ from oxfuse.graph.spec import Spec, as_shape
 
 # Tried in turn: a short sequence, and then the sides of the images that models are trained on.
 _USUAL = (16, 64, 224, 256, 384, 512)
-_LARGEST_SOUGHT = 4096
+_MAX_SOUGHT = 4096
 
 
 def declared_inputs(graph: Graph) -> tuple[Spec, ...]:
@@ -103,4 +103,4 @@ def _satisfy(guards: Sequence[Guard], sizes: dict[str, int], free: list[str]) ->
 
 def _nearest_first(size: int) -> list[int]:
     """1 comes last: it broadcasts to anything, but is seldom what the model means."""
-    return [*sorted(range(2, _LARGEST_SOUGHT), key=lambda other: abs(other - size)), 1]
+    return [*sorted(range(2, _MAX_SOUGHT), key=lambda other: abs(other - size)), 1]

@@ -9,9 +9,9 @@ from oxfuse.formats.documents import Part, parse
 from oxfuse.formats.json_tensors import read_array, read_size
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT32
-from oxfuse.graph.known import Evaluator
 from oxfuse.graph.limits import Limits, check_values
 from oxfuse.graph.model import Graph, Origin
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
@@ -55,7 +55,7 @@ def read_graph(data: bytes, limits: Limits, evaluate: Evaluator) -> Graph:
                 raise entry["dtype"].refuse(f'the element type must be "f32", not {entry["dtype"]}')
             if name in inputs:
                 shape = [_dimension(size) for size in entry["shape"].items()]
-                values[name] = Array(recorder.draft.input(Spec(shape, FLOAT32, name)))
+                values[name] = Array(recorder.builder.input(Spec(shape, FLOAT32, name)))
             else:
                 values[name] = ops.constant(read_array(entry["shape"], entry["values"], FLOAT32, limits))
     for name in _in_order(nodes, values):
@@ -68,7 +68,7 @@ def read_graph(data: bytes, limits: Limits, evaluate: Evaluator) -> Graph:
             raise output.refuse(f"nothing defines the output `{name}`", errors.UnknownOutput, name=name)
     if not outputs.value:
         raise outputs.refuse("a graph needs at least one output", errors.NoOutputs)
-    return recorder.draft.finish([values[name].value for name in outputs.value], outputs.value)
+    return recorder.builder.finish([values[name].value for name in outputs.value], outputs.value)
 
 
 def _declarations(sections: Mapping[str, Part], limits: Limits) -> list[dict[str, Part]]:
@@ -152,7 +152,7 @@ def _apply(node: Part, values: Mapping[str, Array]) -> Array:
 
 def _integers(attribute: Part, symbols: bool) -> list[dims.Dim]:
     """An attribute's items. In a shape, the name of an input's symbol may stand for one."""
-    known = dims.symbols(dim for value in ops.recorder().draft.inputs for dim in value.shape)
+    known = dims.symbols(dim for value in ops.recorder().builder.inputs for dim in value.shape)
     items = Part(attribute.value, attribute.path, errors.InvalidAttribute).items()
     return [
         dims.symbol(item.value) if symbols and item.value in tuple(known) else item.of(int) for item in items

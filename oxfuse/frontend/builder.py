@@ -50,7 +50,7 @@ class GraphBuilder:
         """An input. A string in `shape` is a symbol; `default` is copied, and used when nothing is fed."""
         self._check_new([name])
         with self._recorder.recording(Origin(name)):
-            value = self._recorder.draft.input(Spec(shape, dtype, name, default))
+            value = self._recorder.builder.input(Spec(shape, dtype, name, default))
         return self._named(name, Array(value))
 
     def constant(self, name: str, data: ArrayLike, dtype: DTypeLike | None = None) -> Array:
@@ -90,7 +90,7 @@ class GraphBuilder:
         if not outputs:
             raise NoOutputs("a graph needs at least one output")
         names = [self._name_of(output) for output in outputs]
-        return self._recorder.draft.finish([output.value for output in outputs], names)
+        return self._recorder.builder.finish([output.value for output in outputs], names)
 
     def _check_new(self, names: Sequence[object]) -> None:
         for i, name in enumerate(names or [None]):

@@ -18,7 +18,7 @@ import numpy as np
 
 from oxfuse import ops
 from oxfuse.frontend import trees
-from oxfuse.frontend.trace_draft import TraceDraft
+from oxfuse.frontend.trace_builder import TraceBuilder
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, DType
 from oxfuse.graph.model import Graph, Value
 from oxfuse.ops.array import Array, refusal
@@ -156,7 +156,7 @@ class _Number(_OnHost, ops.Number):
 def _in_both_widths(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a function of `ops`. Where NumPy would work in float64, record that beside the float32 result.
 
-    `TraceDraft` takes the float64 one in place of a cast to float64.
+    `TraceBuilder` takes the float64 one in place of a cast to float64.
     """
     narrow = function(*args, **kwargs)
     operands = [x for x in trees.leaves((args, kwargs)) if not isinstance(x, _INDICES)]
@@ -178,7 +178,7 @@ def _in_both_widths(function: Callable[..., Any], args: Sequence[Any], kwargs: d
     narrow = Array(narrow.value)
     close = abs(ops.astype(narrow, FLOAT64) - wide) < abs(wide) * _FLOAT32_TOLERANCE
     result = ops.where(close, narrow, ops.astype(wide, FLOAT32)).value
-    cast("TraceDraft", ops.recorder().draft).unrounded[result] = wide.value
+    cast("TraceBuilder", ops.recorder().builder).unrounded[result] = wide.value
     return _OnHost(result)
 
 

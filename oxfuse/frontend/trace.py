@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from oxfuse import ops
 from oxfuse.errors import DuplicateName, InvalidAttribute, NoOutputs
 from oxfuse.frontend import trees
-from oxfuse.frontend.trace_draft import tracing
+from oxfuse.frontend.trace_builder import tracing
 from oxfuse.frontend.trace_sizes import parse_dim
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Value
@@ -66,13 +66,13 @@ def record(
     paths = [*zip(parameter_names(function, len(args)), args), *kwargs.items()]
     leaves = [pair for name, tree in paths for pair in trees.named_leaves(tree, name)]
     names = _input_names([(path, leaf.spec) for path, leaf in leaves if isinstance(leaf, Input)])
-    with tracing(limits) as draft:
+    with tracing(limits) as builder:
 
         def argument(leaf: Any) -> Any:
             if not isinstance(leaf, Input):
                 return leaf
             spec = leaf.spec
-            return leaf.handle(draft.input(Spec(spec.shape, spec.dtype, next(names), spec.default)))
+            return leaf.handle(builder.input(Spec(spec.shape, spec.dtype, next(names), spec.default)))
 
         args, kwargs = trees.mapped(argument, (args, kwargs))
         returned = function(*args, **kwargs)
@@ -84,7 +84,7 @@ def record(
                 outputs[_unused(path, outputs)] = ops.asarray(leaf)
         if not outputs:
             raise NoOutputs("the function returned no array")
-        graph = draft.finish([output.value for output in outputs.values()], list(outputs))
+        graph = builder.finish([output.value for output in outputs.values()], list(outputs))
     numbers = count()
     return Traced(graph, trees.structure_of(returned, lambda leaf: None if leaf is None else next(numbers)))
 

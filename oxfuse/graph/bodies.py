@@ -1,21 +1,21 @@
-"""Graphs inside nodes: how they are drafted, closed and rewritten."""
+"""Graphs inside nodes: how they are built, closed and rewritten."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from oxfuse.graph import dims
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.model import FrozenDict, Graph, Node, Value
 from oxfuse.graph.primitives import carrier
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.spec import Spec
 
 
-class InnerDraft(Draft):
-    """A body's draft. An outer value that it reads becomes one of its inputs, or one of its constants."""
+class BodyBuilder(Builder):
+    """A body's builder. An outer value that it reads becomes one of its inputs, or one of its constants."""
 
-    def __init__(self, outer: Draft) -> None:
+    def __init__(self, outer: Builder) -> None:
         super().__init__(outer.limits)
         self._outer, self.origin = outer, outer.origin
 

@@ -19,11 +19,11 @@ from weakref import WeakValueDictionary
 from oxfuse.errors import ShapeRule, TypeRule
 
 # No size reaches this, so a slice that ends at INT64_MAX provably ends at the axis's end.
-LARGEST_SIZE = 2**53
+MAX_SIZE = 2**53
 # Longer texts are replaced by their hash, or nested expressions would grow exponentially.
-_LONGEST_TEXT = 240
+_MAX_TEXT_LENGTH = 240
 # Bounds on one expression. Squaring a sum doubles its degree, and evaluating it recurses into each level.
-_MOST_TERMS, _HIGHEST_DEGREE, _DEEPEST = 1 << 13, 256, 128
+_MAX_TERMS, _HIGHEST_DEGREE, _MAX_DEPTH = 1 << 13, 256, 128
 # A model asks the same few questions about sizes in every layer.
 _remembered = lru_cache(maxsize=4096, typed=True)
 
@@ -39,11 +39,11 @@ class Factor:
         inner = [factors for operand in operands for factors in terms_of(operand)]
         self.degree: int = max(map(_degree, inner), default=1)
         self.depth: int = 1 + max((factor.depth for factors in inner for factor in factors), default=0)
-        _check_intricacy(self.depth <= _DEEPEST)
+        _check_intricacy(self.depth <= _MAX_DEPTH)
         self.low, self.high = _factor_bounds(function, [bounds(operand) for operand in operands])
         if function:
             self.text = f"{function}({', '.join(map(str, operands))})"
-            if len(self.text) > _LONGEST_TEXT:
+            if len(self.text) > _MAX_TEXT_LENGTH:
                 self.text = f"{function}(#{hashlib.sha256(self.text.encode()).hexdigest()[:24]})"
         else:
             self.text = name if name.isidentifier() else json.dumps(name)
@@ -232,7 +232,7 @@ def _add(a: Dim, b: Dim) -> Dim:
 def _multiply(a: Dim, b: Dim) -> Dim:
     counts = len(terms_of(a)), len(terms_of(b))
     degree = max(map(_degree, terms_of(a))) + max(map(_degree, terms_of(b)))
-    _check_intricacy((1 in counts or math.prod(counts) <= _MOST_TERMS) and degree <= _HIGHEST_DEGREE)
+    _check_intricacy((1 in counts or math.prod(counts) <= _MAX_TERMS) and degree <= _HIGHEST_DEGREE)
     terms: Terms = {}
     for left, m in terms_of(a).items():
         for right, n in terms_of(b).items():
@@ -350,7 +350,7 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 def _factor_bounds(function: str, operands: list[tuple[int, int]]) -> tuple[int, int]:
     if not function:
-        return 0, LARGEST_SIZE
+        return 0, MAX_SIZE
     lows, highs = zip(*operands)
     match function:
         case "min":

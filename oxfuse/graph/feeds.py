@@ -16,17 +16,17 @@ from oxfuse.errors import (
     allocating,
 )
 from oxfuse.graph import dims, limits
+from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import OBJECT, Data
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.primitives import work_of
-from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec
 
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
 # Gives a feed that lies on the backend's device, and None for any other.
-Adopt: TypeAlias = Callable[[object], Resident | None]
+Adopt: TypeAlias = Callable[[object], DeviceBuffer | None]
 
 
 class Signature:
@@ -95,10 +95,10 @@ class Signature:
 
     def _checked(self, sizes: Sizes) -> Sizes:
         bound = sizes.symbols.keys()
-        for guard, used, (problem, origin, presumed) in self._guards:
+        for guard, used, (problem, origin, specialized) in self._guards:
             if bound >= used and not guard.holds(sizes):
                 message = f"{problem}, where {_values(sorted(used), sizes)}"
-                raise origin.blame(ShapeRule(message, _presumed=presumed))
+                raise origin.blame(ShapeRule(message, _specialized=specialized))
         for (shape, itemsize), origin in self._tensors.items():
             if bound >= dims.symbols(shape):
                 try:

@@ -110,13 +110,13 @@ class Node:
         return dims.symbols(found).difference(self.new_symbols)
 
 
-class Complaint(NamedTuple):
+class GuardMessage(NamedTuple):
     """What to say when a guard fails."""
 
     problem: str
     origin: Origin
-    presumed: bool = False
-    """Whether the graph merely relies on the guard, and a cautious variant can do without."""
+    specialized: bool = False
+    """Whether the graph merely relies on the guard, and a generic variant can do without."""
 
 
 class Variants(Protocol):
@@ -127,10 +127,10 @@ class Variants(Protocol):
     shares_symbols: bool
     """Whether a name stands for several sizes of the inputs, which the feeds may contradict."""
 
-    def __call__(self, fed: Collection[str], separate: bool, cautious: bool = False, /) -> Graph:
+    def __call__(self, fed: Collection[str], separate: bool, generic: bool = False, /) -> Graph:
         """The graph that takes the inputs in `fed` too.
 
-        With `separate`, each size has its own symbol. A `cautious` graph presumes nothing of its sizes.
+        With `separate`, each size has its own symbol. A `generic` graph specializes nothing of its sizes.
         """
 
 
@@ -148,7 +148,7 @@ class Graph(Versioned):
     results: tuple[Value, ...]
     constants: tuple[Value, ...]
     nodes: tuple[Node, ...]
-    guards: Mapping[Guard, Complaint] = field(default_factory=dict)
+    guards: Mapping[Guard, GuardMessage] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     variants: Variants | None = None
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from oxfuse.graph import dims
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.model import Graph, Node, Value
 
-# Returns values of the draft that take the place of the node's results, or None to keep the node.
-Rule: TypeAlias = Callable[[Draft, Node], Sequence[Value] | None]
+# Returns values of the builder that take the place of the node's results, or None to keep the node.
+Rule: TypeAlias = Callable[[Builder, Node], Sequence[Value] | None]
 
 
 def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = None) -> tuple[Graph, int]:
@@ -17,22 +17,22 @@ def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = 
 
     The rule sees a node with its operands already replaced. What it leaves unused stays.
     """
-    draft = Draft.reopen(graph)
+    builder = Builder.reopen(graph)
     replaced = dict(replacements or {})
     for node in graph.nodes:
         if not replaced.keys().isdisjoint(node.inputs):
             inputs = tuple(map(replaced.get, node.inputs, node.inputs))
             node = Node(node.op, inputs, node.outputs, node.attributes, node.origin)
-        draft.origin = node.origin
-        values = rule(draft, node)
+        builder.origin = node.origin
+        values = rule(builder, node)
         if values is None:
-            draft.append(node)
+            builder.append(node)
         else:
             replaced.update(zip(node.outputs, values))
     if not replaced:
         return graph, 0
     results = [replaced.get(value, value) for value in graph.results]
-    made = draft.finish(results, [spec.name for spec in graph.outputs])
+    made = builder.finish(results, [spec.name for spec in graph.outputs])
     return replace(made, outputs=graph.outputs, variants=graph.variants), len(replaced)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from oxfuse.errors import InputCount, InputType, InvalidAttribute, OutOfMemory, TypeRule
 from oxfuse.graph import dims
+from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.dtypes import Data
-from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.kernel.builder import as_index, count
 from oxfuse.kernel.interpreter import interpret
@@ -33,7 +33,7 @@ def launch(
     known, groups = grid(kernel, groups, sizes or {})
     if group is not None and count(group, "group", 0) >= groups:
         raise InvalidAttribute(f"there is no group {group} in a grid of {groups}")
-    if any(isinstance(x, Resident) for x in arguments):
+    if any(isinstance(x, DeviceBuffer) for x in arguments):
         raise InvalidAttribute("the interpreter takes NumPy arrays, not those of a device")
     bound = bind(kernel, arguments, known)
     try:
@@ -66,8 +66,8 @@ def bind(kernel: Kernel, arguments: Sequence[Any], sizes: Sizes) -> dict[Variabl
     return bound | {x: np.array(as_index(sizes[dim])) for x, dim in kernel.extents.items()}
 
 
-def _overlap(a: Data | Resident, b: Data | Resident) -> bool:
-    if isinstance(a, Resident) and isinstance(b, Resident):
+def _overlap(a: Data | DeviceBuffer, b: Data | DeviceBuffer) -> bool:
+    if isinstance(a, DeviceBuffer) and isinstance(b, DeviceBuffer):
         a_end, b_end = (x.address + math.prod(x.shape) * x.dtype.itemsize for x in (a, b))
         return max(a.address, b.address) < min(a_end, b_end)
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
@@ -80,12 +80,12 @@ def _number(x: Variable, name: str, given: object) -> Data:
         raise _wrong_type(name, f"a number of type {x.dtype}", repr(given)) from None
 
 
-def _elements(x: Variable, name: str, given: object, written: bool) -> Data | Resident:
-    if not isinstance(given, np.ndarray | Resident):
+def _elements(x: Variable, name: str, given: object, written: bool) -> Data | DeviceBuffer:
+    if not isinstance(given, np.ndarray | DeviceBuffer):
         raise _wrong_type(name, f"an array of {x.dtype}", type(given).__name__)
     if given.dtype != x.dtype:
         raise _wrong_type(name, str(x.dtype), str(given.dtype))
-    if isinstance(given, Resident):
+    if isinstance(given, DeviceBuffer):
         return given
     if written and not (given.flags.writeable and given.flags.c_contiguous):
         raise InvalidAttribute(f"`{name}` is written, so it must be a writable array in row-major order")

@@ -16,19 +16,19 @@ from oxfuse.kernel.elements import Elements, Point, Position, unravel
 from oxfuse.kernel.folds import Fold, is_float_sum, start_fold
 from oxfuse.kernel.program import Program
 from oxfuse.kernel.ssa import Kernel
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.plan.nests import Axis, row_nest
 
 # Rule 4's lanes.
 WARP = 32
 # Runs of runs of runs hold 2**42 terms, which is more than any memory does.
-_DEEPEST_RUNS = 2
+_MAX_CHUNK_LEVELS = 2
 # A turn is one element for each lane. A row of fixed length is held if it has no more turns than this.
-_MOST_HELD = 32
+_MAX_HELD = 32
 # The turns that a loop takes at once, and that are held of a row whose length is a symbol.
 _FEW_TURNS = 4
 # Each turn is a copy of the program, so a long program takes fewer.
-_MOST_COPIED_NODES = 512
+_MAX_COPIED_NODES = 512
 
 
 def lower_rows(program: Program, axis: int) -> Kernel:
@@ -48,7 +48,7 @@ def lower_rows(program: Program, axis: int) -> Kernel:
 
 def write_row(k: KernelBuilder, program: Program, elements: Elements, row: Position, cols: Axis) -> None:
     """What one group does with one row."""
-    most = min(_MOST_COPIED_NODES // max(len(program.nodes), 1), _MOST_HELD)
+    most = min(_MAX_COPIED_NODES // max(len(program.nodes), 1), _MAX_HELD)
     few = min(most, _FEW_TURNS) or 1
 
     def write(turns: int, held: bool) -> None:
@@ -102,7 +102,7 @@ class _Row:
         points = []
         for offset in range(0, stride, WARP):
             column = first + self._k.lane + offset
-            whole = dims.at_most(offset + WARP, size) if held else size % stride == 0 == RUN % stride
+            whole = dims.at_most(offset + WARP, size) if held else size % stride == 0 == CHUNK % stride
             points.append(Point([*self._row, (self._cols, column)], {}, None if whole else column < stop))
         return points
 
@@ -160,16 +160,16 @@ class _Row:
             return [folds[node].total() for node in sums]
 
         length, longest = k.extent(self._cols.size), dims.bounds(self._cols.size)[1]
-        in_runs = sums and not self._held
-        depth = sum(longest > RUN ** (level + 1) for level in range(_DEEPEST_RUNS)) if in_runs else 0
-        totals = dict(zip(sums, self._in_runs(run, len(sums), depth, k.constant(0), length)))
+        in_chunks = sums and not self._held
+        depth = sum(longest > CHUNK ** (level + 1) for level in range(_MAX_CHUNK_LEVELS)) if in_chunks else 0
+        totals = dict(zip(sums, self._in_chunks(run, len(sums), depth, k.constant(0), length)))
         for node in reductions:
             total = totals[node] if node in totals else folds[node].total()
             if node.op == "mean":
                 total /= length.astype(FLOAT64)
             self._known[node.output] = total.astype(node.output.dtype)
 
-    def _in_runs(
+    def _in_chunks(
         self,
         run: Callable[[Scalar, Scalar], list[Scalar]],
         sums: int,
@@ -180,11 +180,11 @@ class _Row:
         """The totals of some columns. Those of their runs are terms of a sum in turn, `depth` times over."""
         if depth == 0:
             return run(start, stop)
-        k, span = self._k, RUN**depth
+        k, span = self._k, CHUNK**depth
         folds = [Fold(k, "sum", FLOAT64) for _ in range(sums)]
         totals = [k.accumulator(0.0, FLOAT64) for _ in folds]
         with k.range(start, stop, span) as first:
-            parts = self._in_runs(run, sums, depth - 1, first, k.apply("minimum", first + span, stop))
+            parts = self._in_chunks(run, sums, depth - 1, first, k.apply("minimum", first + span, stop))
             for fold, total, part in zip(folds, totals, parts):
                 fold.add(part, first, first / span % WARP == k.lane)
                 total.value = part

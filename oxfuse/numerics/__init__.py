@@ -3,4 +3,4 @@
 from oxfuse.numerics.mode import ieee_mode
 
 with ieee_mode():
-    from oxfuse.numerics import arithmetic, casts, functions, products  # noqa: F401
+    from oxfuse.numerics import arithmetic, casts, functions, matmul  # noqa: F401

@@ -10,7 +10,7 @@ import numpy as np
 from oxfuse.numerics._types import Array, is_float
 from oxfuse.numerics.mode import ieee_mode
 
-RUN = 16384
+CHUNK = 16384
 _LANES = 32
 
 
@@ -91,12 +91,12 @@ def _as_result(values: Array, x: Array, axes: tuple[int, ...]) -> Array:
 
 def _total(terms: Array) -> Array:
     """The float64 sum of rule 4 along the first axis."""
-    if len(terms) > RUN:
-        runs, left_over = divmod(len(terms), RUN)
-        whole_runs = terms[: runs * RUN].reshape(runs, RUN, *terms.shape[1:])
+    if len(terms) > CHUNK:
+        runs, left_over = divmod(len(terms), CHUNK)
+        whole_runs = terms[: runs * CHUNK].reshape(runs, CHUNK, *terms.shape[1:])
         totals = _total(whole_runs.swapaxes(0, 1))
         if left_over:
-            totals = np.concatenate([totals, _total(terms[runs * RUN :])[np.newaxis]])
+            totals = np.concatenate([totals, _total(terms[runs * CHUNK :])[np.newaxis]])
         return _total(totals)
     if len(terms) == 0:
         return np.zeros(terms.shape[1:])

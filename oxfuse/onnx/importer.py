@@ -7,9 +7,9 @@ from functools import partial
 
 from oxfuse.errors import DuplicateName, NoOutputs, OxfuseError, ShapeRule
 from oxfuse.graph.dtypes import HOST, Data
-from oxfuse.graph.known import Evaluator
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Origin
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.spec import Spec
 from oxfuse.onnx.catalog import Catalog, opsets_of
@@ -32,12 +32,12 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator, fold_defau
 
     read = partial(_read, file, evaluate, fed=() if fold_defaults else stored)
     try:
-        graph, presumes = read(separate=False)
+        graph, specializes = read(separate=False)
     except ShapeRule:
         if not shares_symbols:
             raise
-        (graph, presumes), shares_symbols = read(separate=True), False
-    if shares_symbols or presumes or (fold_defaults and stored):
+        (graph, specializes), shares_symbols = read(separate=True), False
+    if shares_symbols or specializes or (fold_defaults and stored):
         return replace(graph, variants=_Variants(file, evaluate, declared, graph, shares_symbols))
     return graph
 
@@ -61,8 +61,8 @@ class _Variants:
             for name, spec in declared.items()
         )
 
-    def __call__(self, fed: Collection[str], separate: bool, cautious: bool = False, /) -> Graph:
-        return _read(self._file, self._evaluate, fed, separate or not self.shares_symbols, cautious)[0]
+    def __call__(self, fed: Collection[str], separate: bool, generic: bool = False, /) -> Graph:
+        return _read(self._file, self._evaluate, fed, separate or not self.shares_symbols, generic)[0]
 
 
 def _default(file: ModelFile, name: str) -> Data:
@@ -84,30 +84,30 @@ def _inputs(file: ModelFile, separate: bool) -> dict[str, Spec]:
 
 
 def _read(
-    file: ModelFile, evaluate: Evaluator, fed: Collection[str], separate: bool, cautious: bool = False
+    file: ModelFile, evaluate: Evaluator, fed: Collection[str], separate: bool, generic: bool = False
 ) -> tuple[Graph, bool]:
-    """The graph, and whether it presumes. Of the inputs that have initializers, it takes those in `fed`."""
+    """The graph, and whether it is specialized. Of the inputs with initializers, it takes those in `fed`."""
     proto = file.model.graph
-    reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model), cautious)
+    reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model), generic)
     stored = dict(initializers(proto))
-    recorder = Recorder(file.limits, evaluate, cautious)
+    recorder = Recorder(file.limits, evaluate, generic)
     inputs = {}
     for name, spec in _inputs(file, separate).items():
         with recorder.recording(Origin(spec.name)):
             if name not in stored:
-                inputs[name] = Array(recorder.draft.input(spec))
+                inputs[name] = Array(recorder.builder.input(spec))
             elif name in fed:
                 with_default = Spec(spec.shape, spec.dtype, spec.name, file.tensor(stored[name]))
-                inputs[name] = Array(recorder.draft.input(with_default))
+                inputs[name] = Array(recorder.builder.input(with_default))
     with recorder.recording(Origin()):
         results = [x.value for x in reader.graph(proto, inputs, {})]
     if not results:
         raise NoOutputs("the model has no outputs")
 
     # Shape arithmetic has done its work by now, and goes.
-    graph = prune(recorder.draft.finish(results, [str(info.name) for info in proto.output]))
+    graph = prune(recorder.builder.finish(results, [str(info.name) for info in proto.output]))
     outputs = [boxed_output_spec(o) if s.dtype == HOST else s for s, o in zip(graph.outputs, proto.output)]
-    return replace(graph, outputs=tuple(outputs)), bool(recorder.presuming)
+    return replace(graph, outputs=tuple(outputs)), bool(recorder.specializing)
 
 
 def _check_distinct(names: Iterable[str], kind: str) -> None:

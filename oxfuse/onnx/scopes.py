@@ -19,8 +19,8 @@ from oxfuse.errors import UnknownOutput, WrongArity
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import not_given
 from oxfuse.graph.dtypes import HOST, Data
-from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Origin, Value
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.primitives import carrier
 from oxfuse.graph.primitives.control import Form
 from oxfuse.graph.rewrite import prune
@@ -40,7 +40,7 @@ from oxfuse.ops.recording import Recorder, recorder
 Names: TypeAlias = MutableMapping[str, Array | None]
 
 
-class Step(NamedTuple):
+class PlacedNode(NamedTuple):
     position: tuple[int, ...]
     node: onnx.NodeProto
 
@@ -50,7 +50,7 @@ class Reader:
     file: ModelFile
     catalog: Catalog
     opsets: Opsets
-    cautious: bool
+    generic: bool
 
     def graph(
         self,
@@ -75,18 +75,18 @@ class Reader:
         wanted: Sequence[str],
         position: tuple[int, ...],
     ) -> list[Array]:
-        steps = [Step((*position, index), nodes[index]) for index in in_order(nodes, own, outer)]
+        steps = [PlacedNode((*position, index), nodes[index]) for index in in_order(nodes, own, outer)]
         return self.steps(steps, ChainMap(own, outer), wanted)
 
     def steps(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[PlacedNode],
         names: Names,
         wanted: Sequence[str],
         answers: Sequence[Data] | None = None,
     ) -> list[Array]:
         """The values of the wanted names. `answers` is given where the first step has waited for them."""
-        waiting: list[Step] = []
+        waiting: list[PlacedNode] = []
         missing: set[str] = set()
         question, answered = None, answers or ()
         for step in steps:
@@ -107,7 +107,7 @@ class Reader:
         return [_output(names, name) for name in wanted]
 
     def _attempt(
-        self, step: Step, names: Names, answers: Sequence[Data] | None
+        self, step: PlacedNode, names: Names, answers: Sequence[Data] | None
     ) -> Undecided | StillBoxed | None:
         """Record a node, or say what it must wait for."""
         with recorder().recording(origin_of(step.node), step.position):
@@ -121,7 +121,7 @@ class Reader:
         names.update(zip(step.node.output, results))
         return None
 
-    def _apply(self, step: Step, names: Names) -> list[Array]:
+    def _apply(self, step: PlacedNode, names: Names) -> list[Array]:
         position, node = step
         inputs = [names[name] if name else None for name in node.input]
         found = self.catalog.find(node, self.opsets)
@@ -138,7 +138,9 @@ class Reader:
         attributes = {name: value for name, value in attributes.items() if not is_ignored(op, found, name)}
         return found.apply(*without_legacy_axis(op, found.opset, inputs, attributes), len(node.output))
 
-    def _call(self, function: onnx.FunctionProto, step: Step, inputs: Sequence[Array | None]) -> list[Array]:
+    def _call(
+        self, function: onnx.FunctionProto, step: PlacedNode, inputs: Sequence[Array | None]
+    ) -> list[Array]:
         for kind, found, most in (
             ("inputs", len(inputs), len(function.input)),
             ("outputs", len(step.node.output), len(function.output)),
@@ -178,14 +180,16 @@ class Subgraph:
 
 def _defer(
     reader: Reader,
-    steps: Sequence[Step],
+    steps: Sequence[PlacedNode],
     read: Names,
     wanted: Sequence[str],
     question: Array | None,
     answers: Sequence[Data],
 ) -> list[Array]:
     outer = recorder()
-    outer.presuming.add(outer.draft.origin)  # What these nodes presume shows only when they are recorded.
+    outer.specializing.add(
+        outer.builder.origin
+    )  # What these nodes specialize shows only when they are recorded.
     values = list(dict.fromkeys(x.value for x in read.values() if x is not None))
     operands = [value for value in values if value.weight is None]
     known = {value: contents for value in operands if (contents := outer.known.contents(value)) is not None}
@@ -213,7 +217,7 @@ class _Region:
     """Waiting nodes, with all that is needed to record them later."""
 
     reader: Reader
-    steps: Sequence[Step]
+    steps: Sequence[PlacedNode]
     read: Names
     values: Sequence[Value]
     known: Mapping[Value, Data]
@@ -224,12 +228,12 @@ class _Region:
     evaluate: Evaluator
 
     def __call__(self, answer: Data | None, forms: Sequence[Form], /) -> Graph:
-        inner = Recorder(self.reader.file.limits, self.evaluate, self.reader.cautious)
+        inner = Recorder(self.reader.file.limits, self.evaluate, self.reader.generic)
         inner.scope = self.scope
         for value in self.values:
-            inner.draft.adopt(value)
+            inner.builder.adopt(value)
         for dtype, shape in map(carrier, self.symbols):
-            inner.draft.input(Spec(shape, dtype))
+            inner.builder.input(Spec(shape, dtype))
         for value, contents in self.known.items():
             inner.known.assume(value, contents)
         with inner.recording(origin_of(self.steps[0].node)):
@@ -238,7 +242,7 @@ class _Region:
             names = {name: x if x is None else opened.get(x.value, x) for name, x in self.read.items()}
             answers = self.answers if answer is None else [*self.answers, answer]
             results = self.reader.steps(self.steps, names, self.wanted, answers)
-        return prune(inner.draft.finish([x.value for x in results], self.wanted))
+        return prune(inner.builder.finish([x.value for x in results], self.wanted))
 
     def __repr__(self) -> str:
         return dims.show(step.node.op_type for step in self.steps)

@@ -1,6 +1,6 @@
 """The array vocabulary, spelled as the array API standard spells it.
 
-Each function adds primitives to the draft that is recording, and computes nothing.
+Each function adds primitives to the builder that is recording, and computes nothing.
 """
 
 # ruff: noqa: F403

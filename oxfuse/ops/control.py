@@ -26,12 +26,12 @@ LoopBody: TypeAlias = Callable[[Array, Arrays], tuple[Array | bool, Sequence[Arr
 
 def _record(body: Callable[..., Sequence[Array]], parameters: Sequence[OpenType] = ()) -> Graph:
     inner = recorder().nested()
-    with inner.recording(inner.draft.origin):
+    with inner.recording(inner.builder.origin):
         types = result_types(parameters)["types"]
-        arguments = [Array(inner.draft.input(Spec(shape, dtype))) for dtype, shape in types]
+        arguments = [Array(inner.builder.input(Spec(shape, dtype))) for dtype, shape in types]
         inner.scope += "/"  # The parameters have taken the first node's names.
         results = [result.value for result in body(*arguments)]
-        return inner.draft.finish(results, [f"output{i}" for i in range(len(results))])
+        return inner.builder.finish(results, [f"output{i}" for i in range(len(results))])
 
 
 def _seen_outside(shape: Shape) -> list[Dim | None]:

@@ -28,7 +28,7 @@ from oxfuse.ops.elementwise import (
 from oxfuse.ops.functions import atan, exp, log, log1p
 from oxfuse.ops.mixed import keeping_integers
 from oxfuse.ops.promotion import Operand, astype, promote_to_float, widened
-from oxfuse.ops.recording import as_whole
+from oxfuse.ops.recording import with_custom_vjp
 from oxfuse.ops.shapes import take
 
 _LN_2 = 0.6931471805599453
@@ -43,7 +43,9 @@ _POWERS_OF_TEN = np.array([float(10**n) for n in range(23)])
 def logaddexp(x1: Operand, x2: Operand, /) -> Array:
     """`maximum(a, b) + log1p(exp(-abs(a - b)))`, and `a + ln 2` where they are equal."""
     a, b = promote_to_float(x1, x2)
-    return as_whole("logaddexp", where(a == b, a + _LN_2, maximum(a, b) + log1p(exp(-abs(a - b)))), a, b)
+    return with_custom_vjp(
+        "logaddexp", where(a == b, a + _LN_2, maximum(a, b) + log1p(exp(-abs(a - b)))), a, b
+    )
 
 
 @keeping_integers()
@@ -56,7 +58,7 @@ def log10(x: Operand, /) -> Array:
     logarithm = fma(natural, _HIGH, natural * _LOW)
     whole = clip(round(logarithm), 0, len(_POWERS_OF_TEN) - 1)
     exact = wide == take(_POWERS_OF_TEN, astype(whole, INT64))
-    return as_whole("log10", astype(where(exact, whole, logarithm), x.dtype), x)
+    return with_custom_vjp("log10", astype(where(exact, whole, logarithm), x.dtype), x)
 
 
 @keeping_integers()
@@ -69,7 +71,7 @@ def hypot(x1: Operand, x2: Operand, /) -> Array:
     scale = where(large > 2.0**400, 2.0**-600, where(large < 2.0**-400, 2.0**600, np.float64(1)))
     large, small = large * scale, small * scale
     length = sqrt(fma(large, large, small * small)) / scale
-    return as_whole("hypot", astype(where(isinf(a) | isinf(b), math.inf, length), x1.dtype), x1, x2)
+    return with_custom_vjp("hypot", astype(where(isinf(a) | isinf(b), math.inf, length), x1.dtype), x1, x2)
 
 
 @keeping_integers()
@@ -80,7 +82,9 @@ def atan2(x1: Operand, x2: Operand, /) -> Array:
     y, x = astype(x1, FLOAT64), astype(x2, FLOAT64)
     # Two zeros and two infinities have an angle but no quotient.
     angle = atan(where(abs(y) == abs(x), astype(y != 0, FLOAT64), abs(y / x)))
-    return as_whole("atan2", astype(copysign(where(signbit(x), math.pi - angle, angle), y), x1.dtype), x1, x2)
+    return with_custom_vjp(
+        "atan2", astype(copysign(where(signbit(x), math.pi - angle, angle), y), x1.dtype), x1, x2
+    )
 
 
 def nextafter(x1: Operand, x2: Operand, /) -> Array:
@@ -91,4 +95,4 @@ def nextafter(x1: Operand, x2: Operand, /) -> Array:
     bits = bitcast(abs(a), f"int{8 * a.dtype.itemsize}")
     outwards = (a == 0) | ((a < b) == (a > 0))
     stepped = copysign(bitcast(where(outwards, bits + 1, bits - 1), a.dtype), where(a == 0, b, a))
-    return as_whole("nextafter", where(isnan(a) | isnan(b), math.nan, where(a == b, b, stepped)), a, b)
+    return with_custom_vjp("nextafter", where(isnan(a) | isnan(b), math.nan, where(a == b, b, stepped)), a, b)

@@ -20,7 +20,7 @@ from oxfuse.ops.recording import measure
 from oxfuse.ops.shapes import concat, expand_dims, reshape, stack, take, window
 
 # Up to here one product is faster than two small ones and the shuffling between them.
-_LONGEST_DENSE = 512
+_MAX_DENSE_LENGTH = 512
 # Factors further apart than this cost more than the three balanced transforms of a chirp.
 _WIDEST_RATIO = 64
 
@@ -44,7 +44,7 @@ def with_length(x: Array, length: Dim) -> Array:
 def transform(x: Array, bins: Dim, inverse: bool = False) -> Array:
     """The first `bins` frequencies of a signal, in float64. The inverse divides by the length."""
     x, length, sign = astype(x, FLOAT64), x.shape[-2], 1 if inverse else -1
-    short = dims.less(length, _LONGEST_DENSE + 1)
+    short = dims.less(length, _MAX_DENSE_LENGTH + 1)
     low, high = (1, length) if short == 1 else _factors(length)
     balanced = (1 - short) * dims.less(high, _WIDEST_RATIO * low + 1)
     uneven = 1 - short - balanced

@@ -8,14 +8,14 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.elementwise import divide, equal, not_equal, where
 from oxfuse.ops.mixed import Split, keeping_integers
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, promoted, widened
-from oxfuse.ops.recording import as_whole, emit, known_numbers
+from oxfuse.ops.recording import emit, known_numbers, with_custom_vjp
 from oxfuse.ops.shapes import broadcast_arrays
 
 
 def _function(name: str) -> Callable[[Operand], Array]:
     def function(x: Operand, /) -> Array:
         (x,) = promote_to_float(x)
-        return as_whole(name, float64.FUNCTIONS[name](x), x) if x.dtype == FLOAT64 else emit(name, x)
+        return with_custom_vjp(name, float64.FUNCTIONS[name](x), x) if x.dtype == FLOAT64 else emit(name, x)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{name} of each element: correctly rounded in float32, within 2 ulp in float64."
@@ -52,7 +52,7 @@ def pow(base: Array, exponent: Array, /) -> Array:
     """Rule 8 for floats. Integers wrap, and a negative exponent truncates the reciprocal."""
     if base.dtype not in FLOATS:
         return _integer_power(base, exponent)
-    return as_whole("pow", float_power(base, exponent), base, exponent)
+    return with_custom_vjp("pow", float_power(base, exponent), base, exponent)
 
 
 def float_power(base: Array, exponent: Array) -> Array:

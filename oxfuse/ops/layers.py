@@ -9,12 +9,12 @@ from typing import cast
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64
-from oxfuse.ops import mixed, transposed, windows
+from oxfuse.ops import convolution, mixed, transposed
 from oxfuse.ops.array import Array
+from oxfuse.ops.convolution import SpatialAxis, spatial, spatial_axes
 from oxfuse.ops.elementwise import where
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, promote_to_float
 from oxfuse.ops.shapes import to_shape
-from oxfuse.ops.windows import Slide, slides, spatial
 
 Setting = int | Sequence[int]
 
@@ -52,10 +52,12 @@ def conv(
     if not isinstance(padding, str):
         pads = _each(padding, x) * 2
     elif padding == "same":
-        pads = windows.same_padding(slides(spatial(x), weight.shape[2:], strides, None, dilations), True)
+        pads = convolution.same_padding(
+            spatial_axes(spatial(x), weight.shape[2:], strides, None, dilations), True
+        )
     elif padding != "valid":
         raise InvalidAttribute(f"padding is numbers, 'same' or 'valid', not {padding!r}")
-    return windows.conv(x, weight, bias, strides=strides, pads=pads, dilations=dilations, groups=groups)
+    return convolution.conv(x, weight, bias, strides=strides, pads=pads, dilations=dilations, groups=groups)
 
 
 def conv_transpose(
@@ -71,17 +73,21 @@ def conv_transpose(
 ) -> Array:
     """`weight` is [input channels, output channels of a group, *window]."""
     x, weight, bias = _operands(x, weight, bias)
-    axes = slides(spatial(x), weight.shape[2:], _each(stride, x), _each(padding, x) * 2, _each(dilation, x))
+    axes = spatial_axes(
+        spatial(x), weight.shape[2:], _each(stride, x), _each(padding, x) * 2, _each(dilation, x)
+    )
     sizes = [transposed.spread_size(axis) + more for axis, more in zip(axes, _each(output_padding, x))]
     return transposed.conv_transpose(x, weight, bias, axes, sizes, groups)
 
 
 def _pooling(
     x: Array, window: Setting, stride: Setting | None, padding: Setting, dilation: Setting, ceil: bool
-) -> list[Slide]:
+) -> list[SpatialAxis]:
     strides = _each(window if stride is None else stride, x)
-    axes = slides(spatial(x), _each(window, x), strides, _each(padding, x) * 2, _each(dilation, x), ceil)
-    return windows.allow_wide(axes)
+    axes = spatial_axes(
+        spatial(x), _each(window, x), strides, _each(padding, x) * 2, _each(dilation, x), ceil
+    )
+    return convolution.allow_wide(axes)
 
 
 def max_pool(
@@ -95,7 +101,7 @@ def max_pool(
 ) -> Array:
     """The maximum of each window. `stride` defaults to `kernel_size`."""
     x = asarray(x)
-    return windows.window_max(x, _pooling(x, kernel_size, stride, padding, dilation, ceil_mode))
+    return convolution.window_max(x, _pooling(x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
 def avg_pool(
@@ -110,9 +116,9 @@ def avg_pool(
     """The sum of each window in row-major order, divided by its count. `stride` defaults to `kernel_size`."""
     (image,) = promote_to_float(x)
     axes = _pooling(image, kernel_size, stride, padding, 1, ceil_mode)
-    plain = windows.window_mean(image, axes, count_include_pad)
+    plain = convolution.window_mean(image, axes, count_include_pad)
     if not mixed.may_round(x, FLOAT32):
         return plain
-    rounded = windows.window_max(astype(~mixed.split(x).fits(FLOAT32), FLOAT32), axes) > 0
-    wide = windows.window_mean(astype(x, FLOAT64), axes, count_include_pad)
+    rounded = convolution.window_max(astype(~mixed.split(x).fits(FLOAT32), FLOAT32), axes) > 0
+    wide = convolution.window_mean(astype(x, FLOAT64), axes, count_include_pad)
     return where(rounded, astype(wide, FLOAT32), plain)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType
 from oxfuse.ops.array import Array
 from oxfuse.ops.promotion import Operand, asarray, astype, result_type, weak_dtype
-from oxfuse.ops.recording import as_whole, emit
+from oxfuse.ops.recording import emit, with_custom_vjp
 
 Function = TypeVar("Function", bound=Callable[..., Array])
 
@@ -118,7 +118,7 @@ def keeping_integers(
             wide = exact(*parts) if exact else function(*(part.high for part in parts))
             result = wide.rounded(dtype) if isinstance(wide, Split) else astype(wide, dtype)
             # The two differ only by rounding, so they have one derivative.
-            return as_whole(
+            return with_custom_vjp(
                 "cast", emit("where", functools.reduce(operator.and_, fits), plain, result), plain
             )
 

@@ -7,15 +7,15 @@ from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS
 from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axis
+from oxfuse.ops.convolution import spatial
 from oxfuse.ops.creation import iota
 from oxfuse.ops.elementwise import clip, equal, maximum, sqrt, where
 from oxfuse.ops.functions import erf, exp, expm1, log1p, tanh
 from oxfuse.ops.layers import avg_pool, conv, conv_transpose, max_pool
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, widened
-from oxfuse.ops.recording import as_whole, require
+from oxfuse.ops.recording import require, with_custom_vjp
 from oxfuse.ops.shapes import expand_dims, reshape, take
 from oxfuse.ops.statistics import distance_below_max, shift_invariant
-from oxfuse.ops.windows import spatial
 
 __all__ = [
     "attention",
@@ -57,21 +57,21 @@ def _logits(x: Operand, axis: Axes) -> Array:
 def relu(x: Operand, /) -> Array:
     """`maximum(x, +0)`"""
     x = asarray(x)
-    return as_whole("relu", maximum(x, 0), x)
+    return with_custom_vjp("relu", maximum(x, 0), x)
 
 
 @widened
 def sigmoid(x: Operand, /) -> Array:
     """`1 / (1 + exp(-x))`"""
     x = _floats(x)
-    return as_whole("sigmoid", 1 / (1 + exp(-x)), x)
+    return with_custom_vjp("sigmoid", 1 / (1 + exp(-x)), x)
 
 
 @widened
 def softplus(x: Operand, /) -> Array:
     """`maximum(x, 0) + log1p(exp(-abs(x)))`"""
     x = _floats(x)
-    return as_whole("softplus", maximum(x, 0) + log1p(exp(-abs(x))), x)
+    return with_custom_vjp("softplus", maximum(x, 0) + log1p(exp(-abs(x))), x)
 
 
 @widened
@@ -123,7 +123,7 @@ def softmax(x: Operand, /, axis: Axes = -1) -> Array:
     """`e = exp(x - max(x))`; `e / sum(e)`"""
     x = _logits(x, axis)
     e = exp(x - reductions.max(x, axis, keepdims=True))
-    return as_whole("softmax", e / reductions.sum(e, axis, keepdims=True), x, axis=axis)
+    return with_custom_vjp("softmax", e / reductions.sum(e, axis, keepdims=True), x, axis=axis)
 
 
 @widened
@@ -136,7 +136,7 @@ def log_softmax(x: Operand, /, axis: int = -1) -> Array:
     d = x - reductions.max(x, axis, keepdims=True)
     positions = reshape(iota(x.shape[axis]), (x.shape[axis],) + (1,) * (x.ndim - axis - 1))
     e = where(equal(positions, reductions.argmax(x, axis, keepdims=True)), 0, exp(d))
-    return as_whole("log_softmax", d - log1p(reductions.sum(e, axis, keepdims=True)), x, axis=axis)
+    return with_custom_vjp("log_softmax", d - log1p(reductions.sum(e, axis, keepdims=True)), x, axis=axis)
 
 
 def _affine(x: Array, scale: Operand | None, bias: Operand | None) -> Array:
@@ -238,7 +238,7 @@ def masked_softmax(scores: Array) -> Array:
     top = reductions.max(scores, -1, keepdims=True)
     e = exp(scores - top)
     weights = where(equal(top, -math.inf), 0, e / reductions.sum(e, -1, keepdims=True))
-    return as_whole("softmax", weights, scores, axis=-1)
+    return with_custom_vjp("softmax", weights, scores, axis=-1)
 
 
 def attention_scores(q: Array, k: Array, scale: Operand | None) -> Array:

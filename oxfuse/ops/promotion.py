@@ -104,7 +104,7 @@ def _holds_values(x: Any) -> bool:
 def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
     """An array of the graph from anything array-like, symbolic sizes included. Data is copied."""
     if isinstance(x, Array):
-        recorder().draft.check_owned([x.value])
+        recorder().builder.check_owned([x.value])
         array = Array(x.value) if isinstance(x, Number) else x
         dtype = weak_dtype(x) if dtype is None else dtype
     elif isinstance(x, Expr):

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from oxfuse.errors import ForeignValue, OxfuseError, allocating
 from oxfuse.graph import dims
-from oxfuse.graph.bodies import InnerDraft
+from oxfuse.graph.bodies import BodyBuilder
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import Data
-from oxfuse.graph.known import Evaluator, Known
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Complaint, Origin, Value
+from oxfuse.graph.model import GuardMessage, Origin, Value
+from oxfuse.graph.partial_evaluation import Evaluator, PartialEvaluator
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
@@ -25,7 +25,7 @@ from oxfuse.weights.store import Weight
 _active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
-class Whole(NamedTuple):
+class CustomVjp(NamedTuple):
     """A composite that has a derivative of its own, so that gradients do not look inside it."""
 
     name: str
@@ -34,40 +34,40 @@ class Whole(NamedTuple):
 
 
 class Recorder:
-    """A draft, and what is known of its values."""
+    """A builder, and what is known of its values."""
 
-    def __init__(self, limits: Limits, evaluate: Evaluator, cautious: bool | None = None) -> None:
-        """`cautious` is None where the source cannot be read again, so that there is only one graph."""
-        self.draft = Draft(limits)
-        self.known = Known(evaluate, presume)
+    def __init__(self, limits: Limits, evaluate: Evaluator, generic: bool | None = None) -> None:
+        """`generic` is None where the source cannot be read again, so that there is only one graph."""
+        self.builder = Builder(limits)
+        self.known = PartialEvaluator(evaluate, specialize)
         self.scope = "#"
         """Starts the name of each new symbol, so that those of a body differ from all outside it."""
         self.position: tuple[int, ...] = ()
         """Where the operator in hand stands in the source graph."""
-        self.wholes: dict[Value, Whole] = {}
+        self.custom_vjps: dict[Value, CustomVjp] = {}
         """By their results."""
-        self.cautious = bool(cautious)
-        """Whether `presume` declines."""
-        self.has_variants = cautious is not None
-        """Whether a run that proves a presumption wrong gets a cautious graph, and not an error."""
-        self.presuming: set[Origin] = set()
-        """The operators, also those in bodies, that may need a cautious graph."""
+        self.generic = bool(generic)
+        """Whether `specialize` declines."""
+        self.has_variants = generic is not None
+        """Whether a run that proves a specialization wrong gets a generic graph, and not an error."""
+        self.specializing: set[Origin] = set()
+        """The operators, also those in bodies, that may need a generic graph."""
 
     def fresh_symbol(self) -> str:
-        return f"{self.scope}{len(self.draft.nodes)}"
+        return f"{self.scope}{len(self.builder.nodes)}"
 
     def nested(self) -> Recorder:
         """A recorder for a body of the next node. It can read this one's values, and knows as much."""
         inner = copy(self)
-        inner.draft, inner.scope = InnerDraft(self.draft), f"{self.fresh_symbol()}/"
+        inner.builder, inner.scope = BodyBuilder(self.builder), f"{self.fresh_symbol()}/"
         return inner
 
     @contextmanager
     def recording(self, origin: Origin, position: tuple[int, ...] | None = None) -> Iterator[None]:
-        """Send operations to this draft. An error is blamed on `origin` and leaves the draft as it was."""
-        outer = self.draft.origin, self.position
-        self.draft.origin, self.position = origin, position or self.position
-        roll_back = self.draft.checkpoint()
+        """Send operations to this builder. An error is blamed on `origin` and adds nothing to the graph."""
+        outer = self.builder.origin, self.position
+        self.builder.origin, self.position = origin, position or self.position
+        roll_back = self.builder.checkpoint()
         before = _active.get()
         try:
             _active.set(self)
@@ -84,7 +84,7 @@ class Recorder:
             raise
         finally:
             _active.set(before)
-            self.draft.origin, self.position = outer
+            self.builder.origin, self.position = outer
 
 
 def is_recording() -> bool:
@@ -100,7 +100,7 @@ def recorder() -> Recorder:
 
 def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:
     active = recorder()
-    node = active.draft.emit(op, *(operand.value for operand in operands), **attributes)
+    node = active.builder.emit(op, *(operand.value for operand in operands), **attributes)
     active.known.learn(node)
     return [Array(value) for value in node.outputs]
 
@@ -110,38 +110,38 @@ def emit(op: str, *operands: Array, **attributes: Any) -> Array:
     return emit_all(op, *operands, **attributes)[0]
 
 
-def as_whole(name: str, result: Array, *operands: Array, **settings: Any) -> Array:
+def with_custom_vjp(name: str, result: Array, *operands: Array, **settings: Any) -> Array:
     """Note that `result`, which was just computed, is differentiated by the rule `name`."""
-    recorder().wholes[result.value] = Whole(name, tuple(x.value for x in operands), settings)
+    recorder().custom_vjps[result.value] = CustomVjp(name, tuple(x.value for x in operands), settings)
     return result
 
 
 def constant(data: Data | Weight) -> Array:
     """A constant that takes over `data`, which must never change."""
-    return Array(recorder().draft.constant(data))
+    return Array(recorder().builder.constant(data))
 
 
 def require(left: Dim, relation: Relation, right: Dim, problem: Callable[[], str]) -> None:
     """Raise ShapeRule if the sizes break the relation: now if that is certain, or else before a run."""
-    recorder().draft.require(left, relation, right, problem)
+    recorder().builder.require(left, relation, right, problem)
 
 
-def presume(conditions: Iterable[tuple[Dim, Dim]], problem: Callable[[], str]) -> bool:
+def specialize(conditions: Iterable[tuple[Dim, Dim]], problem: Callable[[], str]) -> bool:
     """Whether an operator may take it that each first size is at most the second.
 
-    The usual case keeps its simple shapes that way. A run that proves it wrong gets a cautious graph.
+    The usual case keeps its simple shapes that way. A run that proves it wrong gets a generic graph.
     """
     active = recorder()
     verdicts = {guard: guard.decide() for guard in (Guard(a, "is at most", b) for a, b in conditions)}
     if all(verdicts.values()):
         return True
-    if active.cautious or False in verdicts.values():
+    if active.generic or False in verdicts.values():
         return False
-    complaint = Complaint(problem(), active.draft.origin, presumed=True)
-    active.presuming.add(complaint.origin)
+    complaint = GuardMessage(problem(), active.builder.origin, specialized=True)
+    active.specializing.add(complaint.origin)
     for guard, holds in verdicts.items():
         if not holds:
-            active.draft.guards.setdefault(guard, complaint)
+            active.builder.guards.setdefault(guard, complaint)
     return True
 
 
@@ -151,7 +151,7 @@ def require_shape(have: Sequence[Dim], want: Sequence[Dim], what: str) -> None:
 
 
 def _owned(x: Array) -> Value:
-    recorder().draft.check_owned([x.value])
+    recorder().builder.check_owned([x.value])
     return x.value
 
 

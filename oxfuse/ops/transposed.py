@@ -7,20 +7,20 @@ from collections.abc import Sequence
 
 from oxfuse.graph.dims import Dim, show
 from oxfuse.ops.array import Array
+from oxfuse.ops.convolution import SpatialAxis, check_weights, with_bias
 from oxfuse.ops.promotion import widened
 from oxfuse.ops.recording import emit, require
 from oxfuse.ops.shapes import moveaxis, reshape
-from oxfuse.ops.windows import Slide, check_weights, with_bias
 
 
-def spread_size(axis: Slide) -> Dim:
+def spread_size(axis: SpatialAxis) -> Dim:
     """The size over which the windows of `axis.size` outputs spread, less the padding."""
     return (axis.size - 1) * axis.stride + axis.extent - axis.before - axis.after
 
 
 @widened
 def conv_transpose(
-    x: Array, w: Array, bias: Array | None, axes: Sequence[Slide], sizes: Sequence[Dim], groups: int
+    x: Array, w: Array, bias: Array | None, axes: Sequence[SpatialAxis], sizes: Sequence[Dim], groups: int
 ) -> Array:
     """`w` is [input channels, output channels of a group, *window]. `sizes` are the result's."""
     check_weights(x, w, groups)

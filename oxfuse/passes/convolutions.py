@@ -8,18 +8,18 @@ import numpy as np
 
 from oxfuse import ops
 from oxfuse.graph import dims
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.draft import Draft
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.primitives import with_size
 from oxfuse.graph.rewrite import rewrite
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops.array import Array
-from oxfuse.ops.integer_products import centred, integer_matmul
+from oxfuse.ops.convolution import SpatialAxis, convolve_last, window_settings
+from oxfuse.ops.integer_matmul import centred, integer_matmul
 from oxfuse.ops.recording import Recorder, known_numbers
-from oxfuse.ops.windows import Slide, convolve_last, window_settings
 
 EXPANDED = ("convolve_transposed", "convolve_bytes")
 
@@ -34,11 +34,11 @@ def expand_convolutions(
 ) -> tuple[Graph, int]:
     """Without `fast`, each becomes the convolution that defines it."""
 
-    def expand(draft: Draft, node: Node) -> list[Value] | None:
+    def expand(builder: Builder, node: Node) -> list[Value] | None:
         if node.op not in EXPANDED or supports(node):
             return None
-        recorder = Recorder(draft.limits, evaluate, cautious=True)
-        recorder.draft = draft
+        recorder = Recorder(builder.limits, evaluate, generic=True)
+        recorder.builder = builder
         with recorder.recording(node.origin):
             write = _transposed if node.op == "convolve_transposed" else _of_bytes
             y = write(fast, *map(Array, node.inputs), **node.attributes)
@@ -58,21 +58,21 @@ def _transposed(
     strides: Sequence[int],
     dilations: Sequence[int],
 ) -> Array:
-    axes = list(map(Slide, x.shape[1:-1], w.shape, strides, dilations, starts))
+    axes = list(map(SpatialAxis, x.shape[1:-1], w.shape, strides, dilations, starts))
     compute = _by_phases if fast and _may_skip_zeros(w, axes) else _with_zeros
     return compute(x, w, axes, sizes, groups)
 
 
-def _may_skip_zeros(w: Array, axes: Sequence[Slide]) -> bool:
+def _may_skip_zeros(w: Array, axes: Sequence[SpatialAxis]) -> bool:
     """Skipping a zero keeps the bits if its weight is finite, and no later term moves to another chunk."""
     phases = math.prod(axis.stride for axis in axes)
     if not 1 < phases <= _MAX_PHASES or not dims.is_static(axis.before for axis in axes):
         return False
     numbers = known_numbers(w)
-    return numbers is not None and numbers[..., :1].size <= RUN and bool(np.isfinite(numbers).all())
+    return numbers is not None and numbers[..., :1].size <= CHUNK and bool(np.isfinite(numbers).all())
 
 
-def _with_zeros(x: Array, w: Array, axes: Sequence[Slide], sizes: Shape, groups: int) -> Array:
+def _with_zeros(x: Array, w: Array, axes: Sequence[SpatialAxis], sizes: Shape, groups: int) -> Array:
     for i, axis in enumerate(axes, 1):
         if axis.stride > 1:
             gaps = ops.zeros(with_size(x.shape, i, axis.size, axis.stride - 1), x.dtype)
@@ -84,7 +84,7 @@ def _with_zeros(x: Array, w: Array, axes: Sequence[Slide], sizes: Shape, groups:
     )
 
 
-def _by_phases(x: Array, w: Array, axes: Sequence[Slide], sizes: Shape, groups: int) -> Array:
+def _by_phases(x: Array, w: Array, axes: Sequence[SpatialAxis], sizes: Shape, groups: int) -> Array:
     """Outputs that lie whole strides apart use the same taps, so they are one dense convolution."""
     rank, strides = len(axes), [axis.stride for axis in axes]
     counts = tuple(-(-size // stride) for size, stride in zip(sizes, strides))
@@ -98,7 +98,7 @@ def _by_phases(x: Array, w: Array, axes: Sequence[Slide], sizes: Shape, groups: 
 
 
 def _phase(
-    x: Array, w: Array, axes: Sequence[Slide], offsets: Sequence[int], sizes: Shape, groups: int
+    x: Array, w: Array, axes: Sequence[SpatialAxis], offsets: Sequence[int], sizes: Shape, groups: int
 ) -> Array:
     starts, dilations = [], []
     for i, (axis, offset) in enumerate(zip(axes, offsets)):
@@ -127,7 +127,7 @@ def _of_bytes(
     strides: Sequence[int],
     dilations: Sequence[int],
 ) -> Array:
-    axes = list(map(Slide, x.shape[1:-1], w.shape, strides, dilations, pads, pads[len(strides) :]))
+    axes = list(map(SpatialAxis, x.shape[1:-1], w.shape, strides, dilations, pads, pads[len(strides) :]))
     terms = dims.product(w.shape[:-1])
     if fast and groups == 1 and dims.is_static(w.shape) and dims.at_most(_MIN_CHANNELS, w.shape[-2]):
         return integer_matmul(_im2col(x, x_zero, axes), ops.reshape(w, (terms, w.shape[-1])), x_zero, w_zero)
@@ -142,7 +142,7 @@ def _of_bytes(
     return ops.astype(total if exact == FLOAT32 else ops.astype(total, INT64), INT32)
 
 
-def _im2col(x: Array, zero: Array, axes: Sequence[Slide]) -> Array:
+def _im2col(x: Array, zero: Array, axes: Sequence[SpatialAxis]) -> Array:
     """[batch, *outputs, taps * channels], where the padding is `zero`."""
     x = ops.pad(x, [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)], constant_values=zero)
     for i, axis in reversed(list(enumerate(axes, 1))):

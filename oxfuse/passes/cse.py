@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import OBJECT
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
@@ -25,7 +25,7 @@ def merge_duplicates(graph: Graph) -> tuple[Graph, int]:
 
     first_node: dict[Hashable, Node] = {}
 
-    def merge(draft: Draft, node: Node) -> tuple[Value, ...] | None:
+    def merge(builder: Builder, node: Node) -> tuple[Value, ...] | None:
         if kind_of(node) is Kind.CORE:
             return None
         first = first_node.setdefault((node.op, node.inputs, node.attributes), node)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from oxfuse.errors import OxfuseError
 from oxfuse.graph.bodies import move_constants_in
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import OBJECT
-from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph, Node, Value
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.primitives import Kind, can_precompute, kind_of, multiply_adds
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.sizes import STATIC
@@ -24,15 +24,15 @@ _GROWTH = 8
 _SPARE_ELEMENTS = 1 << 23
 _ELEMENTS_PER_BYTE = 4 * _GROWTH
 # The evaluator takes nanoseconds for each; a larger product is left to the backend.
-_LARGEST_PRODUCT = 1 << 26
+_MAX_MULTIPLY_ADDS = 1 << 26
 
 
 def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
     results, left, count = _evaluated(graph, evaluate)
     if count:
-        draft = Draft.reopen(graph)
-        constants = {value: draft.constant(weight) for value, weight in results.items()}
-        graph = replace(graph, nodes=tuple(left), constants=tuple(draft.constants))
+        builder = Builder.reopen(graph)
+        constants = {value: builder.constant(weight) for value, weight in results.items()}
+        graph = replace(graph, nodes=tuple(left), constants=tuple(builder.constants))
         graph, changes = rewrite(graph, _with_constants_inside, constants)
         return graph, count + changes - len(constants)
     return rewrite(graph, _with_constants_inside)
@@ -69,7 +69,7 @@ def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) 
     given = sum(operand.size for operand in operands)
     # A run pays nothing for a broadcast, and memory would.
     most = max(_FREE_ELEMENTS // 4, given) if node.op == "broadcast" else max(_FREE_ELEMENTS, _GROWTH * given)
-    if elements > min(most, room) or STATIC[multiply_adds(node)] > _LARGEST_PRODUCT:
+    if elements > min(most, room) or STATIC[multiply_adds(node)] > _MAX_MULTIPLY_ADDS:
         return None
     picks = kind_of(node) is Kind.VIEW and elements > SMALL and node.output.dtype != OBJECT
     if picks and (view := View.of(operands[0]).through(node)):
@@ -85,7 +85,7 @@ def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) 
     return [Weight.of(result, (key, number)) for number, result in enumerate(results)]
 
 
-def _with_constants_inside(draft: Draft, node: Node) -> list[Value] | None:
+def _with_constants_inside(builder: Builder, node: Node) -> list[Value] | None:
     if not node.bodies or (moved := move_constants_in(node)) is node:
         return None
-    return list(draft.emit(moved.op, *moved.inputs, **moved.attributes).outputs)
+    return list(builder.emit(moved.op, *moved.inputs, **moved.attributes).outputs)

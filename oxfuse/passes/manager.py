@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from oxfuse.errors import UnknownPass, VerifierFailure
 from oxfuse.graph.bodies import map_bodies
-from oxfuse.graph.known import Evaluator
 from oxfuse.graph.model import Graph
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.verify import Typed, verify
 from oxfuse.passes.cse import merge_duplicates

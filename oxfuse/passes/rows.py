@@ -1,13 +1,13 @@
 """Makes reductions and scans run along the last axis, and cuts a few long rows into chunks."""
 
 from oxfuse.graph import dims
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, DType
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.views import inverse, typical
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.passes.layout import reshaped, transposed
 
 # Fewer rows than this cannot keep the threads busy.
@@ -18,7 +18,7 @@ def along_rows(graph: Graph) -> tuple[Graph, int]:
     return rewrite(graph, _along_rows)
 
 
-def _along_rows(draft: Draft, node: Node) -> list[Value] | None:
+def _along_rows(builder: Builder, node: Node) -> list[Value] | None:
     if kind_of(node) not in (Kind.REDUCTION, Kind.SCAN):
         return None
     (x,) = node.inputs
@@ -28,10 +28,12 @@ def _along_rows(draft: Draft, node: Node) -> list[Value] | None:
     kept = tuple(axis for axis in range(len(x.shape)) if axis not in axes)
     shape = (*(x.shape[axis] for axis in kept), dims.product(x.shape[axis] for axis in axes))
     last = {"axes": (len(kept),)} if "axes" in node.attributes else {"axis": len(kept)}
-    result = draft.emit(node.op, reshaped(draft, transposed(draft, x, kept + axes), shape), **last).output
+    result = builder.emit(
+        node.op, reshaped(builder, transposed(builder, x, kept + axes), shape), **last
+    ).output
     if kind_of(node) is Kind.SCAN:
-        return [transposed(draft, result, inverse(kept + axes))]
-    return [reshaped(draft, result, node.output.shape)]
+        return [transposed(builder, result, inverse(kept + axes))]
+    return [reshaped(builder, result, node.output.shape)]
 
 
 def split_long_rows(graph: Graph) -> tuple[Graph, int]:
@@ -39,27 +41,31 @@ def split_long_rows(graph: Graph) -> tuple[Graph, int]:
     return rewrite(graph, _by_chunks)
 
 
-def _by_chunks(draft: Draft, node: Node) -> list[Value] | None:
+def _by_chunks(builder: Builder, node: Node) -> list[Value] | None:
     if node.op not in ("sum", "mean", "max", "min"):
         return None
     (rows,) = node.inputs
     *leading, count = rows.shape
-    if typical(count) <= 4 * RUN or typical(dims.product(leading)) >= _FEW_ROWS:
+    if typical(count) <= 4 * CHUNK or typical(dims.product(leading)) >= _FEW_ROWS:
         return None
 
     def cast(x: Value, dtype: DType) -> Value:
-        return x if x.dtype == dtype else draft.emit("cast", x, dtype=dtype).output
+        return x if x.dtype == dtype else builder.emit("cast", x, dtype=dtype).output
 
-    axis, whole = len(leading), count // RUN
+    axis, whole = len(leading), count // CHUNK
     each = "sum" if node.op == "mean" else node.op
     wide = FLOAT64 if each == "sum" and rows.dtype == FLOAT32 else rows.dtype
     totals = []
     # The last chunk may be empty. Its total, +0 or the far extreme, then changes nothing.
-    for start, chunks, length in ((0, whole, RUN), (whole * RUN, 1, count - whole * RUN)):
-        part = draft.emit("slice", rows, axis=axis, start=start, step=1, size=chunks * length).output
-        part = cast(reshaped(draft, part, (*leading, chunks, length)), wide)
-        totals.append(reshaped(draft, draft.emit(each, part, axes=(axis + 1,)).output, (*leading, chunks)))
-    total = draft.emit(each, draft.emit("concatenate", *totals, axis=axis).output, axes=(axis,)).output
+    for start, chunks, length in ((0, whole, CHUNK), (whole * CHUNK, 1, count - whole * CHUNK)):
+        part = builder.emit("slice", rows, axis=axis, start=start, step=1, size=chunks * length).output
+        part = cast(reshaped(builder, part, (*leading, chunks, length)), wide)
+        totals.append(
+            reshaped(builder, builder.emit(each, part, axes=(axis + 1,)).output, (*leading, chunks))
+        )
+    total = builder.emit(each, builder.emit("concatenate", *totals, axis=axis).output, axes=(axis,)).output
     if node.op == "mean":
-        total = draft.emit("divide", total, cast(draft.emit("sizes", values=(count,)).output, wide)).output
+        total = builder.emit(
+            "divide", total, cast(builder.emit("sizes", values=(count,)).output, wide)
+        ).output
     return [cast(total, rows.dtype)]

@@ -7,8 +7,8 @@ epilogue, and what keeps a convolutional network channels-last.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dims import Dim, Shape
-from oxfuse.graph.draft import Draft
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
@@ -24,19 +24,19 @@ def sink_views(graph: Graph) -> tuple[Graph, int]:
 
 
 class _Sinker:
-    draft: Draft
+    builder: Builder
 
     def __init__(self) -> None:
         self._ages: dict[Value, int] = {}
         self._per_row: set[Value] = set()
         """Results of reductions, and what is computed from them alone."""
 
-    def rule(self, draft: Draft, node: Node) -> Sequence[Value] | None:
-        self.draft = draft
+    def rule(self, builder: Builder, node: Node) -> Sequence[Value] | None:
+        self.builder = builder
         if node.op == "transpose":
             return [self._transpose(node.inputs[0], node.attributes["perm"])]
         if node.op == "reshape":
-            return [reshaped(draft, node.inputs[0], node.output.shape)]
+            return [reshaped(builder, node.inputs[0], node.output.shape)]
         if (sunk := self._sink(node.op, node.inputs, node.attributes, node.outputs[0].shape)) is not None:
             return [sunk]
         self._noted(node)
@@ -44,7 +44,7 @@ class _Sinker:
 
     def _age(self, x: Value) -> int:
         """When a value's elements were computed. Inputs and constants, and their views, have 0."""
-        while x not in self._ages and (view := self.draft.producers[x]) is not None:
+        while x not in self._ages and (view := self.builder.producers[x]) is not None:
             x = view.inputs[0]
         return self._ages.get(x, 0)
 
@@ -58,11 +58,11 @@ class _Sinker:
         return node.outputs[0]
 
     def _transpose(self, x: Value, perm: tuple[int, ...]) -> Value:
-        if (before := made_by(self.draft, x, "reshape")) and (earlier := _before_reshape(before, perm)):
+        if (before := made_by(self.builder, x, "reshape")) and (earlier := _before_reshape(before, perm)):
             # Going first, the transpose may cancel another, and the reshape may not have to copy.
             shape = tuple(x.shape[axis] for axis in perm)
-            return reshaped(self.draft, transposed(self.draft, before.inputs[0], earlier), shape)
-        return transposed(self.draft, x, perm)
+            return reshaped(self.builder, transposed(self.builder, before.inputs[0], earlier), shape)
+        return transposed(self.builder, x, perm)
 
     def _sink(
         self, op: str, inputs: Sequence[Value], attributes: Mapping[str, Any], shape: Shape, depth: int = 0
@@ -74,13 +74,13 @@ class _Sinker:
         else:
             leaders = list(inputs) if op in ("slice", "concatenate") else []
         leader = max((x for x in leaders if self._age(x)), key=self._age, default=None)
-        view = None if leader is None or depth == _MAX_DEPTH else self.draft.producers[leader]
+        view = None if leader is None or depth == _MAX_DEPTH else self.builder.producers[leader]
         if view is None:
             return None
 
         def apply(operands: Sequence[Value], shape: Shape, **attributes: Any) -> Value:
             sunk = self._sink(op, operands, attributes, shape, depth + 1)
-            return self._noted(self.draft.emit(op, *operands, **attributes)) if sunk is None else sunk
+            return self._noted(self.builder.emit(op, *operands, **attributes)) if sunk is None else sunk
 
         padded = [(1,) * (len(shape) - len(x.shape)) + x.shape for x in inputs]
         source = view.inputs[0] if view.inputs else None
@@ -88,7 +88,7 @@ class _Sinker:
             perm = view.attributes["perm"]
             back = inverse(perm)
             operands = [
-                self._transpose(reshaped(self.draft, x, p), back) if x.shape else x
+                self._transpose(reshaped(self.builder, x, p), back) if x.shape else x
                 for x, p in zip(inputs, padded)
             ]
             moved = {**attributes} if elementwise else {**attributes, "axis": perm[attributes["axis"]]}
@@ -98,10 +98,10 @@ class _Sinker:
             shapes = [_shape_before(view, p) for p in padded]
             if None not in shapes:
                 operands = [
-                    reshaped(self.draft, x, s) if x.shape and s is not None else x
+                    reshaped(self.builder, x, s) if x.shape and s is not None else x
                     for x, s in zip(inputs, shapes)
                 ]
-                return reshaped(self.draft, apply(operands, source.shape, **attributes), shape)
+                return reshaped(self.builder, apply(operands, source.shape, **attributes), shape)
         return None
 
 

@@ -7,10 +7,10 @@ from dataclasses import fields, replace
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.graph.rewrite import prune
+from oxfuse.passes.conv_forms import cheapen_windows
 from oxfuse.passes.manager import Pass
 from oxfuse.passes.rows import along_rows, split_long_rows
 from oxfuse.passes.sink import sink_views
-from oxfuse.passes.windows import cheapen_windows
 
 # The graph has met its own limits, and what these passes add takes little memory.
 _UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})

@@ -19,11 +19,11 @@ from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import unbox
+from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import HOST, OBJECT, Data
 from oxfuse.graph.model import Graph, Node, Origin
 from oxfuse.graph.primitives import stays_on_host
-from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.text import node_summary
 from oxfuse.graph.verify import verify
@@ -186,10 +186,10 @@ class Driver(Executable):
         if self._whole:
             return self._whole(arrays, sizes, seed)
         given: Sequence[object] = arrays
-        if residents := [x for x in given if isinstance(x, Resident)]:
+        if on_device := [x for x in given if isinstance(x, DeviceBuffer)]:
             # Arrays pass between segments on the host.
             results = self.execute([np.asarray(x) for x in arrays], sizes, seed)
-            return [_moved(result, residents[0]) for result in results]
+            return [_moved(result, on_device[0]) for result in results]
         try:
             results = self._drive(arrays, sizes, seed)
             seen = {id(array) for array in arrays}
@@ -218,7 +218,7 @@ class Driver(Executable):
         return [live[number] for number in self._results]
 
 
-def _moved(result: Any, neighbour: Resident) -> Any:
+def _moved(result: Any, neighbour: DeviceBuffer) -> Any:
     """Strings and containers stay on the host."""
     return neighbour.beside(result) if isinstance(result, np.ndarray) and result.dtype != OBJECT else result
 

@@ -12,7 +12,7 @@ from enum import IntEnum
 from oxfuse.backends.executable import Wiring
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import not_given
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import HOST, OBJECT
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, carrier, kind_of
@@ -82,24 +82,26 @@ def _segment(
     computed = dict.fromkeys(value for node in nodes for value in node.outputs)
     read = dict.fromkeys(value for node in nodes for value in node.inputs if value not in computed)
     # The only segment keeps the graph's own order of arguments and results, so that it can stand for it.
-    draft = Draft(whole.limits)
+    builder = Builder(whole.limits)
     kept = [x for x in whole.arguments if only and (x in read or x.dtype not in (HOST, OBJECT))]
     for value in dict.fromkeys([*kept, *read]):
-        draft.adopt(value)
-    reads = tuple(draft.inputs)
+        builder.adopt(value)
+    reads = tuple(builder.inputs)
 
     needed = frozenset[str]().union(*(node.needed_symbols() for node in nodes))
     needed |= dims.symbols(dim for value in reads for dim in value.shape)
     carried = not_given(needed.difference(*(node.new_symbols for node in nodes)), reads)
     for symbol in carried:
         dtype, shape = carrier(symbol)
-        draft.input(Spec(shape, dtype, f"input{len(draft.inputs)}"))
+        builder.input(Spec(shape, dtype, f"input{len(builder.inputs)}"))
 
     for node in nodes:
-        draft.append(node)
-    draft.guards = {guard: why for guard, why in whole.guards.items() if dims.symbols(guard) <= needed}
+        builder.append(node)
+    builder.guards = {guard: why for guard, why in whole.guards.items() if dims.symbols(guard) <= needed}
     results = [x for x in dict.fromkeys([*whole.results, *computed]) if x in computed and x in exported]
-    return Segment(draft.finish(results, [f"output{i}" for i in range(len(results))]), runner, reads, carried)
+    return Segment(
+        builder.finish(results, [f"output{i}" for i in range(len(results))]), runner, reads, carried
+    )
 
 
 def wire(body: Graph, only: Segment, carried: int) -> Wiring | None:

@@ -20,7 +20,7 @@ class Variant(NamedTuple):
     fed: frozenset[str] = frozenset()
     """The inputs that it takes, of those whose defaults the first plan holds as constants."""
     separate: bool = False
-    cautious: bool = False
+    generic: bool = False
 
 
 _FIRST = Variant()
@@ -64,8 +64,8 @@ class VariantChooser:
     def _run_another(
         self, tried: Variant, misfit: InputShape | ShapeRule, key: _Key, arrays: Sequence[Data], seed: int
     ) -> Outputs:
-        if isinstance(misfit, ShapeRule) and misfit._presumed and not tried.cautious:
-            variant = tried._replace(cautious=True)
+        if isinstance(misfit, ShapeRule) and misfit._specialized and not tried.generic:
+            variant = tried._replace(generic=True)
         elif self._shares_symbols and not tried.separate and _only_symbols_disagree(misfit):
             variant = tried._replace(separate=True)
         else:
@@ -86,7 +86,7 @@ class VariantChooser:
 
 
 def _compile(variants: Variants, optional: frozenset[str], compiler: Compiler, variant: Variant) -> Driver:
-    return compiler.compile(variants(variant.fed | optional, variant.separate, variant.cautious))
+    return compiler.compile(variants(variant.fed | optional, variant.separate, variant.generic))
 
 
 def _only_symbols_disagree(error: InputShape | ShapeRule) -> bool:

@@ -39,9 +39,9 @@ def record(function: Function, feeds: Feeds = (), shapes: Shapes | None = None) 
     declared = [feed.shape for feed in feeds] if shapes is None else shapes
     with recorder.recording(Origin()):
         specs = [Spec(shape, feed.dtype, f"x{i}") for i, (feed, shape) in enumerate(zip(feeds, declared))]
-        returned = function(*(Array(recorder.draft.input(spec)) for spec in specs))
+        returned = function(*(Array(recorder.builder.input(spec)) for spec in specs))
     results = [x.value for x in ([returned] if isinstance(returned, Array) else returned)]
-    return recorder.draft.finish(results, [f"y{i}" for i in range(len(results))])
+    return recorder.builder.finish(results, [f"y{i}" for i in range(len(results))])
 
 
 def _on_reference(graph: Graph) -> Model:

@@ -11,16 +11,14 @@ from oxfuse.testing.checks import (
     invariance,
     loops,
     movement,
-    products,
     reductions,
     searching,
-    windows,
 )
 from oxfuse.testing.target import Target, Work, targets
 
 EXAMPLES = 100
 _PREFIX = "check_"
-_MODULES = interface, elementwise, products, reductions, movement, searching, windows, loops, invariance
+_MODULES = interface, elementwise, matmul, reductions, movement, searching, convolution, loops, invariance
 
 
 def contract_checks(examples: int = EXAMPLES, seed: int = 0) -> dict[str, Callable[[Target], None]]:

@@ -9,35 +9,35 @@ import pytest
 import oxfuse as ox
 
 LINE = '{"outputs":[{"name":"y","shape":[1,2],"values":[0.0,1.25]},{"name":"h","shape":[1,2],"values":[-5.0,1.25]}]}\n'  # noqa: E501
-RUN = "run graph.json --inputs inputs.json"
+CHUNK = "run graph.json --inputs inputs.json"
 
 
 def test_every_backend_prints_the_same_line(oxfuse, target):
     chosen = f"--backend {target.backend} " + "".join(f"--isa {isa}" for isa in target.options.values())
-    result = oxfuse(f"{RUN} {chosen}")
+    result = oxfuse(f"{CHUNK} {chosen}")
     assert (result.out, result.err) == (LINE, "")
 
 
 @pytest.mark.parametrize("flags", ["--no-opt", "--disable-pass cse --disable-pass fold", "--max-macs 4"])
 def test_options_change_nothing_in_the_line(oxfuse, flags):
-    assert oxfuse(f"{RUN} {flags}").out == LINE
+    assert oxfuse(f"{CHUNK} {flags}").out == LINE
 
 
 def test_the_graphs_of_dump_ir_stay_out_of_the_result(oxfuse):
-    result = oxfuse(f"{RUN} --dump-ir")
+    result = oxfuse(f"{CHUNK} --dump-ir")
     assert (result.out, result.err.count("= matmul(")) == (LINE, 5)
 
 
 def test_a_terminal_gets_a_summary_of_large_outputs_only(oxfuse, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    assert oxfuse(RUN).out == LINE
+    assert oxfuse(CHUNK).out == LINE
     y = np.float32(oxfuse("run graph.json --dim rows=500 --json").json()["outputs"][0]["values"])
     summary = oxfuse("run graph.json --dim rows=500").lines
     assert (len(summary), summary[0]) == (4, f"y: float32[500, 2] sha256:{ox.digest(y)}")
 
 
 def test_outputs_go_to_files_and_come_back_as_inputs(oxfuse):
-    digests = oxfuse(f"{RUN} -o all.npz -o h=h.npy -o all.json --json").json()["outputs"]
+    digests = oxfuse(f"{CHUNK} -o all.npz -o h=h.npy -o all.json --json").json()["outputs"]
     assert digests[1]["sha256"] == ox.digest(np.load("h.npy"))
     assert Path("all.json").read_text() == LINE
     for given in ("h.npy", "x=h.npy"):
@@ -58,7 +58,7 @@ def test_outputs_go_to_files_and_come_back_as_inputs(oxfuse):
 def test_a_run_that_cannot_write_every_file_changes_none(oxfuse, folder, flags):
     Path("kept.npz").write_bytes(b"earlier")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    oxfuse(f"{RUN} -o kept.npz {flags}", status=1)
+    oxfuse(f"{CHUNK} -o kept.npz {flags}", status=1)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
@@ -71,7 +71,7 @@ def test_a_manifest_replays_with_another_instruction_set(oxfuse, folder):
 
 
 def test_a_replay_that_differs_fails(oxfuse):
-    oxfuse(f"{RUN} --manifest run.json")
+    oxfuse(f"{CHUNK} --manifest run.json")
     Path("other.json").write_text(json.dumps({"x": {"shape": [1, 2], "values": [1, 4]}}))
     result = oxfuse("replay run.json graph.json -i other.json --json", status=1)
     assert result.json()["verdict"].endswith("because of the input `x`")

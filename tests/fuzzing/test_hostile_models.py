@@ -46,7 +46,7 @@ def calls(depth, body):
 
 
 def loops(depth):
-    """Each carry grows, so each body is drafted twice."""
+    """Each carry grows, so each body is built twice."""
     text = "r0 = Neg(x)"
     for i in range(1, depth + 1):
         body = f"(int64 i{i}, bool c{i}, float[?] v{i}) => (bool c{i}, float[?] g{i})"

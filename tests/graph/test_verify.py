@@ -5,7 +5,7 @@ import pytest
 import oxfuse as ox
 from oxfuse.errors import VerifierFailure
 from oxfuse.graph import dims
-from oxfuse.graph.model import Complaint, Origin, Value
+from oxfuse.graph.model import GuardMessage, Origin, Value
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.verify import verify
 
@@ -36,7 +36,7 @@ DAMAGE = {
     "perm": lambda g: last_node(g, attributes={}),
     "cannot reshape": lambda g: last_node(g, op="reshape", attributes={"shape": (7,)}),
     "nothing gives a size to": lambda g: last_node(g, op="reshape", attributes={"shape": (UNBOUND,)}),
-    "a guard uses": lambda g: replace(g, guards={Guard(UNBOUND, "equals", 1): Complaint("", Origin())}),
+    "a guard uses": lambda g: replace(g, guards={Guard(UNBOUND, "equals", 1): GuardMessage("", Origin())}),
 }
 
 

@@ -15,7 +15,7 @@ from oxfuse.kernel import launch
 from oxfuse.kernel.direct import lower_direct
 from oxfuse.kernel.matrices import EPILOGUE_ROWS, Matrices, locate_term
 from oxfuse.kernel.steps import lower_fused, lower_numbers
-from oxfuse.numerics.products import matmul
+from oxfuse.numerics.matmul import matmul
 from oxfuse.plan import steps
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing import Target

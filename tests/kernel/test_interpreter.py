@@ -3,7 +3,7 @@ import pytest
 
 from oxfuse import errors
 from oxfuse.kernel import KernelBuilder, interpreter, launch
-from oxfuse.numerics.reductions import RUN, reduce_sum
+from oxfuse.numerics.reductions import CHUNK, reduce_sum
 from oxfuse.testing.data import Sampler
 
 
@@ -68,7 +68,7 @@ def test_scans_and_shuffles_stay_in_their_group():
     assert run(body, lanes=3, groups=2) == [3, 1, 0, 12, 7, 3]
 
 
-@pytest.mark.parametrize("lanes", [1, 3, 31, 32, 33, 100, 1024, RUN + 70])
+@pytest.mark.parametrize("lanes", [1, 3, 31, 32, 33, 100, 1024, CHUNK + 70])
 def test_the_lane_reduction_follows_rule_4_at_any_size(lanes):
     def body(k, out):
         out[thread(k)] = k.reduce("sum", out[thread(k)])

@@ -11,7 +11,7 @@ from oxfuse.kernel.steps import lower_fused
 from oxfuse.numerics import reductions
 from oxfuse.numerics.casts import cast
 from oxfuse.ops import nn
-from oxfuse.ops.windows import conv
+from oxfuse.ops.convolution import conv
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing import contract_checks, signatures
 from oxfuse.testing.case import case, record
@@ -108,7 +108,7 @@ def test_a_row_has_the_same_bits_held_in_registers_and_swept(on_kernels, length)
 
 def test_runs_of_runs_of_runs(on_kernels, monkeypatch):
     for module in (rows, reductions):
-        monkeypatch.setattr(module, "RUN", 128)
+        monkeypatch.setattr(module, "CHUNK", 128)
     runs = [[Sampler().cancelling((2, n), [1], "float64")] for n in (128, 129, 128**2, 2 * 128**2 + 200)]
     case(lambda x: ops.sum(x, 1), *runs, shapes=[["a", "b"]]).check(on_kernels, ONCE)
 

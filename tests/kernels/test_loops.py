@@ -21,7 +21,7 @@ from oxfuse.numerics._types import bit_width
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.digests import canonical_bits
 from oxfuse.numerics.mode import ieee_mode
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 
 DTYPES = sorted(CASTABLE, key=str)
 ITEMS = [np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)]
@@ -218,7 +218,7 @@ def cancelling(random, dtype, shape):
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 def test_sums_keep_the_order_of_rule_4(op, dtype):
     random = np.random.default_rng(6)
-    for cols in [*range(100), 384, RUN - 1, RUN, RUN + 1, 3 * RUN + 5, 34 * RUN + 77]:
+    for cols in [*range(100), 384, CHUNK - 1, CHUNK, CHUNK + 1, 3 * CHUNK + 5, 34 * CHUNK + 77]:
         x = cancelling(random, dtype, (2, cols))
         check(op, [x], expect(op, [x]), gap=cols % 2)
 

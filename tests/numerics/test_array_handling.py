@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from oxfuse.numerics import arithmetic, casts, digests, functions, products, reductions
+from oxfuse.numerics import arithmetic, casts, digests, functions, matmul, reductions
 from oxfuse.numerics.mode import ieee_mode
 
 
@@ -41,7 +41,7 @@ ANY_RANK = {
     },
 }
 MATRICES = {
-    "matmul": (["f4", "f8", "i4"], lambda x: products.matmul(x, x.T)),
+    "matmul": (["f4", "f8", "i4"], lambda x: matmul.matmul(x, x.T)),
     "argmax": (["f4", "i4"], lambda x: reductions.argmax(x, 1)),
     "argmin": (["f4", "i4"], lambda x: reductions.argmin(x, 1)),
     "cumulative_sum": (["f4", "f8", "i4"], lambda x: reductions.cumulative_sum(x, 0)),
@@ -69,7 +69,7 @@ def test_results_are_new_arrays_whatever_the_layout(exact, rng, name):
 def test_the_callers_numpy_settings_come_back():
     with np.errstate(all="raise"):
         before = np.geterr(), np.getbufsize()
-        assert np.isinf(products.matmul(*np.full((2, 1, 1), 1e30, np.float32)))
+        assert np.isinf(matmul.matmul(*np.full((2, 1, 1), 1e30, np.float32)))
         with pytest.raises(KeyError), ieee_mode():
             raise KeyError(np.ones(1) / 0)
         assert (np.geterr(), np.getbufsize()) == before
@@ -77,7 +77,7 @@ def test_the_callers_numpy_settings_come_back():
 
 def test_importing_loads_nothing_heavy():
     script = (
-        "import sys; from oxfuse.numerics import casts, functions, products;"
+        "import sys; from oxfuse.numerics import casts, functions, matmul;"
         "assert not {'mpmath', 'scipy', 'onnx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from oxfuse._kernels import processor
-from oxfuse.numerics import arithmetic, casts, functions, products, reductions
+from oxfuse.numerics import arithmetic, casts, functions, matmul, reductions
 from oxfuse.numerics.digests import digest
 
 # The bits of the control register that flush subnormals and round towards zero.
@@ -23,7 +23,7 @@ def test_the_callers_mode_changes_no_bit_and_comes_back(rng):
             digest(arithmetic.maximum(x, x[::-1, ::-1])),
             digest(casts.cast(x, np.float64)),
             digest(functions.evaluate("erf", x)),
-            digest(products.matmul(x, x.T)),
+            digest(matmul.matmul(x, x.T)),
             digest(reductions.reduce_mean(x, (1,))),
             digest(reductions.argmax(x, 1)),
         ]

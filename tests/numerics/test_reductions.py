@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from oxfuse.numerics import reductions
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 
 FLOATS = [np.float32, np.float64]
 
 
 def total(terms):
     """Rule 4, word for word."""
-    if len(terms) > RUN:
-        return total([total(terms[start : start + RUN]) for start in range(0, len(terms), RUN)])
+    if len(terms) > CHUNK:
+        return total([total(terms[start : start + CHUNK]) for start in range(0, len(terms), CHUNK)])
     lanes = [0.0] * 32
     for i, term in enumerate(terms):
         lanes[i % 32] += term
@@ -31,7 +31,7 @@ def cancelling(rng, count, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("count", [1, 2, 7, 17, 32, 33, 111, RUN, RUN + 1, 2 * RUN, 3 * RUN + 50])
+@pytest.mark.parametrize("count", [1, 2, 7, 17, 32, 33, 111, CHUNK, CHUNK + 1, 2 * CHUNK, 3 * CHUNK + 50])
 def test_sums_and_means_follow_the_lanes_and_runs(exact, rng, dtype, count):
     x = np.stack([cancelling(rng, count, dtype) for _ in range(2)])
     totals = np.array([[total(row)] for row in x.tolist()])

@@ -87,8 +87,8 @@ def graph_of(name, dtype="float64"):
     recorder = Recorder(ox.Limits(), evaluate)
     with recorder.recording(Origin(name)):
         inputs = [ox.Spec(["n"], dtype, each) for each in ("xy" if name in ("power", "pow") else "x")]
-        result = function(*(ops.Array(recorder.draft.input(spec)) for spec in inputs))
-    return recorder.draft.finish([result.value], ["result"])
+        result = function(*(ops.Array(recorder.builder.input(spec)) for spec in inputs))
+    return recorder.builder.finish([result.value], ["result"])
 
 
 def run(backend, name, *operands, dtype="float64"):

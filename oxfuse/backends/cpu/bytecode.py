@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from oxfuse._kernels.fused import Bytecode, Reach, Storage
+from oxfuse._kernels.fused import Bank, Bytecode, Reach
 from oxfuse._kernels.loops import Loop
 from oxfuse.backends.cpu.loops import computed_in, copy_loop, loops_for
 from oxfuse.graph import dims
@@ -21,7 +21,7 @@ _CHEAP = 0.2
 
 
 class Location(NamedTuple):
-    storage: Storage
+    bank: Bank
     number: int
     dtype: DType
 
@@ -61,7 +61,7 @@ def compile_bytecode(
     """`sums` is the value that a GEMM has just computed. With `in_place`, the last result replaces it."""
     writer = _Writer(program, memory, isa)
     if sums is not None:
-        writer.keep(sums, Location(Storage.ACCUMULATORS, 0, sums.dtype), Reach.ELEMENTS)
+        writer.keep(sums, Location(Bank.ACCUMULATORS, 0, sums.dtype), Reach.ELEMENTS)
     for value in memory.stores.keys() & memory.loads.keys():
         writer.keep(value, _location(value, memory.loads), Reach.ELEMENTS)
     for node in program.nodes:
@@ -70,7 +70,7 @@ def compile_bytecode(
 
 
 def _location(value: Value, operands: Mapping[Value, InMemory]) -> Location:
-    return Location(Storage.MEMORY, operands[value].number, value.dtype)
+    return Location(Bank.MEMORY, operands[value].number, value.dtype)
 
 
 class _Writer:
@@ -93,7 +93,7 @@ class _Writer:
                 operands[i] = self._apply("cast", [x], dtype, reach)
         result = None
         if in_place:
-            result = Location(Storage.ACCUMULATORS, 0, value.dtype)
+            result = Location(Bank.ACCUMULATORS, 0, value.dtype)
         elif value in stores and reach == Reach.ELEMENTS and stores[value].col == 1:
             result = _location(value, stores)
         covers = Reach.REDUCTION if kind is Kind.REDUCTION else reach
@@ -143,23 +143,23 @@ class _Writer:
         self.cycles += 0 if instruction.reach == Reach.ROWS else cycles
 
     def _register(self, dtype: DType, reach: Reach) -> Location:
-        storage = Storage.COLUMN if reach == Reach.ROWS else Storage.REGISTER
-        return Location(storage, len(self.instructions), dtype)
+        bank = Bank.COLUMN if reach == Reach.ROWS else Bank.REGISTER
+        return Location(bank, len(self.instructions), dtype)
 
 
 def _share_registers(instructions: list[Instruction]) -> tuple[list[Instruction], int]:
     """Renumber the registers so that each is used again once its last reader is done."""
-    registers = (Storage.REGISTER, Storage.COLUMN)
+    registers = (Bank.REGISTER, Bank.COLUMN)
     last_read = {x: i for i, instruction in enumerate(instructions) for x in instruction.operands}
     renamed: dict[Location, Location] = {}
     free: list[int] = []
     count = 0
     shared = []
     for i, (loop, reach, result, operands) in enumerate(instructions):
-        dying = [x for x in dict.fromkeys(operands) if x.storage in registers and last_read[x] == i]
+        dying = [x for x in dict.fromkeys(operands) if x.bank in registers and last_read[x] == i]
         # A result may overwrite an operand only if their elements coincide.
-        alike = [x for x in dying if (x.storage, x.dtype.itemsize) == (result.storage, result.dtype.itemsize)]
-        if result.storage in registers:
+        alike = [x for x in dying if (x.bank, x.dtype.itemsize) == (result.bank, result.dtype.itemsize)]
+        if result.bank in registers:
             if alike and reach != Reach.REDUCTION:
                 dying.remove(alike[0])
                 number = renamed[alike[0]].number

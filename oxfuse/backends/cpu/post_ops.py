@@ -13,7 +13,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, INT32, WIDE_FLOATS
 from oxfuse.graph.model import Node, Value
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.plan.steps import Gemm
 
 # Micro-kernels read and write whole vectors of this many bytes.
@@ -44,7 +44,9 @@ def split_epilogue(step: Gemm, memory: Operands, cols: Dim, isa: str) -> Epilogu
     program, sums, op = step.epilogue, step.sums, step.nodes[0].op
     in_vectors = sums.dtype in WIDE_FLOATS or op == "matmul_bytes"
     if not (
-        in_vectors and dims.at_most(step.work.depth, RUN) and cols * sums.dtype.itemsize % _VECTOR_BYTES == 0
+        in_vectors
+        and dims.at_most(step.work.depth, CHUNK)
+        and cols * sums.dtype.itemsize % _VECTOR_BYTES == 0
     ):
         return Epilogue([], None, compile_bytecode(program, memory, isa, sums))
 

@@ -9,8 +9,8 @@ from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.errors import BackendError
+from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.model import Graph
-from oxfuse.graph.residents import Resident
 
 if TYPE_CHECKING:
     from oxfuse.backends.cuda.device import Device
@@ -52,7 +52,7 @@ class CudaBackend(Accelerator):
 
         launch(gpu, kernel, arguments, groups, sizes or {})
 
-    def _adopt(self, feed: object) -> Resident | None:
+    def _adopt(self, feed: object) -> DeviceBuffer | None:
         from oxfuse.backends.cuda.arrays import adopt
 
         return adopt(feed)

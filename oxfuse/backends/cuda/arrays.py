@@ -18,8 +18,8 @@ from oxfuse.backends.cuda.source import Launch
 from oxfuse.backends.cuda.statements import plain_launch
 from oxfuse.errors import BackendError, TypeRule
 from oxfuse.graph import dims
+from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.dtypes import Data, DType
-from oxfuse.graph.residents import Resident
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.kernel.steps import lower_copy
@@ -28,7 +28,7 @@ from oxfuse.kernel.steps import lower_copy
 _ALIGNMENT = 16
 
 
-class DeviceArray(Resident):
+class DeviceArray(DeviceBuffer):
     """A row-major array on a GPU. DLPack shares it, and `numpy.asarray` copies it to the host."""
 
     def __init__(
@@ -41,7 +41,7 @@ class DeviceArray(Resident):
     def empty(cls, device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         block = device.recycle(math.prod(shape) * dtype.itemsize)
         array = cls(device, block.address, shape, dtype, block)
-        weakref.finalize(array, device.spares.append, block).atexit = False
+        weakref.finalize(array, device.free_list.append, block).atexit = False
         return array
 
     @classmethod

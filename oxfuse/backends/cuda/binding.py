@@ -48,7 +48,7 @@ class Binder:
     """
 
     def __init__(self, plan: Schedule, device: Device) -> None:
-        tasks = lower(plan, device.chip)
+        tasks = lower(plan, device.properties)
         launches = [launch for task in tasks for launch in task.launches]
         functions = iter(load(device, launches))
         used = dict.fromkeys(x for launch in launches for x in launch.arguments if isinstance(x, Buffer))

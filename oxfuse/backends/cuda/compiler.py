@@ -27,7 +27,7 @@ _OPTIONS = (
 _SHARED_WITH_THE_CPU = ("coefficients.h", "estimates.h", "functions.h", "sides.c")
 # Those files include these, whose place hardware.cuh takes.
 _STANDARD_HEADERS = ("stddef.h", "stdint.h", "string.h")
-_KERNELS_KEPT = 4096
+_KERNEL_CACHE_SIZE = 4096
 
 
 @cache
@@ -72,8 +72,8 @@ def binary(text: str, arch: int) -> bytes:
 def _drop_the_oldest(folder: Path) -> None:
     """The folder may be the user's own, so only files named like a digest count."""
     kernels = list(folder.glob("[0-9a-f]" * 64))
-    if len(kernels) > _KERNELS_KEPT:
-        for path in sorted(kernels, key=os.path.getmtime)[: -_KERNELS_KEPT * 3 // 4]:
+    if len(kernels) > _KERNEL_CACHE_SIZE:
+        for path in sorted(kernels, key=os.path.getmtime)[: -_KERNEL_CACHE_SIZE * 3 // 4]:
             path.unlink(missing_ok=True)
 
 

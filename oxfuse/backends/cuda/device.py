@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.compiler import toolchain
+from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.errors import BackendError, OutOfMemory
 from oxfuse.graph.dtypes import Data
 
 # The oldest that CUDA 13 compiles for.
 _OLDEST_ARCH = 75
 # The blocks of dropped results that wait for the next run, since the driver is slow to allocate.
-_SPARES_KEPT = 32
+_FREE_LIST_SIZE = 32
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -34,7 +34,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return results[0] if results else None
 
 
-def _chip(number: int) -> Chip:
+def _properties(number: int) -> DeviceProperties:
     call(driver.cuInit, 0)
     if number >= (count := call(driver.cuDeviceGetCount)):
         raise BackendError(f"there is no GPU {number}; this machine has {count}")
@@ -47,18 +47,20 @@ def _chip(number: int) -> Chip:
     arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     if arch < _OLDEST_ARCH:
         raise BackendError(f"GPU {number} has the compute capability {arch / 10}, not at least 7.5")
-    return Chip(arch, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+    return DeviceProperties(
+        arch, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+    )
 
 
 class Device:
     """Driver calls belong inside `with device:`, which leaves the thread's own context as it found it."""
 
     def __init__(self, number: int) -> None:
-        self.number, self.chip = number, _chip(number)
+        self.number, self.properties = number, _properties(number)
         # PyTorch, JAX and CuPy use the primary context too, so addresses mean the same to all.
         self._context = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, number))
-        self.spares: deque[Block] = deque(maxlen=_SPARES_KEPT)
-        self.hoarders: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.free_list: deque[Block] = deque(maxlen=_FREE_LIST_SIZE)
+        self.workspace_owners: weakref.WeakSet[Any] = weakref.WeakSet()
         """Whatever keeps memory for its next run, and has `release()` to give it up."""
 
     def __enter__(self) -> None:
@@ -80,10 +82,10 @@ class Device:
         try:
             return Block(self, size)
         except OutOfMemory:
-            for hoarder in list(self.hoarders):
-                hoarder.release()
+            for owner in list(self.workspace_owners):
+                owner.release()
             gc.collect()
-            self.spares.clear()
+            self.free_list.clear()
         try:
             return Block(self, size)
         except OutOfMemory:
@@ -91,10 +93,10 @@ class Device:
 
     def recycle(self, size: int) -> Block:
         """A spare block if one fits, or else a new one."""
-        for block in self.spares.copy():
+        for block in self.free_list.copy():
             if size <= block.size <= 2 * size:
                 with suppress(ValueError):  # Another thread was quicker.
-                    self.spares.remove(block)
+                    self.free_list.remove(block)
                     if block.lent:
                         call(driver.cuCtxSynchronize)
                         block.lent = False
@@ -144,9 +146,9 @@ def default_device() -> int:
     call(driver.cuInit, 0)
     for number in range(call(driver.cuDeviceGetCount)):
         with suppress(BackendError):
-            _chip(number)
+            _properties(number)
             return number
-    _chip(0)
+    _properties(0)
     return 0
 
 

@@ -14,7 +14,7 @@ from oxfuse.backends.accelerator import LARGE_TRANSFER
 from oxfuse.backends.cuda.arrays import DeviceArray, adopt, check_placed
 from oxfuse.backends.cuda.binding import Binder, Binding
 from oxfuse.backends.cuda.device import Device, call, download, upload
-from oxfuse.backends.cuda.launches import Replay
+from oxfuse.backends.cuda.launches import CudaGraph
 from oxfuse.backends.cuda.source import FAULT
 from oxfuse.backends.cuda.workspace import Workspace
 from oxfuse.backends.executable import BINDING_CACHE_SIZE, Seed
@@ -35,7 +35,7 @@ class CudaExecutable(PlannedExecutable):
         self._bound = lru_cache(BINDING_CACHE_SIZE)(self._binder.bind)
         self._idle: deque[Workspace] = deque()
         self._turn = Lock()
-        device.hoarders.add(self)
+        device.workspace_owners.add(self)
 
     def release(self) -> None:
         self._idle.clear()
@@ -61,12 +61,12 @@ class CudaExecutable(PlannedExecutable):
     def _run(self, workspace: Workspace, arrays: Sequence[Any], sizes: Sizes) -> tuple[list[Any], list[int]]:
         """The outputs, which are on the GPU if any input is, and the fault."""
         binding, stream = self._bound(sizes.key), workspace.stream
-        if residents := [x for x in arrays if isinstance(x, DeviceArray)]:
-            for x in residents:
+        if on_device := [x for x in arrays if isinstance(x, DeviceArray)]:
+            for x in on_device:
                 check_placed(x, self._device)
             workspace.follow_default_stream()
         outputs = [
-            DeviceArray.empty(self._device, *t) if residents else np.empty(*t) for t in binding.outputs
+            DeviceArray.empty(self._device, *t) if on_device else np.empty(*t) for t in binding.outputs
         ]
         given = {i: x.address for i, x in enumerate((*arrays, *outputs)) if isinstance(x, DeviceArray)}
         addresses = [
@@ -98,12 +98,14 @@ class CudaExecutable(PlannedExecutable):
         return outputs, fault.tolist()
 
     def _start(self, workspace: Workspace, binding: Binding, addresses: Sequence[int], sizes: Sizes) -> None:
-        if (replay := workspace.replays.get(binding)) is None:
-            replay = workspace.replays[binding] = Replay(self._device, binding.calls, binding.table)
-        replay.point(self._binder.pointer_words, np.array(addresses, np.int64)[self._binder.pointer_places])
+        if (cuda_graph := workspace.graphs.get(binding)) is None:
+            cuda_graph = workspace.graphs[binding] = CudaGraph(self._device, binding.calls, binding.table)
+        cuda_graph.point(
+            self._binder.pointer_words, np.array(addresses, np.int64)[self._binder.pointer_places]
+        )
         if (steps := profiled.get()) is None:
-            replay.start(workspace.stream)
+            cuda_graph.start(workspace.stream)
         else:
-            clock = workspace.clock(replay, len(binding.calls))
+            clock = workspace.clock(cuda_graph, len(binding.calls))
             starts = [clock[bisect_left(binding.steps, step)] for step in range(len(self._labels) + 1)]
             steps += timed(self._labels, starts, sizes)

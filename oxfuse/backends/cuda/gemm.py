@@ -1,4 +1,4 @@
-"""GEMMs, convolutions and attention: describes their operands to the templates of products.cuh."""
+"""GEMMs, convolutions and attention: describes their operands to the templates of gemm.cuh."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from oxfuse.backends.cuda import tiles
-from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.expressions import c_type
+from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.backends.cuda.source import Launch, Source
 from oxfuse.backends.cuda.statements import routine
 from oxfuse.backends.cuda.tiles import parts
@@ -17,7 +17,7 @@ from oxfuse.graph.dtypes import FLOAT32, WIDE_FLOATS, DType
 from oxfuse.graph.views import Buffer, View, dense_strides, typical
 from oxfuse.kernel.matrices import EPILOGUE_ROWS, Matrices, locate_term
 from oxfuse.kernel.steps import Lowered
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.plan.contractions import Contraction
 from oxfuse.plan.steps import Attention, Gemm
 
@@ -28,26 +28,28 @@ class Scratch(Buffer):
     """Memory that lives for one launch."""
 
 
-def lower_gemm(step: Gemm, work: Contraction, chip: Chip) -> list[Launch]:
+def lower_gemm(step: Gemm, work: Contraction, properties: DeviceProperties) -> list[Launch]:
     """A launch for each tile that may be the fastest."""
     source, matrices = Source(), Matrices(work)
     source.define(_describe(source, "Product", work, matrices, finish=matrices.epilogue(step, work)))
     itemsize = _term(work.dtype).itemsize
     choices = tiles.FLOAT32_TILES if work.dtype == FLOAT32 else [tiles.PLAIN_TILE]
-    choices = [tile for tile in choices if tile.shared_bytes(itemsize) <= chip.shared_bytes]
+    choices = [tile for tile in choices if tile.shared_bytes(itemsize) <= properties.shared_bytes]
 
     def blocks(tile: tiles.Tile) -> Dim:
         return matrices.count * parts(matrices.rows, tile.rows) * parts(work.domain[-1], tile.cols)
 
     launches = []
-    for tile, cost in tiles.worth_compiling(choices, [tile.cost(blocks(tile), chip) for tile in choices]):
+    for tile, cost in tiles.worth_compiling(
+        choices, [tile.cost(blocks(tile), properties) for tile in choices]
+    ):
         call = f"product<{tile}>(Product{{a}}, {source[work.left.buffer]});"
         launch = source.launch(call, blocks(tile), tile.threads, tile.shared_bytes(itemsize), tile.resident)
         launches.append(launch._replace(cost=cost, longest_count=work.depth))
     return launches
 
 
-def lower_attention(step: Attention, chip: Chip) -> list[Launch]:
+def lower_attention(step: Attention, properties: DeviceProperties) -> list[Launch]:
     scores, mix = step.scoring, step.mixing
     matrices = Matrices(scores, mix)
 
@@ -61,11 +63,11 @@ def lower_attention(step: Attention, chip: Chip) -> list[Launch]:
 
     itemsize = _term(mix.dtype).itemsize
     choices = tiles.attention_tiles(mix.domain[-1]) if mix.dtype == FLOAT32 else [(tiles.PLAIN_TILE,) * 2]
-    costs = [tile.cost(matrices.count * parts(matrices.rows, tile.rows), chip) for tile, _ in choices]
+    costs = [tile.cost(matrices.count * parts(matrices.rows, tile.rows), properties) for tile, _ in choices]
     launches = []
     for (tile, mix_tile), cost in tiles.worth_compiling(choices, costs):
         bands = matrices.count * parts(matrices.rows, tile.rows)
-        blocks = dims.minimum(bands, 2 * tile.resident * chip.processors)
+        blocks = dims.minimum(bands, 2 * tile.resident * properties.processors)
         scratch = Scratch(mix.dtype, (blocks, tile.rows, pitch))
         arguments = ", ".join(source[x] for x in (scores.left.buffer, scratch, pitch, matrices.count))
         call = f"attention<{tile}, {mix_tile}>(Scores{{a}}, Mix{{a}}, {arguments});"
@@ -97,13 +99,13 @@ def _describe(
     """The Product of tiles.cuh. With a `pitch`, zeros pad the left operand's rows to that length."""
     left, right = work.left, work.right
     assert right is not None
-    source.include("products.cuh")
+    source.include("gemm.cuh")
     columns = len(work.domain) - 1
     term_stride, col_stride = work.right_strides
     types = {"Left": left.dtype, "Right": right.dtype, "Result": work.dtype, "Term": _term(work.dtype)}
     constants = {
-        "RUN": RUN,
-        "LONG": work.dtype in WIDE_FLOATS and not dims.at_most(work.depth, RUN),
+        "CHUNK": CHUNK,
+        "LONG": work.dtype in WIDE_FLOATS and not dims.at_most(work.depth, CHUNK),
         "SHALLOW": typical(work.depth) <= _SHALLOW,
         "PADDED": len(work.coordinates),
         "LEFT_QUADS": has_quads(left, -1) and _in_fours([work.terms[-1] if pitch == 0 else pitch]),

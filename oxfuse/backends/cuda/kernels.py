@@ -18,14 +18,14 @@ from oxfuse.kernel.builder import as_index
 from oxfuse.kernel.launching import bind, grid
 from oxfuse.kernel.ssa import Kernel, Storage
 
-_MOST_LANES = 1024
+_MAX_LANES = 1024
 
 
 def launch(
     device: Device, kernel: Kernel, arguments: Sequence[Any], groups: int | None, sizes: Mapping[str, int]
 ) -> None:
-    if kernel.lanes > _MOST_LANES:
-        raise BackendError(f"a group on a GPU has at most {_MOST_LANES} lanes, not {kernel.lanes}")
+    if kernel.lanes > _MAX_LANES:
+        raise BackendError(f"a group on a GPU has at most {_MAX_LANES} lanes, not {kernel.lanes}")
     known, groups = grid(kernel, groups, sizes)
     stored = kernel.operands_of("store")
     written = {i for i, x in enumerate(kernel.parameters) if x in stored}
@@ -40,7 +40,7 @@ def launch(
             arrays[x] = Buffer(x.dtype, ())
             names[x], lengths[x] = source[arrays[x]], source.argument(int(np.prod(bound[x].shape)))
     checked = checked_launch(source, kernel, names, lengths, groups)
-    if checked.shared_bytes > (most := device.chip.shared_bytes):
+    if checked.shared_bytes > (most := device.properties.shared_bytes):
         raise BackendError(
             f"a group needs {checked.shared_bytes:,} bytes of local memory; the GPU has {most:,}"
         )

@@ -18,16 +18,16 @@ from oxfuse.graph.views import Buffer
 from oxfuse.plan.parameters import Parameters
 
 # How many kernels stay loaded beyond those that live models use.
-_FUNCTIONS_KEPT = 512
+_FUNCTION_CACHE_SIZE = 512
 _SHARED_BYTES = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-_MOST_BLOCKS = 2**31 - 1
+_MAX_BLOCKS = 2**31 - 1
 
 
 class Function:
     """A kernel on a GPU."""
 
     def __init__(self, device: Device, text: str, shared_bytes: int) -> None:
-        code = compiler.binary(text, device.chip.arch)
+        code = compiler.binary(text, device.properties.arch)
         with device:
             module = call(driver.cuModuleLoadData, code)
             device.own(self, driver.cuModuleUnload, module)
@@ -35,7 +35,7 @@ class Function:
             call(driver.cuFuncSetAttribute, self.handle, _SHARED_BYTES, shared_bytes)
 
 
-_load = lru_cache(_FUNCTIONS_KEPT)(Function)
+_load = lru_cache(_FUNCTION_CACHE_SIZE)(Function)
 
 
 def load(device: Device, launches: Sequence[Launch]) -> list[Function]:
@@ -60,12 +60,12 @@ class Call(NamedTuple):
     @classmethod
     def of(cls, launch: Launch, function: Function, words: range, sizes: Sizes) -> "Call":
         blocks = sizes[launch.blocks]
-        if (count := max(blocks, sizes[launch.longest_count])) > _MOST_BLOCKS and blocks:
-            raise BackendError(f"a step has {count:,} blocks or terms, and a GPU takes {_MOST_BLOCKS:,}")
+        if (count := max(blocks, sizes[launch.longest_count])) > _MAX_BLOCKS and blocks:
+            raise BackendError(f"a step has {count:,} blocks or terms, and a GPU takes {_MAX_BLOCKS:,}")
         return cls(function, blocks, launch.threads, launch.shared_bytes, words)
 
 
-class Replay:
+class CudaGraph:
     """Some calls, for one thread at a time."""
 
     def __init__(self, device: Device, calls: Sequence[Call], table: NDArray[np.int64]) -> None:
@@ -132,5 +132,5 @@ def run_once(device: Device, launch: Launch, sizes: Sizes, addresses: Mapping[Bu
     table = Parameters(addresses[x] if isinstance(x, Buffer) else x for x in launch.arguments).bind(sizes)
     only = Call.of(launch, load(device, [launch])[0], range(len(table)), sizes)
     if only.blocks:
-        Replay(device, [only], table).start(0)
+        CudaGraph(device, [only], table).start(0)
         call(driver.cuStreamSynchronize, 0)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.gemm import has_quads, lower_attention, lower_gemm
 from oxfuse.backends.cuda.indexing import lower_gather, lower_scatter
+from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.backends.cuda.source import Launch
 from oxfuse.backends.cuda.statements import plain_launch
 from oxfuse.graph import dims
@@ -15,7 +15,7 @@ from oxfuse.graph.sizes import STATIC
 from oxfuse.graph.views import Buffer, dense_strides
 from oxfuse.kernel.direct import lower_direct
 from oxfuse.kernel.steps import lower_fused, lower_numbers
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.plan.contractions import Contraction
 from oxfuse.plan.schedule import Schedule
 from oxfuse.plan.steps import Attention, Conv, Fused, Gather, Gemm, Numbers, Scatter, Step
@@ -31,12 +31,12 @@ class Task(NamedTuple):
     """Each does all the work. The sizes decide which one runs."""
 
 
-def lower(plan: Schedule, chip: Chip) -> list[Task]:
-    tasks = [Task(i, _launches(step, i + 1, chip)) for i, step in enumerate(plan.steps)]
+def lower(plan: Schedule, properties: DeviceProperties) -> list[Task]:
+    tasks = [Task(i, _launches(step, i + 1, properties)) for i, step in enumerate(plan.steps)]
     return [task for task in tasks if task.launches[0].blocks != 0]
 
 
-def _launches(step: Step, number: int, chip: Chip) -> list[Launch]:
+def _launches(step: Step, number: int, properties: DeviceProperties) -> list[Launch]:
     """`number` is what the step reports with an index out of range."""
     match step:
         case Fused():
@@ -44,9 +44,9 @@ def _launches(step: Step, number: int, chip: Chip) -> list[Launch]:
         case Conv() if step.work.right is None or _has_few_channels(step.work):
             return [plain_launch(lower_direct(step))]
         case Gemm():
-            return lower_gemm(step, _in_quads(step.work), chip)
+            return lower_gemm(step, _in_quads(step.work), properties)
         case Attention():
-            return lower_attention(step, chip)
+            return lower_attention(step, properties)
         case Gather():
             return [lower_gather(step, number)]
         case Scatter():
@@ -57,7 +57,7 @@ def _launches(step: Step, number: int, chip: Chip) -> list[Launch]:
 
 
 def _has_few_channels(work: Contraction) -> bool:
-    return dims.at_most(work.domain[-1], _FEW_CHANNELS) and dims.at_most(work.depth, RUN)
+    return dims.at_most(work.domain[-1], _FEW_CHANNELS) and dims.at_most(work.depth, CHUNK)
 
 
 def _in_quads(work: Contraction) -> Contraction:

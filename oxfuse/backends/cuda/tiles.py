@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from oxfuse.backends.cuda.chip import Chip
+from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.sizes import Sizes
@@ -47,9 +47,9 @@ class Tile(NamedTuple):
         slab = self.rows * (self.depth + 4) + self.depth * (self.cols + 4)
         return itemsize * max(self.stages * slab, staged * self.rows * (self.cols + 4 * self.warps_across))
 
-    def cost(self, blocks: Dim, chip: Chip) -> Dim:
+    def cost(self, blocks: Dim, properties: DeviceProperties) -> Dim:
         """The time of the processor that gets most blocks."""
-        return (parts(blocks, chip.processors) * self.rows * self.cols + self.idle) * self.busy
+        return (parts(blocks, properties.processors) * self.rows * self.cols + self.idle) * self.busy
 
     def __str__(self) -> str:
         return f"Tile<{', '.join(map(str, self[:6]))}>"

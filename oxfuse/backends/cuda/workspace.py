@@ -8,14 +8,14 @@ from weakref import WeakKeyDictionary
 from cuda.bindings import driver
 
 from oxfuse.backends.cuda.device import Block, Device, call
-from oxfuse.backends.cuda.launches import Replay
+from oxfuse.backends.cuda.launches import CudaGraph
 
 
 class Workspace:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._blocks: dict[int, Block] = {}
-        self.replays: WeakKeyDictionary[Any, Replay] = WeakKeyDictionary()
+        self.graphs: WeakKeyDictionary[Any, CudaGraph] = WeakKeyDictionary()
         self.stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
         device.own(self, driver.cuStreamDestroy, self.stream)
         self._mark = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
@@ -34,7 +34,7 @@ class Workspace:
         call(driver.cuEventRecord, self._mark, 0)
         call(driver.cuStreamWaitEvent, self.stream, self._mark, 0)
 
-    def clock(self, replay: Replay, calls: int) -> Sequence[float]:
+    def clock(self, cuda_graph: CudaGraph, calls: int) -> Sequence[float]:
         """Run the calls one by one. Gives the time before each, and after the last."""
         events = [call(driver.cuEventCreate, 0) for _ in range(calls + 1)]
         try:
@@ -42,7 +42,7 @@ class Workspace:
             for i, event in enumerate(events):
                 call(driver.cuEventRecord, event, self.stream)
                 if i < calls:
-                    replay.start_one(i, self.stream)
+                    cuda_graph.start_one(i, self.stream)
             call(driver.cuStreamSynchronize, self.stream)
             return [start + call(driver.cuEventElapsedTime, events[0], event) / 1e3 for event in events]
         finally:
@@ -53,4 +53,4 @@ class Workspace:
         """Give up the memory, once nothing runs in it."""
         driver.cuStreamSynchronize(self.stream)
         self._blocks.clear()
-        self.replays.clear()
+        self.graphs.clear()

@@ -9,9 +9,9 @@ from oxfuse.backends.reference import numerals
 from oxfuse.backends.reference.searching import SEARCHES
 from oxfuse.backends.reference.strings import STRINGS
 from oxfuse.errors import ShapeRule, index_out_of_range
-from oxfuse.graph.dims import LARGEST_SIZE
+from oxfuse.graph.dims import MAX_SIZE
 from oxfuse.graph.dtypes import Data
-from oxfuse.numerics import products, windows
+from oxfuse.numerics import convolution, matmul
 from oxfuse.numerics.tables import ALONG_AXES, ELEMENTWISE
 
 
@@ -49,7 +49,7 @@ def _scatter(x: Data, indices: Data, updates: Data, *, combine: str) -> Data:
 
 
 def _measure(x: Data, *, symbols: tuple[str]) -> Data:
-    if not 0 <= x <= LARGEST_SIZE:
+    if not 0 <= x <= MAX_SIZE:
         raise ShapeRule(f"{x} cannot be a size")
     return np.empty((int(x), 0), bool)
 
@@ -59,13 +59,13 @@ RULES: dict[str, Callable[..., Any]] = {
     **ALONG_AXES,
     **SEARCHES,
     **STRINGS,
-    "matmul": products.matmul,
-    "matmul_bytes": products.matmul_bytes,
-    "convolve": windows.convolve,
-    "convolve_transposed": windows.convolve_transposed,
-    "convolve_bytes": windows.convolve_bytes,
-    "window_sum": windows.window_sum,
-    "window_max": windows.window_max,
+    "matmul": matmul.matmul,
+    "matmul_bytes": matmul.matmul_bytes,
+    "convolve": convolution.convolve,
+    "convolve_transposed": convolution.convolve_transposed,
+    "convolve_bytes": convolution.convolve_bytes,
+    "window_sum": convolution.window_sum,
+    "window_max": convolution.window_max,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm: x.transpose(perm),
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),

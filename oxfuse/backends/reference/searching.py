@@ -10,7 +10,7 @@ from oxfuse.graph.dtypes import OBJECT, Data
 # With this many groups for each key that is wanted, few candidates are sorted in vain.
 _GROUPS_FOR_EACH = 4
 # NumPy reduces short rows slowly.
-_FEWEST_GROUPS = 256
+_MIN_GROUPS = 256
 # Boxes are compared this many at a time: enough to hide the cost of a call, and little is wasted at the end.
 _BOXES_AT_ONCE = 128
 
@@ -37,7 +37,7 @@ def _select(keys: Data, count: int, descending: bool) -> Data:
     """Sorts only the candidates. Where `count` groups each reach a bound, no key that falls short wins."""
     keys = _as_integers(keys) if keys.dtype == OBJECT else keys
     height, size = keys.shape
-    groups = max(_GROUPS_FOR_EACH * count, min(size, _FEWEST_GROUPS))
+    groups = max(_GROUPS_FOR_EACH * count, min(size, _MIN_GROUPS))
     grouped = keys[:, : size - size % groups].reshape(height, -1, groups)
     # NaN is the largest, so it wins a maximum and loses a minimum.
     if descending:

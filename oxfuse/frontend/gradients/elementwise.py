@@ -123,7 +123,7 @@ def _one_power_lower(base: Array, exponent: Array) -> Array:
     if known is not None and (known == 2).all():
         return base
     lower = exponent - 1 if known is None else ops.asarray(known - 1)
-    return ops.as_whole("pow", ops.where(exponent == 2, base, ops.pow(base, lower)), base, lower)
+    return ops.with_custom_vjp("pow", ops.where(exponent == 2, base, ops.pow(base, lower)), base, lower)
 
 
 @rule("logaddexp")

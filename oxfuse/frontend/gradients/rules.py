@@ -26,12 +26,12 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 def times(a: Array, b: Array) -> Array:
     """A product in which zero beats infinity and NaN, so that what has no effect spoils no gradient."""
     # As a whole, or a second derivative would take a factor that happens to be zero for a constant.
-    return ops.as_whole("multiply", ops.where((a == 0) | (b == 0), 0, a * b), a, b)
+    return ops.with_custom_vjp("multiply", ops.where((a == 0) | (b == 0), 0, a * b), a, b)
 
 
 def over(a: Array, b: Array) -> Array:
     """A quotient that is zero wherever `a` is."""
-    return ops.as_whole("divide", ops.where(a == 0, 0, a / b), a, b)
+    return ops.with_custom_vjp("divide", ops.where(a == 0, 0, a / b), a, b)
 
 
 def ones_where(condition: Array, like: Array) -> Array:

@@ -12,7 +12,7 @@ from oxfuse.graph.model import Node, Value
 from oxfuse.ops.array import Array
 
 
-class _Step(NamedTuple):
+class _Entry(NamedTuple):
     """A primitive, or a whole composite that ends in `node`."""
 
     name: str
@@ -23,7 +23,7 @@ class _Step(NamedTuple):
 
 def alias(x: Array) -> Array:
     """A new value equal to x. Nothing is known of its contents, so no composite takes a short cut."""
-    return Array(ops.recorder().draft.emit("reshape", x.value, shape=x.shape).output)
+    return Array(ops.recorder().builder.emit("reshape", x.value, shape=x.shape).output)
 
 
 class Tape:
@@ -32,17 +32,17 @@ class Tape:
     def __init__(self, primals: Sequence[Array]) -> None:
         self._recorder = ops.recorder()
         self.variables = [alias(x) for x in primals]
-        self._start = len(self._recorder.draft.nodes)
-        self._steps: list[_Step] = []
+        self._start = len(self._recorder.builder.nodes)
+        self._steps: list[_Entry] = []
         self._varying = {x.value for x in self.variables}
         """Floats that follow from the variables through floats alone."""
-        self._cut_off: dict[Value, _Step] = {}
+        self._cut_off: dict[Value, _Entry] = {}
         """Other values that follow from them, each with a step that turned floats into something else."""
 
     def stop(self) -> None:
-        for node in self._recorder.draft.nodes[self._start :]:
-            whole = self._recorder.wholes.get(node.outputs[0])
-            step = _Step(*whole, node) if whole else _Step(node.op, node.inputs, node.attributes, node)
+        for node in self._recorder.builder.nodes[self._start :]:
+            whole = self._recorder.custom_vjps.get(node.outputs[0])
+            step = _Entry(*whole, node) if whole else _Entry(node.op, node.inputs, node.attributes, node)
             if not self._varying.isdisjoint(step.operands):
                 self._steps.append(step)
                 self._varying.update(y for y in node.outputs if y.dtype in FLOATS)
@@ -81,7 +81,7 @@ class Tape:
 
     def _finished(self, g: Array) -> Array:
         # Or the sign of a zero would show whether a sum over one element was needed, as for symbolic sizes.
-        return ops.as_whole("gradient", g + 0, g, *self.variables)
+        return ops.with_custom_vjp("gradient", g + 0, g, *self.variables)
 
 
 @rule("gradient")
@@ -90,7 +90,7 @@ def _gradient(i: int, g: Array, y: Array, *operands: Array) -> Array | None:
     return None if i else g
 
 
-def _no_gradient(step: _Step, reason: str) -> UnsupportedOperator:
+def _no_gradient(step: _Entry, reason: str) -> UnsupportedOperator:
     advice = "`ox.stop_gradient` makes a value count as a constant"
     error = UnsupportedOperator(f"`{step.name}` has no gradient{reason}; {advice}", operators=(step.name,))
     return step.node.origin.blame(error)

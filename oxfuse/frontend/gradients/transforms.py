@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from oxfuse import ops
 from oxfuse.errors import InputCount, InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.frontend import trees
-from oxfuse.frontend.gradients.replay import Replay
+from oxfuse.frontend.gradients.recorded import RecordedFunction
 from oxfuse.frontend.gradients.tape import Tape, alias
 from oxfuse.frontend.jit import is_array
 from oxfuse.frontend.lazy.recipes import record_anew
@@ -56,7 +56,7 @@ def vjp(function: Function, /, *primals: Any, has_aux: bool = False) -> tuple[An
     lazy = bool(trees.leaves(primals, Tensor))
     copies = trees.mapped(lambda x: x if x is None else tensor(x), primals)
     # The pullback must see what the function saw, though captured arrays change or it draws new numbers.
-    replay = Replay(function, copies)
+    replay = RecordedFunction(function, copies)
 
     def forward(*primals: Any) -> Any:
         result, _, *aux = vjp(replay, *primals, has_aux=has_aux)
@@ -79,7 +79,7 @@ def stop_gradient(x: Any, /) -> Any:
 
 def _stopped(tree: Any) -> Any:
     def stopped(x: Array) -> Array:
-        return ops.as_whole("stop_gradient", alias(x))
+        return ops.with_custom_vjp("stop_gradient", alias(x))
 
     return trees.mapped(stopped, _traced(tree), Array)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from oxfuse.frontend.lazy.recipes import Recipe
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import Data, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Value
@@ -39,13 +39,13 @@ class Structure(NamedTuple):
     results: tuple[int, ...]
 
     def graph(self) -> Graph:
-        draft = Draft(Limits())
-        inputs = [draft.input(Spec(*kind, f"input{i}")) for i, kind in enumerate(self.inputs)]
+        builder = Builder(Limits())
+        inputs = [builder.input(Spec(*kind, f"input{i}")) for i, kind in enumerate(self.inputs)]
         computed: list[Value] = []
         for recipe, reads in self.steps:
-            computed += recipe.add_to(draft, [inputs[~n] if n < 0 else computed[n] for n in reads])
+            computed += recipe.add_to(builder, [inputs[~n] if n < 0 else computed[n] for n in reads])
         names = [f"output{i}" for i in range(len(self.results))]
-        return draft.finish([computed[n] for n in self.results], names)
+        return builder.finish([computed[n] for n in self.results], names)
 
 
 def gather(cells: Sequence[Cell]) -> tuple[Structure, list[Data], list[Cell]]:

@@ -14,11 +14,11 @@ from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import ForeignValue, OxfuseError
 from oxfuse.frontend import trees
 from oxfuse.frontend.keys import call_key
-from oxfuse.frontend.trace_draft import LineDraft, recording_lines
-from oxfuse.graph.draft import Draft
+from oxfuse.frontend.trace_builder import LineBuilder, recording_lines
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOATS, Data
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Complaint, Graph, Node, Origin, Value
+from oxfuse.graph.model import Graph, GuardMessage, Node, Origin, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
@@ -36,17 +36,17 @@ class Recipe:
     inputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     results: tuple[Value, ...]
-    guards: dict[Guard, Complaint]
+    guards: dict[Guard, GuardMessage]
 
-    def add_to(self, draft: Draft, operands: Sequence[Value]) -> list[Value]:
-        """Apply the recipe to values of a draft."""
+    def add_to(self, builder: Builder, operands: Sequence[Value]) -> list[Value]:
+        """Apply the recipe to values of a builder."""
         values = dict(zip(self.inputs, operands))
         for node in self.nodes:
             outputs = tuple([Value(value.dtype, value.shape) for value in node.outputs])
             inputs = tuple([values[value] for value in node.inputs])
-            draft.append(Node(node.op, inputs, outputs, node.attributes, node.origin))
+            builder.append(Node(node.op, inputs, outputs, node.attributes, node.origin))
             values.update(zip(node.outputs, outputs))
-        draft.guards.update(self.guards)
+        builder.guards.update(self.guards)
         return [values[value] for value in self.results]
 
 
@@ -79,7 +79,7 @@ def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     if recording is None:
         recorder = Recorder(Limits(), _evaluate_sizes)
         with recorder.recording(Origin(operator=function.__name__)):
-            recording = _expand(recorder.draft, function, args, kwargs)
+            recording = _expand(recorder.builder, function, args, kwargs)
         if key is not None and sum(data.nbytes for data in recording.constants) <= _MAX_CACHED_BYTES:
             # Forgetting all at once needs no lock, and costs each call one more expansion.
             if len(_recordings) >= _MAX_RECORDINGS:
@@ -90,8 +90,8 @@ def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 
 def record_anew(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
     """As `record`, for a function that runs the user's code, which may do something else each time."""
-    with recording_lines(LineDraft(Limits()), _evaluate_sizes) as draft:
-        return _expand(draft, function, args, kwargs)
+    with recording_lines(LineBuilder(Limits()), _evaluate_sizes) as builder:
+        return _expand(builder, function, args, kwargs)
 
 
 def _evaluate_sizes(node: Node, operands: Sequence[Data]) -> Sequence[Data]:
@@ -102,12 +102,12 @@ def _evaluate_sizes(node: Node, operands: Sequence[Data]) -> Sequence[Data]:
 
 
 def _expand(
-    draft: Draft, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    builder: Builder, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Recording:
-    args, kwargs = trees.mapped(lambda x: Array(draft.input(Spec(x.shape, x.dtype))), (args, kwargs), Value)
+    args, kwargs = trees.mapped(lambda x: Array(builder.input(Spec(x.shape, x.dtype))), (args, kwargs), Value)
     returned = function(*args, **kwargs)
     arrays = trees.leaves(returned, Array)
-    graph = prune(draft.finish([array.value for array in arrays], [""] * len(arrays)))
+    graph = prune(builder.finish([array.value for array in arrays], [""] * len(arrays)))
     symbols = {symbol for node in graph.nodes for symbol in node.new_symbols}
     if any(not node.needed_symbols() <= symbols for node in graph.nodes):
         raise ForeignValue("a symbolic size cannot be used outside the trace that made it")

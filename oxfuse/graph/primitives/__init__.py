@@ -5,11 +5,11 @@ result. Building and verifying run the same rule.
 """
 
 from oxfuse.graph.primitives import (  # noqa: F401
+    contractions,
     control,
     elementwise,
     movement,
     numerals,
-    products,
     reductions,
     searching,
     sizes,

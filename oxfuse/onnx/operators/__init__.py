@@ -7,26 +7,27 @@ with ieee_mode():
     from oxfuse.onnx.operators import attention as attention
     from oxfuse.onnx.operators import casts as casts
     from oxfuse.onnx.operators import control as control
+    from oxfuse.onnx.operators import conv_and_pool as conv_and_pool
     from oxfuse.onnx.operators import elementwise as elementwise
     from oxfuse.onnx.operators import gguf as gguf
     from oxfuse.onnx.operators import images as images
     from oxfuse.onnx.operators import indexing as indexing
+    from oxfuse.onnx.operators import legacy as legacy
     from oxfuse.onnx.operators import linalg as linalg
+    from oxfuse.onnx.operators import linear_attention as linear_attention
     from oxfuse.onnx.operators import losses as losses
     from oxfuse.onnx.operators import microsoft as microsoft
-    from oxfuse.onnx.operators import mixers as mixers
     from oxfuse.onnx.operators import ml as ml
     from oxfuse.onnx.operators import norms as norms
     from oxfuse.onnx.operators import optimizers as optimizers
     from oxfuse.onnx.operators import packing as packing
     from oxfuse.onnx.operators import quantization as quantization
-    from oxfuse.onnx.operators import quantized_products as quantized_products
+    from oxfuse.onnx.operators import quantized_matmul as quantized_matmul
     from oxfuse.onnx.operators import random as random
     from oxfuse.onnx.operators import recurrent as recurrent
     from oxfuse.onnx.operators import reductions as reductions
     from oxfuse.onnx.operators import regions as regions
     from oxfuse.onnx.operators import resize as resize
-    from oxfuse.onnx.operators import retired as retired
     from oxfuse.onnx.operators import sampling as sampling
     from oxfuse.onnx.operators import searching as searching
     from oxfuse.onnx.operators import sequences as sequences
@@ -35,5 +36,4 @@ with ieee_mode():
     from oxfuse.onnx.operators import spectral as spectral
     from oxfuse.onnx.operators import text as text
     from oxfuse.onnx.operators import transposed as transposed
-    from oxfuse.onnx.operators import windows as windows
     from oxfuse.onnx.operators.registry import find_operator as find_operator

@@ -7,7 +7,7 @@ from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64
 from oxfuse.onnx.element_types import element_type
-from oxfuse.onnx.operators import heads
+from oxfuse.onnx.operators import attention_parts
 from oxfuse.onnx.operators.control import Body
 from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.operands import check_shape, same_type, wide
@@ -45,23 +45,27 @@ def attention(
         raise InvalidAttribute("past_key and past_value must be given together")
     if past_key is not None and nonpad_kv_seqlen is not None:
         raise InvalidAttribute("nonpad_kv_seqlen cannot be given with past_key")
-    query = heads.split_heads(q, q_num_heads, "Q")
-    key = heads.appended(past_key, heads.split_heads(k, kv_num_heads, "K"), "past_key")
-    value = heads.appended(past_value, heads.split_heads(v, kv_num_heads, "V"), "past_value")
+    query = attention_parts.split_heads(q, q_num_heads, "Q")
+    key = attention_parts.appended(past_key, attention_parts.split_heads(k, kv_num_heads, "K"), "past_key")
+    value = attention_parts.appended(
+        past_value, attention_parts.split_heads(v, kv_num_heads, "V"), "past_value"
+    )
 
     queries, keys = query.shape[2], key.shape[2]
     masks = [attn_mask if attn_mask is None or opset < 24 else _covering(attn_mask, keys)]
     offset: Array | Dim = 0 if past_key is None else past_key.shape[2]
     if nonpad_kv_seqlen is not None:
-        lengths = heads.per_row(nonpad_kv_seqlen)
+        lengths = attention_parts.per_row(nonpad_kv_seqlen)
         masks.append(ops.iota(keys) < lengths)
         offset = lengths - queries
-    near = heads.band(queries, keys, offset, left_window_size, 0 if is_causal else right_window_size)
+    near = attention_parts.band(
+        queries, keys, offset, left_window_size, 0 if is_causal else right_window_size
+    )
     precision = FLOAT64 if element_type(softmax_precision) == FLOAT64 else FLOAT32
-    y, *stages = heads.attend(
+    y, *stages = attention_parts.attend(
         query, key, value, [*masks, near], scale=scale, softcap=softcap, precision=precision
     )
-    return [heads.merge_heads(y) if q.ndim == 3 else y, key, value, stages[qk_matmul_output_mode]]
+    return [attention_parts.merge_heads(y) if q.ndim == 3 else y, key, value, stages[qk_matmul_output_mode]]
 
 
 def _covering(mask: Array, keys: Dim) -> Array:
@@ -96,13 +100,15 @@ def flex_attention(
         return y
 
     same_type(q, k, v)
-    heads.check_heads(q, k, v)
-    query, key, value = (heads.by_group(wide(x), k.shape[1]) for x in (q, k, v))
+    attention_parts.check_heads(q, k, v)
+    query, key, value = (attention_parts.by_group(wide(x), k.shape[1]) for x in (q, k, v))
     precision = query.dtype if softmax_precision is None else element_type(softmax_precision)
-    scores = ops.astype(heads.ungrouped(nn.attention_scores(query, key, scale)), precision)
+    scores = ops.astype(attention_parts.ungrouped(nn.attention_scores(query, key, scale)), precision)
     weights = ops.astype(nn.masked_softmax(wide(modified(score_mod, scores))), precision)
     weights = ops.astype(modified(prob_mod, weights), value.dtype)
-    return ops.astype(heads.ungrouped(heads.by_group(weights, k.shape[1]) @ value), q.dtype)
+    return ops.astype(
+        attention_parts.ungrouped(attention_parts.by_group(weights, k.shape[1]) @ value), q.dtype
+    )
 
 
 @operator("RotaryEmbedding", since=23)
@@ -117,9 +123,9 @@ def rotary_embedding(
     rotary_embedding_dim: Dim = 0,
 ) -> Array:
     same_type(x, cos_cache, sin_cache)
-    split = heads.split_heads(x, num_heads, "the input")
+    split = attention_parts.split_heads(x, num_heads, "the input")
     pairs = (split.shape[3] if rotary_embedding_dim == 0 else rotary_embedding_dim) // 2
     cos, sin = (t if position_ids is None else rows(t, position_ids) for t in (cos_cache, sin_cache))
     check_shape(cos, "the cosines of the positions", (None, None, pairs))
-    y = heads.rotate(split, cos, sin, interleaved)
-    return heads.merge_heads(y) if x.ndim == 3 else y
+    y = attention_parts.rotate(split, cos, sin, interleaved)
+    return attention_parts.merge_heads(y) if x.ndim == 3 else y

@@ -8,7 +8,7 @@ from oxfuse.graph.dtypes import FLOAT32
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import check_shape, same_type, wide
 from oxfuse.onnx.operators.registry import operator
-from oxfuse.ops import nn, windows
+from oxfuse.ops import convolution, nn
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 
@@ -134,7 +134,7 @@ def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3), ep
 @ops.widened
 def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Array:
     # The channels become the one spatial axis of an image whose channels are the pixels.
-    squares = windows.flat_image(x * x).mT
-    axes = windows.slides(x.shape[1:2], [size], pads=[(size - 1) // 2, size // 2])
-    total = ops.reshape(windows.window_sum(squares, axes).mT, x.shape)
+    squares = convolution.flat_image(x * x).mT
+    axes = convolution.spatial_axes(x.shape[1:2], [size], pads=[(size - 1) // 2, size // 2])
+    total = ops.reshape(convolution.window_sum(squares, axes).mT, x.shape)
     return x / (total * (ops.asarray(alpha, x.dtype) / size) + bias) ** beta

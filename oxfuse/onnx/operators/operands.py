@@ -52,7 +52,7 @@ def fixed_size(size: Dim, what: str) -> int:
 def axis_count(x: Array, what: str) -> int:
     """The length of an operand that has an element for each axis."""
     count = fixed_size(x.size, f"the length of {what}")
-    check_rank(ops.recorder().draft.limits, count)
+    check_rank(ops.recorder().builder.limits, count)
     return count
 
 
@@ -70,7 +70,7 @@ def sizes(x: Array, what: str, signed: bool = False, count: int | None = None) -
     if not signed:
         return [ops.measure(element) for element in elements]
     # A symbol is never negative, so a signed number is the difference of two.
-    clipped = [ops.clip(element, -dims.LARGEST_SIZE, dims.LARGEST_SIZE) for element in elements]
+    clipped = [ops.clip(element, -dims.MAX_SIZE, dims.MAX_SIZE) for element in elements]
     halves = [(ops.maximum(element, 0), ops.maximum(-element, 0)) for element in clipped]
     return [ops.measure(above) - ops.measure(below) for above, below in halves]
 

@@ -11,7 +11,7 @@ from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32
 from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.operands import check_shape, chosen, same_type, wide
-from oxfuse.onnx.operators.quantized_products import matmul_integer
+from oxfuse.onnx.operators.quantized_matmul import matmul_integer
 from oxfuse.onnx.operators.registry import find_operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.quantization import quantize_to_fit
@@ -92,7 +92,7 @@ class Cell:
 
 
 # From a cell, the input's half of each gate and the states, to the next states. The first is the output.
-Step: TypeAlias = Callable[[Cell, Array, Sequence[Array]], list[Array]]
+Transition: TypeAlias = Callable[[Cell, Array, Sequence[Array]], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Layer:
 
     def run(
         self,
-        step: Step,
+        step: Transition,
         gates: int,
         defaults: Sequence[str],
         operands: tuple[Array, Weights, Weights, Array | None],

@@ -13,7 +13,7 @@ from oxfuse.ops.axes import normal_axes, normal_axis
 
 Reduce = Callable[[Array, tuple[int, ...]], Array]
 # Sets the number of rounds of LogCumSumExp along a symbolic axis.
-_LONGEST_UNKNOWN_SCAN = 2**24
+_MAX_UNKNOWN_SCAN = 2**24
 
 
 def _reduction(name: str) -> Callable[[Reduce], Reduce]:
@@ -108,7 +108,7 @@ _running("CumProd", ops.cumulative_prod, since=26)
 def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
     """Each round doubles how far back a prefix reaches, so no term is lost beside a larger, later one."""
     size = x.shape[normal_axis(axis, x.ndim)]
-    longest = size if isinstance(size, int) else _LONGEST_UNKNOWN_SCAN
+    longest = size if isinstance(size, int) else _MAX_UNKNOWN_SCAN
     ops.require(size, "is at most", longest, lambda: f"a symbolic axis can have at most {longest} elements")
     places = ops.iota(size)
     for power in range(max(longest - 1, 0).bit_length()):

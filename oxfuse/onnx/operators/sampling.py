@@ -7,11 +7,11 @@ from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, show
 from oxfuse.graph.dtypes import FLOAT64
+from oxfuse.onnx.operators.conv_and_pool import Ints, weights_window
 from oxfuse.onnx.operators.interpolation import Kernel, cubic, interpolate, linear, pixels
 from oxfuse.onnx.operators.operands import chosen, same_type, sizes, wide
 from oxfuse.onnx.operators.registry import operator
-from oxfuse.onnx.operators.windows import Ints, weights_window
-from oxfuse.ops import windows
+from oxfuse.ops import convolution
 from oxfuse.ops.array import Array
 
 _LINEAR, _CUBIC = Kernel(1, linear), Kernel(2, cubic)
@@ -29,7 +29,7 @@ def _reflected(at: Array, size: Dim, align_corners: int) -> Array:
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Array:
-    rank = len(windows.spatial(x))
+    rank = len(convolution.spatial(x))
     for have, want in zip((grid.ndim, *grid.shape[:1], *grid.shape[-1:]), (x.ndim, x.shape[0], rank)):
         ops.require(have, "equals", want, lambda: f"a grid {show(grid.shape)} does not fit {show(x.shape)}")
     paddings: dict[str, Callable[[Array, Dim], Array]] = {
@@ -85,11 +85,11 @@ def deform_conv(
     strides: Ints = None,
 ) -> Array:
     same_type(x, w, offset, b, mask)
-    windows.check_weights(x, w, group)
+    convolution.check_weights(x, w, group)
     if offset_group < 1:
         raise InvalidAttribute(f"there cannot be {offset_group} offset groups")
     window = weights_window(w, kernel_shape)
-    axes = windows.slides(windows.spatial(x), window, strides, pads, dilations)
+    axes = convolution.spatial_axes(convolution.spatial(x), window, strides, pads, dilations)
     (batch, channels), rank, outputs = x.shape[:2], len(axes), [axis.outputs for axis in axes]
     if offset.ndim != x.ndim:
         raise ShapeRule(f"offsets {show(offset.shape)} must have as many axes as the image {show(x.shape)}")
@@ -102,7 +102,8 @@ def deform_conv(
     split = ops.reshape(x, (batch * offset_group, channels // offset_group, *x.shape[2:]))
     images = ops.reshape(ops.iota(split.shape[0]), (split.shape[0], *[1, 1] * rank))
     moved = [
-        ops.astype(at, x.dtype) + by for at, by in zip(windows.tap_positions(axes), by_output(offset, rank))
+        ops.astype(at, x.dtype) + by
+        for at, by in zip(convolution.tap_positions(axes), by_output(offset, rank))
     ]
     taps = interpolate(split, images, [_LINEAR.taps(at) for at in moved])
     taps = taps if mask is None else taps * by_output(mask, 1)[0][..., None]
@@ -112,7 +113,7 @@ def deform_conv(
     lines = ops.moveaxis(
         ops.reshape(taps, (batch, offset_group, count, length, split.shape[1])), (1, 4), (2, 3)
     )
-    y = windows.conv(
-        ops.reshape(lines, (batch * count, channels, length)), windows.flat_image(w), b, groups=group
+    y = convolution.conv(
+        ops.reshape(lines, (batch * count, channels, length)), convolution.flat_image(w), b, groups=group
     )
     return ops.moveaxis(ops.reshape(y, (batch, *outputs, w.shape[0])), -1, 1)

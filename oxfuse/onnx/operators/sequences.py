@@ -22,7 +22,7 @@ from oxfuse.ops.boxes import is_box, on_host
 from oxfuse.ops.control import Arrays
 
 # A longer split is made on the host, and not as a node for each piece.
-_MOST_PIECES = 1024
+_MAX_PIECES = 1024
 
 
 def _sequence(items: Sequence[Array]) -> Array:
@@ -171,9 +171,9 @@ def split_to_sequence(input: Array, split: Array | None = None, *, axis: int = 0
     axis = normal_axis(axis, input.ndim)
     split = ops.asarray(1) if split is None else split
     whole, each = input.shape[axis], ops.known_numbers(split)
-    if split.ndim and isinstance(split.size, int) and split.size <= _MOST_PIECES:
+    if split.ndim and isinstance(split.size, int) and split.size <= _MAX_PIECES:
         counts = sizes(split, "split", count=split.size)
-    elif each is not None and isinstance(whole, int) and whole <= _MOST_PIECES * int(each.max(initial=0)):
+    elif each is not None and isinstance(whole, int) and whole <= _MAX_PIECES * int(each.max(initial=0)):
         counts = [*_piece_sizes(whole, each)]
     else:
         return on_host(_pieces, input, split, settings=(axis, keepdims))

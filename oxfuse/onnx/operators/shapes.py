@@ -105,7 +105,9 @@ def _are_plain(wanted: Sequence[Dim], data: Array, allowzero: int) -> bool:
         return 0 if empties else dims.minimum(data.size, 1)
 
     conditions = [(least(size), size) for size in wanted if not isinstance(size, int)]
-    return ops.presume(conditions, lambda: f"cannot reshape {dims.show(data.shape)} to {dims.show(wanted)}")
+    return ops.specialize(
+        conditions, lambda: f"cannot reshape {dims.show(data.shape)} to {dims.show(wanted)}"
+    )
 
 
 def _renamed(shape: Sequence[Dim]) -> list[Dim]:
@@ -166,7 +168,7 @@ def concat(first: Array, *others: Array, axis: int) -> Array:
         if i != axis and a != b
         for x in (first, other)
     ]
-    if all(x.ndim == first.ndim for x in others) and not ops.presume(
+    if all(x.ndim == first.ndim for x in others) and not ops.specialize(
         conditions, lambda: _unjoinable(parts, axis)
     ):
         parts = _fitted(parts, axis)

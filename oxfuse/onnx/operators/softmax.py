@@ -31,7 +31,7 @@ def _unless_empty(function: Callable[[Array, int], Array]) -> Callable[[Array, i
 
     def guarded(x: Array, axis: int) -> Array:
         length = x.shape[normal_axis(axis, x.ndim)]
-        full = ops.presume([(1, length)], lambda: f"axis {axis} of {dims.show(x.shape)} is empty")
+        full = ops.specialize([(1, length)], lambda: f"axis {axis} of {dims.show(x.shape)} is empty")
         return function(x, axis) if full or fixed_size(dims.minimum(length, 1), "whether it is empty") else x
 
     return guarded

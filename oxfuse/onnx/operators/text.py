@@ -143,7 +143,7 @@ def tf_idf_vectorizer(
     counts = ops.zeros((rows, width + 1), INT64)
     # A skip beyond the last token finds nothing, and each other one takes nodes of its own.
     skips = min(max_skip_count, dims.bounds(tokens.shape[1])[1])
-    check_nodes(ops.recorder().draft.limits, skips)
+    check_nodes(ops.recorder().builder.limits, skips)
     places = []
     for grams, columns in _ngram_tables(pool, ngram_counts, ngram_indexes):
         if len(grams) and min_gram_length <= grams.shape[1] <= max_gram_length:

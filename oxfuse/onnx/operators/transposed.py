@@ -6,13 +6,13 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import show
+from oxfuse.onnx.operators.conv_and_pool import Ints, is_same, weights_window
 from oxfuse.onnx.operators.operands import same_type, sizes
 from oxfuse.onnx.operators.registry import operator
-from oxfuse.onnx.operators.windows import Ints, is_same, weights_window
 from oxfuse.ops import transposed
 from oxfuse.ops.array import Array
+from oxfuse.ops.convolution import spatial, spatial_axes, split_padding, tap_places
 from oxfuse.ops.transposed import spread_size
-from oxfuse.ops.windows import slides, spatial, split_padding, tap_places
 
 
 @operator("ConvTranspose")
@@ -35,14 +35,16 @@ def conv_transpose(
     if len(extra := output_padding or [0] * rank) != rank or len(output_shape or extra) not in (rank, x.ndim):
         raise InvalidAttribute(f"output_padding and output_shape need a size for each of {rank} axes")
     derived = is_same(auto_pad) or bool(output_shape)
-    axes = slides(spatial(x), window, strides, None if derived or auto_pad == "VALID" else pads, dilations)
+    axes = spatial_axes(
+        spatial(x), window, strides, None if derived or auto_pad == "VALID" else pads, dilations
+    )
     natural = [spread_size(axis) + more for axis, more in zip(axes, extra)]
     if not derived:
         return transposed.conv_transpose(x, w, b, axes, natural, group)
     wanted = output_shape[-rank:] if output_shape else [axis.size * axis.stride for axis in axes]
     around = split_padding([have - want for have, want in zip(natural, wanted)], auto_pad == "SAME_UPPER")
     return transposed.conv_transpose(
-        x, w, b, slides(spatial(x), window, strides, around, dilations), wanted, group
+        x, w, b, spatial_axes(spatial(x), window, strides, around, dilations), wanted, group
     )
 
 
@@ -60,7 +62,7 @@ def col2im(
     if input.ndim != 3:
         raise ShapeRule(f"the columns need three axes, not the shape {show(input.shape)}")
     image, block = tuple(sizes(image_shape, "image_shape")), sizes(block_shape, "block_shape")
-    places, inside = tap_places(slides(image, block, strides, pads, dilations))
+    places, inside = tap_places(spatial_axes(image, block, strides, pads, dilations))
     pixels, taps, (batch, depth, blocks) = dims.product(image), places.shape[-1], input.shape
     # One more pixel receives all that falls on the padding.
     targets = ops.reshape(ops.where(inside, places, pixels), (blocks, taps)).T
@@ -80,7 +82,7 @@ def max_unpool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    shape = [*x.shape[:2], *map(spread_size, slides(spatial(x), kernel_shape, strides, pads))]
+    shape = [*x.shape[:2], *map(spread_size, spatial_axes(spatial(x), kernel_shape, strides, pads))]
     shape = shape if output_shape is None else sizes(output_shape, "output_shape")
     return ops.reshape(
         ops.emit("scatter", ops.zeros(dims.product(shape), x.dtype), i, x, combine="copy"), shape

@@ -9,7 +9,7 @@ import numpy as np
 
 from oxfuse import ops
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT64
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 from oxfuse.testing import signatures
@@ -65,11 +65,11 @@ def check_sums_of_every_length() -> Iterator[Case]:
 def check_sums_longer_than_a_run() -> Iterator[Case]:
     sample = Sampler()
     # With more than 32 runs, their totals share lanes too.
-    rows = [(2, RUN), (2, RUN + 2), (3, 3 * RUN + 40), (1, 34 * RUN + 6)]
+    rows = [(2, CHUNK), (2, CHUNK + 2), (3, 3 * CHUNK + 40), (1, 34 * CHUNK + 6)]
     yield case(partial(_sums, axes=(1,)), *([sample.cancelling(x, [1])] for x in rows), shapes=[["a", "b"]])
-    for shape, axes in [((2 * RUN + 34, 3), (0,)), ((131, 2, 257), (0, 2))]:
+    for shape, axes in [((2 * CHUNK + 34, 3), (0,)), ((131, 2, 257), (0, 2))]:
         yield case(partial(_sums, axes=axes), [sample.cancelling(shape, axes, FLOAT64)])
-    long = sample(2, RUN + 77)
+    long = sample(2, CHUNK + 77)
     yield case(
         lambda x: [nn.softmax(x), nn.layer_norm(x), ops.argmax(x, 1), ops.cumulative_sum(x, 1)], [long]
     )

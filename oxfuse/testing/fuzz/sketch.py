@@ -28,7 +28,7 @@ _SMALL = (1, 2, 2, 3, 3, 4, 5, 6, 7)
 _AROUND_TILES = (8, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65)
 _BEYOND_BLOCKS = (100, 130, 257, 520, 1100)
 # What the reference backend does in a few milliseconds.
-_MOST_ELEMENTS, _MOST_MULTIPLY_ADDS, _HIGHEST_RANK = 70_000, 200_000, 5
+_MAX_ELEMENTS, _MAX_MULTIPLY_ADDS, _HIGHEST_RANK = 70_000, 200_000, 5
 _ATTEMPTS = 4
 
 
@@ -38,9 +38,9 @@ class Unfit(Exception):
 
 def _bound_symbols() -> tuple[set[str | None], set[str]]:
     """The symbols that the shapes of the inputs give, and those that data gives."""
-    draft = ops.recorder().draft
-    fed = {dims.symbol_name(dim) for value in draft.inputs for dim in value.shape}
-    return fed, {name for node in draft.nodes for name in node.new_symbols}
+    builder = ops.recorder().builder
+    fed = {dims.symbol_name(dim) for value in builder.inputs for dim in value.shape}
+    return fed, {name for node in builder.nodes for name in node.new_symbols}
 
 
 class Sketch:
@@ -75,35 +75,33 @@ class Sketch:
     def outputs(self) -> list[Array]:
         """The values that nothing reads, and a few others, which a fusion must then keep."""
         self.sample = Sampler(self._seed)
-        read = {value for node in ops.recorder().draft.nodes for value in node.inputs}
+        read = {value for node in ops.recorder().builder.nodes for value in node.inputs}
         inner = [
             Array(value)
-            for value in ops.recorder().draft.producers
+            for value in ops.recorder().builder.producers
             if value in read and value.dtype in CASTABLE
         ]
         extra = [self.choose(inner) for _ in range(self.choose((0, 0, 1, 3)) if inner else 0)]
         return [x for x in self.values if x.value not in read] + extra or [ops.asarray(0.0)]
 
     def _check(self) -> None:
-        draft = ops.recorder().draft
+        builder = ops.recorder().builder
         fed, measured = _bound_symbols()
-        if not all(node.needed_symbols() <= fed | measured for node in draft.nodes):
+        if not all(node.needed_symbols() <= fed | measured for node in builder.nodes):
             raise Unfit
-        products = set(map(multiply_adds, draft.nodes))
+        products = set(map(multiply_adds, builder.nodes))
         for sizes in self._sizes():
-            if not all(guard.holds(sizes) for guard in draft.guards):
+            if not all(guard.holds(sizes) for guard in builder.guards):
                 raise Unfit
-            if max(sizes.shape(products), default=0) > _MOST_MULTIPLY_ADDS:
+            if max(sizes.shape(products), default=0) > _MAX_MULTIPLY_ADDS:
                 raise Unfit
-        for shape in {value.shape for value in draft.producers}:
+        for shape in {value.shape for value in builder.producers}:
             self._check_size(shape)
 
     def _check_size(self, shape: Shape) -> None:
         # With an empty axis, reducing it can still give as many elements as the others have.
         extents = zip(*map(self.extents, shape))
-        if len(shape) > _HIGHEST_RANK or any(
-            math.prod(filter(None, run)) > _MOST_ELEMENTS for run in extents
-        ):
+        if len(shape) > _HIGHEST_RANK or any(math.prod(filter(None, run)) > _MAX_ELEMENTS for run in extents):
             raise Unfit
 
     def _sizes(self) -> list[Sizes]:
@@ -153,8 +151,8 @@ class Sketch:
 
     def input(self, shape: Shape, dtype: DType, feed: Callable[[int, tuple[int, ...]], Data]) -> Array:
         """An input for which `feed(run, shape)` gives the data."""
-        draft = ops.recorder().draft
-        value = draft.input(Spec(shape, dtype, f"x{len(draft.inputs)}"))
+        builder = ops.recorder().builder
+        value = builder.input(Spec(shape, dtype, f"x{len(builder.inputs)}"))
         fed, measured = _bound_symbols()
         if not dims.symbols(shape) <= fed - measured:
             raise Unfit

@@ -9,10 +9,10 @@ import pytest
 import oxfuse as ox
 from oxfuse import ops
 from oxfuse.backends.cuda import CudaBackend
-from oxfuse.backends.cuda.chip import Chip
 from oxfuse.backends.cuda.lowering import lower
+from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.numerics.functions import FUNCTIONS
-from oxfuse.ops.windows import conv
+from oxfuse.ops.convolution import conv
 from oxfuse.passes.tuning import tuned
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing.case import record
@@ -20,20 +20,22 @@ from oxfuse.testing.data import Sampler
 
 compiler = pytest.importorskip("oxfuse.backends.cuda.compiler", exc_type=ImportError)
 
-HOPPER, TURING = Chip(90, 132, 227 * 1024), Chip(75, 40, 64 * 1024)
+HOPPER, TURING = DeviceProperties(90, 132, 227 * 1024), DeviceProperties(75, 40, 64 * 1024)
 
 
-def launches(graph, chip=HOPPER):
+def launches(graph, properties=HOPPER):
     return [
-        launch for task in lower(schedule(tuned(ox.optimize(graph).graph)), chip) for launch in task.launches
+        launch
+        for task in lower(schedule(tuned(ox.optimize(graph).graph)), properties)
+        for launch in task.launches
     ]
 
 
-def compile_all(graph, chip):
-    found = launches(graph, chip)
-    assert max(launch.shared_bytes for launch in found) <= chip.shared_bytes
+def compile_all(graph, properties):
+    found = launches(graph, properties)
+    assert max(launch.shared_bytes for launch in found) <= properties.shared_bytes
     texts = {launch.text for launch in found}
-    assert {compiler.binary(text, chip.arch)[:4] for text in texts} == {b"\x7fELF"}
+    assert {compiler.binary(text, properties.arch)[:4] for text in texts} == {b"\x7fELF"}
     return "\n".join(texts)
 
 
@@ -51,9 +53,9 @@ def test_every_kernel_of_a_transformer_compiles():
     assert "product<" in text
 
 
-@pytest.mark.parametrize("chip", [HOPPER, TURING], ids=["hopper", "turing"])
-def test_every_kernel_of_a_convnet_compiles(chip):
-    text = compile_all(record(convnet, [Sampler()(2, 8, 32, 32)]), chip)
+@pytest.mark.parametrize("properties", [HOPPER, TURING], ids=["hopper", "turing"])
+def test_every_kernel_of_a_convnet_compiles(properties):
+    text = compile_all(record(convnet, [Sampler()(2, 8, 32, 32)]), properties)
     assert "PADDED = 2" in text
 
 
@@ -89,7 +91,7 @@ def test_fixed_sizes_leave_one_tile_and_symbols_several():
 
 
 def test_the_disk_cache_drops_its_oldest_kernels_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "_KERNELS_KEPT", 4)
+    monkeypatch.setattr(compiler, "_KERNEL_CACHE_SIZE", 4)
     monkeypatch.setattr(compiler, "_compile", lambda text, _: text.encode())
     folder = tmp_path / "kernels"
     folder.mkdir()

@@ -5,8 +5,8 @@ import pytest
 import oxfuse as ox
 from oxfuse import ops
 from oxfuse.backends.cuda import tiles
-from oxfuse.numerics.reductions import RUN
-from oxfuse.ops.windows import conv
+from oxfuse.numerics.reductions import CHUNK
+from oxfuse.ops.convolution import conv
 from oxfuse.testing.case import Case, record
 from oxfuse.testing.data import Sampler
 
@@ -24,7 +24,7 @@ def one_tile(request, monkeypatch):
 def test_products_of_any_size_and_layout(cuda, one_tile):
     sample = Sampler()
     runs = [[sample(m, k), sample(k, n), sample(n, k)] for m, k, n in [(1, 1, 1), (133, 70, 197), (3, 0, 2)]]
-    runs += [[sample(2, k), sample(k, 3), sample(3, k)] for k in (RUN - 1, RUN + 1, 2 * RUN)]
+    runs += [[sample(2, k), sample(k, 3), sample(3, k)] for k in (CHUNK - 1, CHUNK + 1, 2 * CHUNK)]
     check(cuda, lambda a, b, c: [a @ b, a @ c.mT], *runs, shapes=[["m", "k"], ["k", "n"], ["n", "k"]])
 
 

@@ -1,4 +1,4 @@
-"""Sizes that a model's first plan presumes not to meet."""
+"""Sizes that a model's first plan specializes not to meet."""
 
 import numpy as np
 import pytest

@@ -2,7 +2,7 @@
 //
 // A generated `Product` describes the operands:
 //   Left, Right, Result   the element types in memory; Term is the type that is multiplied
-//   rows, cols, depth     its sizes; LONG says whether the depth may pass a RUN, and SHALLOW whether it is
+//   rows, cols, depth     its sizes; LONG says whether the depth may pass a CHUNK, and SHALLOW whether it is
 //                         likely to be a few slabs
 //   locate_row(places, matrix, row), locate_term(places, term)
 //                         their places add up to a left element's offset, and then to its Coordinate along
@@ -107,7 +107,7 @@ template <class T, class Product>
 INLINE void multiply_tile(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side,
                           typename Product::Term (&sums)[T::LANE_ROWS][T::LANE_COLS]) {
     typedef typename Product::Term Term;
-    // A stage is known by its offset in bytes, which spares the loop some multiplications.
+    // A stage is known by its offset in bytes, which free_list the loop some multiplications.
     constexpr int SLAB = sizeof(Slab<T, Term>);
     const auto slab_at = [](int offset) -> Slab<T, Term> & { return *(Slab<T, Term> *)(shared_memory + offset); };
     const LeftReader<T, Product> left_reader(p, left, matrix, top);
@@ -125,7 +125,7 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
             UNROLL for (int j = 0; j < T::LANE_COLS; j++) change(sums[i][j], i * T::LANE_COLS + j);
     };
     // Volatile keeps them out of registers.
-    volatile Term earlier_runs[Product::LONG ? T::LANE_ROWS * T::LANE_COLS : 1];
+    volatile Term earlier_chunks[Product::LONG ? T::LANE_ROWS * T::LANE_COLS : 1];
 
     UNROLL for (int stage = 0; stage < T::STAGES - 1; stage++) fill(stage * SLAB, stage * T::DEPTH);
     each_sum([](Term &sum, int) { sum = 0; });
@@ -162,10 +162,10 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
                     sums[i][j] = multiply_and_add(a[k / 4 % 2][i].at[k % 4], b[k % 2][j / 4].at[j % 4], sums[i][j]);
                 }
         }
-        if (Product::LONG && (first + T::DEPTH) % Product::RUN == 0)
-            each_sum([&](Term &sum, int i) { earlier_runs[i] = first < Product::RUN ? sum : earlier_runs[i] + sum, sum = 0; });
+        if (Product::LONG && (first + T::DEPTH) % Product::CHUNK == 0)
+            each_sum([&](Term &sum, int i) { earlier_chunks[i] = first < Product::CHUNK ? sum : earlier_chunks[i] + sum, sum = 0; });
     }
-    if (Product::LONG && p.depth() > Product::RUN - T::DEPTH) each_sum([&](Term &sum, int i) { sum = earlier_runs[i] + sum; });
+    if (Product::LONG && p.depth() > Product::CHUNK - T::DEPTH) each_sum([&](Term &sum, int i) { sum = earlier_chunks[i] + sum; });
     each_sum([](Term &sum, int) { sum += Term(0); });  // A zero result is +0.
     await_copies<0>();
     __syncthreads();

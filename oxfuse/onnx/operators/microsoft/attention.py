@@ -7,12 +7,12 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32
-from oxfuse.onnx.operators import heads
+from oxfuse.onnx.operators import attention_parts
 from oxfuse.onnx.operators.attention import rotary_embedding
 from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.microsoft.features import refuse
 from oxfuse.onnx.operators.operands import check_shape, same_type, sizes, wide
-from oxfuse.onnx.operators.quantized_products import matmul_integer
+from oxfuse.onnx.operators.quantized_matmul import matmul_integer
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 
@@ -28,7 +28,7 @@ def _padding(mask: Array | None, q: Array, keys: Dim, filler: float) -> Array | 
         misfit = (mask.size - batch) * (mask.size - 2 * batch) * (mask.size - 3 * batch - 2)
         ops.require(misfit, "equals", 0, lambda: f"a mask of {mask.size} positions does not fit {batch} rows")
         both = ops.concat([mask, ops.zeros(batch, mask.dtype)])
-        end, start = (heads.per_row(ops.window(both, 0, first, batch)) for first in (0, batch))
+        end, start = (attention_parts.per_row(ops.window(both, 0, first, batch)) for first in (0, batch))
         start = ops.where(ops.equal(mask.size, 2 * batch), start, 0)
         allowed = (ops.iota(keys) >= start) & (ops.iota(keys) < end)
     else:
@@ -153,9 +153,14 @@ def multi_head_attention(
         widths = [x.shape[-1] * (num_heads if x.ndim == 4 else 1) for x in parts]
         # Keys and values that have their heads come from a cache, and so have their bias too.
         parts = [x if x.ndim == 4 else x + b for x, b in zip(parts, ops.split_sizes(bias, widths, 0))]
-    q, k, v = (heads.split_heads(x, num_heads, what) for x, what in zip(parts, ("query", "key", "value")))
+    q, k, v = (
+        attention_parts.split_heads(x, num_heads, what) for x, what in zip(parts, ("query", "key", "value"))
+    )
     if past_sequence_length is None or past_key is None or past_value is None:
-        keys, values = heads.appended(past_key, k, "past_key"), heads.appended(past_value, v, "past_value")
+        keys, values = (
+            attention_parts.appended(past_key, k, "past_key"),
+            attention_parts.appended(past_value, v, "past_value"),
+        )
         present = [keys, values]
     else:
         (filled,) = sizes(ops.reshape(past_sequence_length, ()), "past_sequence_length")
@@ -164,13 +169,13 @@ def multi_head_attention(
         present = [present_key, present_value]
 
     queries, total = q.shape[2], keys.shape[2]
-    causal = heads.band(queries, total, total - k.shape[2], -1, 0 if unidirectional else -1)
+    causal = attention_parts.band(queries, total, total - k.shape[2], -1, 0 if unidirectional else -1)
     if causal is not None and queries != k.shape[2]:
         # The last query sees every key, even where the new keys outnumber the queries.
         causal = causal | (ops.iota(queries)[:, None] == queries - 1)
     masks = [attention_bias, _padding(key_padding_mask, q, total, mask_filter_value), causal]
-    result = heads.attend(q, keys, values, masks, scale=scale or None)
-    return [heads.merge_heads(result.output), *present, result.masked]
+    result = attention_parts.attend(q, keys, values, masks, scale=scale or None)
+    return [attention_parts.merge_heads(result.output), *present, result.masked]
 
 
 def _buffered(buffer: Array, new: Array, filled: Dim, beams: Array | None, what: str) -> tuple[Array, Array]:
@@ -179,7 +184,7 @@ def _buffered(buffer: Array, new: Array, filled: Dim, beams: Array | None, what:
     capacity, total = buffer.shape[2], filled + new.shape[2]
     ops.require(total, "is at most", capacity, lambda: f"{what} has no room after past_sequence_length")
     past = ops.window(buffer, 2, 0, filled)
-    seen = heads.appended(past, new, what)
+    seen = attention_parts.appended(past, new, what)
     written = ops.concat([seen, ops.window(buffer, 2, total, capacity - total)], axis=2)
     if beams is None:
         return seen, written
@@ -189,7 +194,7 @@ def _buffered(buffer: Array, new: Array, filled: Dim, beams: Array | None, what:
     chosen = rows(ops.iota(width), ops.window(beams, 2, 0, filled))  # Looking up checks the range.
     chosen = ops.where(ops.equal(new.shape[2], 1), chosen, ops.iota(width)[:, None])
     sources = ops.reshape(ops.iota(batch)[:, None, None] * width + chosen, (past.shape[0], 1, filled, 1))
-    return heads.appended(
+    return attention_parts.appended(
         ops.take_along_axis(past, ops.broadcast_to(sources, past.shape), 0), new, what
     ), written
 

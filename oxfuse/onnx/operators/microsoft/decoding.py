@@ -10,7 +10,7 @@ from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import INT64, UINT8, DType
-from oxfuse.onnx.operators import heads
+from oxfuse.onnx.operators import attention_parts
 from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.operands import check_shape, chosen, sizes, wide
 from oxfuse.onnx.operators.registry import operator
@@ -86,8 +86,8 @@ def group_query_attention(
             counted = ops.reshape(position_ids, position_ids.size)[0] + ops.iota(queries)
             positions = ops.where(ops.equal(total, queries), counted, position_ids)
         cos, sin = rows(cos_cache, positions), rows(sin_cache, positions)
-        q = heads.rotate(q, cos, sin, rotary_interleaved)
-        k = heads.rotate(k, cos[:, : k.shape[2]], sin[:, : k.shape[2]], rotary_interleaved)
+        q = attention_parts.rotate(q, cos, sin, rotary_interleaved)
+        k = attention_parts.rotate(k, cos[:, : k.shape[2]], sin[:, : k.shape[2]], rotary_interleaved)
 
     if sliding_window_cache:
         if past_key is None or local_window_size < 0:
@@ -108,19 +108,19 @@ def group_query_attention(
     before = max(local_window_size - 1, -1)
     masks = [
         None if attention_bias is None else attention_bias[..., :total],
-        heads.band(queries, total, heads.per_row(earlier), before, 0 if causal else -1),
-        ops.iota(total) < heads.per_row(lengths),
+        attention_parts.band(queries, total, attention_parts.per_row(earlier), before, 0 if causal else -1),
+        ops.iota(total) < attention_parts.per_row(lengths),
     ]
     sink = ops.zeros(1) if head_sink is None and smooth_softmax == 1 else head_sink
     k, v = (
         key_cache.decode(ops.window(keys, 2, 0, total)),
         value_cache.decode(ops.window(values, 2, 0, total)),
     )
-    result = heads.attend(q, k, v, masks, scale=scale or None, softcap=softcap, sink=sink)
+    result = attention_parts.attend(q, k, v, masks, scale=scale or None, softcap=softcap, sink=sink)
     if sliding_window_cache:
         keys, values = (_gathered(x, (going - gone)[:, None] + ops.iota(capacity)) for x in (keys, values))
     scores = result.weights if qk_output == 2 else ops.where(ops.isinf(result.masked), 0, result.masked)
-    return [heads.merge_heads(result.output), keys, values, scores]
+    return [attention_parts.merge_heads(result.output), keys, values, scores]
 
 
 @dataclass(frozen=True)
@@ -169,12 +169,13 @@ def _cache_format(
 
 def _query_groups(q: Array, k: Array | None, v: Array | None, count: int, shared: int) -> list[Array]:
     if k is None and v is None:
-        packed = heads.split_heads(q, count + 2 * shared, "the packed query")
+        packed = attention_parts.split_heads(q, count + 2 * shared, "the packed query")
         return ops.split_sizes(packed, [count, shared, shared], 1)
     if k is None or v is None:
         raise InvalidAttribute("key and value must be given together")
     return [
-        heads.split_heads(*each) for each in ((q, count, "query"), (k, shared, "key"), (v, shared, "value"))
+        attention_parts.split_heads(*each)
+        for each in ((q, count, "query"), (k, shared, "key"), (v, shared, "value"))
     ]
 
 
@@ -186,7 +187,7 @@ def _written(past: Array | None, new: Array, earlier: Array, total: Dim) -> Arra
     batch, count, _, features = new.shape
     held = 0 if past is None else past.shape[2]
     zero = ops.zeros((batch, count, 1, features), new.dtype)
-    source = heads.appended(past, ops.concat([new, zero], axis=2), "the past")
+    source = attention_parts.appended(past, ops.concat([new, zero], axis=2), "the past")
     # Looking up checks that the past holds the earlier positions.
     first = rows(ops.iota(held + 1), earlier)[:, None]
     position = ops.iota(dims.maximum(held, total))

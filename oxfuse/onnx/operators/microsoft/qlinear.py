@@ -10,7 +10,7 @@ from oxfuse.errors import InvalidAttribute, WrongArity
 from oxfuse.graph.dtypes import FLOAT32
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.operands import same_type
-from oxfuse.onnx.operators.quantized_products import check_bytes
+from oxfuse.onnx.operators.quantized_matmul import check_bytes
 from oxfuse.onnx.operators.registry import find_operator, operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.quantization import dequantize, encode

@@ -10,16 +10,16 @@ from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOAT32, UINT8
 from oxfuse.graph.primitives import shared_dtype
+from oxfuse.onnx.operators.conv_and_pool import Ints, max_pool
 from oxfuse.onnx.operators.microsoft.fused import embed_layer_normalization
 from oxfuse.onnx.operators.operands import check_shape, fixed_size
 from oxfuse.onnx.operators.quantization import by_blocks, dequantize_linear, quantize_linear
-from oxfuse.onnx.operators.quantized_products import BYTES, matmul_integer, qlinear_conv, requantized
+from oxfuse.onnx.operators.quantized_matmul import BYTES, matmul_integer, qlinear_conv, requantized
 from oxfuse.onnx.operators.registry import operator
-from oxfuse.onnx.operators.windows import Ints, max_pool
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.ops.control import branch
-from oxfuse.ops.integer_products import integer_matmul
+from oxfuse.ops.integer_matmul import integer_matmul
 from oxfuse.ops.packing import regroup
 from oxfuse.ops.quantization import dequantize, quantize_to_fit
 

@@ -42,7 +42,7 @@ def dict_vectorizer(
 ) -> Array:
     keys = tuple(listed(int64_vocabulary, string_vocabulary, "vocabulary").tolist())
     # A map is an input of the model, which declares the type of its values.
-    spec = ops.recorder().draft.inputs.get(x.value)
+    spec = ops.recorder().builder.inputs.get(x.value)
     dtype = spec.dtype if isinstance(spec, BoxSpec) else FLOAT32
     settings = keys, dtype, "" if dtype == OBJECT else 0
     return on_host(_row, x, settings=settings, result=(dtype, (1, len(keys))))

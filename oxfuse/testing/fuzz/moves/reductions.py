@@ -2,7 +2,7 @@
 
 from oxfuse import ops
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 from oxfuse.testing import signatures
@@ -38,7 +38,7 @@ def normalization(s: Sketch) -> Array:
 @move(1)
 def long_row(s: Sketch) -> Array:
     """Several runs, which threads may share."""
-    lengths = (RUN, RUN + 1, 2 * RUN - 1, 4 * RUN + 33)
+    lengths = (CHUNK, CHUNK + 1, 2 * CHUNK - 1, 4 * CHUNK + 33)
     length = s.symbol([s.choose((*lengths, 5)) for _ in range(RUNS)]) if s.chance(0.2) else s.choose(lengths)
     x = s.leaf((length,), s.choose((FLOAT32, FLOAT32, FLOAT64, INT32)), constant=0)
     return s.choose(signatures.over_axes(x.dtype))(x, axes=(0,))

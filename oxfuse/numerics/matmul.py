@@ -14,7 +14,7 @@ from oxfuse.numerics._rounding import sum_to_odd
 from oxfuse.numerics._types import Array
 from oxfuse.numerics.arithmetic import fma
 from oxfuse.numerics.mode import ieee_mode
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 
 _BLOCK = 16384  # Outputs that advance together: their temporaries fit a 512 KiB cache.
 _WIDTH = 2048  # The most columns in a block that has rows to spare.
@@ -57,12 +57,12 @@ def matmul(a: Array, b: Array) -> Array:
 
 def _runs(a: Array, b: Array) -> Iterator[Array]:
     """The product over each run of k, in order."""
-    runs = a.shape[-1] // RUN
-    end = runs * RUN
+    runs = a.shape[-1] // CHUNK
+    end = runs * CHUNK
     if runs:
         # Whole runs are one more batch dimension, so that a long k takes no more steps than a run.
-        a_runs = a[..., :end].reshape(*a.shape[:-1], runs, RUN).swapaxes(-2, -3)
-        b_runs = b[..., :end, :].reshape(*b.shape[:-2], runs, RUN, b.shape[-1])
+        a_runs = a[..., :end].reshape(*a.shape[:-1], runs, CHUNK).swapaxes(-2, -3)
+        b_runs = b[..., :end, :].reshape(*b.shape[:-2], runs, CHUNK, b.shape[-1])
         yield from np.moveaxis(_chains(a_runs, b_runs), -3, 0)
     if end < a.shape[-1]:
         yield _chains(a[..., end:], b[..., end:, :])

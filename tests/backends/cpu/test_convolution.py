@@ -5,7 +5,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import ops
-from oxfuse.numerics import windows
+from oxfuse.numerics import convolution
 from oxfuse.numerics.arithmetic import fma
 
 
@@ -42,7 +42,7 @@ def random_window(rng):
 def test_a_convolution_goes_over_positions_and_then_channels():
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((1, 4, 6), np.float32), rng.standard_normal((3, 3, 4), np.float32)
-    found = windows.convolve(x, w, groups=2, sizes=[4], starts=[-1], strides=[1], dilations=[1])
+    found = convolution.convolve(x, w, groups=2, sizes=[4], starts=[-1], strides=[1], dilations=[1])
     padded = np.pad(x[0], [(1, 1), (0, 0)])
     for pixel, channel in np.ndindex(4, 4):
         total = np.zeros((), np.float32)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
-from oxfuse.onnx.operators.heads import per_head
+from oxfuse.onnx.operators.attention_parts import per_head
 from oxfuse.onnx.operators.microsoft.features import refuse
 from oxfuse.onnx.operators.operands import check_shape, chosen, fixed_size, same_type, wide
 from oxfuse.onnx.operators.registry import operator

@@ -16,7 +16,7 @@ from oxfuse.graph.primitives.registry import (
 )
 
 # Of a window's taps, and of each of its settings. Positions and tables of taps then fit in 64 bits.
-_LARGEST_REACH = 2**31
+_MAX_REACH = 2**31
 
 
 @primitive(Kind.PRODUCT, "matmul")
@@ -52,8 +52,8 @@ def _slid(require: Require, x: Value, window: Shape, sizes: Shape, *settings: Sh
         require(
             dims.maximum(reach, -reach),
             "is at most",
-            _LARGEST_REACH,
-            lambda: f"the size, padding, strides and dilations of a window are at most {_LARGEST_REACH}",
+            _MAX_REACH,
+            lambda: f"the size, padding, strides and dilations of a window are at most {_MAX_REACH}",
         )
     return (x.shape[0], *check_sizes(require, sizes))
 

@@ -17,12 +17,12 @@ from oxfuse.ops.elementwise import clip, isnan
 from oxfuse.ops.linalg import matmul
 from oxfuse.ops.manipulation import repeat
 from oxfuse.ops.promotion import asarray, astype, result_type, widened
-from oxfuse.ops.recording import emit, presume, recorder, require
+from oxfuse.ops.recording import emit, recorder, require, specialize
 from oxfuse.ops.shapes import moveaxis, permute_dims, reshape, take
 
 
 @dataclass(frozen=True)
-class Slide:
+class SpatialAxis:
     """How a window moves along an axis of `size` elements, with padding before and after them."""
 
     size: Dim
@@ -66,14 +66,14 @@ def spatial(x: Array) -> Shape:
     return x.shape[2:]
 
 
-def slides(
+def spatial_axes(
     sizes: Shape,
     window: Sequence[Dim],
     strides: Sequence[int] | None = None,
     pads: Sequence[Dim] | None = None,
     dilations: Sequence[int] | None = None,
     ceil: bool = False,
-) -> list[Slide]:
+) -> list[SpatialAxis]:
     """`pads` lists what comes before each axis, and then what comes after each."""
     rank = len(sizes)
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
@@ -83,20 +83,20 @@ def slides(
     if len(pads) != 2 * rank or any(dims.at_most(pad, -1) for pad in pads):
         raise InvalidAttribute(f"pads must be {2 * rank} numbers, none negative, not {show(pads)}")
     return [
-        Slide(size, window[i], strides[i], dilations[i], pads[i], pads[rank + i], ceil)
+        SpatialAxis(size, window[i], strides[i], dilations[i], pads[i], pads[rank + i], ceil)
         for i, size in enumerate(sizes)
     ]
 
 
-def allow_wide(axes: Sequence[Slide]) -> list[Slide]:
+def allow_wide(axes: Sequence[SpatialAxis]) -> list[SpatialAxis]:
     """Mark the axes of a pool on which the window may not fit. A convolution's must."""
 
-    def fits(axis: Slide) -> bool:
+    def fits(axis: SpatialAxis) -> bool:
         if axis.stride == 1 or dims.at_most(axis.extent, axis.before + 1 + axis.after):
             return True
         if not recorder().has_variants:
             return dims.at_most(axis.extent, axis.padded)
-        return presume([(axis.extent, axis.padded)], lambda: f"a window is wider than {axis.padded}")
+        return specialize([(axis.extent, axis.padded)], lambda: f"a window is wider than {axis.padded}")
 
     return [axis if fits(axis) else replace(axis, wide=True) for axis in axes]
 
@@ -108,19 +108,19 @@ def split_padding(totals: Sequence[Dim], upper: bool) -> list[Dim]:
     return small + large if upper else large + small
 
 
-def same_padding(axes: Sequence[Slide], upper: bool) -> list[Dim]:
+def same_padding(axes: Sequence[SpatialAxis], upper: bool) -> list[Dim]:
     """The pads that leave `ceil(size / stride)` outputs."""
     totals = [(axis.size - 1) // axis.stride * axis.stride + axis.extent - axis.size for axis in axes]
     return split_padding(totals, upper)
 
 
-def _require_outputs(axes: Sequence[Slide], fewest: int) -> None:
+def _require_outputs(axes: Sequence[SpatialAxis], fewest: int) -> None:
     extents, sizes = show(axis.extent for axis in axes), show(axis.size for axis in axes)
     for axis in axes:
         require(fewest, "is at most", axis.outputs, lambda: f"a window of {extents} does not fit in {sizes}")
 
 
-def window_settings(axes: Sequence[Slide]) -> dict[str, Shape]:
+def window_settings(axes: Sequence[SpatialAxis]) -> dict[str, Shape]:
     """The attributes of a primitive."""
     return {
         "sizes": tuple(axis.outputs for axis in axes),
@@ -137,14 +137,14 @@ def check_weights(x: Array, w: Array, groups: int) -> None:
         raise InvalidAttribute(f"there cannot be {groups} groups")
 
 
-def conv_slides(
+def conv_axes(
     x: Array,
     w: Array,
     strides: Sequence[int] | None,
     pads: Sequence[Dim] | None,
     dilations: Sequence[int] | None,
     groups: int,
-) -> list[Slide]:
+) -> list[SpatialAxis]:
     """How the weights move over the image, which they must fit."""
     check_weights(x, w, groups)
     require(
@@ -153,7 +153,7 @@ def conv_slides(
         w.shape[1] * groups,
         lambda: f"weights {show(w.shape)} in {groups} groups do not fit the channels of {show(x.shape)}",
     )
-    axes = slides(spatial(x), w.shape[2:], strides, pads, dilations)
+    axes = spatial_axes(spatial(x), w.shape[2:], strides, pads, dilations)
     _require_outputs(axes, 1)
     return axes
 
@@ -194,22 +194,22 @@ def conv(
     groups: int = 1,
 ) -> Array:
     """`w` is [output channels, input channels of a group, *window]. Integers wrap."""
-    settings = window_settings(conv_slides(x, w, strides, pads, dilations, groups))
+    settings = window_settings(conv_axes(x, w, strides, pads, dilations, groups))
     weights = permute_dims(w, [*range(2, w.ndim), 1, 0])
     return with_bias(convolve_last(moveaxis(x, 1, -1), weights, groups, **settings), bias)
 
 
-def _pool(op: str, x: Array, axes: Sequence[Slide]) -> Array:
+def _pool(op: str, x: Array, axes: Sequence[SpatialAxis]) -> Array:
     _require_outputs(axes, 0)
     window = tuple(axis.taps for axis in axes)
     return moveaxis(emit(op, moveaxis(x, 1, -1), window=window, **window_settings(axes)), -1, 1)
 
 
-def window_sum(x: Array, axes: Sequence[Slide]) -> Array:
+def window_sum(x: Array, axes: Sequence[SpatialAxis]) -> Array:
     return _pool("window_sum", x, axes)
 
 
-def window_max(x: Array, axes: Sequence[Slide]) -> Array:
+def window_max(x: Array, axes: Sequence[SpatialAxis]) -> Array:
     """Padding is never the maximum. Integers go through a float that holds them."""
     if x.dtype not in FLOATS and x.dtype.itemsize > 4:
         raise TypeRule(f"no float holds every {x.dtype}, so it cannot be pooled")
@@ -218,7 +218,9 @@ def window_max(x: Array, axes: Sequence[Slide]) -> Array:
 
 
 @widened
-def window_mean(x: Array, axes: Sequence[Slide], count_padding: bool, count_wide: bool = False) -> Array:
+def window_mean(
+    x: Array, axes: Sequence[SpatialAxis], count_padding: bool, count_wide: bool = False
+) -> Array:
     """Taps beyond the padding do not count. On a dilated axis, ONNX's node tests make them padding too.
 
     So does `count_wide` for a window that is wider than the padded axis.
@@ -241,7 +243,7 @@ def flat_image(x: Array) -> Array:
     return reshape(x, (*x.shape[:2], dims.product(spatial(x))))
 
 
-def tap_positions(axes: Sequence[Slide]) -> Iterator[Array]:
+def tap_positions(axes: Sequence[SpatialAxis]) -> Iterator[Array]:
     """For each axis, its positions in a shape that broadcasts to [*outputs, *window]."""
     for i, axis in enumerate(axes):
         shape: list[Dim] = [1, 1] * len(axes)
@@ -249,7 +251,7 @@ def tap_positions(axes: Sequence[Slide]) -> Iterator[Array]:
         yield reshape(axis.positions(), shape)
 
 
-def tap_places(axes: Sequence[Slide]) -> tuple[Array, Array]:
+def tap_places(axes: Sequence[SpatialAxis]) -> tuple[Array, Array]:
     """The nearest place in a flat image to each tap, and whether the tap is there: [*outputs, taps]."""
     place, inside = asarray(0), asarray(True)
     for axis, at in zip(axes, tap_positions(axes)):
@@ -259,7 +261,7 @@ def tap_places(axes: Sequence[Slide]) -> tuple[Array, Array]:
     return reshape(place, shape), reshape(inside, shape)
 
 
-def window_argmax(x: Array, axes: Sequence[Slide]) -> Array:
+def window_argmax(x: Array, axes: Sequence[SpatialAxis]) -> Array:
     """The place in the flat image of each window's first maximum, or of its first NaN."""
     places, inside = tap_places(axes)
     taps, top = take(flat_image(x), places, axis=2), window_max(x, axes)

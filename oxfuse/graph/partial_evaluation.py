@@ -20,8 +20,8 @@ from oxfuse.graph.primitives import Kind, can_precompute, kind_of
 
 # Runs one node whose attributes hold no symbols. The reference backend supplies it.
 Evaluator: TypeAlias = Callable[[Node, Sequence[Data]], Sequence[Data]]
-# Whether it may be taken that each first size is at most the second: `ops.presume`.
-Presume: TypeAlias = Callable[[Iterable[tuple[Dim, Dim]], Callable[[], str]], bool]
+# Whether it may be taken that each first size is at most the second: `ops.specialize`.
+Specialize: TypeAlias = Callable[[Iterable[tuple[Dim, Dim]], Callable[[], str]], bool]
 
 _LARGEST = 1024
 _SIZE_TYPES = {INT32, INT64, BOOL}
@@ -58,15 +58,15 @@ _LOGIC: dict[str, Callable[..., Dim]] = {
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
-class Known:
+class PartialEvaluator:
     """Contents by value. An integer or boolean tensor that depends on symbols is an array of Dims.
 
     Dims never wrap, and int32 and int64 do. So contents hold only while each step that led to them
-    stays in the range of its type. That is presumed when they are read; if it may not be, they are unknown.
+    stays in the range of its type. Reading them specializes the graph for that, or else they are unknown.
     """
 
-    def __init__(self, evaluate: Evaluator, presume: Presume) -> None:
-        self.evaluate, self._presume = evaluate, presume
+    def __init__(self, evaluate: Evaluator, specialize: Specialize) -> None:
+        self.evaluate, self._specialize = evaluate, specialize
         self._contents: dict[Value, Data] = {}
         self._conditions: dict[Value, dict[tuple[Dim, Dim], None]] = {}
         """Ordered sets of pairs, of which the first must be at most the second."""
@@ -75,7 +75,9 @@ class Known:
 
     def contents(self, value: Value) -> Data | None:
         conditions = self._conditions.get(value)
-        if conditions and not self._presume(conditions, lambda: "a computed size overflows its integer type"):
+        if conditions and not self._specialize(
+            conditions, lambda: "a computed size overflows its integer type"
+        ):
             return None
         return self._followed(value)
 

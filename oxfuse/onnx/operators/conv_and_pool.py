@@ -8,9 +8,9 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape, show
 from oxfuse.onnx.operators.operands import same_type
 from oxfuse.onnx.operators.registry import operator
-from oxfuse.ops import windows
+from oxfuse.ops import convolution
 from oxfuse.ops.array import Array
-from oxfuse.ops.windows import Slide, spatial
+from oxfuse.ops.convolution import SpatialAxis, spatial
 
 Ints = Sequence[int] | None
 
@@ -27,8 +27,8 @@ def padding(
     """The pads that a convolution's or a pool's attributes ask for."""
     if not is_same(auto_pad):
         return None if auto_pad == "VALID" else pads
-    axes = windows.slides(spatial(x), window, strides, None, dilations)
-    return windows.same_padding(axes, auto_pad == "SAME_UPPER")
+    axes = convolution.spatial_axes(spatial(x), window, strides, None, dilations)
+    return convolution.same_padding(axes, auto_pad == "SAME_UPPER")
 
 
 def weights_window(w: Array, kernel_shape: Ints) -> Shape:
@@ -60,15 +60,15 @@ def conv(
 ) -> Array:
     same_type(x, w, b)
     around = padding(x, weights_window(w, kernel_shape), auto_pad, pads, strides, dilations)
-    return windows.conv(x, w, b, strides=strides, pads=around, dilations=dilations, groups=group)
+    return convolution.conv(x, w, b, strides=strides, pads=around, dilations=dilations, groups=group)
 
 
 def _pooling(
     x: Array, window: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints, ceil_mode: int
-) -> list[Slide]:
+) -> list[SpatialAxis]:
     around = padding(x, window, auto_pad, pads, strides, dilations)
-    axes = windows.slides(spatial(x), window, strides, around, dilations, bool(ceil_mode))
-    return axes if is_same(auto_pad) else windows.allow_wide(axes)
+    axes = convolution.spatial_axes(spatial(x), window, strides, around, dilations, bool(ceil_mode))
+    return axes if is_same(auto_pad) else convolution.allow_wide(axes)
 
 
 @operator("MaxPool")
@@ -85,10 +85,10 @@ def max_pool(
     outputs: int,
 ) -> list[Array]:
     axes = _pooling(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    y = windows.window_max(x, axes)
+    y = convolution.window_max(x, axes)
     if outputs == 1:
         return [y]
-    places, pixels = windows.window_argmax(x, axes), dims.product(spatial(x))
+    places, pixels = convolution.window_argmax(x, axes), dims.product(spatial(x))
     if storage_order:
         places = ops.take(ops.reshape(ops.iota(pixels), spatial(x)[::-1]).T, places)
     images = ops.reshape(ops.iota(x.shape[0] * x.shape[1]), (*x.shape[:2], *[1] * len(axes)))
@@ -110,7 +110,7 @@ def average_pool(
 ) -> Array:
     axes = _pooling(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     # ONNX does not say what counts in a window that is wider than its input. This is ONNX Runtime's rule.
-    return windows.window_mean(x, axes, bool(count_include_pad), count_wide=opset < 19)
+    return convolution.window_mean(x, axes, bool(count_include_pad), count_wide=opset < 19)
 
 
 def _root(total: Array, p: int) -> Array:
@@ -133,7 +133,7 @@ def lp_pool(
     strides: Ints = None,
 ) -> Array:
     axes = _pooling(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    return _root(windows.window_sum(abs(x) ** p, axes), p)
+    return _root(convolution.window_sum(abs(x) ** p, axes), p)
 
 
 def _pixel_axes(x: Array) -> range:

@@ -9,7 +9,7 @@ import numpy as np
 
 from oxfuse import ops
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, Data
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops.array import Array
 from oxfuse.ops.nn import gelu, layer_norm, relu
 from oxfuse.testing.case import Case, by_hand, case, each_case
@@ -98,11 +98,11 @@ def check_a_chain_continues_across_blocks() -> Iterator[Case]:
 @each_case
 def check_a_chain_ends_after_a_run() -> Iterator[Case]:
     # The ones of the first run are lost one by one; the two of the second arrive together.
-    column = np.ones((RUN + 2, 1), FLOAT32)
+    column = np.ones((CHUNK + 2, 1), FLOAT32)
     column[0] = 2**24
     yield by_hand(lambda x: x.mT @ np.ones_like(column), [column], float32([[2**24 + 2]]))
     sample = Sampler()
-    weights = sample(3 * RUN + 5, 17)
+    weights = sample(3 * CHUNK + 5, 17)
     yield case(lambda x: x @ weights + 1, [sample(2, len(weights))])
 
 

@@ -1,4 +1,4 @@
-"""The draft that a traced function writes to, which knows the user's lines."""
+"""The builder that a traced function writes to, which knows the user's lines."""
 
 import sys
 import traceback
@@ -10,11 +10,11 @@ from typing import Any
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import OxfuseError
 from oxfuse.frontend.snapshots import shared_copy
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOAT64, Data, as_dtype
-from oxfuse.graph.known import Evaluator
 from oxfuse.graph.limits import Limits, or_default
 from oxfuse.graph.model import Node, Origin, Value
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.ops.recording import Recorder
 from oxfuse.weights.store import Weight
 
@@ -28,7 +28,7 @@ def _users_line(innermost_first: Iterable[tuple[FrameType, int]]) -> Origin:
     return Origin()
 
 
-class LineDraft(Draft):
+class LineBuilder(Builder):
     """Each node's origin is the line of user's code that caused it."""
 
     @property
@@ -40,7 +40,7 @@ class LineDraft(Draft):
         """The stack knows better."""
 
 
-class TraceDraft(LineDraft):
+class TraceBuilder(LineBuilder):
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)
         self._captured: dict[Weight, Value] = {}
@@ -64,18 +64,18 @@ class TraceDraft(LineDraft):
         return self._captured[weight]
 
 
-def tracing(limits: Limits | None) -> AbstractContextManager[Draft]:
-    return recording_lines(TraceDraft(or_default(limits)), evaluate)
+def tracing(limits: Limits | None) -> AbstractContextManager[Builder]:
+    return recording_lines(TraceBuilder(or_default(limits)), evaluate)
 
 
 @contextmanager
-def recording_lines(draft: LineDraft, evaluator: Evaluator) -> Iterator[Draft]:
-    """Record into the draft. Like its nodes, any error names the line of user's code that caused it."""
-    recorder = Recorder(draft.limits, evaluator)
-    recorder.draft = draft
-    with recorder.recording(draft.origin):
+def recording_lines(builder: LineBuilder, evaluator: Evaluator) -> Iterator[Builder]:
+    """Record into the builder. Like its nodes, any error names the line of user's code that caused it."""
+    recorder = Recorder(builder.limits, evaluator)
+    recorder.builder = builder
+    with recorder.recording(builder.origin):
         try:
-            yield draft
+            yield builder
         except OxfuseError as error:
             _users_line(reversed(list(traceback.walk_tb(error.__traceback__)))).blame(error)
             raise

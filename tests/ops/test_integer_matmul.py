@@ -3,7 +3,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import ops
-from oxfuse.ops.integer_products import integer_matmul
+from oxfuse.ops.integer_matmul import integer_matmul
 
 
 @pytest.mark.parametrize("seed", range(32))

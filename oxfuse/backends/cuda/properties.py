@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Chip(NamedTuple):
+class DeviceProperties(NamedTuple):
     arch: int
     """Ten times the compute capability."""
     processors: int

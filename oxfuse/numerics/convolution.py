@@ -11,7 +11,7 @@ import numpy as np
 
 from oxfuse.numerics._types import Array
 from oxfuse.numerics.arithmetic import maximum
-from oxfuse.numerics.products import matmul
+from oxfuse.numerics.matmul import matmul
 
 
 def _taps(

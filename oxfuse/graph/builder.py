@@ -1,4 +1,4 @@
-"""A graph under construction. Every front end and every pass builds through `Draft.emit`."""
+"""A graph under construction. Every front end and every pass builds through `Builder.emit`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from oxfuse.graph import limits as limit
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import Data, as_dtype
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Complaint, FrozenDict, Graph, Node, Origin, Value
+from oxfuse.graph.model import FrozenDict, Graph, GuardMessage, Node, Origin, Value
 from oxfuse.graph.primitives import infer, work_of
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.graph.spec import Spec
 from oxfuse.weights.store import Weight
 
 
-class Draft:
+class Builder:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.origin = Origin()
@@ -25,7 +25,7 @@ class Draft:
         self.inputs: dict[Value, Spec] = {}
         self.constants: list[Value] = []
         self.nodes: list[Node] = []
-        self.guards: dict[Guard, Complaint] = {}
+        self.guards: dict[Guard, GuardMessage] = {}
         self.producers: dict[Value, Node | None] = {}
         """Every value so far, with the node that computes it."""
         self._macs = 0
@@ -33,14 +33,14 @@ class Draft:
         self._admitted: set[tuple[Shape, int]] = set()
 
     @classmethod
-    def reopen(cls, graph: Graph) -> Draft:
-        """A draft with the graph's inputs, constants and guards, and no nodes yet."""
-        draft = cls(graph.limits)
-        draft.inputs = dict(zip(graph.arguments, graph.inputs))
-        draft.constants = list(graph.constants)
-        draft.guards = dict(graph.guards)
-        draft.producers = dict.fromkeys((*graph.arguments, *graph.constants))
-        return draft
+    def reopen(cls, graph: Graph) -> Builder:
+        """A builder with the graph's inputs, constants and guards, and no nodes yet."""
+        builder = cls(graph.limits)
+        builder.inputs = dict(zip(graph.arguments, graph.inputs))
+        builder.constants = list(graph.constants)
+        builder.guards = dict(graph.guards)
+        builder.producers = dict.fromkeys((*graph.arguments, *graph.constants))
+        return builder
 
     def input(self, spec: Spec) -> Value:
         value = self._admit(Value(*spec.value_type))
@@ -89,7 +89,7 @@ class Draft:
             return
         if verdict is False:
             raise ShapeRule(problem())
-        self.guards[guard] = Complaint(problem(), self.origin)
+        self.guards[guard] = GuardMessage(problem(), self.origin)
 
     def check_owned(self, values: Sequence[Value]) -> None:
         for value in values:
@@ -123,7 +123,7 @@ class Draft:
         )
 
     def count_value(self, in_body: bool = False) -> None:
-        """Make room for one more. A loop's body may be drafted several times, and each counts."""
+        """Make room for one more. A loop's body may be built several times, and each counts."""
         limit.check_values(self.limits, len(self.producers) + self._in_bodies + 1)
         self._in_bodies += in_body
 

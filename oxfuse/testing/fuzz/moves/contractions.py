@@ -21,7 +21,7 @@ from oxfuse.graph.dtypes import (
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
-from oxfuse.ops.integer_products import integer_matmul
+from oxfuse.ops.integer_matmul import integer_matmul
 from oxfuse.testing.fuzz.moves.elementwise import activated, combined
 from oxfuse.testing.fuzz.moves.table import move
 from oxfuse.testing.fuzz.sketch import Sketch

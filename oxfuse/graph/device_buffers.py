@@ -6,7 +6,7 @@ from typing import Any
 from oxfuse.graph.dtypes import Data, DType
 
 
-class Resident(ABC):
+class DeviceBuffer(ABC):
     """A row-major array on a device. Only the backend that made it knows how to reach `address`."""
 
     shape: tuple[int, ...]
@@ -18,5 +18,5 @@ class Resident(ABC):
         """A copy on the host."""
 
     @abstractmethod
-    def beside(self, array: Data) -> "Resident":
+    def beside(self, array: Data) -> "DeviceBuffer":
         """A copy of a host array on the same device."""

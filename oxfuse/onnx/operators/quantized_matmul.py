@@ -3,11 +3,11 @@
 from oxfuse import ops
 from oxfuse.graph.dtypes import FLOAT32, INT8, UINT8
 from oxfuse.graph.primitives import shared_dtype
+from oxfuse.onnx.operators.conv_and_pool import Ints, padding, weights_window
 from oxfuse.onnx.operators.quantization import along
 from oxfuse.onnx.operators.registry import operator
-from oxfuse.onnx.operators.windows import Ints, padding, weights_window
 from oxfuse.ops.array import Array
-from oxfuse.ops.integer_products import integer_conv, integer_matmul
+from oxfuse.ops.integer_matmul import integer_conv, integer_matmul
 from oxfuse.ops.quantization import dequantize, encode
 
 BYTES = frozenset({INT8, UINT8})

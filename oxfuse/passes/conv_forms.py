@@ -3,7 +3,7 @@
 import numpy as np
 
 from oxfuse.graph import dims
-from oxfuse.graph.draft import Draft
+from oxfuse.graph.builder import Builder
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import with_size
 from oxfuse.graph.rewrite import rewrite
@@ -21,13 +21,13 @@ def cheapen_windows(graph: Graph) -> tuple[Graph, int]:
     return rewrite(graph, _cheaper)
 
 
-def _cheaper(draft: Draft, node: Node) -> list[Value] | None:
+def _cheaper(builder: Builder, node: Node) -> list[Value] | None:
     if node.op == "convolve":
-        return _with_padded_lines(draft, node)
-    return _by_axes(draft, node) if node.op == "window_max" else None
+        return _with_padded_lines(builder, node)
+    return _by_axes(builder, node) if node.op == "window_max" else None
 
 
-def _with_padded_lines(draft: Draft, node: Node) -> list[Value] | None:
+def _with_padded_lines(builder: Builder, node: Node) -> list[Value] | None:
     """With few channels, store each line's padding, so that its taps can be read in one go."""
     (x, weights), settings = node.inputs, node.attributes
     size, start, stride, dilation = (settings[key][-1] for key in ("sizes", "starts", "strides", "dilations"))
@@ -40,14 +40,16 @@ def _with_padded_lines(draft: Draft, node: Node) -> list[Value] | None:
         return None
     if max(map(typical, (before, after, stride))) > _SHORT_PADDING:
         return None
-    zero = draft.constant(np.zeros((), x.dtype))
-    first, last = (draft.emit("broadcast", zero, shape=(*lines, n, channels)).output for n in (before, after))
-    padded = draft.emit("concatenate", first, x, last, axis=len(lines)).output
+    zero = builder.constant(np.zeros((), x.dtype))
+    first, last = (
+        builder.emit("broadcast", zero, shape=(*lines, n, channels)).output for n in (before, after)
+    )
+    padded = builder.emit("concatenate", first, x, last, axis=len(lines)).output
     starts = (*settings["starts"][:-1], start + before)
-    return [draft.emit("convolve", padded, weights, **{**settings, "starts": starts}).output]
+    return [builder.emit("convolve", padded, weights, **{**settings, "starts": starts}).output]
 
 
-def _by_axes(draft: Draft, node: Node) -> list[Value] | None:
+def _by_axes(builder: Builder, node: Node) -> list[Value] | None:
     """The maximum of a window is the maximum of its lines' maxima."""
     (x,), settings = node.inputs, node.attributes
     window = settings["window"]
@@ -58,5 +60,5 @@ def _by_axes(draft: Draft, node: Node) -> list[Value] | None:
         idle = {"window": ones, "sizes": x.shape[1:-1], "starts": (0,) * len(window)}
         idle |= {"strides": ones, "dilations": ones}
         one_axis = {key: with_size(idle[key], axis, settings[key][axis]) for key in idle}
-        x = draft.emit("window_max", x, **one_axis).output
+        x = builder.emit("window_max", x, **one_axis).output
     return [x]

@@ -8,9 +8,9 @@ from oxfuse.frontend.gradients.reductions import attains
 from oxfuse.frontend.gradients.rules import rule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.ops import transposed, windows
+from oxfuse.ops import convolution, transposed
 from oxfuse.ops.array import Array
-from oxfuse.ops.windows import Slide
+from oxfuse.ops.convolution import SpatialAxis
 
 
 @rule("matmul")
@@ -23,20 +23,22 @@ def _matmul(i: int, g: Array, y: Array, a: Array, b: Array) -> Array:
     return a.mT @ g
 
 
-def _slides(
+def _spatial_axes(
     x: Array, window: Shape, sizes: Shape, starts: Shape, strides: Shape, dilations: Shape
-) -> list[Slide]:
+) -> list[SpatialAxis]:
     """How the window of a primitive moves over the channels-last image."""
     axes = []
     for size, taps, outputs, start, stride, dilation in zip(
         x.shape[1:], window, sizes, starts, strides, dilations
     ):
         after = start + (outputs - 1) * stride + (taps - 1) * dilation + 1 - size
-        axes.append(Slide(size, taps, cast("int", stride), cast("int", dilation), -start, after))
+        axes.append(SpatialAxis(size, taps, cast("int", stride), cast("int", dilation), -start, after))
     return axes
 
 
-def _convolve(x: Array, w: Array, groups: int, sizes: Shape, axes: Sequence[Slide], swap: bool) -> Array:
+def _convolve(
+    x: Array, w: Array, groups: int, sizes: Shape, axes: Sequence[SpatialAxis], swap: bool
+) -> Array:
     """The primitive. With `swap`, outputs lie a dilation apart and taps a stride apart."""
     steps = tuple(axis.stride for axis in axes), tuple(axis.dilation for axis in axes)
     strides, dilations = steps[::-1] if swap else steps
@@ -46,7 +48,7 @@ def _convolve(x: Array, w: Array, groups: int, sizes: Shape, axes: Sequence[Slid
     )
 
 
-def _for_weights(x: Array, g: Array, axes: Sequence[Slide], groups: int) -> Array:
+def _for_weights(x: Array, g: Array, axes: Sequence[SpatialAxis], groups: int) -> Array:
     """The image convolved with the gradient as its window, where batch and channels have changed places."""
     batch, *sizes, channels = x.shape
     grouped = ops.swapaxes(ops.reshape(x, (batch, *sizes, groups, channels // groups)), 0, -1)
@@ -58,10 +60,10 @@ def _for_weights(x: Array, g: Array, axes: Sequence[Slide], groups: int) -> Arra
 @rule("convolve")
 def _convolution(i: int, g: Array, y: Array, x: Array, w: Array, *, groups: int, **settings: Shape) -> Array:
     if i:
-        return _for_weights(x, g, _slides(x, w.shape[:-2], **settings), groups)
+        return _for_weights(x, g, _spatial_axes(x, w.shape[:-2], **settings), groups)
     axes = [
-        Slide(outputs, axis.taps, axis.stride, axis.dilation, axis.before)
-        for outputs, axis in zip(g.shape[1:], _slides(x, w.shape[:-2], **settings))
+        SpatialAxis(outputs, axis.taps, axis.stride, axis.dilation, axis.before)
+        for outputs, axis in zip(g.shape[1:], _spatial_axes(x, w.shape[:-2], **settings))
     ]
     weights = ops.moveaxis(w, (-1, -2), (0, 1))
     return ops.moveaxis(
@@ -73,7 +75,7 @@ def _convolution(i: int, g: Array, y: Array, x: Array, w: Array, *, groups: int,
 def _transposed(
     i: int, g: Array, y: Array, x: Array, w: Array, *, groups: int, sizes: Shape, starts: Shape, **steps: Any
 ) -> Array:
-    axes = list(map(Slide, x.shape[1:-1], w.shape, steps["strides"], steps["dilations"], starts))
+    axes = list(map(SpatialAxis, x.shape[1:-1], w.shape, steps["strides"], steps["dilations"], starts))
     if i:
         return _exchange_channels(_for_weights(g, x, axes, groups), groups)
     return _convolve(g, _exchange_channels(w, groups), groups, x.shape[1:-1], axes, swap=False)
@@ -93,7 +95,9 @@ def _by_pixel(x: Array) -> Array:
 
 def _taps(x: Array, **settings: Shape) -> tuple[Array, Array]:
     """The pixel of each tap of each output, and whether the tap is inside the image."""
-    places, inside = (ops.merge_axes(a, 0, a.ndim - 1) for a in windows.tap_places(_slides(x, **settings)))
+    places, inside = (
+        ops.merge_axes(a, 0, a.ndim - 1) for a in convolution.tap_places(_spatial_axes(x, **settings))
+    )
     return places, inside[..., None]
 
 
@@ -116,5 +120,5 @@ def _window_max(i: int, g: Array, y: Array, x: Array, **settings: Shape) -> Arra
     tied = inside & attains(ops.take(_by_pixel(x)[:, 0], places, axis=0), _by_pixel(y))
     ranks = ops.where(inside, ops.astype(count - ops.iota(count), g.dtype)[:, None], -1)
     # A pool runs along the long rows, where a reduction would run along the few taps.
-    first = windows.window_max(ops.where(tied, ranks, 0).mT, [Slide(count, count)]).mT
+    first = convolution.window_max(ops.where(tied, ranks, 0).mT, [SpatialAxis(count, count)]).mT
     return _scatter_taps(x, places, ops.where(ranks == first, _by_pixel(g), 0))

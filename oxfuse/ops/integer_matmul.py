@@ -7,7 +7,7 @@ import numpy as np
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import INT8, INT32, UINT8, DType
 from oxfuse.graph.primitives import with_size
-from oxfuse.ops import reductions, windows
+from oxfuse.ops import convolution, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.creation import zeros
 from oxfuse.ops.linalg import matmul
@@ -47,7 +47,7 @@ def integer_conv(
     groups: int,
 ) -> Array:
     """`conv(x - x_zero, w - w_zero)` of bytes in int32. `x_zero` is a scalar, and `w_zero` broadcasts."""
-    axes = windows.conv_slides(x, w, strides, pads, dilations, groups)
+    axes = convolution.conv_axes(x, w, strides, pads, dilations, groups)
     y = emit(
         "convolve_bytes",
         moveaxis(x, 1, -1),

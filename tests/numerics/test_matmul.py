@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from oxfuse.numerics.arithmetic import fma
-from oxfuse.numerics.products import matmul
-from oxfuse.numerics.reductions import RUN
+from oxfuse.numerics.matmul import matmul
+from oxfuse.numerics.reductions import CHUNK
 
 
 def chain(exact, row, column):
@@ -47,11 +47,11 @@ def test_zeros_are_positive_and_zero_times_infinity_is_nan(exact, dtype):
 
 
 def test_runs_are_separate_chains_added_in_order(exact):
-    a = np.zeros((3, 2 * RUN + 2), np.float32)
+    a = np.zeros((3, 2 * CHUNK + 2), np.float32)
     a[:, 0] = 2**24
-    a[0, [RUN - 1, RUN]] = 1  # In different runs, each is lost.
-    a[1, [RUN, 2 * RUN - 1]] = 1  # In one run they make 2, which is kept.
-    a[2, [RUN, 2 * RUN, 2 * RUN + 1]] = [1, -(2**24), 0]
+    a[0, [CHUNK - 1, CHUNK]] = 1  # In different runs, each is lost.
+    a[1, [CHUNK, 2 * CHUNK - 1]] = 1  # In one run they make 2, which is kept.
+    a[2, [CHUNK, 2 * CHUNK, 2 * CHUNK + 1]] = [1, -(2**24), 0]
     exact.check(matmul(a, np.ones((a.shape[1], 1), np.float32)), [[2**24], [2**24 + 2], [0]], np.float32)
 
 
