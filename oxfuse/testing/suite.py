@@ -6,10 +6,12 @@ from typing import Any
 
 from oxfuse.backends.protocol import Backend
 from oxfuse.testing.checks import (
+    convolution,
     elementwise,
     interface,
     invariance,
     loops,
+    matmul,
     movement,
     reductions,
     searching,

@@ -107,7 +107,7 @@ template <class T, class Product>
 INLINE void multiply_tile(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side,
                           typename Product::Term (&sums)[T::LANE_ROWS][T::LANE_COLS]) {
     typedef typename Product::Term Term;
-    // A stage is known by its offset in bytes, which free_list the loop some multiplications.
+    // A stage is known by its offset in bytes, which spares the loop some multiplications.
     constexpr int SLAB = sizeof(Slab<T, Term>);
     const auto slab_at = [](int offset) -> Slab<T, Term> & { return *(Slab<T, Term> *)(shared_memory + offset); };
     const LeftReader<T, Product> left_reader(p, left, matrix, top);
