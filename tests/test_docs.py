@@ -7,7 +7,7 @@ from oxfuse.graph.primitives import PRIMITIVES
 from oxfuse.onnx.operators import registry
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page):
