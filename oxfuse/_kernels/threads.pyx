@@ -14,6 +14,7 @@ from .platform cimport (
     set_float_mode, spin_pause
 )
 from .kernel cimport share
+from .memory cimport CHECKED
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -32,6 +33,10 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_cond_init(pthread_cond_t*, void*)
     int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
     int pthread_cond_signal(pthread_cond_t*)
+
+cdef extern from "Python.h" nogil:
+    void PyGILState_Ensure()
+    void PyEval_SaveThread()
 
 cdef extern from "<signal.h>" nogil:
     int pthread_sigmask(int, const sigset_t*, sigset_t*)
@@ -123,6 +128,9 @@ cdef void await_post(Worker* worker) noexcept nogil:
 cdef void* serve(void* argument) noexcept nogil:
     cdef Worker* worker = <Worker*>argument
     set_float_mode(IEEE_MODE)
+    if CHECKED:  # Without a lasting thread state, an IndexError would be lost before it is reported.
+        PyGILState_Ensure()
+        PyEval_SaveThread()
     while True:
         await_post(worker)
         if atomic_change(&worker.state, POSTED, WORKING):
