@@ -35,8 +35,7 @@ def _headers() -> dict[bytes, bytes]:
     functions = Path(_kernels.__file__).parent / "simd" / "functions"
     paths = sorted(Path(__file__).parent.glob("templates/*.cuh"))
     paths += [functions / name for name in _SHARED_WITH_THE_CPU]
-    # C++ writes a compound literal without the parentheses.
-    headers = {path.name.encode(): path.read_bytes().replace(b"(Pair){", b"Pair{") for path in paths}
+    headers = {path.name.encode(): path.read_bytes() for path in paths}
     return headers | {name.encode(): b"\n" for name in _STANDARD_HEADERS}
 
 

@@ -13,28 +13,34 @@
  * operations in a series as short as in plain float64. */
 typedef struct { double high, low; } Pair;
 
-static inline Pair pair(double x) { return (Pair){x, 0}; }
-static inline Pair constant(const double parts[2]) { return (Pair){parts[0], parts[1]}; }
-static inline Pair scaled(Pair a, double power_of_two) { return (Pair){a.high * power_of_two, a.low * power_of_two}; }
+/* NVRTC compiles this file as C++, which has no compound literals. */
+static inline Pair from_parts(double high, double low) {
+    Pair result = {high, low};
+    return result;
+}
+
+static inline Pair pair(double x) { return from_parts(x, 0); }
+static inline Pair constant(const double parts[2]) { return from_parts(parts[0], parts[1]); }
+static inline Pair scaled(Pair a, double power_of_two) { return from_parts(a.high * power_of_two, a.low * power_of_two); }
 static inline double value(Pair a) { return a.high + a.low; }
 static inline double nearest_integer(double x) { return x + 0x1.8p52 - 0x1.8p52; }
 
 static inline Pair add(Pair a, Pair b) {
     double sum = a.high + b.high, b_part = sum - a.high;
-    return (Pair){sum, (a.high - (sum - b_part)) + (b.high - b_part) + b.low + a.low};
+    return from_parts(sum, (a.high - (sum - b_part)) + (b.high - b_part) + b.low + a.low);
 }
 
 /* Two parts of 26 bits, whose products are exact without a fused multiply-add. */
 static inline Pair halves(double x) {
     double spread = x * (0x1p27 + 1), high = spread - (spread - x);
-    return (Pair){high, x - high};
+    return from_parts(high, x - high);
 }
 
 static inline Pair multiply(Pair a, Pair b) {
     Pair u = halves(a.high), v = halves(b.high);
     double product = a.high * b.high;
     double error = u.high * v.high - product + u.high * v.low + u.low * v.high + u.low * v.low;
-    return (Pair){product, error + a.high * b.low + a.low * value(b)};
+    return from_parts(product, error + a.high * b.low + a.low * value(b));
 }
 
 static double difference(Pair a, Pair b) { return value(add(a, scaled(b, -1))); }
