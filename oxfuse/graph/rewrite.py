@@ -12,14 +12,12 @@ from oxfuse.graph.model import Graph, Node, Value
 Rule: TypeAlias = Callable[[Builder, Node], Sequence[Value] | None]
 
 
-def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = None) -> tuple[Graph, int]:
-    """The graph after `rule` has seen each node in order, and the number of replacements.
+def replay(builder: Builder, nodes: Sequence[Node], rule: Rule, replaced: dict[Value, Value]) -> None:
+    """Add the nodes to the builder, or what `rule` makes of them, and note its results in `replaced`.
 
-    The rule sees a node with its operands already replaced. What it leaves unused stays.
+    The rule sees a node with its operands already replaced.
     """
-    builder = Builder.reopen(graph)
-    replaced = dict(replacements or {})
-    for node in graph.nodes:
+    for node in nodes:
         if not replaced.keys().isdisjoint(node.inputs):
             inputs = tuple(map(replaced.get, node.inputs, node.inputs))
             node = Node(node.op, inputs, node.outputs, node.attributes, node.origin)
@@ -29,6 +27,12 @@ def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = 
             builder.append(node)
         else:
             replaced.update(zip(node.outputs, values))
+
+
+def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = None) -> tuple[Graph, int]:
+    """The graph as `rule` replays it, and the number of replacements. What it leaves unused stays."""
+    builder, replaced = Builder.reopen(graph), dict(replacements or {})
+    replay(builder, graph.nodes, rule, replaced)
     if not replaced:
         return graph, 0
     results = [replaced.get(value, value) for value in graph.results]

@@ -8,6 +8,9 @@ from oxfuse.errors import ForeignValue
 from oxfuse.frontend import trees
 from oxfuse.frontend.lazy.tensor import Tensor
 from oxfuse.frontend.trace_builder import tracing
+from oxfuse.graph.builder import Builder
+from oxfuse.graph.model import Node, Value
+from oxfuse.graph.rewrite import replay
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
 
@@ -28,14 +31,17 @@ class RecordedFunction:
             raise ForeignValue(
                 "a pullback with sizes that depend on data must be made in the trace that calls it"
             )
-        arrays = dict(zip(self._builder.inputs, trees.leaves(arguments, Array), strict=True))
-        arrays |= {x: ops.constant(x.weight) for x in self._builder.constants if x.weight}
-        for node in self._builder.nodes:
-            operands = [arrays[x] for x in node.inputs]
-            arrays.update(zip(node.outputs, ops.emit_all(node.op, *operands, **node.attributes)))
-            if whole := self._custom_vjps.get(node.outputs[0]):
-                ops.with_custom_vjp(
-                    whole.name, arrays[node.output], *(arrays[x] for x in whole.operands), **whole.settings
-                )
+        operands = [x.value for x in trees.leaves(arguments, Array)]
+        values = dict(zip(self._builder.inputs, operands, strict=True))
+        values |= {x: builder.constant(x.weight) for x in self._builder.constants if x.weight}
+        replay(builder, self._builder.nodes, _emit, values)
+        for result, vjp in self._custom_vjps.items():
+            if self._builder.producers.get(result):
+                arrays = [Array(values[x]) for x in (result, *vjp.operands)]
+                ops.with_custom_vjp(vjp.name, *arrays, **vjp.settings)
         builder.guards.update(self._builder.guards)
-        return trees.mapped(lambda y: arrays[y.value], self._returned, Array)
+        return trees.mapped(lambda y: Array(values[y.value]), self._returned, Array)
+
+
+def _emit(builder: Builder, node: Node) -> list[Value]:
+    return [y.value for y in ops.emit_all(node.op, *map(Array, node.inputs), **node.attributes)]

@@ -56,14 +56,14 @@ def vjp(function: Function, /, *primals: Any, has_aux: bool = False) -> tuple[An
     lazy = bool(trees.leaves(primals, Tensor))
     copies = trees.mapped(lambda x: x if x is None else tensor(x), primals)
     # The pullback must see what the function saw, though captured arrays change or it draws new numbers.
-    replay = RecordedFunction(function, copies)
+    recorded = RecordedFunction(function, copies)
 
     def forward(*primals: Any) -> Any:
-        result, _, *aux = vjp(replay, *primals, has_aux=has_aux)
+        result, _, *aux = vjp(recorded, *primals, has_aux=has_aux)
         return result, *aux
 
     def backward(cotangent: Any, *primals: Any) -> Any:
-        return vjp(replay, *primals, has_aux=has_aux)[1](cotangent)
+        return vjp(recorded, *primals, has_aux=has_aux)[1](cotangent)
 
     def pullback(cotangent: Any) -> Any:
         return _run(backward, (cotangent, *copies), {}, lazy or bool(trees.leaves(cotangent, Tensor)))

@@ -19,7 +19,7 @@ from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOATS, Data
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, GuardMessage, Node, Origin, Value
-from oxfuse.graph.rewrite import prune
+from oxfuse.graph.rewrite import prune, replay
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
@@ -41,13 +41,16 @@ class Recipe:
     def add_to(self, builder: Builder, operands: Sequence[Value]) -> list[Value]:
         """Apply the recipe to values of a builder."""
         values = dict(zip(self.inputs, operands))
-        for node in self.nodes:
-            outputs = tuple([Value(value.dtype, value.shape) for value in node.outputs])
-            inputs = tuple([values[value] for value in node.inputs])
-            builder.append(Node(node.op, inputs, outputs, node.attributes, node.origin))
-            values.update(zip(node.outputs, outputs))
+        replay(builder, self.nodes, _copy, values)
         builder.guards.update(self.guards)
         return [values[value] for value in self.results]
+
+
+def _copy(builder: Builder, node: Node) -> tuple[Value, ...]:
+    """Each use of a recipe needs results of its own."""
+    outputs = tuple([Value(value.dtype, value.shape) for value in node.outputs])
+    builder.append(Node(node.op, node.inputs, outputs, node.attributes, node.origin))
+    return outputs
 
 
 @dataclass(frozen=True)
