@@ -18,9 +18,9 @@ from oxfuse.backends.cuda.dlpack import CUDA
 from oxfuse.backends.discovery import find_backend
 from oxfuse.compat.descriptions import tensor_type
 from oxfuse.compat.exceptions import InvalidArgument, refusal, translated
-from oxfuse.errors import BackendError, InvalidAttribute
+from oxfuse.errors import BackendError, InputType, InvalidAttribute
 from oxfuse.graph.device_buffers import DeviceBuffer
-from oxfuse.graph.dtypes import Data, as_dtype
+from oxfuse.graph.dtypes import Data, as_dtype, has_mask
 from oxfuse.onnx import element_types
 
 
@@ -34,11 +34,11 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Data, /, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        return cls._on(np.asarray(numpy_obj), device_type, device_id)
+        return cls._on(_unmasked(numpy_obj), device_type, device_id)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Data, /, onnx_element_type: int) -> OrtValue:
-        return cls(data.view(element_types.element_type(onnx_element_type)))
+        return cls(_unmasked(data).view(element_types.element_type(onnx_element_type)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -48,6 +48,8 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
+        if isinstance(data, np.ndarray):
+            data = _unmasked(data)
         on_gpu = hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] == CUDA
         return cls(_gpu().shared(data) if on_gpu else np.from_dlpack(data))
 
@@ -100,7 +102,7 @@ class OrtValue:
         return False
 
     def update_inplace(self, data: Data | OrtValue) -> None:
-        new, old = data._tensor() if isinstance(data, OrtValue) else np.asarray(data), self._tensor()
+        new, old = data._tensor() if isinstance(data, OrtValue) else _unmasked(data), self._tensor()
         if (new.dtype, new.shape) != (old.dtype, old.shape):
             problem = f"an OrtValue of {old.dtype}{list(old.shape)} cannot hold {new.dtype}{list(new.shape)}"
             raise translated(InvalidAttribute(problem), InvalidArgument)
@@ -194,6 +196,13 @@ class IOBinding:
             else:
                 stored.append(OrtValue(moved(result, place)))
         self._results = stored
+
+
+def _unmasked(data: Data) -> Data:
+    if has_mask(data):
+        problem = "an OrtValue cannot hold a masked array: fill it first"
+        raise translated(InputType(problem, name="", expected="an array", found="a masked array"))
+    return np.asarray(data)
 
 
 def moved(value: Any, gpu: int | None) -> Any:

@@ -181,3 +181,19 @@ def test_arguments_of_the_wrong_kind_are_named(source, session, feeds):
         session.run(None, list(feeds.values()))
     with pytest.raises(ox.OxfuseError, match="run_options"):
         session.run(None, feeds, {"terminate": True})
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        ox.OrtValue.ortvalue_from_numpy,
+        ox.OrtValue.from_dlpack,
+        lambda x: ox.OrtValue.ortvalue_from_numpy_with_onnx_type(x, 1),
+        lambda x: ox.OrtValue.ortvalue_from_numpy(X.copy()).update_inplace(x),
+    ],
+)
+def test_an_ort_value_refuses_masked_elements(take):
+    take(np.ma.masked_array(X, mask=False))
+    with pytest.raises(exceptions.InvalidArgument, match="masked array") as caught:
+        take(np.ma.masked_array(X, mask=X > 3))
+    assert isinstance(caught.value, ox.errors.InputType)
