@@ -22,6 +22,36 @@ MODULES = [
     ".onnx.backend",
     ".compat",
 ]
+# What oxfuse's own modules share, and the manual does not show.
+INTERNAL = {
+    "oxfuse.Graph.variants",
+    "oxfuse.Node.bodies",
+    "oxfuse.Node.needed_symbols",
+    "oxfuse.Node.new_symbols",
+    "oxfuse.Spec.convert",
+    "oxfuse.Spec.required",
+    "oxfuse.Spec.value_type",
+    "oxfuse.Spec.wrong_shape",
+    "oxfuse.errors.allocating",
+    "oxfuse.errors.index_out_of_range",
+    "oxfuse.kernel.Kernel.groups",
+    "oxfuse.kernel.Kernel.operands_of",
+    "oxfuse.kernel.KernelBuilder.extent",
+}
+# A program gets these from oxfuse and never makes one, so their constructors are no promise.
+RETURNED = {
+    "BackendRep",
+    "Graph",
+    "Kernel",
+    "Model",
+    "ModelMetadata",
+    "Node",
+    "NodeArg",
+    "OrtValue",
+    "Outputs",
+    "Tensor",
+    "Work",
+}
 
 
 def signature(function):
@@ -36,12 +66,15 @@ def is_ours(thing):
 
 
 def describe(name, thing):
+    if name in INTERNAL:
+        return
     if inspect.isclass(thing) and issubclass(thing, enum.Enum):
         yield from (f"{name}.{member.name} = {member.value}" for member in thing)
     elif inspect.isclass(thing) and issubclass(thing, Exception):
         yield f"{name} {getattr(thing, 'code', '')}".strip()
     elif inspect.isclass(thing) and is_ours(thing):
-        yield name + (signature(thing.__init__) if is_ours(thing.__init__) else "")
+        constructed = is_ours(thing.__init__) and thing.__name__ not in RETURNED
+        yield name + (signature(thing.__init__) if constructed else "")
         members = {member for base in thing.__mro__ if is_ours(base) for member in vars(base)}
         for member in sorted(member for member in members if not member.startswith("_")):
             yield from describe(f"{name}.{member}", getattr(thing, member))
