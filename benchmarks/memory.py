@@ -1,7 +1,8 @@
-"""Resident memory over long use. Each part runs in a process of its own, and fails if it keeps growing."""
+"""Resident memory. Each part runs in a process of its own, and fails if it grows or keeps too much."""
 
 import argparse
 import multiprocessing
+import resource
 import sys
 import tempfile
 from collections.abc import Callable
@@ -72,13 +73,54 @@ def refusals() -> Step:
     return step
 
 
+def product_model(size: int) -> onnx.ModelProto:
+    model = onnx.parser.parse_model(f"{HEADER} m (float[n,{size}] x) => (y) {{ y = MatMul(x, w) }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((size, size), np.float32), "w"))
+    return model
+
+
 def cycles() -> Step:
     """Compile, run and drop a product with 4 MB of weights in a file."""
-    model = onnx.parser.parse_model(f"{HEADER} m (float[n,1024] x) => (y) {{ y = MatMul(x, w) }}")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1024, 1024), np.float32), "w"))
     folder = tempfile.TemporaryDirectory()
-    onnx.save(model, Path(folder.name, "model.onnx"))
+    onnx.save(product_model(1024), Path(folder.name, "model.onnx"))
     return lambda _: ox.compile(Path(folder.name, "model.onnx")).run([np.ones((64, 1024), np.float32)])
+
+
+def jit_batches() -> Step:
+    """One weight of 25 MB, at a new batch size each time."""
+    weight = np.ones((2500, 2500), np.float32)
+    function = ox.jit(lambda x: x @ weight)
+    return lambda i: function(np.ones((i + 1, 2500), np.float32))
+
+
+def dropped_tensors() -> Step:
+    """Compute and drop a lazy tensor of 16 MB, each of another shape and with an intermediate as large."""
+
+    def step(i: int) -> None:
+        x = ox.tensor(np.ones((2000 + i, 2000), np.float32))
+        ox.sum(ox.cumulative_sum(x, axis=0) * 2, axis=1).numpy()
+
+    return step
+
+
+def huge_request() -> Step:
+    """The second of some small requests needs an arena of 400 MB."""
+    model = ox.compile(ox.trace(lambda x: ox.sum(ox.cumulative_sum(x @ x.T, axis=0)), ox.Spec(["n", 64])))
+    return lambda i: model.run([ROWS if i == 1 else ROWS[:8]])
+
+
+def live_models() -> Step:
+    """Load, run and keep a model with 16 KB of external data, under a limit of 1,024 file descriptors."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    folder, models = tempfile.TemporaryDirectory(), []
+
+    def step(i: int) -> None:
+        path = Path(folder.name, f"{i}.onnx")
+        onnx.save(product_model(64), path, save_as_external_data=True, location=f"{i}.data")
+        models.append(ox.compile(path))
+        models[-1].run([ROWS[:8]])
+
+    return step
 
 
 PARTS = {
@@ -86,21 +128,33 @@ PARTS = {
     for count, parts in {
         100_000: [runs, refusals],
         10_000: [shapes, reference_shapes, jit_shapes, lazy_shapes, symbols, late_plans],
+        1_100: [live_models],
         1_000: [cycles],
+        30: [jit_batches, dropped_tensors],
+        4: [huge_request],
     }.items()
     for part in parts
 }
+# These may keep so many megabytes more than before their first step, in place of MAX_GROWTH_MB.
+MAX_KEPT_MB = {"jit_batches": 75, "dropped_tensors": 100, "huge_request": 10, "live_models": 150}
 
 
 def measure(name: str) -> list[float]:
-    """Megabytes after each quarter."""
+    """Megabytes before the first step, and after each quarter."""
     part, count = PARTS[name]
-    step, sizes = part(), []
-    for i in range(count):
-        step(i)
-        if (i + 1) % (count // 4) == 0:
-            sizes.append(psutil.Process().memory_info().rss / 1e6)
+    step, process = part(), psutil.Process()
+    sizes = [process.memory_info().rss / 1e6]
+    for quarter in range(4):
+        for i in range(count * quarter // 4, count * (quarter + 1) // 4):
+            step(i)
+        sizes.append(process.memory_info().rss / 1e6)
     return sizes
+
+
+def grew(name: str, sizes: list[float]) -> bool:
+    if name in MAX_KEPT_MB:
+        return sizes[4] - sizes[0] > MAX_KEPT_MB[name]
+    return sizes[4] - sizes[2] > MAX_GROWTH_MB
 
 
 if __name__ == "__main__":
@@ -110,5 +164,6 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for name, sizes in zip(names, pool.map(measure, names)):
             print(f"{name} × {PARTS[name][1]:,}: {', '.join(f'{size:.1f}' for size in sizes)} MB")
-            grown += [name] * (sizes[3] - sizes[1] > MAX_GROWTH_MB)
+            if grew(name, sizes):
+                grown.append(name)
     sys.exit(f"memory grew in {', '.join(grown)}" if grown else 0)
