@@ -93,7 +93,7 @@ def draw(tables: list[list[Result]], path: Path) -> None:
         axis.axvline(1, color="black", linewidth=0.8)
         axis.margins(x=0.1)
         axis.set_yticks(range(len(results)), [result.workload for result in results])
-        axis.set_title(f"{results[0].threads} thread{'s' * (results[0].threads > 1)}")
+        axis.set_title("1 thread" if results[0].threads == 1 else f"{results[0].threads} threads")
     axes[0, 0].invert_yaxis()
     figure.supxlabel("oxfuse's speed as a multiple of the other runtime's", fontsize=9)
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)

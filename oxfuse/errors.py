@@ -25,7 +25,8 @@ class OxfuseError(Exception):
 
     def __str__(self) -> str:
         parts = (None if self.node is None else f"node `{self.node}`", self.operator, self.message)
-        return ": ".join(part for part in parts if part) + f" (at {self.location})" * bool(self.location)
+        text = ": ".join(part for part in parts if part)
+        return f"{text} (at {self.location})" if self.location else text
 
 
 class FormatVersion(OxfuseError):
@@ -167,7 +168,7 @@ class ShapeRule(OxfuseError, ValueError):
     """An operator cannot take operands of these shapes."""
 
     code = "E017"
-    # The operator could take them, in a plan that specializes nothing.
+    # The operator could take them, in the generic graph, which assumes nothing of its sizes.
     _specialized = False
 
 

@@ -14,7 +14,7 @@ def table() -> str:
     domains = defaultdict(list)
     for name, versions in sorted(OPERATORS.items()):
         domain, _, short = name.rpartition(".")
-        domains[domain or "ai.onnx"].append(short + f" ({min(versions)})" * (min(versions) > 1))
+        domains[domain or "ai.onnx"].append(f"{short} ({min(versions)})" if min(versions) > 1 else short)
     rows = [
         f"| `{domain}` | {len(names)} | {', '.join(names)} |" for domain, names in sorted(domains.items())
     ]

@@ -44,7 +44,7 @@ class Profile(tuple[StepTime, ...]):
         lines = [f"{'ms':>9} {'share':>6} {'GFLOP/s':>8}  step"]
         for step in self:
             rate = f"{step.gflops:.1f}" if step.flops else ""
-            source = ", ".join(map(json.dumps, step.nodes[:2])) + ", ..." * (len(step.nodes) > 2)
+            source = ", ".join(map(json.dumps, step.nodes[:2])) + (", ..." if len(step.nodes) > 2 else "")
             share = step.seconds / total if total else 0
             lines.append(f"{step.seconds * 1e3:9.3f} {share:6.1%} {rate:>8}  {step.name}  {source}")
         return "\n".join([*lines, f"{total * 1e3:9.3f} in all"])

@@ -35,8 +35,8 @@ def say_json(result: object, **more: object) -> None:
     def fields(value: Any) -> dict[str, Any]:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
-    whole = result if isinstance(result, dict) else fields(result)
-    click.echo(json.dumps(whole | more, default=fields, separators=(",", ":"), allow_nan=False))
+    record = result if isinstance(result, dict) else fields(result)
+    click.echo(json.dumps(record | more, default=fields, separators=(",", ":"), allow_nan=False))
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:

@@ -89,7 +89,7 @@ def inspect(model: str, picture: str | None, dump_ir: bool, as_json: bool, **giv
     say(*(_stages(found) if dump_ir else ["== graph", *lines_of(found.graph)]))
     say("== passes", *found.passes, f"== plan on {found.target}", *lines_of(found.plan))
     sizes = ", ".join(f"{name} = {size}" for name, size in found.sizes.items())
-    say("== one run" + f", where {sizes}" * bool(sizes))
+    say(f"== one run, where {sizes}" if sizes else "== one run")
     for label, count in ("multiply-adds", found.multiply_adds), ("arena bytes", found.arena_bytes):
         say(f"{label}: not known" if count is None else f"{label}: {count:,}")
 

@@ -76,7 +76,8 @@ def run(
     elif files or (large and sys.stdout.isatty() and not as_json):
         for entry, array in zip(described(dict(tensors)), dict(tensors).values()):
             first = [json.dumps(x) for x in plain_values(array.flat[:_SUMMARY_VALUES])]
-            say(tensor_line(entry), f"  [{', '.join(first + ['...'] * (array.size > len(first)))}]")
+            more = ", ..." if array.size > len(first) else ""
+            say(tensor_line(entry), f"  [{', '.join(first)}{more}]")
         if not files:
             tell("--json prints every value, and --output FILE saves them")
     else:
@@ -119,7 +120,9 @@ def _environment(record: Mapping[str, Any]) -> str:
     target = " ".join(filter(None, [record["backend"], record["isa"]]))
     threads, passes = record["options"]["threads"], record["options"]["passes"]
     parts = [f"oxfuse {record['versions'].get('oxfuse')}", record["machine"], target]
-    return ", ".join([*parts, *[f"threads {threads}"] * bool(threads), f"passes {' '.join(passes) or 'off'}"])
+    if threads:
+        parts.append(f"threads {threads}")
+    return ", ".join([*parts, f"passes {' '.join(passes) or 'off'}"])
 
 
 @click.command()
@@ -147,7 +150,7 @@ def bench(as_json: bool, **given: Any) -> None:
         say(*lines_of(timing.profile), "")
     say(*(f"input {entry['name']}: {entry['dtype']}{entry['shape']}" for entry in timing.inputs))
     say(
-        f"backend: {timing.target}" + f", threads {timing.threads}" * bool(timing.threads),
+        f"backend: {timing.target}" + (f", threads {timing.threads}" if timing.threads else ""),
         f"load and compile: {timing.compiling * 1e3:.1f} ms",
         f"run: median {timing.median * 1e3:.3f} ms, fastest {timing.fastest * 1e3:.3f} ms, of {timing.runs}",
     )

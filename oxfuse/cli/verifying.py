@@ -69,7 +69,9 @@ def verify(as_json: bool, **given: Any) -> None:
         if result.front_padding:
             say(result.front_padding)
         if peer := result.against:
-            say(*[""] * bool(result.notes), f"against {peer.name}:")
+            if result.notes:
+                say("")
+            say(f"against {peer.name}:")
             _say_grid(peer.table, peer.notes)
             say(*(each.summary for each in peer.distances), peer.conclusion, "")
         say(f"verdict: {result.verdict}")

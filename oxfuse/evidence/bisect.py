@@ -23,7 +23,7 @@ class Culprit:
     operator: str | None
 
     def __str__(self) -> str:
-        return f"`{self.node}`" + f" ({self.operator})" * bool(self.operator)
+        return f"`{self.node}` ({self.operator})" if self.operator else f"`{self.node}`"
 
 
 def taking(graph: Graph, feeds: Mapping[str, Any]) -> Graph:

@@ -43,7 +43,7 @@ class Row:
         return Outcome.FAILED in (self.bits, self.rows, self.padding)
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
         return f"{self.target} ({threads}, passes {'on' if self.passes else 'off'})"
 
 

@@ -10,7 +10,7 @@ from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import FileError, LimitExceeded, OxfuseError
 from oxfuse.evidence.settings import Settings
 from oxfuse.evidence.sizing import bound, complete_sizes, known_sizes, symbols_of
-from oxfuse.evidence.workload import work_of
+from oxfuse.evidence.workload import total_multiply_adds
 from oxfuse.formats.files import AnyPath, write_whole
 from oxfuse.formats.text import printable
 from oxfuse.graph.model import Graph
@@ -84,7 +84,7 @@ def inspect(
             graphs[name] = graph
     plan = settings.compile(graph).plan
 
-    work, arena = work_of(graph, sizes), None
+    work, arena = total_multiply_adds(graph, sizes), None
     with suppress(KeyError):  # A size that depends on data.
         arena = _arena_bytes(graph, settings, bound(graph, sizes)) if settings.backend.name == "cpu" else None
     return Inspection(graphs, tuple(reports), settings.target, plan, sizes, work, arena)

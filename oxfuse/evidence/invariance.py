@@ -30,12 +30,12 @@ class NotApplicable(Exception):
 
 @dataclass(frozen=True)
 class Pair:
-    """Of a dimension that is `whole` long in `large`, `small` has only the positions `kept`."""
+    """Of a dimension of this `extent` in `large`, `small` has only the positions `kept`."""
 
     kind: str
     large: Feeds
     small: Feeds
-    whole: int
+    extent: int
     kept: range
 
     def agrees(self, large: Data, small: Data) -> bool | None:
@@ -59,10 +59,10 @@ class Pair:
         """The ways in which the short axis may lie in the long one: a reshape can merge it with others."""
         if large == small:
             yield None
-        elif large * len(self.kept) == small * self.whole and large % self.whole == 0:
-            others = large // self.whole
+        elif large * len(self.kept) == small * self.extent and large % self.extent == 0:
+            others = large // self.extent
             for inner in (n for n in range(others, 0, -1) if others % n == 0):
-                yield np.arange(large).reshape(-1, self.whole, inner)[:, self.kept].ravel()
+                yield np.arange(large).reshape(-1, self.extent, inner)[:, self.kept].ravel()
         elif self.kind == PADDING and large > small:
             yield np.arange(large - small, large) if self.kept.start else np.arange(small)
 
@@ -156,13 +156,13 @@ def padding_check(
 
     def padded(bare: Feeds) -> Check:
         length, before = bare[mask].shape[-1], PADDED_BY * in_front
-        whole, kept = length + PADDED_BY, range(before, before + length)
-        longer = _taken(bare, axes, (np.arange(whole) - before).clip(0, length - 1))
+        extent, kept = length + PADDED_BY, range(before, before + length)
+        longer = _taken(bare, axes, (np.arange(extent) - before).clip(0, length - 1))
         regions = _outside(longer, axes, kept)
         longer[mask][regions.pop(mask)] = 0
         longer, unchanged = perturber.perturb(longer, regions, axes)
         problem = f"the model refuses padding of {_listed(unchanged)} that is unlike its real positions"
-        return Check([Pair(PADDING, longer, bare, whole, kept)], problem if unchanged else None)
+        return Check([Pair(PADDING, longer, bare, extent, kept)], problem if unchanged else None)
 
     shorter = (_taken(feeds, axes, range(n)) for n in _SHORT_LENGTHS if n < feeds[mask].shape[-1])
     short = next((each for each in shorter if each[mask].any(-1).all() and perturber.accepts(each)), None)

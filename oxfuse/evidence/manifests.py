@@ -38,14 +38,14 @@ def model_digests(source: Source) -> dict[str, Any]:
     if (text := json_text(source)) is not None:
         # How the text was saved must not matter: a checkout may change its line ends.
         canonical = json.dumps(json.loads(text, parse_int=float), sort_keys=True, separators=(",", ":"))
-        whole = hashlib.sha256(canonical.encode()).hexdigest()
+        sha256 = hashlib.sha256(canonical.encode()).hexdigest()
     elif isinstance(source, str | os.PathLike):
-        whole = _file_digest(Path(source))
+        sha256 = _file_digest(Path(source))
         external = [_file_digest(file) for file in external_files(Path(source))]
     else:
         data = source if isinstance(source, bytes | bytearray | memoryview) else source.SerializeToString()
-        whole = hashlib.sha256(data).hexdigest()
-    return {"sha256": whole, "external_data": external}
+        sha256 = hashlib.sha256(data).hexdigest()
+    return {"sha256": sha256, "external_data": external}
 
 
 def _file_digest(path: Path) -> str:
@@ -136,7 +136,7 @@ def replay(
     root.require_version(VERSION)
     fields = root.fields("format_version", "seed", "model", "random", "inputs", "outputs", *_DESCRIPTIVE)
     files = fields["model"].fields("sha256", "external_data")
-    whole, external = read_digest(files["sha256"]), list(map(read_digest, files["external_data"].items()))
+    sha256, external = read_digest(files["sha256"]), list(map(read_digest, files["external_data"].items()))
     random = fields["random"].fields("inputs", "dims")
     made_up = [name.of(str) for name in random["inputs"].items()]
     sizes = {name: size.of(int) for name, size in random["dims"].members().items()}
@@ -146,7 +146,7 @@ def replay(
 
     settings, source = Settings.of(skip, options), located(model)
     now = model_digests(source)
-    findings = [Finding("model", changed_digest([now["sha256"]], [whole]))]
+    findings = [Finding("model", changed_digest([now["sha256"]], [sha256]))]
     if external or now["external_data"]:
         findings.append(Finding("external data", changed_digest(now["external_data"], external)))
     same_model = not any(each.problem for each in findings)

@@ -69,18 +69,19 @@ def complete_sizes(
     """
     free = [name for name in symbols_of(graph.inputs) if name not in known]
     batch = [name for name in free if name in batch_symbols(graph) or "batch" in name.lower()]
-    wishes = dict.fromkeys(batch, 1) | dict(preferred or {})
+    hints = dict.fromkeys(batch, 1) | dict(preferred or {})
     problems = []
     for usual in _USUAL:
-        sizes = {name: wishes.get(name, usual) for name in free} | dict(known)
-        _satisfy(list(graph.guards), sizes, sorted(free, key=lambda name: name not in wishes))
+        sizes = {name: hints.get(name, usual) for name in free} | dict(known)
+        _satisfy(list(graph.guards), sizes, sorted(free, key=lambda name: name not in hints))
         try:
             bound(graph, sizes)
         except ShapeRule as problem:
             problems.append(problem)
         else:
             return sizes
-    problems[0].message += "; choose sizes with --dim" * bool(free)
+    if free:
+        problems[0].message += "; choose sizes with --dim"
     raise problems[0]
 
 

@@ -33,7 +33,7 @@ from oxfuse.evidence.records import Record, described
 from oxfuse.evidence.settings import REFERENCE, Progress, Settings, chosen_backends, every_way
 from oxfuse.evidence.sizing import batch_symbols, complete_sizes, declared_inputs, known_sizes, symbols_of
 from oxfuse.evidence.verdicts import BITS, is_reproducible, kinds_with, verdict
-from oxfuse.evidence.workload import HEAVY, expected_seconds, work_of
+from oxfuse.evidence.workload import HEAVY, expected_seconds, total_multiply_adds
 from oxfuse.formats.sources import located
 from oxfuse.graph.dtypes import FLOATS
 from oxfuse.graph.limits import Limits
@@ -130,7 +130,7 @@ def verify(
         front = _front_padding(graph, makers[PADDING](in_front=True), run, compile)
     del run, perturber, makers  # They hold a copy of the weights.
 
-    work = work_of(graph, sizes) or 0
+    work = total_multiply_adds(graph, sizes) or 0
     for done, way in enumerate(ways):
         row = Row(way.target, way.threads, bool(way.passes))
         tell(str(row), done, steps)
@@ -181,7 +181,7 @@ def _require_among(name: str | None, names: Sequence[str], kind: str) -> None:
 def _rows(graph: Graph, dims: Mapping[str, int]) -> int:
     """Of a random batch. Three cut more tiles unevenly, and two spare the slow backends."""
     with suppress(OxfuseError):  # The real sizes are yet to be chosen, and that will raise it.
-        if (work_of(graph, complete_sizes(graph, known_sizes(graph, dims, {}))) or 0) > HEAVY:
+        if (total_multiply_adds(graph, complete_sizes(graph, known_sizes(graph, dims, {}))) or 0) > HEAVY:
             return 2
     return 3
 
@@ -250,7 +250,8 @@ def _uncompared(grid: Grid, outputs: Tensors) -> list[str]:
         for kind in kinds_with(grid.rows, Outcome.PASS):
             grid.overrule(kind, Outcome.NOT_CHECKED)
         return ["every output is empty or all NaN; give --inputs"]
-    return ["only one way of running was tried"] * (sum(row.digest is not None for row in grid.rows) < 2)
+    ways = sum(row.digest is not None for row in grid.rows)
+    return ["only one way of running was tried"] if ways < 2 else []
 
 
 def _runner(way: Settings, graph: Graph, seed: int, grid: Grid) -> Runner:

@@ -17,7 +17,7 @@ HEAVY = 10**9
 _SIDE = 256
 
 
-def work_of(graph: Graph, sizes: Mapping[str, int]) -> int | None:
+def total_multiply_adds(graph: Graph, sizes: Mapping[str, int]) -> int | None:
     """The multiply-adds of a run, or None if they depend on more than these sizes."""
     work = sum(map(multiply_adds, graph.nodes))
     return Sizes(sizes)[work] if dims.symbols([work]) <= sizes.keys() else None

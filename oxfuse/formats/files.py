@@ -50,18 +50,18 @@ def _identity(path: AnyPath) -> object:
 def write_whole(*files: tuple[AnyPath, bytes]) -> None:
     """Each file ends up with all of its data, or as it was. None is replaced before all are ready."""
     with ExitStack() as stack:
-        drafts = []
+        staged = []
         for path, data in files:
             with accessing(path, "write"):
                 if Path(path).exists() and not Path(path).is_file():  # A device or a pipe is not replaced.
                     Path(path).write_bytes(data)
                     continue
                 target = Path(path).resolve()
-                draft = Path(stack.enter_context(TemporaryDirectory(".draft", ".", target.parent)), "draft")
-                draft.write_bytes(data)
+                temporary = Path(stack.enter_context(TemporaryDirectory(".tmp", ".", target.parent)), "new")
+                temporary.write_bytes(data)
                 if target.exists():
-                    draft.chmod(target.stat().st_mode)
-                drafts.append((draft, target))
-        for draft, target in drafts:
+                    temporary.chmod(target.stat().st_mode)
+                staged.append((temporary, target))
+        for temporary, target in staged:
             with accessing(target, "write"):
-                draft.replace(target)
+                temporary.replace(target)

@@ -78,7 +78,7 @@ def _declarations(sections: Mapping[str, Part], limits: Limits) -> list[dict[str
     for section, keys in _KEYS.items():
         found.append({})
         for entry in sections[section].items() if section in sections else ():
-            part = entry.fields(*keys, optional=["attrs"] * (section == "nodes"))["name"]
+            part = entry.fields(*keys, optional=["attrs"] if section == "nodes" else [])["name"]
             if not (name := part.of(str)):
                 raise part.refuse("a name must not be empty")
             if name in taken:
@@ -125,7 +125,7 @@ def _in_order(nodes: Mapping[str, Part], defined: Mapping[str, Array]) -> list[s
         return [name for name in sorter.static_order() if name in nodes]
     except CycleError as found:
         cycle = found.args[1]
-        shown = " -> ".join(cycle[:_SHOWN_OF_A_CYCLE]) + " -> ..." * (len(cycle) > _SHOWN_OF_A_CYCLE)
+        shown = " -> ".join(cycle[:_SHOWN_OF_A_CYCLE]) + (" -> ..." if len(cycle) > _SHOWN_OF_A_CYCLE else "")
         node = nodes[cycle[0]]
         raise _origin(node).blame(node.refuse(f"the nodes form a cycle: {shown}", errors.Cycle)) from None
 

@@ -1,4 +1,4 @@
-"""The builder that a traced function writes to, which knows the user's lines."""
+"""The builder of a traced function, which notes the line of user's code behind each node."""
 
 import sys
 import traceback

@@ -1,7 +1,7 @@
 """Boxes: values whose structure is known only at run time.
 
 A box is a scalar of the type HOST. It holds a list (a sequence), None (an empty optional), a
-dict (a map), or an array of any rank. Only the core's own primitives touch one, and they never
+dict (a map), or an array of any rank. Only the runtime's own primitives touch one, and they never
 change what it holds. A caller feeds and receives the contents.
 """
 

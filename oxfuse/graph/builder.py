@@ -123,7 +123,7 @@ class Builder:
         )
 
     def count_value(self, in_body: bool = False) -> None:
-        """Make room for one more. A loop's body may be built several times, and each counts."""
+        """Count one more towards the limit. A loop's body counts each time that it is built."""
         limit.check_values(self.limits, len(self.producers) + self._in_bodies + 1)
         self._in_bodies += in_body
 

@@ -77,7 +77,7 @@ class Expr:
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self.symbols = NO_SYMBOLS.union(*[f.symbols for factors in terms for f in factors])
         first, *rest = [
-            "*".join([str(count)] * (count != 1 or not factors) + [f.text for f in factors])
+            "*".join(([] if count == 1 and factors else [str(count)]) + [f.text for f in factors])
             for factors, count in self.terms.items()
         ]
         self.text = first + "".join([f" - {part[1:]}" if part[0] == "-" else f" + {part}" for part in rest])
@@ -322,7 +322,7 @@ def differs(a: Dim, b: Dim) -> Dim:
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
-    """The size that a and b stretch to, given that they do."""
+    """The size that a and b broadcast to, given that they do."""
     if a == b or b == 1:
         return a
     if a == 1:

@@ -40,7 +40,7 @@ class Signature:
         # An array of such a type needs no further look. One of objects may hold anything.
         self._dtypes = [None if value.dtype == OBJECT else value.dtype for value in graph.arguments]
         self._shapes = [value.shape for value in graph.arguments]
-        self._guards = [(guard, dims.symbols(guard), complaint) for guard, complaint in graph.guards.items()]
+        self._guards = [(guard, dims.symbols(guard), message) for guard, message in graph.guards.items()]
         self._limits = graph.limits
         self._tensors: dict[tuple[Shape, int], Origin] = {}
         self._macs: Dim = sum(map(work_of, graph.nodes))
@@ -65,15 +65,15 @@ class Signature:
 
     def _convert(self, spec: Spec, feed: object) -> Any:
         try:
-            resident = self._adopt and self._adopt(feed)
+            buffer = self._adopt and self._adopt(feed)
         except TypeRule as error:
             raise spec._wrong_type(type(feed).__name__, f": {error.message}") from None
-        if resident is None:
+        if buffer is None:
             with allocating():
                 return spec.convert(feed)
-        if resident.dtype != spec.value_type[0]:
-            raise spec._wrong_type(str(resident.dtype))
-        return resident
+        if buffer.dtype != spec.value_type[0]:
+            raise spec._wrong_type(str(buffer.dtype))
+        return buffer
 
     def bind(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
         """The symbols' values for inputs of these shapes, checked against the guards and limits."""
@@ -132,7 +132,7 @@ def _by_position(inputs: Sequence[Spec], required: Sequence[Spec], feeds: Sequen
         problem = f"feeds are a mapping by name or a list in order, not a bare {found}"
         raise InputType(problem, name="", expected="mapping or sequence", found=found)
     if len(feeds) not in (len(inputs), len(required)):
-        fewer = f" (or the {len(required)} without defaults)" * (len(required) < len(inputs))
+        fewer = f" (or the {len(required)} without defaults)" if len(required) < len(inputs) else ""
         problem = f"expected {len(inputs)} inputs{fewer}, found {len(feeds)}"
         raise InputCount(problem, expected=len(inputs), found=len(feeds))
     return {spec.name: feed for spec, feed in zip(inputs if len(feeds) == len(inputs) else required, feeds)}

@@ -116,7 +116,7 @@ class GuardMessage(NamedTuple):
     problem: str
     origin: Origin
     specialized: bool = False
-    """Whether the graph merely relies on the guard, and a generic variant can do without."""
+    """Whether only this variant needs the guard, so that sizes which fail it get the generic one."""
 
 
 class Variants(Protocol):
@@ -130,7 +130,7 @@ class Variants(Protocol):
     def __call__(self, fed: Collection[str], separate: bool, generic: bool = False, /) -> Graph:
         """The graph that takes the inputs in `fed` too.
 
-        With `separate`, each size has its own symbol. A `generic` graph specializes nothing of its sizes.
+        With `separate`, each size has its own symbol. A `generic` graph assumes nothing of its sizes.
         """
 
 

@@ -119,7 +119,7 @@ class Spec:
         with ieee_mode():
             converted = _as_floats(array, self.dtype) if self.dtype in FLOATS else _exactly(feed, self.dtype)
         if converted is None:
-            raise self._wrong_type(str(found), " (the values do not fit)" * (self.dtype != BOOL))
+            raise self._wrong_type(str(found), "" if self.dtype == BOOL else " (the values do not fit)")
         return converted
 
     def _strings(self, feed: Any) -> Data:

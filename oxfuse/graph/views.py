@@ -49,7 +49,7 @@ def dense_strides(shape: Shape, last: Dim = 1) -> Shape:
 
 @lru_cache(maxsize=4096)
 def matching_axes(before: Shape, after: Shape) -> tuple[tuple[slice, slice], ...]:
-    """A reshape as pairs of stretches of axes that hold the same elements, each as short as can be proved."""
+    """A reshape as pairs of ranges of axes that hold the same elements, each as short as can be proved."""
     pairs = []
     i = j = 0
     while i < len(before) or j < len(after):
@@ -129,7 +129,7 @@ class View:
 
     def broadcast(self, shape: Shape) -> View:
         added = len(shape) - len(self.shape)
-        # A symbolic size may turn out to be 1, and then stretches.
+        # A symbolic size may turn out to be 1, and then broadcasts.
         strides = [
             0 if want == 1 else stride if have == want else stride * dims.less(1, have)
             for have, want, stride in zip(self.shape, shape[added:], self.strides)

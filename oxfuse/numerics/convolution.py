@@ -1,4 +1,4 @@
-"""Convolution (rule 3) and windowed pooling (rule 5), on images of shape [batch, *spatial, channels].
+"""Convolution (rule 3) and pooling (rule 5), on images of shape [batch, *spatial, channels].
 
 Along each spatial axis, tap k of output o is the input at `start + o * stride + k * dilation`.
 Where there is no such input, it is padding.

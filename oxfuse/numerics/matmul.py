@@ -50,20 +50,20 @@ def matmul(a: Array, b: Array) -> Array:
     if result.size and a.shape[-1]:
         # With its usual buffer NumPy copies broadcast rows, which doubles the time of an outer product.
         np.setbufsize(_BUFFER)  # Undone with the rest of `ieee_mode`'s `errstate`.
-        for chain in _runs(a, b):
+        for chain in _chunk_products(a, b):
             result += chain  # Starting from +0 also makes every zero result +0.
     return result
 
 
-def _runs(a: Array, b: Array) -> Iterator[Array]:
-    """The product over each run of k, in order."""
-    runs = a.shape[-1] // CHUNK
-    end = runs * CHUNK
-    if runs:
-        # Whole runs are one more batch dimension, so that a long k takes no more steps than a run.
-        a_runs = a[..., :end].reshape(*a.shape[:-1], runs, CHUNK).swapaxes(-2, -3)
-        b_runs = b[..., :end, :].reshape(*b.shape[:-2], runs, CHUNK, b.shape[-1])
-        yield from np.moveaxis(_chains(a_runs, b_runs), -3, 0)
+def _chunk_products(a: Array, b: Array) -> Iterator[Array]:
+    """The product over each chunk of k, in order."""
+    chunks = a.shape[-1] // CHUNK
+    end = chunks * CHUNK
+    if chunks:
+        # Whole chunks are one more batch dimension, so that a long k takes no more steps than a chunk.
+        a_chunks = a[..., :end].reshape(*a.shape[:-1], chunks, CHUNK).swapaxes(-2, -3)
+        b_chunks = b[..., :end, :].reshape(*b.shape[:-2], chunks, CHUNK, b.shape[-1])
+        yield from np.moveaxis(_chains(a_chunks, b_chunks), -3, 0)
     if end < a.shape[-1]:
         yield _chains(a[..., end:], b[..., end:, :])
 

@@ -92,11 +92,11 @@ def _as_result(values: Array, x: Array, axes: tuple[int, ...]) -> Array:
 def _total(terms: Array) -> Array:
     """The float64 sum of rule 4 along the first axis."""
     if len(terms) > CHUNK:
-        runs, left_over = divmod(len(terms), CHUNK)
-        whole_runs = terms[: runs * CHUNK].reshape(runs, CHUNK, *terms.shape[1:])
-        totals = _total(whole_runs.swapaxes(0, 1))
+        chunks, left_over = divmod(len(terms), CHUNK)
+        whole_chunks = terms[: chunks * CHUNK].reshape(chunks, CHUNK, *terms.shape[1:])
+        totals = _total(whole_chunks.swapaxes(0, 1))
         if left_over:
-            totals = np.concatenate([totals, _total(terms[runs * CHUNK :])[np.newaxis]])
+            totals = np.concatenate([totals, _total(terms[chunks * CHUNK :])[np.newaxis]])
         return _total(totals)
     if len(terms) == 0:
         return np.zeros(terms.shape[1:])

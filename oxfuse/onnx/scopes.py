@@ -187,18 +187,17 @@ def _defer(
     answers: Sequence[Data],
 ) -> list[Array]:
     outer = recorder()
-    outer.specializing.add(
-        outer.builder.origin
-    )  # What these nodes specialize shows only when they are recorded.
+    # Whether these nodes specialize shows only when they are recorded.
+    outer.specializing.add(outer.builder.origin)
     values = list(dict.fromkeys(x.value for x in read.values() if x is not None))
     operands = [value for value in values if value.weight is None]
-    known = {value: contents for value in operands if (contents := outer.known.contents(value)) is not None}
+    known = {x: contents for x in operands if (contents := outer.evaluator.contents(x)) is not None}
     used = dims.symbols(dim for value in operands for dim in value.shape)
     used |= dims.symbols(dim for contents in known.values() for dim in contents.flat)
     symbols = not_given(used, operands)
     scope = f"{outer.fresh_symbol()}/"
     region = _Region(
-        reader, steps, read, values, known, symbols, wanted, answers, scope, outer.known.evaluate
+        reader, steps, read, values, known, symbols, wanted, answers, scope, outer.evaluator.evaluate
     )
     asked = [] if question is None else [question]
     return ops.emit_all(
@@ -235,7 +234,7 @@ class _Region:
         for dtype, shape in map(carrier, self.symbols):
             inner.builder.input(Spec(shape, dtype))
         for value, contents in self.known.items():
-            inner.known.assume(value, contents)
+            inner.evaluator.assume(value, contents)
         with inner.recording(origin_of(self.steps[0].node)):
             boxes = (value for value in self.values if value.dtype == HOST)
             opened = {value: unboxed(Array(value), *form) for value, form in zip(boxes, forms) if form}

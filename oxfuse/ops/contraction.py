@@ -154,12 +154,12 @@ def _contract(a: _Term, b: _Term, needed: set[str]) -> _Term:
         apart = [[label] for label in labels]
         return _Term(a.grouped(apart) * b.grouped(apart), labels)
 
-    def stretched(term: _Term) -> _Term:
+    def broadcast(term: _Term) -> _Term:
         shape = [sizes[label] if label in inner else term.size(label) for label in term.labels]
         return _Term(broadcast_to(term.array, shape), term.labels)
 
     apart = [[label] for label in batch]
     product = matmul(
-        stretched(a).grouped([*apart, rows, inner]), stretched(b).grouped([*apart, inner, columns])
+        broadcast(a).grouped([*apart, rows, inner]), broadcast(b).grouped([*apart, inner, columns])
     )
     return _Term(reshape(product, [*product.shape[:-2], *map(a.size, rows), *map(b.size, columns)]), labels)

@@ -1,7 +1,7 @@
 """Functions of floats that the contract defines in terms of its own.
 
 Users store digests of the results, so no operation here may be changed or reordered. Each is
-differentiated as a whole, since its graph treats ties and exact cases apart.
+given a custom VJP, since its graph treats ties and exact cases apart.
 """
 
 import math

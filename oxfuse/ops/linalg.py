@@ -1,15 +1,17 @@
-"""Matrix products (rule 2)."""
+"""Matrix products (rule 2) and determinants."""
 
 from collections.abc import Sequence
 
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import BOOL, INT64
+from oxfuse.graph.dtypes import BOOL, FLOAT64, INT64
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
-from oxfuse.ops.elementwise import multiply
+from oxfuse.ops.creation import iota, ones
+from oxfuse.ops.elementwise import equal, fma, multiply, where
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, promoted
 from oxfuse.ops.recording import emit, require
+from oxfuse.ops.reductions import argmax
 from oxfuse.ops.shapes import expand_dims, moveaxis, permute_dims, reshape, squeeze, to_dim
 
 
@@ -21,7 +23,7 @@ def matmul(a: Array, b: Array, /) -> Array:
     if a.dtype == BOOL:
         return astype(matmul(astype(a, INT64), b), BOOL)
     product = emit("matmul", expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b)
-    added = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     return squeeze(product, added) if added else product
 
 
@@ -68,3 +70,23 @@ def outer(x1: Operand, x2: Operand, /) -> Array:
     """Each element of `x1` times each element of `x2`."""
     a, b = asarray(x1), asarray(x2)
     return reshape(a, (a.size, 1)) * reshape(b, b.size)
+
+
+def determinant(x: Array, order: int) -> Array:
+    """Of matrices `[..., order, order]`, by Gaussian elimination in float64.
+
+    A pivot is the first of the largest in its column.
+    """
+    count = dims.product(x.shape[:-2])
+    rest, product = reshape(astype(x, FLOAT64), (count, order, order)), ones(count, FLOAT64)
+    for size in range(order, 0, -1):
+        chosen = argmax(abs(rest[:, :, 0]), 1)
+        pivot_row = expand_dims(rest[iota(count), chosen], 1)
+        pivot = pivot_row[:, :, :1]
+        product = where(equal(chosen, 0), product, -product) * reshape(pivot, count)
+        swapped = equal(expand_dims(chosen, (1, 2)), expand_dims(iota(size - 1) + 1, 1))
+        below = where(swapped, rest[:, :1], rest[:, 1:])
+        # Under a zero pivot there are only zeros.
+        factors = below[:, :, :1] / where(equal(pivot, 0), 1, pivot)
+        rest = fma(-factors, pivot_row[:, :, 1:], below[:, :, 1:])
+    return reshape(astype(product + 0, x.dtype), x.shape[:-2])

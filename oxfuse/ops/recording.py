@@ -37,9 +37,9 @@ class Recorder:
     """A builder, and what is known of its values."""
 
     def __init__(self, limits: Limits, evaluate: Evaluator, generic: bool | None = None) -> None:
-        """`generic` is None where the source cannot be read again, so that there is only one graph."""
+        """`generic` is None if the source cannot be read again, and so has no variants."""
         self.builder = Builder(limits)
-        self.known = PartialEvaluator(evaluate, specialize)
+        self.evaluator = PartialEvaluator(evaluate, specialize)
         self.scope = "#"
         """Starts the name of each new symbol, so that those of a body differ from all outside it."""
         self.position: tuple[int, ...] = ()
@@ -47,11 +47,11 @@ class Recorder:
         self.custom_vjps: dict[Value, CustomVjp] = {}
         """By their results."""
         self.generic = bool(generic)
-        """Whether `specialize` declines."""
+        """Whether the graph must serve all sizes, so that `specialize` always says no."""
         self.has_variants = generic is not None
-        """Whether a run that proves a specialization wrong gets a generic graph, and not an error."""
+        """Whether a run that fails a guard of `specialize` gets the generic graph, and not an error."""
         self.specializing: set[Origin] = set()
-        """The operators, also those in bodies, that may need a generic graph."""
+        """The operators, also those in bodies, that may differ in the generic graph."""
 
     def fresh_symbol(self) -> str:
         return f"{self.scope}{len(self.builder.nodes)}"
@@ -101,7 +101,7 @@ def recorder() -> Recorder:
 def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:
     active = recorder()
     node = active.builder.emit(op, *(operand.value for operand in operands), **attributes)
-    active.known.learn(node)
+    active.evaluator.learn(node)
     return [Array(value) for value in node.outputs]
 
 
@@ -127,9 +127,9 @@ def require(left: Dim, relation: Relation, right: Dim, problem: Callable[[], str
 
 
 def specialize(conditions: Iterable[tuple[Dim, Dim]], problem: Callable[[], str]) -> bool:
-    """Whether an operator may take it that each first size is at most the second.
+    """Whether an operator may assume that each first size is at most the second.
 
-    The usual case keeps its simple shapes that way. A run that proves it wrong gets a generic graph.
+    That keeps the shapes of the usual case simple. A guard sends other sizes to the generic graph.
     """
     active = recorder()
     verdicts = {guard: guard.decide() for guard in (Guard(a, "is at most", b) for a, b in conditions)}
@@ -137,11 +137,11 @@ def specialize(conditions: Iterable[tuple[Dim, Dim]], problem: Callable[[], str]
         return True
     if active.generic or False in verdicts.values():
         return False
-    complaint = GuardMessage(problem(), active.builder.origin, specialized=True)
-    active.specializing.add(complaint.origin)
+    message = GuardMessage(problem(), active.builder.origin, specialized=True)
+    active.specializing.add(message.origin)
     for guard, holds in verdicts.items():
         if not holds:
-            active.builder.guards.setdefault(guard, complaint)
+            active.builder.guards.setdefault(guard, message)
     return True
 
 
@@ -157,12 +157,12 @@ def _owned(x: Array) -> Value:
 
 def known_numbers(x: Array) -> Data | None:
     """The contents of x, if no input or symbol affects them."""
-    return recorder().known.numbers(_owned(x))
+    return recorder().evaluator.numbers(_owned(x))
 
 
 def known_dims(x: Array) -> list[Dim] | None:
     """The elements of an integer tensor as dimensions, if only symbols affect them."""
-    contents = recorder().known.contents(_owned(x))
+    contents = recorder().evaluator.contents(_owned(x))
     return None if contents is None else [e if isinstance(e, dims.Expr) else int(e) for e in contents.flat]
 
 

@@ -75,8 +75,8 @@ def targets(backend: str | Backend | None = None, **options: Any) -> list[Target
     """
     if backend is None:
         return [target for name in installed_backends() for target in targets(name, **options)]
-    whole = Target(backend, **options)
-    if "isa" in options or whole.unavailable_reason():
-        return [whole]
+    default = Target(backend, **options)
+    if "isa" in options or default.unavailable_reason():
+        return [default]
     isas = getattr(find_backend(backend), "isas", ())
-    return [Target(backend, isa=isa, **options) for isa in isas] or [whole]
+    return [Target(backend, isa=isa, **options) for isa in isas] or [default]

@@ -1,4 +1,4 @@
-"""What the core does around a third-party backend: fallback, checks and copies."""
+"""What the runtime does around a third-party backend: fallback, checks and copies."""
 
 from types import SimpleNamespace
 

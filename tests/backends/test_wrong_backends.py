@@ -105,7 +105,7 @@ def test_a_wrong_backend_fails_the_suite(rules, check):
 
 FAULTS = [
     ("a_chain_continues_across_blocks", "matmul", partial(blocked_matmul, block=1024)),
-    ("a_chain_ends_after_a_run", "matmul", partial(chained_matmul, step=fma)),
+    ("a_chain_ends_after_a_chunk", "matmul", partial(chained_matmul, step=fma)),
     ("a_zero_product_is_positive", "matmul", partial(chained_matmul, step=fma)),
     (
         "a_product_is_one_chain_of_fused_steps",
@@ -124,7 +124,7 @@ FAULTS = [
     ("a_sum_has_32_lanes_of_float64", "sum", partial(sum_in_lanes, lanes=16)),
     ("a_sum_has_32_lanes_of_float64", "sum", partial(sum_in_lanes, lanes=32, dtype=np.float32)),
     ("sums_of_every_length", "sum", partial(sum_in_lanes, lanes=64)),
-    ("sums_longer_than_a_run", "sum", partial(sum_in_lanes, lanes=32)),
+    ("sums_longer_than_a_chunk", "sum", partial(sum_in_lanes, lanes=32)),
     ("sums_follow_row_major_order_over_any_axes", "sum", lambda x, axes: sum_in_lanes(x, axes[::-1], 32)),
     ("relu_of_zeros_infinities_and_nan", "maximum", lambda a, b: np.where(a < b, b, a)),
     ("relu_of_zeros_infinities_and_nan", "maximum", lambda a, b: np.where(a > b, a, b)),

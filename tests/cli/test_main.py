@@ -109,7 +109,7 @@ def test_output_that_is_cut_short_fails_without_a_buffer_too(script, status):
         text=True,
     )
     assert done.returncode == status
-    assert re.fullmatch(r"error\[E101\]: .+\n" * (status == 1), done.stderr)
+    assert re.fullmatch(r"error\[E101\]: .+\n" if status == 1 else "", done.stderr)
 
 
 def test_the_commands_of_the_manual_run_in_order(oxfuse):

@@ -122,7 +122,7 @@ def test_nesting_may_reach_its_limit():
         ox.load(model(loops(4)), limits=ox.Limits(max_nesting=3))
 
 
-def test_every_draft_of_a_body_counts_towards_the_values():
+def test_every_build_of_a_body_counts_towards_the_values():
     with pytest.raises(GraphLimit, match="max_values"):
         ox.load(model(loops(25)), limits=ox.Limits(max_values=500))
 

@@ -50,7 +50,7 @@ def test_the_inferred_shape_is_the_one_that_a_run_gives(builder, op, shapes, att
 
 
 @pytest.mark.parametrize(
-    ("op", "shapes", "attributes", "error", "complaint"),
+    ("op", "shapes", "attributes", "error", "problem"),
     [
         ("Add", [[2], [3]], {}, ShapeRule, "cannot broadcast"),
         ("Add", [[0], [3]], {}, ShapeRule, "cannot broadcast"),
@@ -70,8 +70,8 @@ def test_the_inferred_shape_is_the_one_that_a_run_gives(builder, op, shapes, att
         ("Not", [[2]], {}, TypeRule, "float32"),
     ],
 )
-def test_operands_that_can_never_fit_are_refused_at_once(builder, op, shapes, attributes, error, complaint):
-    with pytest.raises(error, match=complaint):
+def test_operands_that_can_never_fit_are_refused_at_once(builder, op, shapes, attributes, error, problem):
+    with pytest.raises(error, match=problem):
         apply(builder, op, shapes, attributes)
 
 

@@ -40,12 +40,12 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("complaint", DAMAGE)
+@pytest.mark.parametrize("problem", DAMAGE)
 @pytest.mark.parametrize("check", [verify, ox.optimize, lambda graph: ox.compile(graph, "reference")])
-def test_a_damaged_graph_is_refused(graph, check, complaint):
+def test_a_damaged_graph_is_refused(graph, check, problem):
     check(graph)
-    with pytest.raises(VerifierFailure, match=complaint):
-        check(DAMAGE[complaint](graph))
+    with pytest.raises(VerifierFailure, match=problem):
+        check(DAMAGE[problem](graph))
 
 
 def test_the_failure_names_the_node(graph):

@@ -37,7 +37,7 @@ def test_heads_are_strides_whatever_the_sizes():
     assert heads.reshape((B * 3, S, 4)) is None
 
 
-def test_a_symbolic_size_stretches_only_when_it_is_one():
+def test_a_symbolic_size_broadcasts_only_when_it_is_one():
     (stride,) = Buffer(INT64, (B,)).whole().broadcast((S,)).strides
     assert [Sizes({"b": b, "s": 5})[stride] for b in (1, 5)] == [0, 1]
 

@@ -82,7 +82,7 @@ def test_the_two_zeros_are_two_constants():
 
 
 @pytest.mark.parametrize(
-    ("mistake", "error", "complaint"),
+    ("mistake", "error", "problem"),
     [
         (lambda k, x: x[0] + k.lane, errors.TypeRule, "add: operand types differ: float32 and int64"),
         (lambda k, x: k.lane * 0.5, errors.TypeRule, "0.5 is not a value of type int64"),
@@ -105,9 +105,9 @@ def test_the_two_zeros_are_two_constants():
         (lambda k, x: x[KernelBuilder().lane], errors.ForeignValue, "another kernel"),
     ],
 )
-def test_a_mistake_is_refused_where_it_is_made(mistake, error, complaint):
+def test_a_mistake_is_refused_where_it_is_made(mistake, error, problem):
     k = KernelBuilder()
-    with pytest.raises(error, match=complaint):
+    with pytest.raises(error, match=problem):
         mistake(k, k.buffer("x"))
 
 
@@ -124,7 +124,7 @@ def test_a_value_ends_with_its_block():
 
 
 @pytest.mark.parametrize(
-    ("damage", "complaint"),
+    ("damage", "problem"),
     [
         (lambda body: body[1:], "not defined"),
         (lambda body: (*body, body[2].body[-1]), "not defined"),
@@ -134,6 +134,6 @@ def test_a_value_ends_with_its_block():
         (lambda body: (replace(body[-1], body=body[:1]),), "cannot have a body"),
     ],
 )
-def test_the_verifier_finds_damage(kernel, damage, complaint):
-    with pytest.raises(errors.VerifierFailure, match=complaint):
+def test_the_verifier_finds_damage(kernel, damage, problem):
+    with pytest.raises(errors.VerifierFailure, match=problem):
         verify(replace(kernel, body=damage(kernel.body)))

@@ -24,7 +24,7 @@ def test_an_array_that_is_only_read_may_have_any_layout(shift):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "options", "error", "complaint"),
+    ("arguments", "options", "error", "problem"),
     [
         ((X, Y), {}, errors.InputCount, "takes 3 arguments"),
         ((X.tolist(), Y, 1), {}, errors.InputType, "`x` must be an array of int32, not list"),
@@ -40,7 +40,7 @@ def test_an_array_that_is_only_read_may_have_any_layout(shift):
         ((X, Y, 1), {"group": 1}, errors.InvalidAttribute, "no group 1 in a grid of 1"),
     ],
 )
-def test_bad_arguments_are_refused_before_anything_runs(shift, arguments, options, error, complaint):
-    with pytest.raises(error, match=complaint):
+def test_bad_arguments_are_refused_before_anything_runs(shift, arguments, options, error, problem):
+    with pytest.raises(error, match=problem):
         launch(shift, *arguments, **{"sizes": {"n": 4}} | options)
     assert not Y.any()

@@ -64,7 +64,7 @@ def test_a_layout_that_leaves_its_array_is_reported():
 
 
 @pytest.mark.parametrize(
-    ("mistake", "error", "complaint"),
+    ("mistake", "error", "problem"),
     [
         (lambda p, b, x: x + p.load(b, [2]), errors.ShapeRule, "cannot broadcast"),
         (lambda p, b, x: x + p.load(b, ["n"]), errors.ShapeRule, "cannot broadcast"),
@@ -83,9 +83,9 @@ def test_a_layout_that_leaves_its_array_is_reported():
         (lambda p, b, x: None, errors.NoOutputs, "stores nothing"),
     ],
 )
-def test_a_mistake_is_refused(mistake, error, complaint):
+def test_a_mistake_is_refused(mistake, error, problem):
     p = ProgramBuilder()
     buffer = p.buffer("b")
-    with pytest.raises(error, match=complaint):
+    with pytest.raises(error, match=problem):
         mistake(p, buffer, p.load(buffer, [2, 3]))
         p.lower()

@@ -255,7 +255,7 @@ def strided_views(memory, rows, cols):
         for gap, step, direction in ((0, 1, 1), (3, 1, 1), (3, 1, -1), (0, 2, 1), (1, -1, 1)):
             wide = width * abs(step)
             view = memory[40:][: height * (wide + gap)].reshape(height, -1)[:, :wide][::direction, ::step]
-            yield from [view] * (view.shape == (rows, cols)) + [view.T] * (view.T.shape == (rows, cols))
+            yield from (x for x in (view, view.T) if x.shape == (rows, cols))
 
 
 @pytest.mark.parametrize("isa", instruction_sets())
@@ -287,7 +287,7 @@ def fenced_page():
 def test_nothing_is_read_beyond_a_block(op, fenced_page):
     fenced_page[:] = 1
     for dtypes, _ in signatures(op):
-        for cols in range(1, 70) if dtypes[-1] in WIDE_FLOATS else [5] * (dtypes[-1] in NUMBERS):
+        for cols in range(1, 70) if dtypes[-1] in WIDE_FLOATS else [5] if dtypes[-1] in NUMBERS else []:
             for end in (slice(cols), slice(-cols, None)):
                 operands = [fenced_page.view(dtype)[np.newaxis, end] for dtype in dtypes]
                 check(op, operands, expect(op, operands))

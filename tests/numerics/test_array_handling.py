@@ -53,7 +53,7 @@ CALLS = ANY_RANK | MATRICES
 @pytest.mark.parametrize("name", CALLS)
 def test_results_are_new_arrays_whatever_the_layout(exact, rng, name):
     dtypes, call = CALLS[name]
-    shapes = [(5, 40), (0, 3)] + [()] * (name in ANY_RANK)
+    shapes = [(5, 40), (0, 3), ()] if name in ANY_RANK else [(5, 40), (0, 3)]
     for dtype in map(np.dtype, dtypes):
         for shape in shapes:
             # Random bytes include subnormals, overflows and signalling NaNs. They are read-only too.

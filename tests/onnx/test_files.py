@@ -59,7 +59,7 @@ def test_a_path_that_cannot_be_read_is_named(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("source", "complaint"),
+    ("source", "problem"),
     [
         (b"", "holds no graph"),
         (b"<html>Not found</html>", "not an ONNX model"),
@@ -68,8 +68,8 @@ def test_a_path_that_cannot_be_read_is_named(tmp_path, name):
         (42, "not int"),
     ],
 )
-def test_what_is_not_a_model_is_called_what_it_is(source, complaint):
-    with pytest.raises(InvalidModel, match=complaint):
+def test_what_is_not_a_model_is_called_what_it_is(source, problem):
+    with pytest.raises(InvalidModel, match=problem):
         ox.load(source)
 
 
@@ -81,12 +81,12 @@ def test_a_file_cut_short_anywhere_is_refused(model):
 
 
 def test_a_damaged_file_loads_or_gives_one_of_our_errors(model):
-    data, rng, complaints = model.SerializeToString(), random.Random(0), set()
+    data, rng, problems = model.SerializeToString(), random.Random(0), set()
     for position in [*range(len(data))] * 6:
         damaged = bytearray(data)
         damaged[position] = rng.randrange(rng.choice([20, 256]))
         try:
             str(ox.load(damaged))
         except ox.OxfuseError as error:
-            complaints.add((error.code, str(error)))
-    assert len(dict(complaints)) > 5
+            problems.add((error.code, str(error)))
+    assert len(dict(problems)) > 5

@@ -225,7 +225,7 @@ def test_a_location_outside_the_folder_is_refused(save, tmp_path, location):
 
 
 @pytest.mark.parametrize(
-    ("entries", "data", "error", "complaint"),
+    ("entries", "data", "error", "problem"),
     [
         ({}, b"", DataLength, "truncated"),
         ({"offset": 1}, None, DataLength, "truncated"),
@@ -236,6 +236,6 @@ def test_a_location_outside_the_folder_is_refused(save, tmp_path, location):
         ({}, b"version https://git-lfs.github.com/spec/v1\n", FileError, "Git LFS pointer"),
     ],
 )
-def test_bad_external_data_is_called_what_it_is(save, entries, data, error, complaint):
-    with pytest.raises(error, match=complaint):
+def test_bad_external_data_is_called_what_it_is(save, entries, data, error, problem):
+    with pytest.raises(error, match=problem):
         ox.load(save(returning(external(**entries)), data))

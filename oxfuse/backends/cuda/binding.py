@@ -59,7 +59,9 @@ class Binder:
         self._constants = list(constants.values())
         places = [[x] for x in (*plan.inputs, *plan.outputs)] + assign_slots(plan)
         self.can_fault = FAULT in used
-        places += filter(None, [[x for x in used if isinstance(x, Scratch)], [FAULT] * self.can_fault])
+        places += filter(
+            None, [[x for x in used if isinstance(x, Scratch)], [FAULT] if self.can_fault else []]
+        )
         numbers = {buffer: i for i, shared in enumerate(places) for buffer in shared}
 
         words: list[Dim] = []

@@ -92,7 +92,7 @@ class Device:
             raise OutOfMemory(f"the GPU has no room for {size:,} bytes more") from None
 
     def recycle(self, size: int) -> Block:
-        """A spare block if one fits, or else a new one."""
+        """A block from the free list if one fits, or else a new one."""
         for block in self.free_list.copy():
             if size <= block.size <= 2 * size:
                 with suppress(ValueError):  # Another thread was quicker.

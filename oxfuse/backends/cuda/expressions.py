@@ -81,7 +81,7 @@ def _cast(x: str, source: DType, target: DType, tabulate: Tabulate) -> str:
         return _look_up(x, _UINT8, target, casts.cast, tabulate)
     if target.itemsize == 2:
         return f"to_{target.name}(to_odd({x}))"
-    return f"to_byte(to_odd({x}), {tabulate('uint32_t', _stretches(target))})"
+    return f"to_byte(to_odd({x}), {tabulate('uint32_t', _intervals(target))})"
 
 
 def _bitcast(x: str, source: DType, target: DType, tabulate: Tabulate) -> str:
@@ -100,7 +100,7 @@ def _look_up(
 
 
 @cache
-def _stretches(target: DType) -> list[int]:
+def _intervals(target: DType) -> list[int]:
     """The table of `to_byte`."""
     results = bits(casts.cast((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32), target))
     firsts = [0, *(np.flatnonzero(np.diff(results)) + 1).tolist()]

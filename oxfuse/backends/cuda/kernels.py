@@ -26,10 +26,10 @@ def launch(
 ) -> None:
     if kernel.lanes > _MAX_LANES:
         raise BackendError(f"a group on a GPU has at most {_MAX_LANES} lanes, not {kernel.lanes}")
-    known, groups = grid(kernel, groups, sizes)
+    bound_sizes, groups = grid(kernel, groups, sizes)
     stored = kernel.operands_of("store")
     written = {i for i, x in enumerate(kernel.parameters) if x in stored}
-    bound = bind(kernel, [adopt(x, i in written) or x for i, x in enumerate(arguments)], known)
+    bound = bind(kernel, [adopt(x, i in written) or x for i, x in enumerate(arguments)], bound_sizes)
 
     source, names, lengths, arrays = Source(), {}, {}, {}
     for x in kernel.parameters:
@@ -53,10 +53,10 @@ def launch(
         blocks = {buffer: device.upload(array) for buffer, array in host.items()}
         addresses = {buffer: block.address for buffer, block in blocks.items()}
         for x, buffer in arrays.items():
-            if isinstance(resident := bound[x], DeviceArray):
-                check_placed(resident, device)
-                addresses[buffer] = resident.address
-        run_once(device, checked, known, addresses)
+            if isinstance(array := bound[x], DeviceArray):
+                check_placed(array, device)
+                addresses[buffer] = array.address
+        run_once(device, checked, bound_sizes, addresses)
         for buffer in host.keys() & {FAULT, *(arrays.get(x) for x in stored)}:
             download(addresses[buffer], host[buffer], 0)
         call(driver.cuStreamSynchronize, 0)

@@ -25,7 +25,7 @@ def routine(source: Source, name: str, lowered: Lowered) -> str:
     names = _buffer_names(source, lowered)
     own = [x for x in lowered.kernel.parameters if x not in names]
     names |= {x: f"p{i}" for i, x in enumerate(own)}
-    declared = [f"{c_type(x.dtype)} {'*' * (x.storage is Storage.GLOBAL)}{names[x]}" for x in own]
+    declared = [f"{c_type(x.dtype)} {'*' if x.storage is Storage.GLOBAL else ''}{names[x]}" for x in own]
     body = _Writer(source, lowered.kernel, names, _unwritten(lowered)).text()
     return f"__forceinline__ void {name}({', '.join(declared)}) const {{\n{body}\n}}"
 
@@ -170,5 +170,5 @@ class _Writer:
             return f"{self._group}::chain({term}, {self._group}::lane(), {step})"
         if widens and fold == "prod":
             return f"{self._group}::chain({term}, {lanes}, {step})"
-        total = f"{self._group}::reduce({term}{' + 0.0' * widens}, {step})"
+        total = f"{self._group}::reduce({term}{' + 0.0' if widens else ''}, {step})"
         return f"{total} / {lanes}" if fold == "mean" else total

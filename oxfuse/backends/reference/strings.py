@@ -41,36 +41,36 @@ def _match(x: Data, *, pattern: str) -> Data:
     return _each(lambda text: expression.fullmatch(_utf8(text)) is not None, x, BOOL)
 
 
-def _next_character(whole: bytes, at: int) -> int:
+def _next_character(subject: bytes, at: int) -> int:
     at += 1
-    while at < len(whole) and whole[at] & 0xC0 == 0x80:
+    while at < len(subject) and subject[at] & 0xC0 == 0x80:
         at += 1
     return at
 
 
-def _tokens(whole: bytes, expression: Any, shortest: int) -> Iterator[str]:
+def _tokens(subject: bytes, expression: Any, shortest: int) -> Iterator[str]:
     """A match that is too short may hide the start of a longer one."""
     at = 0
-    while at < len(whole) and (match := expression.search(whole, at)):
+    while at < len(subject) and (match := expression.search(subject, at)):
         if len(token := _text(match[0])) >= max(shortest, 1):
             yield token
             at = match.end()
         else:
-            at = _next_character(whole, match.start())
+            at = _next_character(subject, match.start())
 
 
-def _between(whole: bytes, separator: Any) -> Iterator[bytes]:
+def _between(subject: bytes, separator: Any) -> Iterator[bytes]:
     """As in ONNX Runtime, an empty match takes the character after it for the separator."""
     at = 0
-    while at < len(whole) and (match := separator.search(whole, at)):
-        yield whole[at : match.start()]
-        at = match.end() if match[0] else _next_character(whole, match.start())
-    yield whole[at:]
+    while at < len(subject) and (match := separator.search(subject, at)):
+        yield subject[at : match.start()]
+        at = match.end() if match[0] else _next_character(subject, match.start())
+    yield subject[at:]
 
 
-def _separated(whole: str, separators: list[Any], shortest: int) -> list[str]:
+def _separated(subject: str, separators: list[Any], shortest: int) -> list[str]:
     """Each separator splits the pieces that those before it have left."""
-    pieces = [whole]
+    pieces = [subject]
     for separator in separators:
         parts = (_text(part) for piece in pieces for part in _between(_utf8(piece), separator))
         pieces = [part for part in parts if len(part) >= shortest]
@@ -80,13 +80,13 @@ def _separated(whole: str, separators: list[Any], shortest: int) -> list[str]:
 def _splitter(by: str, text: Any, limit: int) -> Callable[[str], list[str]]:
     if by == "tokens":
         expression = compiled(text, longest=True)
-        return lambda whole: list(_tokens(_utf8(whole), expression, limit))
+        return lambda subject: list(_tokens(_utf8(subject), expression, limit))
     if by == "separators":
         separators = [compiled(pattern, longest=True) for pattern in text]
-        return lambda whole: _separated(whole, separators, limit)
+        return lambda subject: _separated(subject, separators, limit)
     if not text:
-        return lambda whole: whole.strip().split(None, limit)
-    return lambda whole: whole.split(text, limit) if whole else []
+        return lambda subject: subject.strip().split(None, limit)
+    return lambda subject: subject.split(text, limit) if subject else []
 
 
 def _split(x: Data, *, by: str, text: Any, limit: int, symbols: tuple[str]) -> tuple[Data, Data]:

@@ -12,7 +12,7 @@ from oxfuse.ops.array import Array
 Rule: TypeAlias = Callable[..., Array | Piece | None]
 
 RULES: dict[str, Rule] = {}
-"""By the name of a primitive or of a whole composite."""
+"""By the name of a primitive or of a custom VJP."""
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -25,7 +25,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 def times(a: Array, b: Array) -> Array:
     """A product in which zero beats infinity and NaN, so that what has no effect spoils no gradient."""
-    # As a whole, or a second derivative would take a factor that happens to be zero for a constant.
+    # With a custom VJP, or a second derivative would take a factor that happens to be zero for a constant.
     return ops.with_custom_vjp("multiply", ops.where((a == 0) | (b == 0), 0, a * b), a, b)
 
 

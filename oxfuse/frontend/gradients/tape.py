@@ -13,7 +13,7 @@ from oxfuse.ops.array import Array
 
 
 class _Entry(NamedTuple):
-    """A primitive, or a whole composite that ends in `node`."""
+    """A primitive, or a composite with a custom VJP, whose last node is `node`."""
 
     name: str
     operands: tuple[Value, ...]
@@ -33,31 +33,31 @@ class Tape:
         self._recorder = ops.recorder()
         self.variables = [alias(x) for x in primals]
         self._start = len(self._recorder.builder.nodes)
-        self._steps: list[_Entry] = []
+        self._entries: list[_Entry] = []
         self._varying = {x.value for x in self.variables}
         """Floats that follow from the variables through floats alone."""
         self._cut_off: dict[Value, _Entry] = {}
-        """Other values that follow from them, each with a step that turned floats into something else."""
+        """Other values that follow from them, each with an entry that turned floats into something else."""
 
     def stop(self) -> None:
         for node in self._recorder.builder.nodes[self._start :]:
-            whole = self._recorder.custom_vjps.get(node.outputs[0])
-            step = _Entry(*whole, node) if whole else _Entry(node.op, node.inputs, node.attributes, node)
-            if not self._varying.isdisjoint(step.operands):
-                self._steps.append(step)
+            vjp = self._recorder.custom_vjps.get(node.outputs[0])
+            entry = _Entry(*vjp, node) if vjp else _Entry(node.op, node.inputs, node.attributes, node)
+            if not self._varying.isdisjoint(entry.operands):
+                self._entries.append(entry)
                 self._varying.update(y for y in node.outputs if y.dtype in FLOATS)
-                self._cut_off.update({y: step for y in node.outputs if y.dtype not in FLOATS})
-            elif cause := next((self._cut_off[x] for x in step.operands if x in self._cut_off), None):
+                self._cut_off.update({y: entry for y in node.outputs if y.dtype not in FLOATS})
+            elif cause := next((self._cut_off[x] for x in entry.operands if x in self._cut_off), None):
                 self._cut_off.update(dict.fromkeys(node.outputs, cause))
 
     def check_reaches(self, results: Sequence[Array]) -> None:
         """A gradient of zero is a mistake if the results do change with the variables, but only in jumps."""
         if self._varying.isdisjoint(y.value for y in results):
             for y in results:
-                if step := self._cut_off.get(y.value):
-                    kind = step.node.outputs[0].dtype
+                if entry := self._cut_off.get(y.value):
+                    kind = entry.node.outputs[0].dtype
                     raise _no_gradient(
-                        step, f", since it gives {kind}, and the result depends on nothing that has one"
+                        entry, f", since it gives {kind}, and the result depends on nothing that has one"
                     )
 
     def pull_back(self, results: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
@@ -66,15 +66,18 @@ class Tape:
         for y, g in zip(results, cotangents, strict=True):
             if y.value in self._varying:
                 totals.setdefault(y.value, Total(y.value)).add(g)
-        for step in reversed(self._steps):
-            if totals.keys().isdisjoint(step.node.outputs):
+        for entry in reversed(self._entries):
+            if totals.keys().isdisjoint(entry.node.outputs):
                 continue
-            if step.name not in RULES:
-                raise _no_gradient(step, "")
-            arrays = [totals.pop(step.node.output).result(), *map(Array, (step.node.output, *step.operands))]
+            if entry.name not in RULES:
+                raise _no_gradient(entry, "")
+            arrays = [
+                totals.pop(entry.node.output).result(),
+                *map(Array, (entry.node.output, *entry.operands)),
+            ]
             arrays = [ops.astype(x, FLOAT32) if x.dtype in NARROW_FLOATS else x for x in arrays]
-            for i, operand in enumerate(step.operands):
-                part = RULES[step.name](i, *arrays, **step.settings) if operand in self._varying else None
+            for i, operand in enumerate(entry.operands):
+                part = RULES[entry.name](i, *arrays, **entry.settings) if operand in self._varying else None
                 if part is not None:
                     totals.setdefault(operand, Total(operand)).add(part)
         return [self._finished(totals[x.value].result()) for x in self.variables]
@@ -90,7 +93,7 @@ def _gradient(i: int, g: Array, y: Array, *operands: Array) -> Array | None:
     return None if i else g
 
 
-def _no_gradient(step: _Entry, reason: str) -> UnsupportedOperator:
+def _no_gradient(entry: _Entry, reason: str) -> UnsupportedOperator:
     advice = "`ox.stop_gradient` makes a value count as a constant"
-    error = UnsupportedOperator(f"`{step.name}` has no gradient{reason}; {advice}", operators=(step.name,))
-    return step.node.origin.blame(error)
+    error = UnsupportedOperator(f"`{entry.name}` has no gradient{reason}; {advice}", operators=(entry.name,))
+    return entry.node.origin.blame(error)

@@ -80,11 +80,11 @@ def _sum_to(g: Array, shape: Shape) -> Array:
         return g
     parted: list[Dim] = []
     axes = []
-    for size, stretched in zip((1,) * (g.ndim - len(shape)) + shape, g.shape, strict=True):
-        # Only a run shows whether a symbolic size stretched. There is one copy of it if it did not.
-        if size != stretched:
+    for size, broadcast in zip((1,) * (g.ndim - len(shape)) + shape, g.shape, strict=True):
+        # Only a run shows whether a symbolic size broadcast. There is one copy of it if it did not.
+        if size != broadcast:
             axes.append(len(parted))
-            parted.append(stretched // size if size != 0 else 1)
-        if size != 1 or size == stretched:
+            parted.append(broadcast // size if size != 0 else 1)
+        if size != 1 or size == broadcast:
             parted.append(size)
     return ops.reshape(ops.sum(ops.reshape(g, parted), axes) if axes else g, shape)

@@ -9,7 +9,6 @@ from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.operands import check_shape, chosen, fixed_size, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
-from oxfuse.ops.determinant import determinant
 
 
 @operator("MatMul")
@@ -60,7 +59,7 @@ def det(x: Array) -> Array:
     problem = f"a determinant needs square matrices, not {show(x.shape)}"
     ops.require(2, "is at most", x.ndim, lambda: problem)
     ops.require(x.shape[-2], "equals", x.shape[-1], lambda: problem)
-    return determinant(x, fixed_size(x.shape[-1], "the order of a determinant"))
+    return ops.determinant(x, fixed_size(x.shape[-1], "the order of a determinant"))
 
 
 @operator("com.microsoft.CDist")

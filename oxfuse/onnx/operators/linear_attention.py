@@ -117,7 +117,7 @@ def linear_attention(
             state = token["decay"] * state
         update = token["v"] if beta is None else token["beta"] * (token["v"] - token["k"] @ state)
         state = state + token["k"].mT * update
-        return [*carries[1:], state], [token["q"] @ state, *[state] * (outputs > 2)]
+        return [*carries[1:], state], [token["q"] @ state, *([state] if outputs > 2 else [])]
 
     shape = (batch, heads, depth, width)
     past = (

@@ -85,7 +85,8 @@ def batch_normalization(
         old = mean, var
         mean, var = ops.mean(image, axes, keepdims=True), ops.var(image, axes, keepdims=True)
         statistics = [was * momentum + now * (1 - momentum) for was, now in zip(old, (mean, var))]
-        statistics += [mean, var] * (opset < 14)
+        if opset < 14:
+            statistics += [mean, var]
     y = ops.astype(nn.batch_norm(image, mean, var, gain, bias, eps=epsilon), x.dtype)
     return [y, *(ops.astype(ops.reshape(each, input_mean.shape), input_mean.dtype) for each in statistics)]
 

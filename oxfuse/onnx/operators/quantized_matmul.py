@@ -28,7 +28,7 @@ def _by_column(setting: Array) -> Array:
 
 def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, list[int]]:
     """Vectors as a row and a column, for scales to broadcast against, and the axes that this adds."""
-    gained = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
+    gained = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     return a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, gained
 
 

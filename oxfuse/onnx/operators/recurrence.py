@@ -55,7 +55,7 @@ class Weights:
     quantization: tuple[Array, Array] | None = None
 
     def times(self, x: Array, direction: int, start: Dim, size: Dim) -> Array:
-        """`x @ Wᵀ`, for a stretch of the results."""
+        """`x @ Wᵀ`, for a slice of the results."""
         matrix = ops.window(self.matrices[direction], 0, start, size).mT
         if self.quantization is None:
             return x @ wide(matrix)
@@ -79,7 +79,7 @@ class Cell:
     clip: float | None
 
     def gates(self, x: Array, first: int, count: int = 1) -> Array:
-        """The stretch of the last axis that belongs to `count` gates."""
+        """The slice of the last axis that belongs to `count` gates."""
         return ops.window(x, -1, first * self.hidden, count * self.hidden)
 
     def recurrent(self, h: Array, first: int, count: int) -> Array:

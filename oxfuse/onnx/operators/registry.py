@@ -53,7 +53,7 @@ class Definition:
     def parameter_of(self, attribute: str) -> str | None:
         if attribute.lower() in self.inputs:
             return attribute.lower()
-        name = attribute + "_" * (attribute in _SUPPLIED)
+        name = f"{attribute}_" if attribute in _SUPPLIED else attribute
         return name if name in self.keywords else None
 
 
@@ -104,10 +104,11 @@ class Operator:
         needed = [name for name in definition.required if name in definition.inputs]
         too_many = len(inputs) > len(definition.inputs) and not definition.variadic
         if too_many or (missing and missing[0] in needed and missing[0] not in _ALSO_ATTRIBUTES):
-            most = len(definition.inputs)
-            expected = f"{len(needed)}" + (
-                " or more" if definition.variadic else f" to {most}" * (most > len(needed))
-            )
+            expected = str(len(needed))
+            if definition.variadic:
+                expected += " or more"
+            elif len(definition.inputs) > len(needed):
+                expected += f" to {len(definition.inputs)}"
             raise WrongArity(
                 f"takes {expected} inputs, not {len(inputs)}", expected=expected, found=len(inputs)
             )

@@ -17,7 +17,7 @@ from oxfuse.ops.axes import normal_axes
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _AxisResize:
     """One axis goes from `old` elements to `new` ones. `start` and `end` bound the region of interest."""
 
     old: Dim
@@ -92,22 +92,24 @@ def _listed(x: Array, count: int, what: str) -> list[Array]:
     return list(ops.reshape(x, count))
 
 
-def _stretches(olds: Sequence[Dim], scales: Array | None, sizes: Array | None, policy: str) -> list[_Stretch]:
+def _axis_resizes(
+    olds: Sequence[Dim], scales: Array | None, sizes: Array | None, policy: str
+) -> list[_AxisResize]:
     if scales is not None and sizes is None:
         factors = _listed(ops.astype(scales, FLOAT64), len(olds), "scales")
-        return [_Stretch(old, _scaled(old, scale), scale) for old, scale in zip(olds, factors)]
+        return [_AxisResize(old, _scaled(old, scale), scale) for old, scale in zip(olds, factors)]
     if sizes is None or scales is not None:
         raise InvalidAttribute("needs either scales or sizes")
     news = [ops.measure(size) for size in _listed(ops.astype(sizes, INT64), len(olds), "sizes")]
     found = [
-        _Stretch(old, new, *(ops.asarray(1 if new == old else size, FLOAT64) for size in (new, old)))
+        _AxisResize(old, new, *(ops.asarray(1 if new == old else size, FLOAT64) for size in (new, old)))
         for old, new in zip(olds, news)
     ]
     policies = {"stretch": None, "not_larger": ops.less, "not_smaller": ops.greater}
     if not (beats := chosen(policies, policy, "keep_aspect_ratio_policy")):
         return found
 
-    def better(a: _Stretch, b: _Stretch) -> _Stretch:
+    def better(a: _AxisResize, b: _AxisResize) -> _AxisResize:
         pick = partial(ops.where, beats(b.scale, a.scale))
         return replace(
             a, numerator=pick(b.numerator, a.numerator), denominator=pick(b.denominator, a.denominator)
@@ -201,7 +203,7 @@ def resize(
     kernel, along = chosen(kernels, mode, "mode"), normal_axes(axes or None, x.ndim)
     scales = _given(scales, sizes)
     sizes = _given(sizes, scales)
-    found = _stretches([x.shape[axis] for axis in along], scales, sizes, keep_aspect_ratio_policy)
+    found = _axis_resizes([x.shape[axis] for axis in along], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     if crops and (roi := _given(roi)) is not None:
         ends = _listed(roi, 2 * len(along), "roi")
@@ -220,22 +222,22 @@ def resize(
     y = wide(y) if kernel else y
     masks = []
     for source in sorted(changed, reverse=True):
-        axis, stretch = order.index(source), changed[source]
+        axis, change = order.index(source), changed[source]
         # With `floor` and `ceil`, float32 decides which element it is, as it does in PyTorch.
-        at = stretch.sources(coordinate_transformation_mode, FLOAT64 if kernel else FLOAT32)
+        at = change.sources(coordinate_transformation_mode, FLOAT64 if kernel else FLOAT32)
         if kernel:
-            squeeze = ops.minimum(stretch.scale, 1) if antialias else None
+            squeeze = ops.minimum(change.scale, 1) if antialias else None
             y = _blend(y, axis, at, kernel, squeeze, bool(exclude_outside))
         elif nearest_mode in ("round_prefer_floor", "round_prefer_ceil"):
-            exact = stretch.exact_sources(coordinate_transformation_mode)
+            exact = change.exact_sources(coordinate_transformation_mode)
             if scales is not None:
                 # A scale such as 2.3 is rounded already. Float32 finds the ties that it was meant to have.
                 exact = ops.where(exact - ops.floor(exact) == 0.5, exact, ops.astype(at, FLOAT64))
-            y = _nearest(y, axis, exact, stretch.scale, nearest_mode)
+            y = _nearest(y, axis, exact, change.scale, nearest_mode)
         else:
-            y = _nearest(y, axis, at, stretch.scale, nearest_mode)
+            y = _nearest(y, axis, at, change.scale, nearest_mode)
         if crops:
-            masks.append(_along((at < 0) | (at > stretch.old - 1), y, axis))
+            masks.append(_along((at < 0) | (at > change.old - 1), y, axis))
     if masks:
         y = ops.where(reduce(arithmetic.or_, masks), ops.astype(extrapolation_value, y.dtype), y)
     y = ops.round(y) if kernel and x.dtype not in FLOATS else y

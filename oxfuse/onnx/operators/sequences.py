@@ -29,12 +29,12 @@ def _sequence(items: Sequence[Array]) -> Array:
     if tensors := [x for x in items if not is_box(x)]:
         same_type(*tensors)
     sequence = on_host(_listed, *items)
-    ops.recorder().known.elements[sequence.value] = tuple(x.value for x in items)
+    ops.recorder().evaluator.elements[sequence.value] = tuple(x.value for x in items)
     return sequence
 
 
 def _known_items(sequence: Array) -> Arrays | None:
-    values = ops.recorder().known.elements.get(sequence.value)
+    values = ops.recorder().evaluator.elements.get(sequence.value)
     return None if values is None else [Array(value) for value in values]
 
 

@@ -52,9 +52,9 @@ def check_a_window_is_summed_in_order_in_its_own_type() -> Iterator[Case]:
 @each_case
 def check_windows_take_groups_strides_and_dilations() -> Iterator[Case]:
     def function(x: Array, w: Array) -> list[Array]:
-        slide = {"sizes": (4, 9), "starts": (-1, -2), "strides": (2, 1), "dilations": (1, 2)}
-        pools = [ops.emit(op, x, window=(3, 2), **slide) for op in ("window_sum", "window_max")]
-        return [ops.emit("convolve", x, w, groups=18 // int(w.shape[2]), **slide), *pools]
+        geometry = {"sizes": (4, 9), "starts": (-1, -2), "strides": (2, 1), "dilations": (1, 2)}
+        pools = [ops.emit(op, x, window=(3, 2), **geometry) for op in ("window_sum", "window_max")]
+        return [ops.emit("convolve", x, w, groups=18 // int(w.shape[2]), **geometry), *pools]
 
     normal = np.random.default_rng(0).standard_normal
     for dtype in ("float32", "float64"):
@@ -71,8 +71,8 @@ def check_a_convolution_of_few_channels_at_any_size() -> Iterator[Case]:
 
     def function(x: Array) -> Array:
         sizes = tuple((size + 1) // 2 for size in x.shape[1:3])
-        slide = {"sizes": sizes, "starts": (-1, -2), "strides": (2, 2), "dilations": (1, 1)}
-        return ops.maximum(ops.emit("convolve", x, ops.asarray(w), groups=1, **slide) + bias, 0)
+        geometry = {"sizes": sizes, "starts": (-1, -2), "strides": (2, 2), "dilations": (1, 1)}
+        return ops.maximum(ops.emit("convolve", x, ops.asarray(w), groups=1, **geometry) + bias, 0)
 
     runs = [[sample(2, height, width, 3)] for height, width in [(6, 15), (1, 1), (3, 4), (2, 0)]]
     yield case(function, *runs, shapes=[[2, "height", "width", 3]])
@@ -94,9 +94,14 @@ def check_transposed_convolutions_with_constant_weights() -> Iterator[Case]:
     dense, grouped = sample(4, 3, 6, 5), sample(4, 3, 2, 9)
 
     def function(x: Array) -> list[Array]:
-        slide = {"sizes": (2 * x.shape[1] + 1, 11), "starts": (1, 2), "strides": (2, 3), "dilations": (1, 2)}
+        geometry = {
+            "sizes": (2 * x.shape[1] + 1, 11),
+            "starts": (1, 2),
+            "strides": (2, 3),
+            "dilations": (1, 2),
+        }
         return [
-            ops.emit("convolve_transposed", x, ops.asarray(w), groups=6 // w.shape[2], **slide)
+            ops.emit("convolve_transposed", x, ops.asarray(w), groups=6 // w.shape[2], **geometry)
             for w in (dense, grouped)
         ]
 
@@ -106,8 +111,8 @@ def check_transposed_convolutions_with_constant_weights() -> Iterator[Case]:
 @each_case
 def check_a_convolution_of_bytes_pads_with_its_zero_point() -> Iterator[Case]:
     def function(x: Array, w: Array, x_zero: Array, w_zero: Array) -> Array:
-        slide = {"pads": (1, 0, 2, 1), "strides": (2, 1), "dilations": (1, 2)}
-        return ops.emit("convolve_bytes", x, w, x_zero, w_zero, groups=18 // int(w.shape[2]), **slide)
+        geometry = {"pads": (1, 0, 2, 1), "strides": (2, 1), "dilations": (1, 2)}
+        return ops.emit("convolve_bytes", x, w, x_zero, w_zero, groups=18 // int(w.shape[2]), **geometry)
 
     sample = Sampler()
     for image, kernel, channels, zeros in [
@@ -124,8 +129,8 @@ def check_a_convolution_of_bytes_pads_with_its_zero_point() -> Iterator[Case]:
 @each_case
 def check_the_maximum_of_a_wide_window() -> Iterator[Case]:
     def function(x: Array) -> Array:
-        slide = {"sizes": (5, 4), "starts": (-6, -2), "strides": (2, 3), "dilations": (1, 2)}
-        return ops.emit("window_max", x, window=(5, 6), **slide)
+        geometry = {"sizes": (5, 4), "starts": (-6, -2), "strides": (2, 3), "dilations": (1, 2)}
+        return ops.emit("window_max", x, window=(5, 6), **geometry)
 
     yield case(function, [Sampler()(2, 7, 9, 24, edges=0.1)])
 

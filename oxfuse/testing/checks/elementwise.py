@@ -125,15 +125,15 @@ def check_broadcasting_of_fixed_shapes() -> Iterator[Case]:
 @each_case
 def check_symbols_broadcast_when_they_turn_out_to_be_one() -> Iterator[Case]:
     sample = Sampler()
-    # Each axis agrees, stretches either way, or stretches to nothing.
+    # Each axis agrees, broadcasts either way, or broadcasts to nothing.
     axes = [(17, 17), (1, 17), (3, 1), (1, 1), (0, 1), (1, 0), (0, 0)]
     runs = [[sample(a, c), sample(b, d)] for (a, b), (c, d) in itertools.product(axes, axes)]
 
     def function(x: Array, y: Array) -> list[Array]:
-        whole = x + y
-        stretched = ops.broadcast_to(x, whole.shape)
-        reduced = [ops.mean(whole, 1), whole - ops.sum(y, 1, keepdims=True), ops.sum(stretched, 0)]
-        return [*_mixed(x, y), *reduced, ops.reshape(stretched, whole.size), whole @ whole.mT]
+        total = x + y
+        broadcast = ops.broadcast_to(x, total.shape)
+        reduced = [ops.mean(total, 1), total - ops.sum(y, 1, keepdims=True), ops.sum(broadcast, 0)]
+        return [*_mixed(x, y), *reduced, ops.reshape(broadcast, total.size), total @ total.mT]
 
     yield case(function, *runs, shapes=[["a", "c"], ["b", "d"]])
 

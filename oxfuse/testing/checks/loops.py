@@ -1,4 +1,4 @@
-"""Loops, which a backend may run in one call or the core an iteration at a time."""
+"""Loops, which a backend may run in one call or the runtime an iteration at a time."""
 
 import numpy as np
 

@@ -96,8 +96,8 @@ def check_a_chain_continues_across_blocks() -> Iterator[Case]:
 
 
 @each_case
-def check_a_chain_ends_after_a_run() -> Iterator[Case]:
-    # The ones of the first run are lost one by one; the two of the second arrive together.
+def check_a_chain_ends_after_a_chunk() -> Iterator[Case]:
+    # The ones of the first chunk are lost one by one; the two of the second arrive together.
     column = np.ones((CHUNK + 2, 1), FLOAT32)
     column[0] = 2**24
     yield by_hand(lambda x: x.mT @ np.ones_like(column), [column], float32([[2**24 + 2]]))

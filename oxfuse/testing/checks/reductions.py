@@ -62,9 +62,9 @@ def check_sums_of_every_length() -> Iterator[Case]:
 
 
 @each_case
-def check_sums_longer_than_a_run() -> Iterator[Case]:
+def check_sums_longer_than_a_chunk() -> Iterator[Case]:
     sample = Sampler()
-    # With more than 32 runs, their totals share lanes too.
+    # With more than 32 chunks, their totals share lanes too.
     rows = [(2, CHUNK), (2, CHUNK + 2), (3, 3 * CHUNK + 40), (1, 34 * CHUNK + 6)]
     yield case(partial(_sums, axes=(1,)), *([sample.cancelling(x, [1])] for x in rows), shapes=[["a", "b"]])
     for shape, axes in [((2 * CHUNK + 34, 3), (0,)), ((131, 2, 257), (0, 2))]:

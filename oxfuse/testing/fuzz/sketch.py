@@ -191,7 +191,7 @@ class Sketch:
                 return ops.reshape(self.operand(tuple(self.shuffled(shape)), dtype), shape)
         return ops.broadcast_to(self.operand((*before, 1, *after), dtype), shape)
 
-    def stretched(self, shape: Shape) -> Shape:
+    def broadcastable(self, shape: Shape) -> Shape:
         """A shape that broadcasts with this one, in some runs only because a symbol is 1."""
 
         def other(dim: Dim) -> Dim:
@@ -214,7 +214,7 @@ class Sketch:
         ]
         if fitting and self.chance(0.5):
             return self.choose(fitting)
-        return self.operand(self.stretched(x.shape), dtype)
+        return self.operand(self.broadcastable(x.shape), dtype)
 
     def pick(self, rank: int = 0, dtypes: Collection[DType] = CASTABLE) -> Array:
         """A value with at least `rank` axes: usually the latest, so that chains grow long."""

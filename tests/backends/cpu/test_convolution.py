@@ -1,4 +1,4 @@
-"""The windowed primitives and scatter, at settings that no ONNX operator reaches too."""
+"""Convolution, pooling and scatter, at settings that no ONNX operator reaches too."""
 
 import numpy as np
 import pytest
@@ -82,7 +82,7 @@ def test_random_convolutions(seed):
 
 
 @pytest.mark.parametrize(("window", "channels", "groups"), [(7, 5000, 1), (1, 40000, 1), (17000, 3, 3)])
-def test_a_convolution_longer_than_a_run(window, channels, groups):
+def test_a_convolution_longer_than_a_chunk(window, channels, groups):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((1, window + 1, channels), np.float32)
     w = rng.standard_normal((window, channels // groups, 3), np.float32)

@@ -126,8 +126,8 @@ def test_a_failure_of_nvrtc_is_an_error_with_its_log():
 
 
 @pytest.mark.parametrize(
-    ("options", "complaint"), [({"isa": "avx2"}, "no option `isa`"), ({"device": -1}, "device")]
+    ("options", "problem"), [({"isa": "avx2"}, "no option `isa`"), ({"device": -1}, "device")]
 )
-def test_bad_options_are_refused(options, complaint):
-    with pytest.raises(ox.errors.BackendError, match=complaint):
+def test_bad_options_are_refused(options, problem):
+    with pytest.raises(ox.errors.BackendError, match=problem):
         CudaBackend().compile(record(ops.negative, [Sampler()(3)]), **options)

@@ -15,8 +15,8 @@ ROWS = np.array([2, 0, 2, -1])
 # Each has a function, and its arguments' shapes. A letter is a size that may be symbolic.
 CASES = {
     "arithmetic": (lambda a, b: (a + b) * a - b / (a + 2) - -a, "nm", "m"),
-    "sizes that stretch at run time": (lambda a, b: a * b, "um", "nm"),
-    "sizes that might have stretched": (lambda a, b: ox.broadcast_to(a, b.shape) * b, "u3", "2n3"),
+    "sizes that broadcast at run time": (lambda a, b: a * b, "um", "nm"),
+    "sizes that might have broadcast": (lambda a, b: ox.broadcast_to(a, b.shape) * b, "u3", "2n3"),
     "fma": (ox.fma, "n1", "m", ""),
     "sqrt and abs": (lambda x: ox.sqrt(abs(x)), "n"),
     "remainders": (lambda a, b: ox.fmod(a * 9, b) + a * 7 % b + a // b, "k", "k"),

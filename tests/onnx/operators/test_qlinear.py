@@ -36,7 +36,8 @@ def qlinear(node, draw):
         fraction = op in ("Softmax", "Sigmoid")
         result = [np.float32(1 / 256), dtype(low)] if fraction else [np.float32(0.0173), dtype(low + 99)]
         inputs = [*result, *operands] if op == "Concat" else [*operands, *result]
-        made = node(f"com.microsoft.QLinear{op}", [draw(*IMAGE) > 0] * (op == "Where") + inputs)
+        condition = draw(*IMAGE) > 0
+        made = node(f"com.microsoft.QLinear{op}", [condition, *inputs] if op == "Where" else inputs)
         made.model.graph.node[0].attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
         return made
 

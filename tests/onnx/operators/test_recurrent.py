@@ -104,7 +104,7 @@ def test_a_length_outside_the_sequence_is_an_error(node, draw, length):
 
 def test_linear_attention_agrees_with_onnxruntime(node, varied):
     decay, beta = varied.maybe(-abs(varied(2, 3, varied.one_of(2, 8)))), varied.maybe(varied(2, 3, 2))
-    rule = "_".join(["gated"] * (decay is not None) + ["delta"] * (beta is not None)) or "linear"
+    rule = "_".join(name for name, x in [("gated", decay), ("delta", beta)] if x is not None) or "linear"
     inputs = [
         varied(2, 3, 16),
         varied(2, 3, 8),

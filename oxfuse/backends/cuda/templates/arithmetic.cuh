@@ -92,13 +92,13 @@ INLINE float from_bfloat16(uint16_t x) { return from_bits<float>(uint32_t(x) << 
 INLINE uint16_t to_bfloat16(float x) { return x != x ? 0x7FC0 : (bits_of(x) + 0x7FFF + (bits_of(x) >> 16 & 1)) >> 16; }
 
 // To a type of one byte. The key is the upper half of the bits, rounded to odd. Each entry has the
-// first key of a stretch above that stretch's byte.
-template <int COUNT> INLINE uint8_t to_byte(float x, const uint32_t (&stretches)[COUNT]) {
+// first key of an interval above that interval's byte.
+template <int COUNT> INLINE uint8_t to_byte(float x, const uint32_t (&intervals)[COUNT]) {
     const uint32_t key = bits_of(x) >> 16 | ((bits_of(x) & 0xFFFF) != 0);
     int found = 0;
     for (int step = 256; step; step /= 2)
-        if (found + step < COUNT && stretches[found + step] >> 8 <= key) found += step;
-    return stretches[found];
+        if (found + step < COUNT && intervals[found + step] >> 8 <= key) found += step;
+    return intervals[found];
 }
 
 // The bits of a float with FRACTION bits after the point. Every NaN reads as the positive quiet one.

@@ -1,4 +1,4 @@
-"""Moves that multiply matrices and slide windows, with what follows those in real models."""
+"""Moves that multiply matrices, convolve and pool, with what follows those in real models."""
 
 import math
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ def _dense(s: Sketch, x: Array, width: Dim) -> Array:
 @move(5)
 def product(s: Sketch) -> Array:
     x = s.pick(rank=2, dtypes=NUMBERS)
-    batch = s.stretched(x.shape[:-2]) if s.chance(0.4) else ()
+    batch = s.broadcastable(x.shape[:-2]) if s.chance(0.4) else ()
     if s.chance(0.1):
         y = x @ x.mT
     elif s.chance(0.25):
@@ -112,7 +112,7 @@ def attention(s: Sketch) -> Array:
         for y in (x, memory, s.operand(memory.shape, FLOAT32))
     )
     scores = (*q.shape[:-1], k.shape[-2])
-    mask = s.operand(s.stretched(scores), s.choose((BOOL, FLOAT32))) if s.chance(0.6) else None
+    mask = s.operand(s.broadcastable(scores), s.choose((BOOL, FLOAT32))) if s.chance(0.6) else None
     attended = nn.attention(q, k, v, mask, causal=s.chance(0.3))
     return ops.reshape(ops.moveaxis(attended, -3, -2), x.shape) if s.chance(0.7) else attended
 
@@ -126,7 +126,7 @@ def _image(s: Sketch, dtypes: Sequence[DType]) -> Array:
     return s.leaf(shape, s.choose(dtypes), constant=0)
 
 
-def _slide(s: Sketch, x: Array) -> tuple[Shape, dict[str, Shape]]:
+def _geometry(s: Sketch, x: Array) -> tuple[Shape, dict[str, Shape]]:
     """A window, and the attributes that move it over an image."""
     axes = []
     for size in x.shape[1:-1]:
@@ -146,7 +146,7 @@ def convolution(s: Sketch) -> Array:
     if isinstance(channels, int) and channels and s.chance(0.5):
         groups = s.choose([n for n in (2, 3, 4, channels, channels) if channels % n == 0])
         width = s.choose((1, 1, 1, 2)) if groups == channels else s.choose((1, 3, 8, 16))
-    window, settings = _slide(s, x)
+    window, settings = _geometry(s, x)
     weights = s.leaf((*window, channels // groups, width * groups), x.dtype, constant=0.8)
     y = ops.emit("convolve", x, weights, groups=groups, **settings)
     return _with_epilogue(s, y)
@@ -158,8 +158,10 @@ def residual_convolution(s: Sketch) -> Array:
     _, *pixels, channels = x.shape
     ones, groups = (1,) * len(pixels), s.choose((1, 1, 2, int(channels)))
     weights = s.leaf((*[3] * len(pixels), channels // groups, channels), x.dtype, constant=0.8)
-    slide = {"sizes": tuple(pixels), "starts": (-1,) * len(pixels), "strides": ones, "dilations": ones}
-    y = ops.emit("convolve", x if s.chance(0.2) else _dense(s, x, channels), weights, groups=groups, **slide)
+    geometry = {"sizes": tuple(pixels), "starts": (-1,) * len(pixels), "strides": ones, "dilations": ones}
+    y = ops.emit(
+        "convolve", x if s.chance(0.2) else _dense(s, x, channels), weights, groups=groups, **geometry
+    )
     return _dense(s, _with_epilogue(s, y + x), s.size())
 
 
@@ -168,7 +170,7 @@ def transposed_convolution(s: Sketch) -> Array:
     x = _image(s, (FLOAT32, FLOAT32, FLOAT64))
     channels = x.shape[-1]
     groups = s.choose((1, 2)) if isinstance(channels, int) and channels % 2 == 0 else 1
-    window, settings = _slide(s, x)
+    window, settings = _geometry(s, x)
     sizes = tuple(size * stride for size, stride in zip(x.shape[1:-1], settings["strides"]))
     settings |= {"sizes": sizes, "starts": tuple(-start for start in settings["starts"])}
     weights = s.leaf((*window, channels // groups, groups * s.choose((1, 3, 8))), x.dtype, constant=0.8)
@@ -178,7 +180,7 @@ def transposed_convolution(s: Sketch) -> Array:
 @move(1)
 def convolution_of_bytes(s: Sketch) -> Array:
     x, dtype = _image(s, (UINT8, INT8)), s.choose((UINT8, INT8))
-    window, settings = _slide(s, x)
+    window, settings = _geometry(s, x)
     strides, dilations, width = settings["strides"], settings["dilations"], s.choose((1, 3, 16))
     reaches = [(taps - 1) * dilation for taps, dilation in zip(window, dilations)]
     pads = (*(reach // 2 for reach in reaches), *(reach + 1 for reach in reaches))
@@ -192,5 +194,5 @@ def convolution_of_bytes(s: Sketch) -> Array:
 @move(2)
 def pool(s: Sketch) -> Array:
     x = _image(s, (FLOAT32, FLOAT32, FLOAT64))
-    window, settings = _slide(s, x)
+    window, settings = _geometry(s, x)
     return _with_epilogue(s, ops.emit(s.choose(("window_sum", "window_max")), x, window=window, **settings))

@@ -1,4 +1,4 @@
-"""Moves that the core has a part in, which so cut a graph into segments."""
+"""Moves that the runtime has a part in, and that therefore cut a graph into segments."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ def normalization(s: Sketch) -> Array:
 
 @move(1)
 def long_row(s: Sketch) -> Array:
-    """Several runs, which threads may share."""
+    """Several chunks, which threads may share."""
     lengths = (CHUNK, CHUNK + 1, 2 * CHUNK - 1, 4 * CHUNK + 33)
     length = s.symbol([s.choose((*lengths, 5)) for _ in range(RUNS)]) if s.chance(0.2) else s.choose(lengths)
     x = s.leaf((length,), s.choose((FLOAT32, FLOAT32, FLOAT64, INT32)), constant=0)
