@@ -1,6 +1,14 @@
+from enum import IntEnum
+
 from oxfuse._kernels.fused import Bytecode
 from oxfuse._kernels.kernel import Kernel, LoopNest, Size
+from oxfuse._kernels.loops import Loop
 from oxfuse._kernels.microkernels import MacroKernel
+
+class Masking(IntEnum):
+    NONE = ...
+    ADDITIVE = ...
+    EXCLUSIVE = ...
 
 class AttentionKernel(Kernel):
     def __init__(
@@ -15,4 +23,6 @@ class AttentionKernel(Kernel):
         width: Size,
         keys_row: Size,
         values_row: Size,
+        masking: Masking = ...,
+        multiply: Loop | None = None,
     ) -> None: ...

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ class Repetition:
 
 class Binding:
     arena_bytes: int
+    outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
     def new_outputs(self) -> list[_Array]: ...
 
 class Executor:
@@ -40,6 +41,7 @@ class Executor:
         *,
         buffer_bytes: Sequence[int],
         outputs: Sequence[tuple[tuple[int, ...], np.dtype[Any]]],
+        skipped: Collection[int] = (),
     ) -> Binding: ...
     def run(
         self,

@@ -150,7 +150,8 @@ cdef class Binding:
     cdef Partition* partitions
     cdef Py_ssize_t scratch_bytes
     cdef readonly Py_ssize_t arena_bytes
-    cdef list outputs
+    cdef readonly list outputs
+    cdef bint in_place
 
     def __dealloc__(self):
         PyMem_Free(self.partitions)
@@ -186,8 +187,11 @@ cdef class Executor:
         if self.last_arena_bytes > SMALL_ARENA_BYTES and large_arenas is not None:
             large_arenas.clear()
 
-    def bind(self, const Py_ssize_t[::1] sizes not None, *, buffer_bytes, outputs):
-        """`buffer_bytes` covers all but the constants. `outputs` are pairs of a shape and a type."""
+    def bind(self, const Py_ssize_t[::1] sizes not None, *, buffer_bytes, outputs, skipped=()):
+        """`buffer_bytes` covers all but the constants. `outputs` are pairs of a shape and a type.
+
+        `skipped` numbers the kernels that copy an input to an output which will be the same array.
+        """
         if len(buffer_bytes) != self.arrays + self.slots:
             raise ValueError("the buffers do not fit this executor")
         cdef Binding binding = Binding()
@@ -196,10 +200,13 @@ cdef class Executor:
         cdef Py_ssize_t i
         binding.sizes = frame.sizes = sizes
         binding.buffer_bytes, binding.outputs = np.array(buffer_bytes, np.intp), list(outputs)
+        binding.in_place = bool(skipped)
         binding.partitions = <Partition*>zeroed(self.count, sizeof(Partition))
         for i in range(self.count):
             partition = &binding.partitions[i]
             partition[0] = (<Kernel>self.pointers[i]).partition(frame, self.threads)
+            if i in skipped:
+                partition.tasks = 0
             partition.threads = min(partition.threads, partition.tasks)
             partition.scratch = round_up(partition.scratch, CACHE_LINE)
             binding.scratch_bytes = max(binding.scratch_bytes, partition.threads * partition.scratch)
@@ -283,7 +290,8 @@ cdef class Executor:
         cdef list raised = []
         cdef uint64_t mode
         cdef Job job
-        _memories = self.place_buffers(frame, binding, arrays, arena, loop is None and not CHECKED, &job)
+        cdef bint stages = loop is None and not (CHECKED or binding.in_place)
+        _memories = self.place_buffers(frame, binding, arrays, arena, stages, &job)
         frame.sizes, job.frame = binding.sizes, <PyObject*>frame
         job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, <PyObject*>raised
         job.cancelled = &job.stopped if cancelled is None else &cancelled[0]

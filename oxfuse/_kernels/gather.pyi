@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+from oxfuse._kernels.decoding import Decoder
 from oxfuse._kernels.kernel import Kernel, Operand, Size
 from oxfuse._kernels.loops import Copy, Loop
 
@@ -10,6 +11,19 @@ class GatherKernel(Kernel):
         *,
         table: Operand,
         outer: Size,
+        indices: Operand,
+        result: Operand,
+        count: Size,
+        size: Size,
+        inner: Size,
+    ) -> None: ...
+
+class DecodingGatherKernel(Kernel):
+    def __init__(
+        self,
+        copy: Copy,
+        decoder: Decoder,
+        *,
         indices: Operand,
         result: Operand,
         count: Size,

@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
+from .decoding cimport PANEL_COLUMNS, Decoder
 from .kernel cimport BadIndex, Frame, Kernel, Operand, Partition, Size, Strided, share, threads_for, tile_at
 from .loops cimport Call, Copy, Loop
 from .memory cimport Memory, Tile, item, moved, part_of
@@ -15,6 +16,7 @@ ctypedef fused index:
 
 cdef enum:
     LONG_ROW_BYTES = 256  # From here on, a vector loop repays its call.
+    DECODED_ROWS = 64  # Of a panel, at a time.
 
 
 cdef inline Py_ssize_t position(Py_ssize_t given, Py_ssize_t size) noexcept nogil:
@@ -145,6 +147,36 @@ cdef class GatherKernel(IndexedKernel):
             else:
                 gather_short_rows(<Memory>result.memory, <Memory>table.memory, indices, size, at)
             pick += at.count
+
+
+@cython.final
+cdef class DecodingGatherKernel(IndexedKernel):
+    """Picks rows of an encoded weight. Each is a column of a panel, all of which is decoded."""
+
+    cdef Decoder decoder
+    cdef Copy copy
+
+    def __init__(self, Copy copy not None, Decoder decoder not None, **indexing):
+        super().__init__(**indexing)
+        self.copy, self.decoder = copy, decoder
+
+    cdef Partition partition(self, Frame frame, Py_ssize_t threads) noexcept nogil:
+        cdef Py_ssize_t count = frame.sizes[self.count]
+        threads = threads_for(8.0 * count * frame.sizes[self.inner], threads)
+        return Partition(min(count, threads), threads, 0, 0, DECODED_ROWS * PANEL_COLUMNS * 4)
+
+    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+        cdef Tile result = tile_at(frame, self.result), indices = tile_at(frame, self.indices), column
+        cdef Py_ssize_t count = frame.sizes[self.count], inner = frame.sizes[self.inner], i, row, k, steps
+        result.row = inner * result.step
+        for i in range(share(count, task, partition.tasks), share(count, task + 1, partition.tasks)):
+            row, k = row_at(indices, i, frame.sizes[self.size]), 0
+            column = part_of(scratch, row % PANEL_COLUMNS * 4, 0, PANEL_COLUMNS * 4)
+            while k < inner:
+                steps = min(inner - k, <Py_ssize_t>DECODED_ROWS)
+                self.decoder.decode(row, k, steps, scratch)
+                self.copy.copy(moved(result, i, k), column, 1, steps)
+                k += steps
 
 
 @cython.final

@@ -1,5 +1,6 @@
 from libc.stdint cimport uint64_t
 
+from .decoding cimport Decoder
 from .fused cimport Bytecode, Region
 from .kernel cimport Extent, Frame, Kernel, LoopNest, Partition
 from .memory cimport CACHE_LINE, Memory, Tile, address_of_bytes, moved, part_of, round_up
@@ -20,6 +21,7 @@ cdef class GemmKernel(Kernel):
     cdef LoopNest nest
     cdef MacroKernel macro
     cdef Bytecode epilogue
+    cdef Decoder decoder
     cdef int taps, depth, right_row
     cdef bint packed
     cdef PostOpKind post_op_kinds[MAX_POST_OPS]

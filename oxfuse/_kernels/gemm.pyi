@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from oxfuse._kernels.decoding import Decoder
 from oxfuse._kernels.fused import Bytecode
 from oxfuse._kernels.kernel import Kernel, LoopNest, Size
 from oxfuse._kernels.microkernels import MacroKernel, PostOpKind
@@ -26,4 +27,5 @@ class GemmKernel(Kernel):
         post_ops: Sequence[_PostOp],
         destination: int | None,
         epilogue: Bytecode,
+        decoder: Decoder | None = None,
     ) -> None: ...

@@ -1,5 +1,7 @@
 """Matrix multiplication with an epilogue. Threads split the results, never k."""
 
+from cpython.object cimport PyObject
+
 from .kernel cimport MAX_OPERANDS, Size, threads_for
 from .loops cimport fill, first_item
 from .memory cimport address, ceiling
@@ -15,6 +17,7 @@ cdef enum:
     TILE_BYTES = 12 * 1024
     # Sums that go straight to their destination need no room, and taller tiles take fewer calls.
     DIRECT_TILE_BYTES = 48 * 1024
+    STREAMING_ROWS = 12
 
 
 cdef Py_ssize_t block_rows(
@@ -48,16 +51,19 @@ cdef class GemmKernel(Kernel):
     def __init__(
         self, LoopNest nest not None, MacroKernel macro not None, *, Size taps not None, Size depth not None,
         Size right_row not None, bint packed, post_ops, destination, Bytecode epilogue not None,
+        Decoder decoder=None,
     ):
         """The nest's operands are the left, the right and then the epilogue's.
 
         A sum has `taps` times `depth` terms, and `right_row` is the right operand's stride along them.
         A post-op names an operand of the epilogue, which has dense rows or is one number.
         Results go straight to the epilogue's operand `destination`, unless that is None.
+        A `decoder` takes the place of the right operand.
         """
         if len(post_ops) > MAX_POST_OPS:
             raise ValueError(f"a GEMM takes at most {<int>MAX_POST_OPS} post-ops, not {len(post_ops)}")
         self.nest, self.macro, self.epilogue, self.packed = nest, macro, epilogue, packed
+        self.decoder = decoder
         self.taps, self.depth, self.right_row = taps.index, depth.index, right_row.index
         self.post_op_count, self.destination = len(post_ops), -1 if destination is None else destination
         for i, post_op in enumerate(post_ops):
@@ -76,9 +82,12 @@ cdef class GemmKernel(Kernel):
     cdef Py_ssize_t block_cols(self, Extent extent, Py_ssize_t terms, Py_ssize_t threads) noexcept nogil:
         """Shallow panels go several to a block, so that results leave in long rows."""
         cdef Py_ssize_t panels = ceiling(extent.cols, self.macro.width), most = MAX_PANELS
-        if not self.packed and not self.macro.by_channel:
+        # A few rows are one tile, and so use each panel once, wherever it lies.
+        cdef bint streams = self.decoder is not None and extent.rows <= STREAMING_ROWS
+        if not (self.packed or self.macro.by_channel or streams):
             return self.macro.width
-        most = min(most, RIGHT_BYTES // (max(terms, 1) * PANEL_BYTES))
+        if not streams:
+            most = min(most, RIGHT_BYTES // (max(terms, 1) * PANEL_BYTES))
         if threads > 1:
             most = min(most, extent.outer * ceiling(extent.rows, PACK_ROWS) * panels // (2 * threads))
         return ceiling(panels, ceiling(panels, max(most, 1))) * self.macro.width
@@ -86,7 +95,7 @@ cdef class GemmKernel(Kernel):
     cdef Py_ssize_t tile_rows(self, const Partition* partition) noexcept nogil:
         """The rows that are finished together. One deep panel is used by all of a block's rows in turn."""
         cdef Py_ssize_t mr = self.macro.micro.mr
-        if partition.cols == self.macro.width:
+        if partition.cols == self.macro.width or self.decoder is not None:
             return partition.rows
         cdef Py_ssize_t room = TILE_BYTES if self.destination < 0 else DIRECT_TILE_BYTES
         return min(max(room // (partition.cols * self.macro.size * mr), 1) * mr, partition.rows)
@@ -166,6 +175,7 @@ cdef class GemmKernel(Kernel):
         panel.taps, panel.depth = frame.sizes[self.taps], frame.sizes[self.depth]
         panel.left = part_of(scratch, 0, panel.taps * 8, 8)
         panel.rows, panel.packed = min(partition.rows, extent.rows - region.row), self.packed
+        panel.decoder = NULL if self.decoder is None else <PyObject*>self.decoder
         panel.store = &store if self.post_op_count or self.destination >= 0 else NULL
         scratch.offset += table_bytes(partition.rows * panel.taps)
         self.find_rows(frame, memory[0], outer, region.row, &panel, scratch)
@@ -184,7 +194,7 @@ cdef class GemmKernel(Kernel):
             while col < region.cols:
                 panel.cols, panel.sums = min(width, region.cols - col), moved(region.accumulators, 0, col)
                 panel.skip = (region.col + col) * size if self.macro.by_channel else 0
-                panel.right = moved(memory[1], 0, region.col + col)
+                panel.right, panel.col = moved(memory[1], 0, region.col + col), region.col + col
                 find_streams(&panel, &region, col, self.nest.count - 2)
                 if panel.store:
                     store = self.store_at(post_ops, &region, col, panel.cols)

@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 
 from .loops cimport Copy, Loop
 from .memory cimport Tile
@@ -56,6 +57,9 @@ cdef enum:
     # The steps of k that all of a panel's rows take before any goes on. That much of the panel stays in
     # the second-level cache, and of a micro-kernel's left operand in the first.
     KC = 512
+    # For so few rows that decoding is much of the work, what is decoded stays in the first-level cache.
+    SHORT_KC = 64
+    FEW_CALLS = 3
     MAX_STREAMS = 3
 
 # Any number of rows of a GEMM, one panel wide at most.
@@ -67,6 +71,8 @@ cdef struct Panel:
     Py_ssize_t skip  # Bytes to add to each of those addresses.
     Tile right
     bint packed  # Then the strides of `right` do not count.
+    PyObject* decoder  # If there is one, the right operand is its columns from `col` on.
+    Py_ssize_t col
     # Each call fetches `ahead_step` bytes for each step of k, starting `ahead` bytes after what it reads.
     Py_ssize_t ahead
     Py_ssize_t ahead_step

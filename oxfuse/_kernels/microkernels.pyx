@@ -9,6 +9,7 @@ from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport uint8_t, uint32_t
 
+from .decoding cimport GROUP, Decoder
 from .loops cimport Call, fill
 from .memory cimport (
     CACHE_LINE, EVERY_TYPE, Memory, address, address_of_bytes, ceiling, memory_of, moved, part_of, round_up,
@@ -121,7 +122,7 @@ cdef class MacroKernel:
 
     cdef Py_ssize_t scratch(self, Py_ssize_t rows, Py_ssize_t depth, bint packed) noexcept nogil:
         """What `multiply` needs: KC packed rows, and the sums of a later chunk."""
-        cdef Py_ssize_t lines = 0 if packed else min(depth, <Py_ssize_t>KC)
+        cdef Py_ssize_t lines = 0 if packed else min(round_up(depth, GROUP), <Py_ssize_t>KC)
         return (lines + (rows if depth > self.chunk else 0)) * PANEL_BYTES
 
     cdef void multiply(self, const Panel* panel, Tile scratch) noexcept nogil:
@@ -155,17 +156,26 @@ cdef class MacroKernel:
         args.left_row, args.sums_row, args.bytes = panel.taps, sums.row, panel.cols * self.size
         args.resume, args.taps, args.depth, args.skip = False, 0, 0, 0
         args.ahead_step = panel.ahead_step
-        while start < end or not args.resume:
+        cdef Py_ssize_t kc = SHORT_KC if panel.decoder and calls <= FEW_CALLS else KC
+        if panel.decoder and panel.rows == 1:
+            if (<Decoder>panel.decoder).multiply_row(panel.col, start, count, table[0], sums):
+                start, args.resume = end, True  # The micro-kernel has only to store the sums.
+        while True:
             # A block of k is some whole taps or a part of one, and all blocks are about as long.
             steps = end - start
             if steps:
-                steps = ceiling(steps, ceiling(steps, KC))
+                steps = ceiling(steps, ceiling(steps, kc))
+                steps = min(round_up(steps, GROUP), end - start) if panel.decoder else steps
                 tap, args.skip = start // panel.depth, start % panel.depth
                 args.depth = min(steps, panel.depth - args.skip)
                 args.taps = steps // args.depth if args.skip == 0 else 1
                 args.skip = args.skip * self.size + panel.skip
                 steps = args.taps * args.depth
-            if panel.packed:
+            if panel.decoder:
+                right = part_of(scratch, 0, PANEL_BYTES, 1)
+                if steps:
+                    (<Decoder>panel.decoder).decode(panel.col, start, steps, right)
+            elif panel.packed:
                 right = part_of(panel.right, start * row_bytes, row_bytes, 1)
             elif usable and calls <= 2 and not self.of_bytes:
                 right = part_of(panel.right, start * panel.right.row, panel.right.row, 1)
@@ -189,3 +199,5 @@ cdef class MacroKernel:
                 args.sums += args.rows * sums.row
                 args.ahead += args.ahead_step * steps
             start, args.resume = start + steps, True
+            if start == end:
+                break

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 
+from numpy.typing import DTypeLike
+
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.graph.device_buffers import DeviceBuffer
 
@@ -11,6 +13,10 @@ LARGE_TRANSFER = 4 << 20
 
 class Accelerator(PlanningBackend):
     """Its executables take DeviceBuffers among their inputs, and then return DeviceBuffers."""
+
+    @abstractmethod
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike, device: int | None = None) -> DeviceBuffer:
+        """A new array on a device."""
 
     @abstractmethod
     def _adopt(self, feed: object) -> DeviceBuffer | None:

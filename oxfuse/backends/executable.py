@@ -1,7 +1,8 @@
 """What every compiled graph shares: checking feeds, and naming results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias, overload
 
@@ -17,6 +18,8 @@ BINDING_CACHE_SIZE = 128
 
 # The seed of a run, and then the iteration number of each enclosing loop.
 Seed: TypeAlias = tuple[int, ...]
+# The positions of the inputs that the caller has given up. A result may take over such an array.
+Donated: TypeAlias = tuple[int, ...]
 
 
 class Wiring(NamedTuple):
@@ -94,18 +97,34 @@ class Executable(Compiled):
         self._names = tuple(spec.name for spec in graph.outputs)
         self._bind = lru_cache(BINDING_CACHE_SIZE)(self.signature.bind)
 
-    def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:
+    def run(self, feeds: Feeds = (), seed: int = 0, donated: Collection[object] = ()) -> Outputs:
+        """`donated` are those of the feeds that the caller gives up."""
         arrays = self.signature.collect(feeds)
-        return self.run_checked(arrays, tuple([array.shape for array in arrays]), seed)
+        return self.run_checked(arrays, tuple([array.shape for array in arrays]), seed, donated)
 
-    def run_checked(self, arrays: Sequence[Data], shapes: tuple[tuple[int, ...], ...], seed: int) -> Outputs:
+    def run_checked(
+        self,
+        arrays: Sequence[Data],
+        shapes: tuple[tuple[int, ...], ...],
+        seed: int,
+        donated: Collection[object],
+    ) -> Outputs:
         """For arrays that the signature has collected."""
-        return Outputs(self.execute(arrays, self._bind(shapes), (seed,)), self._names)
+        positions = _positions(arrays, donated) if donated else ()
+        return Outputs(self.execute(arrays, self._bind(shapes), (seed,), positions), self._names)
 
     @abstractmethod
-    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
-        """Results that share memory with nothing, from inputs that fit `sizes`."""
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
+        """From inputs that fit `sizes`. A result is a donated array, or shares memory with nothing."""
 
     def repeat(self, arrays: Sequence[Data], sizes: Sizes, count: int, wiring: Wiring) -> list[Data] | None:
         """The last carries and the stacked results of a loop, if the backend runs it in one call."""
         return None
+
+
+def _positions(arrays: Sequence[Data], donated: Collection[object]) -> Donated:
+    """An array that is fed twice is still needed."""
+    given, ids = set(map(id, donated)), list(map(id, arrays))
+    if len(set(ids)) < len(ids):
+        given -= {each for each, count in Counter(ids).items() if count > 1}
+    return tuple([i for i, each in enumerate(ids) if each in given])

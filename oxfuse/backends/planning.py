@@ -1,12 +1,15 @@
 """What the backends that run a plan share."""
 
-from oxfuse.backends.executable import Executable
+from collections.abc import Mapping
+from functools import lru_cache, partial
+
+from oxfuse.backends.executable import Donated, Executable
 from oxfuse.backends.profile import Label
 from oxfuse.backends.protocol import Backend
 from oxfuse.errors import BackendError, OxfuseError, index_out_of_range
 from oxfuse.graph.feeds import Adopt
 from oxfuse.graph.model import Graph, Node
-from oxfuse.plan.schedule import Schedule, can_plan, schedule
+from oxfuse.plan.schedule import Schedule, Takeover, can_plan, schedule
 
 
 class PlanningBackend(Backend):
@@ -34,6 +37,13 @@ class PlannedExecutable(Executable):
             )
             for step in plan.steps
         ]
+        self._takeovers = lru_cache(4)(partial(_takeovers, plan.takeovers))
 
     def _bad_index(self, step: int, index: int, size: int) -> OxfuseError:
         return self._origins[step].blame(index_out_of_range(index, size))
+
+
+def _takeovers(possible: Mapping[int, Takeover], donated: Donated) -> tuple[dict[int, int], frozenset[int]]:
+    """The input that each output takes over, and the steps that are skipped."""
+    taken = {i: possible[i] for i in donated if i in possible}
+    return {each.output: i for i, each in taken.items()}, frozenset(each.step for each in taken.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from pathlib import Path
@@ -24,6 +24,7 @@ from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
 from oxfuse.runtime.api import Source, compile
+from oxfuse.runtime.model import run_donating
 
 if TYPE_CHECKING:
     import onnx
@@ -113,8 +114,9 @@ class InferenceSession(Versioned):
         input_feed: Mapping[str, Any],
         options: RunOptions | None,
         seed: int,
+        donated: Collection[str] = (),
     ) -> list[Any]:
-        """The outputs, wherever the backend has left them."""
+        """The outputs, wherever the backend has left them. They may overwrite the `donated` feeds."""
         if not hasattr(input_feed, "items"):
             found = type(input_feed).__name__
             problem = f"input_feed maps each input's name to its value, and is no {found}"
@@ -122,10 +124,10 @@ class InferenceSession(Versioned):
         try:
             feeds = {name: self._feed(name, feed) for name, feed in input_feed.items() if feed is not None}
             if options is None and self._profiler is None:
-                outputs = self._compiled.run(feeds, seed)
+                outputs = run_donating(self._compiled, feeds, donated, seed)
             else:
                 with self._watched(options):
-                    outputs = self._compiled.run(feeds, seed)
+                    outputs = run_donating(self._compiled, feeds, donated, seed)
             return [outputs[name] for name in names] if names else list(outputs)
         except OxfuseError as error:
             raise translated(error) from error.__cause__
@@ -193,7 +195,7 @@ class InferenceSession(Versioned):
         if not iobinding._outputs:
             raise translated(NoOutputs("no output is bound"), RuntimeError)
         names, seed = list(iobinding._outputs), next_seed(self._compiled)
-        iobinding._store(self._run(names, iobinding._inputs, run_options, seed))
+        iobinding._store(self._run(names, iobinding._inputs, run_options, seed, iobinding._overwritten()))
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs_meta)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import operator
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from types import ModuleType
@@ -187,15 +188,40 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """Accepted: a run returns when its outputs are complete."""
 
+    def _overwritten(self) -> list[str]:
+        """The inputs whose memory is bound to an output too, and to no other input."""
+        written = {_extent(x._data) for x in self._outputs.values() if isinstance(x, OrtValue)} - {None}
+        if not written:
+            return []
+        read = {name: _extent(x._data if isinstance(x, OrtValue) else x) for name, x in self._inputs.items()}
+        readers = Counter(read.values())
+        return [name for name, extent in read.items() if extent in written and readers[extent] == 1]
+
     def _store(self, results: Sequence[Any]) -> None:
-        stored = []
-        for place, result in zip(self._outputs.values(), results):
-            if isinstance(place, OrtValue):
+        places = list(self._outputs.values())
+        homes = [_extent(place._data) if isinstance(place, OrtValue) else None for place in places]
+        found = list(map(_extent, results)) if any(homes) else homes
+        # A result may have taken over the memory of another output, which is about to be written.
+        results = [
+            np.array(result) if extent and extent != home and extent in homes else result
+            for result, extent, home in zip(results, found, homes)
+        ]
+        for place, result, extent, home in zip(places, results, found, homes):
+            if isinstance(place, OrtValue) and not (home and extent == home):
                 place.update_inplace(OrtValue(result))
-                stored.append(place)
-            else:
-                stored.append(OrtValue(moved(result, place)))
-        self._results = stored
+        self._results = [
+            place if isinstance(place, OrtValue) else OrtValue(moved(result, place))
+            for place, result in zip(places, results)
+        ]
+
+
+def _extent(value: object) -> Hashable:
+    """Where a row-major tensor lies. Anything else has None."""
+    if isinstance(value, DeviceBuffer):
+        return value.address, value.shape, value.dtype
+    if isinstance(value, np.ndarray) and value.flags.c_contiguous:
+        return value.ctypes.data, value.shape, value.dtype
+    return None
 
 
 def _unmasked(data: Data) -> Data:

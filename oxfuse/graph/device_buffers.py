@@ -18,5 +18,9 @@ class DeviceBuffer(ABC):
         """A copy on the host."""
 
     @abstractmethod
+    def rows(self, start: int, stop: int) -> "DeviceBuffer":
+        """A view of a part of its first axis."""
+
+    @abstractmethod
     def beside(self, array: Data) -> "DeviceBuffer":
         """A copy of a host array on the same device."""

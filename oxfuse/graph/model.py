@@ -126,8 +126,12 @@ class Variants(Protocol):
     """Every input of the file, also those whose defaults the graph holds as constants."""
     shares_symbols: bool
     """Whether a name stands for several sizes of the inputs, which the feeds may contradict."""
+    has_caches: bool
+    """Whether an operator keeps a cache, which costs less `in_place`."""
 
-    def __call__(self, fed: Collection[str], separate: bool, generic: bool = False, /) -> Graph:
+    def __call__(
+        self, fed: Collection[str], separate: bool, generic: bool = False, in_place: bool = False, /
+    ) -> Graph:
         """The graph that takes the inputs in `fed` too.
 
         With `separate`, each size has its own symbol. A `generic` graph assumes nothing of its sizes.

@@ -87,6 +87,11 @@ class View:
         return self.strides == dense_strides(self.shape)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it shows all of its buffer, in order."""
+        return self.is_dense and dims.product(self.shape) == dims.product(self.buffer.shape)
+
+    @property
     def is_fixed(self) -> bool:
         """Whether its elements are known before any run."""
         return self.buffer.weight is not None and dims.is_static((*self.shape, *self.strides, self.offset))

@@ -32,13 +32,15 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator, fold_defau
 
     read = partial(_read, file, evaluate, fed=() if fold_defaults else stored)
     try:
-        graph, specializes = read(separate=False)
+        graph, recorder = read(separate=False)
     except ShapeRule:
         if not shares_symbols:
             raise
-        (graph, specializes), shares_symbols = read(separate=True), False
-    if shares_symbols or specializes or (fold_defaults and stored):
-        return replace(graph, variants=_Variants(file, evaluate, declared, graph, shares_symbols))
+        (graph, recorder), shares_symbols = read(separate=True), False
+    if shares_symbols or recorder.specializing or recorder.has_caches or (fold_defaults and stored):
+        return replace(
+            graph, variants=_Variants(file, evaluate, declared, graph, shares_symbols, recorder.has_caches)
+        )
     return graph
 
 
@@ -52,17 +54,22 @@ class _Variants:
         declared: dict[str, Spec],
         first: Graph,
         shares_symbols: bool,
+        has_caches: bool,
     ) -> None:
         self._file, self._evaluate = file, evaluate
-        self.shares_symbols = shares_symbols
+        self.shares_symbols, self.has_caches = shares_symbols, has_caches
         taken = {spec.name: spec for spec in first.inputs}
         self.inputs = tuple(
             taken.get(spec.name) or FoldedSpec(spec, partial(_default, file, name))
             for name, spec in declared.items()
         )
 
-    def __call__(self, fed: Collection[str], separate: bool, generic: bool = False, /) -> Graph:
-        return _read(self._file, self._evaluate, fed, separate or not self.shares_symbols, generic)[0]
+    def __call__(
+        self, fed: Collection[str], separate: bool, generic: bool = False, in_place: bool = False, /
+    ) -> Graph:
+        return _read(self._file, self._evaluate, fed, separate or not self.shares_symbols, generic, in_place)[
+            0
+        ]
 
 
 def _default(file: ModelFile, name: str) -> Data:
@@ -84,13 +91,19 @@ def _inputs(file: ModelFile, separate: bool) -> dict[str, Spec]:
 
 
 def _read(
-    file: ModelFile, evaluate: Evaluator, fed: Collection[str], separate: bool, generic: bool = False
-) -> tuple[Graph, bool]:
-    """The graph, and whether it is specialized. Of the inputs with initializers, it takes those in `fed`."""
+    file: ModelFile,
+    evaluate: Evaluator,
+    fed: Collection[str],
+    separate: bool,
+    generic: bool = False,
+    in_place: bool = False,
+) -> tuple[Graph, Recorder]:
+    """The graph, and its recorder. Of the inputs with initializers, it takes those in `fed`."""
     proto = file.model.graph
     reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model), generic)
     stored = dict(initializers(proto))
     recorder = Recorder(file.limits, evaluate, generic)
+    recorder.in_place = in_place
     inputs = {}
     for name, spec in _inputs(file, separate).items():
         with recorder.recording(Origin(spec.name)):
@@ -107,7 +120,7 @@ def _read(
     # Shape arithmetic has done its work by now, and goes.
     graph = prune(recorder.builder.finish(results, [str(info.name) for info in proto.output]))
     outputs = [boxed_output_spec(o) if s.dtype == HOST else s for s, o in zip(graph.outputs, proto.output)]
-    return replace(graph, outputs=tuple(outputs)), bool(recorder.specializing)
+    return replace(graph, outputs=tuple(outputs)), recorder
 
 
 def _check_distinct(names: Iterable[str], kind: str) -> None:

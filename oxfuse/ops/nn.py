@@ -6,6 +6,8 @@ from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS
 from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
+from oxfuse.ops.attention import attend
+from oxfuse.ops.attention import masked_softmax as masked_softmax
 from oxfuse.ops.axes import Axes, normal_axis
 from oxfuse.ops.convolution import spatial
 from oxfuse.ops.creation import iota
@@ -233,23 +235,20 @@ def embedding(indices: Operand, table: Operand, /) -> Array:
     return take(table, indices, axis=0)
 
 
-def masked_softmax(scores: Array) -> Array:
-    """Softmax over the last axis, in which a row of only -inf gives +0."""
-    top = reductions.max(scores, -1, keepdims=True)
-    e = exp(scores - top)
-    weights = where(equal(top, -math.inf), 0, e / reductions.sum(e, -1, keepdims=True))
-    return with_custom_vjp("softmax", weights, scores, axis=-1)
-
-
-def attention_scores(q: Array, k: Array, scale: Operand | None) -> Array:
-    """`(Q * s) @ (K * s)ᵀ` with `s = sqrt(scale)`, which defaults to 1/√features. Q takes its sign."""
+def attention_factors(q: Array, scale: Operand | None) -> tuple[Array, Array]:
+    """What Q and K are multiplied by: `sqrt(scale)`, which defaults to 1/√features. Q takes its sign."""
     if scale is None:
         s = sqrt(1 / sqrt(asarray(q.shape[-1], q.dtype)))
-        return (q * s) @ (k * s).mT
+        return s, s
     scale = asarray(scale, q.dtype)
     sign = where(scale < 0, asarray(-1, q.dtype), 1)
     s = sqrt(scale * sign)
-    return (q * (s * sign)) @ (k * s).mT
+    return s * sign, s
+
+
+def attention_scores(q: Array, k: Array, scale: Operand | None) -> Array:
+    for_q, for_k = attention_factors(q, scale)
+    return (q * for_q) @ (k * for_k).mT
 
 
 def additive_mask(mask: Array, like: Array) -> Array:
@@ -275,6 +274,10 @@ def attention(
     each earlier one sees one fewer, so a cache of earlier keys needs no mask of its own.
     """
     q, k, v = promote_to_float(query, key, value)
+    if causal and mask is None and min(q.ndim, k.ndim, v.ndim) >= 2:
+        for_q, for_k = attention_factors(q, scale)
+        ends = iota(q.shape[-2]) + (k.shape[-2] - q.shape[-2] + 1)
+        return attend(q * for_q, k * for_k, v, 0, ends, additive=True)
     scores = attention_scores(q, k, scale)
     if mask is not None:
         mask = asarray(mask)

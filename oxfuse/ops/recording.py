@@ -46,6 +46,12 @@ class Recorder:
         """Where the operator in hand stands in the source graph."""
         self.custom_vjps: dict[Value, CustomVjp] = {}
         """By their results."""
+        self.differentiates = False
+        """Whether gradients may be taken of what is recorded."""
+        self.in_place = False
+        """Whether the caller keeps each cache in one buffer, and reads only the slots that are in use."""
+        self.has_caches = False
+        """Whether `in_place` would change the graph."""
         self.generic = bool(generic)
         """Whether the graph must serve all sizes, so that `specialize` always says no."""
         self.has_variants = generic is not None

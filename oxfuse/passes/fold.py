@@ -6,13 +6,14 @@ from dataclasses import replace
 from oxfuse.errors import OxfuseError
 from oxfuse.graph.bodies import move_constants_in
 from oxfuse.graph.builder import Builder
-from oxfuse.graph.dtypes import OBJECT
+from oxfuse.graph.dtypes import FLOAT32, OBJECT
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.primitives import Kind, can_precompute, kind_of, multiply_adds
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.sizes import STATIC
 from oxfuse.graph.views import View
+from oxfuse.weights.encoded import can_widen, widened
 from oxfuse.weights.store import SMALL, Weight, derived_key
 
 # Any node may make this many elements, which is enough for a table of Fourier coefficients.
@@ -74,6 +75,8 @@ def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) 
     picks = kind_of(node) is Kind.VIEW and elements > SMALL and node.output.dtype != OBJECT
     if picks and (view := View.of(operands[0]).through(node)):
         return [view.as_weight()]
+    if node.op == "cast" and elements > SMALL and node.output.dtype == FLOAT32 and can_widen(operands[0]):
+        return [widened(operands[0])]
     try:
         results = evaluate(node, [operand.array() for operand in operands])
     except OxfuseError:

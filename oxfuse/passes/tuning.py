@@ -13,7 +13,7 @@ from oxfuse.passes.rows import along_rows, split_long_rows
 from oxfuse.passes.sink import sink_views
 
 # The graph has met its own limits, and what these passes add takes little memory.
-_UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})
+UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})
 
 
 def legalized(graph: Graph) -> Graph:
@@ -26,7 +26,7 @@ def tuned(graph: Graph) -> Graph:
 
 
 def _after(graph: Graph, passes: Iterable[Pass]) -> Graph:
-    limits, graph = graph.limits, replace(graph, limits=_UNLIMITED)
+    limits, graph = graph.limits, replace(graph, limits=UNLIMITED)
     for run in passes:
         graph, _ = run(graph)
     return replace(prune(graph), limits=limits)

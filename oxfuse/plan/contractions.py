@@ -9,8 +9,9 @@ from typing import NamedTuple
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
-from oxfuse.graph.model import Node
+from oxfuse.graph.model import Node, Value
 from oxfuse.graph.views import View, dense_strides
+from oxfuse.weights.encoded import Encoded, encoded
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,12 @@ class Contraction:
         """The right operand, with each of its matrices once: [*batch, *terms, columns]."""
         assert self.right is not None
         return self.right.transpose([*self.batch_axes, *self.term_axes, len(self.domain) - 1])
+
+    @property
+    def encoded_right(self) -> Encoded | None:
+        """The right operand, if it is one matrix that stays narrow or quantized."""
+        matrices = self.matrices
+        return encoded(matrices.as_weight().transposed()) if matrices.is_fixed else None
 
     def with_matrices(self, matrices: View) -> Contraction:
         """With the right operand read from another place, whose shape is [*batch, depth, columns]."""
@@ -114,14 +121,14 @@ def window_axes(node: Node) -> tuple[WindowAxis, ...]:
     return tuple(map(WindowAxis, image.shape[1:-1], node.output.shape[1:-1], window, *settings))
 
 
-def of_matmul(node: Node, left: View, right: View) -> Contraction:
-    domain, depth = node.output.shape, node.inputs[1].shape[-2]
+def of_matmul(result: Value, left: View, right: View) -> Contraction:
+    domain, depth = result.shape, right.shape[-2]
 
     def spread(view: View, axis: int) -> View:
         first = view.slice(len(view.shape) + axis, 0, 1, 1).broadcast(domain)
         return replace(first, shape=(*domain, depth), strides=(*first.strides, view.strides[axis]))
 
-    return Contraction(node.output.dtype, domain, (depth,), spread(left, -1), spread(right, -2))
+    return Contraction(result.dtype, domain, (depth,), spread(left, -1), spread(right, -2))
 
 
 def of_window(node: Node, image: View, weights: View | None) -> Contraction:

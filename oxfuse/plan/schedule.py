@@ -3,20 +3,45 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from oxfuse.graph import dims
-from oxfuse.graph.dims import Dim
+from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dtypes import FLOAT32
 from oxfuse.graph.model import Graph, Node, Origin, Value
 from oxfuse.graph.primitives import Kind, kind_of, stays_on_host
+from oxfuse.graph.spec import Spec
 from oxfuse.graph.views import Buffer, View, inverse
-from oxfuse.passes.tuning import legalized
+from oxfuse.ops.array import Array
+from oxfuse.ops.attention import masked_softmax
+from oxfuse.ops.recording import Recorder
+from oxfuse.passes.tuning import UNLIMITED, legalized
 from oxfuse.plan.contractions import of_matmul, of_window, window_axes
 from oxfuse.plan.fusion import WITH_EPILOGUE, Group, fuse
-from oxfuse.plan.steps import Attention, Conv, Fused, FusedProgram, Gather, Gemm, Numbers, Scatter, Step
+from oxfuse.plan.steps import (
+    Attention,
+    Conv,
+    Fused,
+    FusedProgram,
+    Gather,
+    Gemm,
+    Numbers,
+    Ranges,
+    Scatter,
+    Step,
+)
 
 _GEMMS = ("matmul", "matmul_bytes")
 _WINDOWS = ("convolve", "window_sum", "window_max")
-_OTHERS = ("concatenate", "take", "scatter", "iota", "sizes")
+_OTHERS = ("attend", "concatenate", "take", "scatter", "iota", "sizes")
+
+
+class Takeover(NamedTuple):
+    """An output that can be an input's own array, if the caller gives that up. One step is then skipped."""
+
+    output: int
+    step: int
 
 
 @dataclass(frozen=True)
@@ -26,6 +51,27 @@ class Schedule:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     steps: tuple[Step, ...]
+
+    @cached_property
+    def takeovers(self) -> dict[int, Takeover]:
+        """By the number of an input that is read only to be copied, whole, to an output."""
+        readers = Counter(view.buffer for step in self.steps for view in step.views())
+        inputs, outputs = (
+            {buffer: i for i, buffer in enumerate(each)} for each in (self.inputs, self.outputs)
+        )
+        found = {}
+        for number, step in enumerate(self.steps):
+            if isinstance(step, Fused) and not step.nodes:
+                source, target = step.views()
+                alone = source.buffer in inputs and target.buffer in outputs and readers[source.buffer] == 1
+                if (
+                    alone
+                    and source.buffer.shape == target.buffer.shape
+                    and source.is_whole
+                    and target.is_whole
+                ):
+                    found[inputs[source.buffer]] = Takeover(outputs[target.buffer], number)
+        return found
 
 
 def can_plan(node: Node) -> bool:
@@ -124,11 +170,15 @@ class _Scheduler:
             step = Fused(nodes, origin, self._program(group))
         elif group.scores and group.scores.source:
             first, weights = group.scores.source, node.inputs[0]
-            scoring, softmax = of_matmul(first, *self._operands(first)), self._program(group.scores)
-            mixing = of_matmul(node, _fresh(weights), self._view(node.inputs[1]))
-            step = Attention(nodes, origin, scoring, softmax, mixing, self._program(group))
+            scoring, softmax = of_matmul(first.output, *self._operands(first)), self._program(group.scores)
+            mixing = of_matmul(node.output, _fresh(weights), self._view(node.inputs[1]))
+            step = Attention(
+                nodes, origin, scoring, first.output, softmax, mixing, node.output, self._program(group)
+            )
+        elif node.op == "attend":
+            step = _ranged_attention(nodes, self._operands(node), self._program(group))
         elif node.op in _GEMMS:
-            step = Gemm(nodes, origin, of_matmul(node, *self._operands(node)), self._program(group))
+            step = Gemm(nodes, origin, of_matmul(node.output, *self._operands(node)), self._program(group))
         elif node.op in _WINDOWS:
             image, *kernel = self._operands(node)
             work = of_window(node, image, kernel[0] if kernel else None)
@@ -183,6 +233,27 @@ class _Scheduler:
         if view != target:
             x = Value(view.dtype, view.shape)
             self._steps.append(Fused((), origin, FusedProgram(view.shape, {x: view}, (), {x: target})))
+
+
+def _ranged_attention(nodes: tuple[Node, ...], operands: list[View], epilogue: FusedProgram) -> Attention:
+    q, k, v, *ranges = operands
+    sums, rank = nodes[0].output, len(k.shape)
+    scores, softmax = _softmax((*sums.shape[:-1], k.shape[-2]))
+    scoring = of_matmul(scores, q, k.transpose((*range(rank - 2), rank - 1, rank - 2)))
+    mixing = of_matmul(sums, _fresh(scores), v)
+    spread = Ranges(*(view.broadcast(scores.shape) for view in ranges))
+    return Attention(nodes, nodes[0].origin, scoring, scores, softmax, mixing, sums, epilogue, spread)
+
+
+@lru_cache(maxsize=16)
+def _softmax(shape: Shape) -> tuple[Value, FusedProgram]:
+    """Scores, and the program that weighs them."""
+    recorder = Recorder(UNLIMITED, evaluate=lambda node, operands: [])
+    scores = recorder.builder.input(Spec(shape, FLOAT32))
+    with recorder.recording(Origin()):
+        masked_softmax(Array(scores))
+    loads = {constant: _fresh(constant) for constant in recorder.builder.constants}
+    return scores, FusedProgram(shape, loads, tuple(recorder.builder.nodes), {}, whole_rows=True)
 
 
 def _usable(node: Node, number: int, view: View) -> bool:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.model import Node, Origin, Value
 from oxfuse.graph.views import View
 from oxfuse.plan.contractions import Contraction, WindowAxis
+from oxfuse.weights.encoded import Encoded, encoded
 
 
 @dataclass(frozen=True)
@@ -98,31 +100,34 @@ class Conv(Gemm):
     axes: tuple[WindowAxis, ...]
 
 
+class Ranges(NamedTuple):
+    """The keys that each query of "attend" sees, and the number by which they are multiplied."""
+
+    starts: View
+    ends: View
+    key_scale: View
+
+
 @dataclass(frozen=True)
 class Attention(Step):
     """A GEMM, a program over its whole rows, and a GEMM of those rows. The rows are never stored."""
 
     scoring: Contraction
+    scores: Value
     softmax: FusedProgram
     """It starts from `scores`, and its last node gives the left operand of `mixing`."""
     mixing: Contraction
+    sums: Value
     epilogue: FusedProgram
+    ranges: Ranges | None = None
 
     @property
     def program(self) -> FusedProgram:
         return self.epilogue
 
-    @property
-    def scores(self) -> Value:
-        return self.nodes[0].output
-
-    @property
-    def sums(self) -> Value:
-        return self.nodes[1 + len(self.softmax.nodes)].output
-
     def operands(self) -> list[View]:
         multiplied = filter(None, [self.scoring.left, self.scoring.right, self.mixing.right])
-        return [*multiplied, *self.softmax.loads.values()]
+        return [*multiplied, *self.softmax.loads.values(), *(self.ranges or ())]
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,12 @@ class Gather(Indexed):
 
     table: View
     outer: Dim
+
+    @property
+    def encoded_table(self) -> Encoded | None:
+        """The table, if its rows are those of a matrix that stays narrow or quantized."""
+        is_matrix = self.table.is_fixed and self.table.shape == (self.size, self.inner) and self.outer == 1
+        return encoded(self.table.as_weight()) if is_matrix else None
 
     def operands(self) -> list[View]:
         return [self.table, self.indices, self.result]

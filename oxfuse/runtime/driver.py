@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -12,7 +13,7 @@ import numpy as np
 from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.discovery import find_backend
-from oxfuse.backends.executable import BINDING_CACHE_SIZE, Executable, Outputs, Seed, Wiring
+from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Executable, Seed, Wiring
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
@@ -28,7 +29,7 @@ from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.text import node_summary
 from oxfuse.graph.verify import verify
 from oxfuse.numerics.mode import ieee_mode
-from oxfuse.passes.convolutions import expand_convolutions
+from oxfuse.passes.expansions import expand_primitives
 from oxfuse.passes.manager import everywhere, pipeline, run_passes
 from oxfuse.passes.tuning import tuned
 from oxfuse.runtime.control import ACTIONS, Action, carriers, carries_of
@@ -54,7 +55,7 @@ class Compiler:
 
     def prepared(self, graph: Graph) -> Graph:
         graph = self._after_passes(graph)
-        expand = partial(expand_convolutions, evaluate=evaluate, supports=self._supports, fast=self.optimize)
+        expand = partial(expand_primitives, evaluate=evaluate, supports=self._supports, fast=self.optimize)
         graph, changes = everywhere(expand, graph)
         return self._after_passes(graph) if changes else graph
 
@@ -112,12 +113,14 @@ class Compiler:
 class _Call:
     """Values are numbered."""
 
-    action: Action
+    action: Callable[..., list[Data]]
     origin: Origin
     reads: tuple[int, ...]
     carried: Shape
     writes: tuple[int, ...]
     frees: tuple[int, ...]
+    may_take: tuple[int, ...]
+    """The positions of the operands that nothing else needs, if a backend runs it."""
     extend: Callable[[Sizes, tuple[tuple[int, ...], ...]], Sizes] | None
     """From the shapes of the results, if they bring new symbols."""
 
@@ -132,6 +135,7 @@ class Driver(Executable):
         numbers = {value: number for number, value in enumerate(graph.arguments)}
         last_reader = {value: segment for segment in segments for value in segment.reads}
         returned = set(graph.results)
+        uses = Counter([*graph.results, *(value for segment in segments for value in segment.reads)])
         self._calls, parts = [], []
         self._in_one_call: tuple[Executable, Wiring] | None = None
         for segment in segments:
@@ -152,6 +156,9 @@ class Driver(Executable):
                 carried=tuple(map(dims.symbol, segment.carried)),
                 writes=tuple(numbers.setdefault(value, len(numbers)) for value in part.results),
                 frees=tuple({numbers[v] for v in reads if last_reader[v] is segment and v not in returned}),
+                may_take=tuple(
+                    k for k, v in enumerate(reads) if uses[v] == 1 and segment.runner is Runner.BACKEND
+                ),
                 extend=lru_cache(BINDING_CACHE_SIZE)(extend)
                 if any(n.new_symbols for n in part.nodes)
                 else None,
@@ -162,14 +169,11 @@ class Driver(Executable):
         self._constants = {number: value.weight.array() for value, number in numbers.items() if value.weight}
 
         # Where one segment is the whole graph, nothing stands between the caller and the backend.
-        self._whole: Action | None = None
+        self._whole: Callable[..., list[Data]] | None = None
         if len(segments) == 1 and segments[0].runner is not Runner.CORE:
             only = segments[0].graph
             if (only.arguments, only.results) == (graph.arguments, graph.results):
                 self._whole = self._calls[0].action
-
-    def run_checked(self, arrays: Sequence[Data], shapes: tuple[tuple[int, ...], ...], seed: int) -> Outputs:
-        return Outputs((self._whole or self.execute)(arrays, self._bind(shapes), (seed,)), self._names)
 
     def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]:
         """Run as a body: boxes stay closed, and the results may share memory."""
@@ -182,22 +186,22 @@ class Driver(Executable):
         executable, wiring = self._in_one_call
         return executable.repeat(arrays, self._bind(tuple([x.shape for x in arrays])), count, wiring)
 
-    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         if self._whole:
-            return self._whole(arrays, sizes, seed)
+            return self._whole(arrays, sizes, seed, donated)
         given: Sequence[object] = arrays
         if on_device := [x for x in given if isinstance(x, DeviceBuffer)]:
             # Arrays pass between segments on the host.
             results = self.execute([np.asarray(x) for x in arrays], sizes, seed)
             return [_moved(result, on_device[0]) for result in results]
         try:
-            results = self._drive(arrays, sizes, seed)
-            seen = {id(array) for array in arrays}
-            return [_handed_over(result, seen) for result in results]
+            results = self._drive(arrays, sizes, seed, donated)
+            seen, given_up = {id(array) for array in arrays}, {id(arrays[i]) for i in donated}
+            return [result if id(result) in given_up else _handed_over(result, seen) for result in results]
         except MemoryError as error:
             raise error if isinstance(error, OxfuseError) else OutOfMemory(str(error)) from None
 
-    def _drive(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def _drive(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         live = dict(enumerate(arrays))
         live.update(self._constants)
         for call in self._calls:
@@ -206,7 +210,8 @@ class Driver(Executable):
             if call.carried:
                 operands += carriers(call.carried, sizes)
             try:
-                results = call.action(operands, sizes, seed)
+                passed_on = donated and tuple([k for k in call.may_take if call.reads[k] in donated])
+                results = call.action(operands, sizes, seed, *([passed_on] if passed_on else []))
             except OxfuseError as error:
                 call.origin.blame(error)
                 raise

@@ -66,6 +66,11 @@ class Model(Compiled):
         return f"<Model on {self.backend}: {len(self.inputs)} inputs, {len(self.outputs)} outputs>"
 
 
+def run_donating(model: Model, feeds: Any, donated: Iterable[int | str], seed: int = 0) -> Outputs:
+    """`model.run`, in which an output may be the array of one of the donated feeds, updated in place."""
+    return model._run(feeds, seed, [feeds[i] for i in donated])
+
+
 def _unpickled(checked: object, recipe: Callable[[], Model]) -> Model:
     return recipe()
 

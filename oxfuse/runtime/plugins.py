@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from oxfuse.backends.executable import Executable, Seed
+from oxfuse.backends.executable import Donated, Executable, Seed
 from oxfuse.backends.protocol import Runnable
 from oxfuse.errors import BackendError, OxfuseError, allocating
 from oxfuse.graph import dims
@@ -34,7 +34,7 @@ class PluginAdapter(Executable):
         self._backend, self._runnable = backend, runnable
         self._types = [(value.dtype, value.shape) for value in graph.results]
 
-    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         with blaming(self._backend, "failed"), ieee_mode():
             results = [np.asarray(result) for result in self._runnable.run([frozen(x) for x in arrays])]
         self._check(results, sizes)

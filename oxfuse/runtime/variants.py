@@ -1,6 +1,6 @@
 """The other plans of a model, for feeds that its first one cannot take."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
 
@@ -21,10 +21,11 @@ class Variant(NamedTuple):
     """The inputs that it takes, of those whose defaults the first plan holds as constants."""
     separate: bool = False
     generic: bool = False
+    in_place: bool = False
 
 
 _FIRST = Variant()
-_Key: TypeAlias = tuple[frozenset[str], tuple[tuple[int, ...], ...]]
+_Key: TypeAlias = tuple[Variant, tuple[tuple[int, ...], ...]]
 
 
 class VariantChooser:
@@ -32,27 +33,30 @@ class VariantChooser:
 
     def __init__(self, first: Driver, variants: Variants, compiler: Compiler) -> None:
         self._first, self._inputs, self._shares_symbols = first, variants.inputs, variants.shares_symbols
+        self._has_caches = variants.has_caches
         taken = {spec.name: spec for spec in first.inputs}
         self._folded = frozenset(spec.name for spec in variants.inputs if spec.name not in taken)
         optional = frozenset(name for name, spec in taken.items() if not spec.required)
         self._compiled = lru_cache(VARIANT_CACHE_SIZE)(partial(_compile, variants, optional, compiler))
         self._choices: dict[_Key, Variant] = {}
 
-    def run(self, feeds: Feeds, seed: int) -> Outputs:
-        fed = self._fed(feeds) if self._folded else _FIRST.fed
-        driver = self._compiled(Variant(fed)) if fed else self._first
+    def run(self, feeds: Feeds, seed: int, donated: Collection[object] = ()) -> Outputs:
+        base = Variant(self._fed(feeds)) if self._folded else _FIRST
+        if donated and self._has_caches:
+            base = base._replace(in_place=True)
+        driver = self._first if base == _FIRST else self._compiled(base)
         try:
             arrays = driver.signature.collect(feeds)
         except InputCount:
             by_name(self._inputs, feeds)  # Its message names all of the model's inputs.
             raise
-        key = fed, tuple([array.shape for array in arrays])
+        key = base, tuple([array.shape for array in arrays])
         if (variant := self._choices.get(key)) is not None:
             driver = self._compiled(variant)
         try:
-            return driver.run_checked(arrays, key[1], seed)
+            return driver.run_checked(arrays, key[1], seed, donated)
         except (InputShape, ShapeRule) as misfit:
-            return self._run_another(variant or Variant(fed), misfit, key, arrays, seed)
+            return self._run_another(variant or base, misfit, key, arrays, seed, donated)
 
     def _fed(self, feeds: Feeds) -> frozenset[str]:
         if type(feeds) is dict:
@@ -62,7 +66,13 @@ class VariantChooser:
         return self._folded.intersection(by_name(self._inputs, feeds))
 
     def _run_another(
-        self, tried: Variant, misfit: InputShape | ShapeRule, key: _Key, arrays: Sequence[Data], seed: int
+        self,
+        tried: Variant,
+        misfit: InputShape | ShapeRule,
+        key: _Key,
+        arrays: Sequence[Data],
+        seed: int,
+        donated: Collection[object],
     ) -> Outputs:
         if isinstance(misfit, ShapeRule) and misfit._specialized and not tried.generic:
             variant = tried._replace(generic=True)
@@ -72,9 +82,9 @@ class VariantChooser:
             raise misfit
         try:
             try:
-                outputs = self._compiled(variant).run_checked(arrays, key[1], seed)
+                outputs = self._compiled(variant).run_checked(arrays, key[1], seed, donated)
             except (InputShape, ShapeRule) as error:
-                return self._run_another(variant, error, key, arrays, seed)
+                return self._run_another(variant, error, key, arrays, seed, donated)
         except ShapeRule as error:
             if isinstance(misfit, InputShape):
                 raise misfit from error  # The names were right, and they explain it best.
@@ -86,7 +96,9 @@ class VariantChooser:
 
 
 def _compile(variants: Variants, optional: frozenset[str], compiler: Compiler, variant: Variant) -> Driver:
-    return compiler.compile(variants(variant.fed | optional, variant.separate, variant.generic))
+    return compiler.compile(
+        variants(variant.fed | optional, variant.separate, variant.generic, variant.in_place)
+    )
 
 
 def _only_symbols_disagree(error: InputShape | ShapeRule) -> bool:

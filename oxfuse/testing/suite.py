@@ -6,8 +6,10 @@ from typing import Any
 
 from oxfuse.backends.protocol import Backend
 from oxfuse.testing.checks import (
+    attention,
     convolution,
     elementwise,
+    encodings,
     interface,
     invariance,
     loops,
@@ -20,7 +22,19 @@ from oxfuse.testing.target import Target, Work, targets
 
 EXAMPLES = 100
 _PREFIX = "check_"
-_MODULES = interface, elementwise, matmul, reductions, movement, searching, convolution, loops, invariance
+_MODULES = (
+    interface,
+    elementwise,
+    matmul,
+    attention,
+    encodings,
+    reductions,
+    movement,
+    searching,
+    convolution,
+    loops,
+    invariance,
+)
 
 
 def contract_checks(examples: int = EXAMPLES, seed: int = 0) -> dict[str, Callable[[Target], None]]:

@@ -8,12 +8,15 @@ import math
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from oxfuse.numerics._types import Array
+
+if TYPE_CHECKING:
+    from oxfuse.weights.encoded import Encoded
 
 # Up to this many elements, a constant is not worth sharing, and is known by its contents.
 SMALL = 1024
@@ -27,12 +30,14 @@ class Storage:
     Storages with equal keys have equal elements.
     """
 
-    __slots__ = ("_key", "_last_read", "dtype", "read", "shape")
+    __slots__ = ("_key", "_last_read", "dtype", "encoder", "read", "shape")
 
     def __init__(
         self, dtype: np.dtype[Any], shape: tuple[int, ...], read: Callable[[], Array], key: Hashable = None
     ) -> None:
         self.dtype, self.shape, self.read, self._key = dtype, shape, read, key
+        self.encoder: Callable[[Weight], Encoded | None] | None = None
+        """Where the elements are kept narrow or quantized, this gives a view of them as kernels decode it."""
         self._last_read: Callable[[], Array | None] = lambda: None
 
     @property
@@ -92,9 +97,31 @@ class Weight:
     def key(self) -> Hashable:
         return self.storage.key, self.shape, self.strides, self.offset
 
+    @property
+    def is_whole(self) -> bool:
+        return self.shape == self.storage.shape and self._strides == _row_major(self.shape)
+
+    @property
+    def _strides(self) -> tuple[int, ...]:
+        return self.strides or _row_major(self.shape)
+
+    def transposed(self) -> Weight:
+        return Weight(self.storage, self.shape[::-1], self._strides[::-1], self.offset)
+
+    def reshaped(self, shape: tuple[int, ...]) -> Weight:
+        if self._strides == _row_major(self.shape):
+            return Weight(self.storage, shape, _row_major(shape), self.offset)
+        return Weight.on_demand(
+            self.dtype, shape, lambda: self.array().reshape(shape), derived_key(f"{shape}", self)
+        )
+
+    def within(self, storage: Storage) -> Weight:
+        """The same view of another storage of the same shape. Equal views then have equal keys."""
+        return Weight(storage, self.shape, None if self.is_whole else self.strides, self.offset)
+
     def array(self) -> Array:
         """The elements, read-only. If only a packed form is in memory, this unpacks it."""
-        return self._within(self.storage.array())
+        return self._picked(self.storage.array())
 
     def rely_on(self, elements: Callable[[], Array]) -> None:
         """From now on, get the elements from this function, so that their present copy can be freed."""
@@ -108,7 +135,7 @@ class Weight:
 
     def _put_back(self) -> Array:
         whole = np.empty(self.storage.shape, self.dtype)
-        self._within(whole)[...] = self.storage.read()
+        self._picked(whole)[...] = self.storage.read()
         return whole
 
     def _is_a_permutation(self) -> bool:
@@ -120,13 +147,17 @@ class Weight:
             span *= size
         return span == math.prod(self.storage.shape)
 
-    def _within(self, whole: Array) -> Array:
+    def _picked(self, whole: Array) -> Array:
         if self.strides is None:
             return whole
         # NumPy's strided views know nothing of ml_dtypes.
         items = np.ascontiguousarray(whole).reshape(-1).view(f"u{whole.itemsize}")[self.offset :]
         strides = [stride * whole.itemsize for stride in self.strides]
         return as_strided(items, self.shape, strides, writeable=whole.flags.writeable).view(whole.dtype)
+
+
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
 
 
 def content_key(array: Array) -> str:

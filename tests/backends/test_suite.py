@@ -37,7 +37,7 @@ def test_a_backend_that_cannot_run_does_not_pass(install_plugin, name, reason):
 
 
 def test_a_backend_that_does_nothing_itself_is_shown_up(install_plugin, monkeypatch):
-    monkeypatch.setattr("oxfuse.passes.convolutions.EXPANDED", ())
+    monkeypatch.setattr("oxfuse.passes.expansions.EXPANDED", ())
     install_plugin("fake", PLUGIN)
     work = check_backend("wide", isa="v1", examples=0)
     assert work.share == 0

@@ -144,7 +144,7 @@ class OnKernels(Executable):
         super().__init__(graph)
         self.plan = schedule(graph)
 
-    def execute(self, arrays, sizes, seed):
+    def execute(self, arrays, sizes, seed, donated=()):
         run = Run(dict(zip(self.plan.inputs, arrays)), sizes)
         for step in self.plan.steps:
             run.step(step)
@@ -153,6 +153,9 @@ class OnKernels(Executable):
 
 class KernelBackend(PlanningBackend):
     name = "kernels"
+
+    def supports(self, node):
+        return node.op != "attend" and super().supports(node)
 
     def compile(self, graph, **options):
         return OnKernels(graph)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from oxfuse._kernels.decoding import Decoder
 from oxfuse._kernels.kernel import LoopNest, Operand, Size
 from oxfuse.backends.cpu.packing import Packer, Panels, row_major
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.views import Buffer, View
 from oxfuse.plan.nests import Nest
+from oxfuse.weights.encoded import Encoded
 
 
 class Addressing:
@@ -18,7 +20,7 @@ class Addressing:
         self.sizes: dict[Dim, Size] = {}
         self.constants: list[Data] = []
         """Those that a kernel reads. One that only GEMMs read is kept packed, and no other way."""
-        self.panels: list[Panels] = []
+        self.forms: list[Panels | Encoded] = []
         """Other plans find these for as long as they are held."""
         self.packer = Packer()
         self._numbers = {buffer: i for i, shared in enumerate(places) for buffer in shared}
@@ -32,6 +34,10 @@ class Addressing:
     def add_constant(self, buffer: Buffer, elements: Data) -> None:
         self._numbers[buffer] = self._first_constant + len(self.constants)
         self.constants.append(elements)
+
+    def decoder(self, matrix: Encoded, isa: str) -> Decoder:
+        self.forms.append(matrix)
+        return Decoder(matrix, isa)
 
     def operand(self, view: View, row: Dim = 0, step: Dim = 1, outer: Sequence[Dim] = ()) -> Operand:
         """Strides count elements."""

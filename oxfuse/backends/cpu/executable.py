@@ -9,7 +9,7 @@ from oxfuse._kernels.executor import Binding, Executor, IndexFault, Repetition
 from oxfuse.backends.cancellation import Cancelled, current_cancellation
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.lowering import lower
-from oxfuse.backends.executable import BINDING_CACHE_SIZE, Seed, Wiring
+from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Seed, Wiring
 from oxfuse.backends.planning import PlannedExecutable
 from oxfuse.backends.profile import profiled, timed
 from oxfuse.errors import OutOfMemory, OxfuseError
@@ -41,12 +41,19 @@ class CpuExecutable(PlannedExecutable):
         place_bytes = tuple(reduce(dims.maximum, {buffer.bytes for buffer in shared}) for shared in places)
         bind = partial(_bind, self._executor, Parameters(addressing.sizes), place_bytes, plan.outputs)
         self._binding = lru_cache(BINDING_CACHE_SIZE)(bind)
-        self._panels, self._limits = addressing.panels, graph.limits
+        self._forms, self._limits = addressing.forms, graph.limits
 
-    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         try:
-            binding = self._binding(sizes.key)
-            outputs = binding.new_outputs()
+            if donated:
+                taken, skipped = self._takeovers(tuple([i for i in donated if arrays[i].flags.carray]))
+                binding = self._binding(sizes.key, skipped)
+                outputs = [
+                    arrays[taken[k]] if k in taken else np.empty(*t) for k, t in enumerate(binding.outputs)
+                ]
+            else:
+                binding = self._binding(sizes.key)
+                outputs = binding.new_outputs()
             if (steps := profiled.get()) is None:
                 self._run(binding, [*arrays, *outputs])
             else:
@@ -93,10 +100,11 @@ def _bind(
     place_bytes: Shape,
     outputs: Sequence[Buffer],
     key: tuple[tuple[str, int], ...],
+    skipped: frozenset[int] = frozenset(),
 ) -> Binding:
     sizes = Sizes(dict(key))
     buffer_bytes = sizes.shape(place_bytes)
     if sum(buffer_bytes) >= ADDRESSABLE:  # The executor's own sum would wrap.
         raise OutOfMemory(f"the run needs {sum(buffer_bytes)} bytes")
     types = [(sizes.shape(buffer.shape), buffer.dtype) for buffer in outputs]
-    return executor.bind(parameters.bind(sizes), buffer_bytes=buffer_bytes, outputs=types)
+    return executor.bind(parameters.bind(sizes), buffer_bytes=buffer_bytes, outputs=types, skipped=skipped)

@@ -1,9 +1,10 @@
 """Lowers GEMMs, convolutions, pools and attention."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from oxfuse._kernels.attention import AttentionKernel
+from oxfuse._kernels.attention import AttentionKernel, Masking
 from oxfuse._kernels.conv import ConvAxis, ConvKernel
 from oxfuse._kernels.gemm import GemmKernel
 from oxfuse._kernels.microkernels import KernelKind, MacroKernel
@@ -46,7 +47,7 @@ def _packed(
     elements = panels.memory.view(weight.dtype)
     buffer = Buffer(weight.dtype, elements.shape)
     addressing.add_constant(buffer, elements)
-    addressing.panels.append(panels)
+    addressing.forms.append(panels)
     *batch, size = elements.shape
     strides = (*dense_strides(tuple(batch), size), 0, work.depth)
     if panels.fits_7_bits:
@@ -61,9 +62,13 @@ def _epilogue(step: Gemm, nest: Nest, isa: str) -> dict[str, Any]:
 def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
     work, of_bytes = step.work, step.nodes[0].op == "matmul_bytes"
     macro = _macro_kernel(KernelKind.BYTES if of_bytes else KernelKind.DENSE, work.dtype, isa)
-    if packed := work.matrices.is_fixed:
+    matrix = work.encoded_right
+    if packed := matrix is None and work.matrices.is_fixed:
         work, macro = _packed(work, macro, addressing, isa)
-    views = [work.first_term(work.left), _right(work), *step.epilogue.views()]
+    left = work.first_term(work.left)
+    # A decoder finds its own operand.
+    right = replace(left, strides=(0,) * len(left.shape)) if matrix else _right(work)
+    views = [left, right, *step.epilogue.views()]
     nest = gemm_nest(work.domain, views, shared=[1])
     return GemmKernel(
         addressing.loop_nest(nest, views),
@@ -72,6 +77,7 @@ def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
         depth=addressing.size(work.depth // 4 if of_bytes else work.depth),
         right_row=addressing.size(_term_bytes(work)),
         packed=packed,
+        decoder=matrix and addressing.decoder(matrix, isa),
         **_epilogue(step, nest, isa),
     )
 
@@ -126,12 +132,12 @@ def _conv_axis(axis: WindowAxis, step: Dim, addressing: Addressing) -> ConvAxis:
 def lower_attention(step: Attention, addressing: Addressing, isa: str) -> AttentionKernel:
     scoring, mixing = step.scoring, step.mixing
     early, late = step.softmax.views(), step.epilogue.views()
-    views = [scoring.first_term(scoring.left), _right(scoring), _right(mixing), *early, *late]
+    given = [scoring.first_term(scoring.left), _right(scoring), _right(mixing), *(step.ranges or ())]
+    views = [*given, *early, *late]
     nest = gemm_nest(scoring.domain, views, shared=[1, 2])
-    softmax, epilogue = (
-        in_memory(step.softmax, nest, first=3),
-        in_memory(step.epilogue, nest, first=3 + len(early)),
-    )
+    softmax = in_memory(step.softmax, nest, first=len(given))
+    epilogue = in_memory(step.epilogue, nest, first=len(given) + len(early))
+    masking = {None: Masking.NONE, True: Masking.ADDITIVE, False: Masking.EXCLUSIVE}
     return AttentionKernel(
         addressing.loop_nest(nest, views),
         _macro_kernel(KernelKind.DENSE, scoring.dtype, isa),
@@ -142,4 +148,6 @@ def lower_attention(step: Attention, addressing: Addressing, isa: str) -> Attent
         width=addressing.size(mixing.domain[-1]),
         keys_row=addressing.size(_term_bytes(scoring)),
         values_row=addressing.size(_term_bytes(mixing)),
+        masking=masking[step.nodes[0].attributes.get("additive")],
+        multiply=loops_for("multiply", (scoring.dtype,) * 2, scoring.dtype, isa)[0].loop,
     )

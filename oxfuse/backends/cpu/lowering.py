@@ -1,7 +1,9 @@
 """Turns each step of a plan into a kernel."""
 
+from typing import Any
+
 from oxfuse._kernels.fused import FusedKernel
-from oxfuse._kernels.gather import GatherKernel, NumbersKernel, ScatterKernel
+from oxfuse._kernels.gather import DecodingGatherKernel, GatherKernel, NumbersKernel, ScatterKernel
 from oxfuse._kernels.kernel import Kernel
 from oxfuse._kernels.loops import Loop
 from oxfuse.backends.cpu.addressing import Addressing
@@ -9,7 +11,18 @@ from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
 from oxfuse.plan.nests import elementwise_nest, row_nest
-from oxfuse.plan.steps import Attention, Conv, Fused, FusedProgram, Gather, Gemm, Numbers, Scatter, Step
+from oxfuse.plan.steps import (
+    Attention,
+    Conv,
+    Fused,
+    FusedProgram,
+    Gather,
+    Gemm,
+    Indexed,
+    Numbers,
+    Scatter,
+    Step,
+)
 
 
 def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
@@ -23,26 +36,17 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
             return lower_gemm(step, addressing, isa)
         case Attention():
             return lower_attention(step, addressing, isa)
+        case Gather() if matrix := step.encoded_table:
+            copy = copy_loop(step.table.dtype, isa)
+            return DecodingGatherKernel(copy, addressing.decoder(matrix, isa), **_indexing(step, addressing))
         case Gather():
+            table, outer = operand(step.table), size(step.outer)
             return GatherKernel(
-                copy_loop(step.table.dtype, isa),
-                table=operand(step.table),
-                outer=size(step.outer),
-                indices=operand(step.indices),
-                result=operand(step.result),
-                count=size(step.count),
-                size=size(step.size),
-                inner=size(step.inner),
+                copy_loop(step.table.dtype, isa), table=table, outer=outer, **_indexing(step, addressing)
             )
         case Scatter():
             return ScatterKernel(
-                _combiner(step, isa),
-                updates=operand(step.updates),
-                indices=operand(step.indices),
-                result=operand(step.result),
-                count=size(step.count),
-                size=size(step.size),
-                inner=size(step.inner),
+                _combiner(step, isa), updates=operand(step.updates), **_indexing(step, addressing)
             )
         case Numbers():
             values = [size(value) for value in step.values]
@@ -56,6 +60,16 @@ def _fused(program: FusedProgram, addressing: Addressing, isa: str) -> FusedKern
     bytecode = compile_bytecode(program, in_memory(program, nest), isa)
     loop_nest = addressing.loop_nest(nest, views)
     return FusedKernel(loop_nest, bytecode, whole_rows=program.whole_rows, square=nest.transposes)
+
+
+def _indexing(step: Indexed, addressing: Addressing) -> dict[str, Any]:
+    return {
+        "indices": addressing.operand(step.indices),
+        "result": addressing.operand(step.result),
+        "count": addressing.size(step.count),
+        "size": addressing.size(step.size),
+        "inner": addressing.size(step.inner),
+    }
 
 
 def _combiner(step: Scatter, isa: str) -> Loop:

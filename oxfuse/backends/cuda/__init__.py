@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import DTypeLike
+
 from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.errors import BackendError
 from oxfuse.graph.device_buffers import DeviceBuffer
-from oxfuse.graph.model import Graph
+from oxfuse.graph.dtypes import as_dtype
+from oxfuse.graph.model import Graph, Node
 
 if TYPE_CHECKING:
     from oxfuse.backends.cuda.device import Device
@@ -26,6 +29,10 @@ class CudaBackend(Accelerator):
         except ImportError as error:
             return f"{error}; install oxfuse[cuda]"
         return why_no_device()
+
+    def supports(self, node: Node) -> bool:
+        """An additive mask goes through the tiles of ordinary attention, which suit long prompts."""
+        return super().supports(node) and not node.attributes.get("additive")
 
     def compile(
         self, graph: Graph, device: int | None = None, threads: int | None = None, **options: Any
@@ -51,6 +58,12 @@ class CudaBackend(Accelerator):
         from oxfuse.backends.cuda.kernels import launch
 
         launch(gpu, kernel, arguments, groups, sizes or {})
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike, device: int | None = None) -> DeviceBuffer:
+        gpu = self._open(device)
+        from oxfuse.backends.cuda.arrays import DeviceArray
+
+        return DeviceArray.zeros(gpu, tuple(shape), as_dtype(dtype))
 
     def _adopt(self, feed: object) -> DeviceBuffer | None:
         from oxfuse.backends.cuda.arrays import adopt

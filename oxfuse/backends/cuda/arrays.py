@@ -36,6 +36,7 @@ class DeviceArray(DeviceBuffer):
     ) -> None:
         self.shape, self.dtype, self.address, self.gpu = shape, dtype, address, device
         self._owner = owner
+        self._base: DeviceArray | None = None  # Its block is used again as soon as it goes.
 
     @classmethod
     def empty(cls, device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
@@ -43,6 +44,23 @@ class DeviceArray(DeviceBuffer):
         array = cls(device, block.address, shape, dtype, block)
         weakref.finalize(array, device.free_list.append, block).atexit = False
         return array
+
+    @classmethod
+    def zeros(cls, device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        with device:
+            block = device.allocate(math.prod(shape) * dtype.itemsize)
+            call(driver.cuMemsetD8, block.address, 0, block.size)
+            call(driver.cuStreamSynchronize, 0)
+        return cls(device, block.address, shape, dtype, block)
+
+    def rows(self, start: int, stop: int) -> DeviceArray:
+        chosen, rest = range(self.shape[0])[start:stop], self.shape[1:]
+        address = self.address + chosen.start * math.prod(rest) * self.dtype.itemsize
+        if address % _ALIGNMENT:
+            raise TypeRule(f"a view on a GPU must start at a multiple of {_ALIGNMENT} bytes")
+        view = DeviceArray(self.gpu, address, (len(chosen), *rest), self.dtype, self._owner)
+        view._base = self
+        return view
 
     @classmethod
     def copy_of(cls, array: Data, device: Device) -> DeviceArray:

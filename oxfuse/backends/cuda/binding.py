@@ -87,12 +87,12 @@ class Binder:
         self._place_bytes = [{buffer.bytes for buffer in shared} for shared in places]
         self._outputs = [(buffer.shape, buffer.dtype) for buffer in plan.outputs]
 
-    def bind(self, key: tuple[tuple[str, int], ...]) -> Binding:
+    def bind(self, key: tuple[tuple[str, int], ...], skipped: frozenset[int]) -> Binding:
         sizes = Sizes(dict(key))
         calls, steps = [], []
         for step, choices in self._tasks:
             chosen = Call.of(*min(choices, key=lambda choice: sizes[choice.launch.cost]), sizes)
-            if chosen.blocks:
+            if chosen.blocks and step not in skipped:
                 calls.append(chosen)
                 steps.append(step)
         return Binding(

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any
 
@@ -17,7 +17,7 @@ from oxfuse.backends.cuda.device import Device, call, download, upload
 from oxfuse.backends.cuda.launches import CudaGraph
 from oxfuse.backends.cuda.source import FAULT
 from oxfuse.backends.cuda.workspace import Workspace
-from oxfuse.backends.executable import BINDING_CACHE_SIZE, Seed
+from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Seed
 from oxfuse.backends.planning import PlannedExecutable
 from oxfuse.backends.profile import profiled, timed
 from oxfuse.errors import OutOfMemory
@@ -40,14 +40,14 @@ class CudaExecutable(PlannedExecutable):
     def release(self) -> None:
         self._idle.clear()
 
-    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         with self._device:
             try:
                 workspace = self._idle.pop()
             except IndexError:
                 workspace = Workspace(self._device)
             try:
-                outputs, (step, index, size) = self._run(workspace, arrays, sizes)
+                outputs, (step, index, size) = self._run(workspace, arrays, sizes, donated)
             except BaseException as error:
                 workspace.clear()
                 if type(error) is not OutOfMemory and isinstance(error, MemoryError):
@@ -58,16 +58,18 @@ class CudaExecutable(PlannedExecutable):
             raise self._bad_index(step - 1, index, size)
         return outputs
 
-    def _run(self, workspace: Workspace, arrays: Sequence[Any], sizes: Sizes) -> tuple[list[Any], list[int]]:
+    def _run(
+        self, workspace: Workspace, arrays: Sequence[Any], sizes: Sizes, donated: Donated
+    ) -> tuple[list[Any], list[int]]:
         """The outputs, which are on the GPU if any input is, and the fault."""
-        binding, stream = self._bound(sizes.key), workspace.stream
+        taken, skipped = self._takeovers(tuple([i for i in donated if isinstance(arrays[i], DeviceArray)]))
+        binding, stream = self._bound(sizes.key, skipped), workspace.stream
         if on_device := [x for x in arrays if isinstance(x, DeviceArray)]:
             for x in on_device:
                 check_placed(x, self._device)
             workspace.follow_default_stream()
-        outputs = [
-            DeviceArray.empty(self._device, *t) if on_device else np.empty(*t) for t in binding.outputs
-        ]
+        empty: Any = partial(DeviceArray.empty, self._device) if on_device else np.empty
+        outputs = [arrays[taken[k]] if k in taken else empty(*t) for k, t in enumerate(binding.outputs)]
         given = {i: x.address for i, x in enumerate((*arrays, *outputs)) if isinstance(x, DeviceArray)}
         addresses = [
             given[place] if place in given else workspace.memory(place, size)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from oxfuse.backends.cuda import tiles
+from oxfuse.backends.cuda.encoded import describe_encoded
 from oxfuse.backends.cuda.expressions import c_type
 from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.backends.cuda.source import Launch, Source
@@ -14,24 +15,35 @@ from oxfuse.backends.cuda.tiles import parts
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, WIDE_FLOATS, DType
+from oxfuse.graph.limits import ADDRESSABLE
 from oxfuse.graph.views import Buffer, View, dense_strides, typical
 from oxfuse.kernel.matrices import EPILOGUE_ROWS, Matrices, locate_term
+from oxfuse.kernel.rows import WARP
 from oxfuse.kernel.steps import Lowered
 from oxfuse.numerics.reductions import CHUNK
 from oxfuse.plan.contractions import Contraction
-from oxfuse.plan.steps import Attention, Gemm
+from oxfuse.plan.steps import Attention, Gemm, Ranges
+from oxfuse.weights.encoded import Encoded
 
 _SHALLOW = 128
+# Up to so many rows, an encoded weight goes to `few_rows`, of which a block takes 8.
+_FEW_ROWS, _FEW_ROWS_WARPS = 32, 8
+_ATTENDING_WARPS = 4
+_MAX_ATTENDING_BLOCKS = 8  # For each processor.
 
 
 class Scratch(Buffer):
     """Memory that lives for one launch."""
 
 
-def lower_gemm(step: Gemm, work: Contraction, properties: DeviceProperties) -> list[Launch]:
+def lower_gemm(
+    step: Gemm, work: Contraction, properties: DeviceProperties, matrix: Encoded | None = None
+) -> list[Launch]:
     """A launch for each tile that may be the fastest."""
     source, matrices = Source(), Matrices(work)
-    source.define(_describe(source, "Product", work, matrices, finish=matrices.epilogue(step, work)))
+    source.define(
+        _describe(source, "Product", work, matrices, matrix=matrix, finish=matrices.epilogue(step, work))
+    )
     itemsize = _term(work.dtype).itemsize
     choices = tiles.FLOAT32_TILES if work.dtype == FLOAT32 else [tiles.PLAIN_TILE]
     choices = [tile for tile in choices if tile.shared_bytes(itemsize) <= properties.shared_bytes]
@@ -40,6 +52,13 @@ def lower_gemm(step: Gemm, work: Contraction, properties: DeviceProperties) -> l
         return matrices.count * parts(matrices.rows, tile.rows) * parts(work.domain[-1], tile.cols)
 
     launches = []
+    if matrix and not dims.at_most(_FEW_ROWS + 1, matrices.rows):
+        call = f"few_rows<{_FEW_ROWS_WARPS}>(Product{{a}}, {source[work.left.buffer]});"
+        count = parts(matrices.rows, _FEW_ROWS_WARPS) * parts(work.domain[-1], WARP)
+        launch = source.launch(call, count, _FEW_ROWS_WARPS * WARP)
+        launches.append(launch._replace(cost=dims.less(_FEW_ROWS, matrices.rows) * ADDRESSABLE))
+        if dims.at_most(matrices.rows, _FEW_ROWS):
+            return launches
     for tile, cost in tiles.worth_compiling(
         choices, [tile.cost(blocks(tile), properties) for tile in choices]
     ):
@@ -78,6 +97,34 @@ def lower_attention(step: Attention, properties: DeviceProperties) -> list[Launc
     return launches
 
 
+def lower_ranged_attention(step: Attention, ranges: Ranges, properties: DeviceProperties) -> Launch:
+    scoring, mixing = step.scoring, step.mixing
+    assert scoring.right is not None and mixing.right is not None
+    matrices, source = Matrices(scoring, mixing), Source()
+    source.include("ranges.cuh")
+    operands = [scoring.left, scoring.right, mixing.right, *ranges]
+    sizes = {"rows": matrices.rows, "keys": mixing.depth, "depth": scoring.depth, "width": mixing.domain[-1]}
+    sizes["key_term_stride"], sizes["key_stride"] = scoring.right_strides
+    sizes["value_stride"], sizes["value_col_stride"] = mixing.right_strides
+    members = [
+        "const Arguments &a;",
+        f"static constexpr int CHUNK = {CHUNK}, EPILOGUE_ROWS = {EPILOGUE_ROWS};",
+        *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
+        routine(source, "locate_row", matrices.locate_row(operands)),
+        routine(source, "finish", matrices.epilogue(step, mixing)),
+    ]
+    source.define("\n".join(["struct Attention {", *members, "};"]))
+    blocks = dims.minimum(matrices.count * matrices.rows, _MAX_ATTENDING_BLOCKS * properties.processors)
+    arguments = [
+        *(view.buffer for view in operands),
+        Scratch(FLOAT32, (blocks, mixing.depth)),
+        matrices.count,
+    ]
+    call = f"attend<{_ATTENDING_WARPS}>(Attention{{a}}, {', '.join(source[x] for x in arguments)});"
+    # One sum of the chunks' totals covers 2**28 keys.
+    return source.launch(call, blocks, _ATTENDING_WARPS * WARP)._replace(longest_count=8 * mixing.depth)
+
+
 def _term(dtype: DType) -> DType:
     """Integers wrap, so any unsigned type that is wide enough gives their bits."""
     return dtype if dtype in WIDE_FLOATS else np.dtype(f"uint{8 * max(dtype.itemsize, 4)}")
@@ -94,7 +141,13 @@ def has_quads(view: View, axis: int) -> bool:
 
 
 def _describe(
-    source: Source, name: str, work: Contraction, matrices: Matrices, pitch: Dim = 0, **routines: Lowered
+    source: Source,
+    name: str,
+    work: Contraction,
+    matrices: Matrices,
+    pitch: Dim = 0,
+    matrix: Encoded | None = None,
+    **routines: Lowered,
 ) -> str:
     """The Product of tiles.cuh. With a `pitch`, zeros pad the left operand's rows to that length."""
     left, right = work.left, work.right
@@ -112,6 +165,7 @@ def _describe(
         "RIGHT_QUADS": has_quads(right, columns) and _in_fours([dims.product(right.buffer.shape)]),
         "RIGHT_BY_COLS": 0 < abs(typical(term_stride)) < abs(typical(col_stride)),
         "EPILOGUE_ROWS": EPILOGUE_ROWS,
+        "ENCODED": matrix is not None,
     }
     sizes = {
         "rows": matrices.rows,
@@ -133,7 +187,9 @@ def _describe(
         *(f"static constexpr int {key} = {value:d};" for key, value in constants.items()),
         *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
         f"int64_t length(int axis) const {{ return {lengths}0; }}",
-        f"const Right *right() const {{ return {source[right.buffer]}; }}",
+        f"auto encoded() const {{ return {describe_encoded(source, matrix)}; }}"
+        if matrix
+        else f"const Right *right() const {{ return {source[right.buffer]}; }}",
         *(routine(source, key, lowered) for key, lowered in routines.items()),
     ]
     return "\n".join([f"struct {name} {{", *members, "};"])

@@ -1,5 +1,6 @@
 """Lowers gathers and scatters to the templates of indexing.cuh."""
 
+from oxfuse.backends.cuda.encoded import describe_encoded
 from oxfuse.backends.cuda.expressions import c_type, stored_type
 from oxfuse.backends.cuda.source import FAULT, Launch, Source
 from oxfuse.backends.cuda.tiles import parts
@@ -15,6 +16,11 @@ _SCATTERING_WARPS = 1024
 
 
 def lower_gather(step: Gather, number: int) -> Launch:
+    if matrix := step.encoded_table:
+        source = Source()
+        lookup, table_text = _lookup(source, step, 1, step.inner, number), describe_encoded(source, matrix)
+        call = f"take_decoded({lookup}, {table_text}, {source[step.result]});"
+        return source.launch(call, parts(step.count * step.inner, LANES), LANES)
     table, result, itemsize = step.table, step.result, step.table.dtype.itemsize
     unit = next(
         n for n in _UNITS if all(x * itemsize % n == 0 for x in (step.inner, table.offset, result.offset))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxfuse.backends.cuda.gemm import has_quads, lower_attention, lower_gemm
+from oxfuse.backends.cuda.gemm import has_quads, lower_attention, lower_gemm, lower_ranged_attention
 from oxfuse.backends.cuda.indexing import lower_gather, lower_scatter
 from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.backends.cuda.source import Launch
@@ -43,6 +43,10 @@ def _launches(step: Step, number: int, properties: DeviceProperties) -> list[Lau
             return [plain_launch(lower_fused(step.body))]
         case Conv() if step.work.right is None or _has_few_channels(step.work):
             return [plain_launch(lower_direct(step))]
+        case Gemm() if not isinstance(step, Conv) and (matrix := step.work.encoded_right):
+            return lower_gemm(step, step.work, properties, matrix)
+        case Attention() if step.ranges:
+            return [lower_ranged_attention(step, step.ranges, properties)]
         case Gemm():
             return lower_gemm(step, _in_quads(step.work), properties)
         case Attention():

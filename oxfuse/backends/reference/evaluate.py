@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oxfuse.backends.cancellation import check_cancelled
-from oxfuse.backends.executable import Executable, Seed
+from oxfuse.backends.executable import Donated, Executable, Seed
 from oxfuse.backends.profile import Label, profiled, timed
 from oxfuse.backends.reference.rules import RULES
 from oxfuse.errors import OutOfMemory, OxfuseError
@@ -46,7 +46,7 @@ class Interpreter(Executable):
         self._last_reader: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
         self._last_reader |= dict.fromkeys(graph.results)
 
-    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+    def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         graph = self._graph
         contents = self._constants | dict(zip(graph.arguments, arrays))
         steps = profiled.get()

@@ -11,7 +11,7 @@ from oxfuse.backends.reference.strings import STRINGS
 from oxfuse.errors import ShapeRule, index_out_of_range
 from oxfuse.graph.dims import MAX_SIZE
 from oxfuse.graph.dtypes import Data
-from oxfuse.numerics import convolution, matmul
+from oxfuse.numerics import attention, convolution, matmul
 from oxfuse.numerics.tables import ALONG_AXES, ELEMENTWISE
 
 
@@ -61,6 +61,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **STRINGS,
     "matmul": matmul.matmul,
     "matmul_bytes": matmul.matmul_bytes,
+    "attend": attention.attend,
     "convolve": convolution.convolve,
     "convolve_transposed": convolution.convolve_transposed,
     "convolve_bytes": convolution.convolve_bytes,

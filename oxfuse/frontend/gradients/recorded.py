@@ -20,6 +20,7 @@ class RecordedFunction:
 
     def __init__(self, function: Callable[..., Any], examples: Sequence[Any]) -> None:
         with tracing(None) as builder:
+            ops.recorder().differentiates = True
             arguments = trees.mapped(lambda x: Array(builder.input(Spec(x.shape, x.dtype))), examples, Tensor)
             self._returned = trees.mapped(ops.asarray, function(*arguments), Array)
             self._builder, self._custom_vjps = builder, ops.recorder().custom_vjps

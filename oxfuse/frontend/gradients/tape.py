@@ -10,6 +10,7 @@ from oxfuse.frontend.gradients.totals import Total
 from oxfuse.graph.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
 from oxfuse.graph.model import Node, Value
 from oxfuse.ops.array import Array
+from oxfuse.ops.attention import with_a_mask
 
 
 class _Entry(NamedTuple):
@@ -31,6 +32,7 @@ class Tape:
 
     def __init__(self, primals: Sequence[Array]) -> None:
         self._recorder = ops.recorder()
+        self._recorder.differentiates = True
         self.variables = [alias(x) for x in primals]
         self._start = len(self._recorder.builder.nodes)
         self._entries: list[_Entry] = []
@@ -91,6 +93,14 @@ class Tape:
 def _gradient(i: int, g: Array, y: Array, *operands: Array) -> Array | None:
     """A gradient has a gradient even where it is a step, as that of relu is."""
     return None if i else g
+
+
+@rule("attend")
+def _attend(i: int, g: Array, y: Array, *operands: Array, additive: bool) -> Array:
+    tape = Tape(operands[i : i + 1])
+    result = with_a_mask(*operands[:i], *tape.variables, *operands[i + 1 :])
+    tape.stop()
+    return tape.pull_back([result], [g])[0]
 
 
 def _no_gradient(entry: _Entry, reason: str) -> UnsupportedOperator:

@@ -1,9 +1,11 @@
-"""Matrix products, convolutions and pools. The last two are channels-last."""
+"""Matrix products, attention, convolutions and pools. The last two are channels-last."""
+
+from functools import partial
 
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape, show
-from oxfuse.graph.dtypes import INT8, INT32, NUMBERS, UINT8, WIDE_FLOATS
+from oxfuse.graph.dtypes import FLOAT32, INT8, INT32, INT64, NUMBERS, UINT8, WIDE_FLOATS
 from oxfuse.graph.model import Value
 from oxfuse.graph.primitives.registry import (
     Kind,
@@ -31,6 +33,30 @@ def _matmul_bytes(require: Require, a: Value, b: Value) -> list[Type]:
     shape = _product_shape(require, a, b)
     require(a.shape[-1] % 4, "equals", 0, lambda: f"the rows of {show(a.shape)} are not whole fours")
     return [(INT32, shape)]
+
+
+@primitive(Kind.PRODUCT, "attend")
+def _attend(
+    require: Require,
+    q: Value,
+    k: Value,
+    v: Value,
+    starts: Value,
+    ends: Value,
+    key_scale: Value,
+    *,
+    additive: bool,
+) -> list[Type]:
+    dtype = shared_dtype([q, k, v, key_scale], {FLOAT32})
+    shared_dtype([starts, ends], {INT64})
+    scores = _product_shape(require, q, Value(dtype, (*k.shape[:-2], *k.shape[-2:][::-1])))
+    shape = _product_shape(require, Value(dtype, scores), v)
+    for given, wanted in (starts, (*shape[:-1], 1)), (ends, (*shape[:-1], 1)), (key_scale, ()):
+        problem = f"the ranges and the scale of attention cannot have the shape {show(given.shape)}"
+        require(len(given.shape), "is at most", len(wanted), partial(str, problem))
+        for have, want in zip(given.shape[::-1], wanted[::-1]):
+            require(have, "stretches to", want, partial(str, problem))
+    return [(dtype, shape)]
 
 
 def _product_shape(require: Require, a: Value, b: Value) -> Shape:

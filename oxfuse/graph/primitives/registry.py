@@ -63,6 +63,8 @@ def multiply_adds(node: Node) -> Dim:
     if kind_of(node) is not Kind.PRODUCT:
         return 0
     right = node.inputs[1].shape
+    if node.op == "attend":
+        return dims.product((*node.output.shape[:-1], right[-2])) * (right[-1] + node.output.shape[-1])
     return dims.product((*node.output.shape, *(right[:-1] if "groups" in node.attributes else right[-2:-1])))
 
 

@@ -54,16 +54,18 @@ def attention(
     queries, keys = query.shape[2], key.shape[2]
     masks = [attn_mask if attn_mask is None or opset < 24 else _covering(attn_mask, keys)]
     offset: Array | Dim = 0 if past_key is None else past_key.shape[2]
+    lengths = None
     if nonpad_kv_seqlen is not None:
         lengths = attention_parts.per_row(nonpad_kv_seqlen)
         masks.append(ops.iota(keys) < lengths)
         offset = lengths - queries
-    near = attention_parts.band(
-        queries, keys, offset, left_window_size, 0 if is_causal else right_window_size
-    )
+    window = left_window_size, 0 if is_causal else right_window_size
+    near = attention_parts.band(queries, keys, offset, *window)
+    ranged = attn_mask is None and near is not None
+    ranges = attention_parts.key_ranges(queries, keys, offset, *window, lengths) if ranged else None
     precision = FLOAT64 if element_type(softmax_precision) == FLOAT64 else FLOAT32
     y, *stages = attention_parts.attend(
-        query, key, value, [*masks, near], scale=scale, softcap=softcap, precision=precision
+        query, key, value, [*masks, near], scale=scale, softcap=softcap, precision=precision, ranges=ranges
     )
     return [attention_parts.merge_heads(y) if q.ndim == 3 else y, key, value, stages[qk_matmul_output_mode]]
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
-from oxfuse.graph.dims import Dim, show
+from oxfuse.graph.dims import MAX_SIZE, Dim, show
 from oxfuse.graph.dtypes import BOOL, FLOAT32, DType
 from oxfuse.onnx.operators.operands import check_shape, same_type, wide
+from oxfuse.ops import attention as ranged
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 
@@ -56,6 +57,16 @@ def band(queries: Dim, keys: Dim, offset: Array | Dim, before: int, after: int) 
     return functools.reduce(operator.and_, limits) if limits else None
 
 
+def key_ranges(
+    queries: Dim, keys: Dim, offset: Array | Dim, before: int, after: int, lengths: Array | None
+) -> tuple[Array, Array]:
+    """Where `band` starts and ends for each query, within a row's length: [batch, 1, 1, queries]."""
+    own = ops.iota(queries) + offset
+    starts = own - min(before, MAX_SIZE) if before >= 0 else ops.asarray(0)
+    ends = own + (min(after, MAX_SIZE) + 1) if after >= 0 else ops.asarray(keys)
+    return starts, ends if lengths is None else ops.minimum(ends, lengths)
+
+
 class Attended(NamedTuple):
     """The result of attention, and the stages of its scores. Those that nobody reads cost nothing."""
 
@@ -76,11 +87,14 @@ def attend(
     softcap: float = 0.0,
     sink: Array | None = None,
     precision: DType = FLOAT32,
+    ranges: tuple[Array, Array] | None = None,
+    additive: bool = True,
 ) -> Attended:
     """The contract's attention, in which neighbouring query heads may share a head of keys and values.
 
     A boolean mask is true where attention is allowed. A head's `sink` is the score of one more
     key, which has no value. The softmax has at least the given `precision`.
+    `ranges` say the same as all the masks together. Unless they are `additive`, other keys have no effect.
     """
     same_type(q, k)
     check_heads(q, k, v)
@@ -96,8 +110,18 @@ def attend(
     else:
         weights = _softmax_beside(scores, by_group(ops.reshape(sink, (1, sink.size, 1, 1)), groups))
     weights = ops.astype(weights, product.dtype)
-    output = weights @ by_group(ops.astype(v, product.dtype), groups)
+    values = by_group(ops.astype(v, product.dtype), groups)
+    if ranges and has_ranged_form(q, softcap, sink, precision):
+        for_q, for_k = nn.attention_factors(wide(q), scale)
+        query, key = by_group(wide(q), groups) * for_q, by_group(wide(k), groups)
+        output = ranged.attend(query, key, values, *ranges, key_scale=for_k, additive=additive)
+    else:
+        output = weights @ values
     return Attended(*(ops.astype(ungrouped(x), q.dtype) for x in (output, product, capped, masked, weights)))
+
+
+def has_ranged_form(q: Array, softcap: float, sink: Array | None, precision: DType = FLOAT32) -> bool:
+    return not softcap > 0 and sink is None and ops.result_type(wide(q), precision) == FLOAT32
 
 
 def check_heads(q: Array, k: Array, v: Array) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, UINT8, DType
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, UINT8, DType
 from oxfuse.graph.primitives import shared_dtype, with_size
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import same_type
@@ -15,6 +15,8 @@ from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.ops.quantization import dequantize, encode, quantize_to_fit
+from oxfuse.weights.affine import of_codes
+from oxfuse.weights.store import SMALL, Weight
 
 # Takes the elements, their scales and their zero points, which broadcast.
 Conversion = Callable[[Array, Array, Array | None], Array]
@@ -128,7 +130,32 @@ def dequantize_linear(
     same_type(x, x_zero_point)
     shared_dtype([x_scale.value], FLOATS)
     real = _converted(dequantize, x, x_scale, x_zero_point, axis, block_size)
+    if weight := _quantized_matrix(x, x_scale, x_zero_point, axis, block_size):
+        real = ops.constant(weight)
     return ops.astype(real, element_type(output_dtype) if output_dtype else x_scale.dtype)
+
+
+def _quantized_matrix(
+    x: Array, scale: Array, zero: Array | None, axis: int, block_size: int
+) -> Weight | None:
+    """A constant matrix of small integers stays as it is. Its shapes have been checked."""
+    codes, scales, zeros = x.value.weight, scale.value.weight, 0 if zero is None else zero.value.weight
+    if not (codes and scales and zeros is not None and x.ndim == 2 and codes.size > SMALL):
+        return None
+    if (
+        x.dtype in FLOATS
+        or x.dtype.itemsize > 1
+        or x.dtype == BOOL
+        or (zero is not None and zero.size != scale.size)
+    ):
+        return None
+    block = list(codes.shape)
+    if scales.size > 1:
+        block = [1, 1] if block_size else block
+        block[axis] = block_size or 1
+    shape = -(-codes.shape[0] // block[0]), -(-codes.shape[1] // block[1])
+    zeros = zeros if isinstance(zeros, int) else zeros.reshaped(shape)
+    return of_codes(codes, scales.reshaped(shape), zeros, (block[0], block[1]))
 
 
 @operator("DynamicQuantizeLinear", since=11)

@@ -10,6 +10,7 @@
 //   right, locate_right(place, matrix, 0), right_term_stride, right_col_stride
 //                         where the right operand lies
 //   LEFT_QUADS, RIGHT_QUADS   whether four neighbours are aligned, and may move together
+//   ENCODED, encoded      whether the right operand is an Encoded, and then that
 //   RIGHT_BY_COLS         whether the right operand's terms lie closer than its columns
 #pragma once
 #include "arithmetic.cuh"
@@ -102,6 +103,30 @@ template <class T, class Product> struct RightReader {
     }
 };
 
+// Each thread decodes some neighbouring terms of one column.
+template <class T, class Product> struct DecodingReader {
+    static constexpr int TERMS = T::DEPTH * T::COLS / T::THREADS;
+    const int col = threadIdx.x % T::COLS, term = threadIdx.x / T::COLS * TERMS;
+    const int64_t side;
+
+    __forceinline__ DecodingReader(const Product &, int64_t, int64_t side) : side(side) {}
+
+    __forceinline__ void read(const Product &p, Slab<T, float> &slab, uint32_t first) const {
+        static_assert(T::THREADS % T::COLS == 0 && TERMS * T::THREADS == T::DEPTH * T::COLS);
+        const uint32_t start = (first + term) / TERMS * TERMS;
+        float weights[TERMS] = {};
+        // The panels are padded, so only the first term need exist for all to be loaded together.
+        if (side + col < p.cols() && start < uint32_t(p.depth()))
+            UNROLL for (int k = 0; k < TERMS; k++) weights[k] = p.encoded().at(side + col, start + k);
+        UNROLL for (int k = 0; k < TERMS; k++) slab.right[term + k][col] = p.depth() % TERMS && start + k >= p.depth() ? 0 : weights[k];
+    }
+};
+
+template <class T, class Product> INLINE auto right_reader_of(const Product &p, int64_t matrix, int64_t side) {
+    if constexpr (Product::ENCODED) return DecodingReader<T, Product>(p, matrix, side);
+    else return RightReader<T, Product>(p, matrix, side);
+}
+
 // The results from row `top` and column `side` on. Zeros pad the terms, which changes no chain.
 template <class T, class Product>
 INLINE void multiply_tile(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side,
@@ -111,7 +136,7 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
     constexpr int SLAB = sizeof(Slab<T, Term>);
     const auto slab_at = [](int offset) -> Slab<T, Term> & { return *(Slab<T, Term> *)(shared_memory + offset); };
     const LeftReader<T, Product> left_reader(p, left, matrix, top);
-    RightReader<T, Product> right_reader(p, matrix, side);
+    auto right_reader = right_reader_of<T>(p, matrix, side);
     const auto fill = [&](int stage, uint32_t first) {
         // Slabs past the end are zeros that nothing uses, but a branch would slow a long loop more than they do.
         if (!Product::SHALLOW || first < uint32_t(p.depth())) {

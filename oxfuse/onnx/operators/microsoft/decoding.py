@@ -10,6 +10,7 @@ from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import INT64, UINT8, DType
+from oxfuse.graph.primitives import with_size
 from oxfuse.onnx.operators import attention_parts
 from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.operands import check_shape, chosen, sizes, wide
@@ -18,6 +19,7 @@ from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 from oxfuse.ops.packing import regroup
 from oxfuse.ops.quantization import dequantize, encode
+from oxfuse.ops.recording import recorder, specialize
 
 # The types that a quantized cache may have, by its `kv_cache_bit_width`.
 _CACHE_TYPES: dict[int, list[DType]] = {4: [UINT8], 8: [np.dtype(np.int8), np.dtype(ml_dtypes.float8_e4m3fn)]}
@@ -102,8 +104,16 @@ def group_query_attention(
     stored = lengths - ops.minimum(valid, k.shape[2])
     key_cache = _cache_format("k", k, past_key, k_quant_type, k_scale, kv_cache_bit_width)
     value_cache = _cache_format("v", v, past_value, v_quant_type, v_scale, kv_cache_bit_width)
-    keys = _written(past_key, key_cache.encode(k), stored, total)
-    values = _written(past_value, value_cache.encode(v), stored, total)
+    plain = query_seqlens is None and not sliding_window_cache and _fits(k.shape[2], total)
+    recorder().has_caches |= plain and past_key is not None
+    in_place = (
+        plain
+        and recorder().in_place
+        and all(x is not None and _fits(total, x.shape[2]) for x in (past_key, past_value))
+    )
+    write = _scattered if in_place else _copied if plain else _written
+    keys = write(past_key, key_cache.encode(k), stored, total)
+    values = write(past_value, value_cache.encode(v), stored, total)
 
     before = max(local_window_size - 1, -1)
     masks = [
@@ -116,7 +126,15 @@ def group_query_attention(
         key_cache.decode(ops.window(keys, 2, 0, total)),
         value_cache.decode(ops.window(values, 2, 0, total)),
     )
-    result = attention_parts.attend(q, k, v, masks, scale=scale or None, softcap=softcap, sink=sink)
+    ranges = None
+    if attention_bias is None and attention_parts.has_ranged_form(q, softcap, sink):
+        offset, window = attention_parts.per_row(earlier), (before, 0 if causal else -1)
+        ranges = attention_parts.key_ranges(queries, total, offset, *window, attention_parts.per_row(lengths))
+    elif in_place:  # A mask would not hide a NaN that the caller has left in a free slot.
+        k, v = (_up_to(x, lengths) for x in (k, v))
+    result = attention_parts.attend(
+        q, k, v, masks, scale=scale or None, softcap=softcap, sink=sink, ranges=ranges, additive=not in_place
+    )
     if sliding_window_cache:
         keys, values = (_gathered(x, (going - gone)[:, None] + ops.iota(capacity)) for x in (keys, values))
     scores = result.weights if qk_output == 2 else ops.where(ops.isinf(result.masked), 0, result.masked)
@@ -177,6 +195,40 @@ def _query_groups(q: Array, k: Array | None, v: Array | None, count: int, shared
         attention_parts.split_heads(*each)
         for each in ((q, count, "query"), (k, shared, "key"), (v, shared, "value"))
     ]
+
+
+def _fits(size: Dim, room: Dim) -> bool:
+    if not recorder().has_variants:
+        return dims.at_most(size, room)
+    return specialize([(size, room)], lambda: f"{size} positions do not fit in {room}")
+
+
+def _up_to(cache: Array, lengths: Array) -> Array:
+    """With zeros after each row's length."""
+    kept = ops.iota(cache.shape[2])[:, None] < attention_parts.per_row(lengths)
+    return ops.where(kept, cache, ops.zeros((), cache.dtype))
+
+
+def _scattered(past: Array | None, new: Array, earlier: Array, total: Dim) -> Array:
+    """The new positions after each row's earlier ones, where there is room. The other slots stay."""
+    assert past is not None
+    attention_parts.appended(past, new, "the past")  # For its checks.
+    batch, count, length, features = past.shape
+    starts = ops.reshape(ops.iota(batch * count), (batch, count, 1)) * length + earlier[:, None, None]
+    slots = ops.reshape(past, (batch * count * length, features))
+    return ops.reshape(ops.scatter(slots, starts + ops.iota(new.shape[2]), new), past.shape)
+
+
+def _copied(past: Array | None, new: Array, earlier: Array, total: Dim) -> Array:
+    """As `_written`, in one pass over the past. The new positions must fit in `total`."""
+    if past is None:
+        return _written(past, new, earlier, total)
+    attention_parts.appended(past, new, "the past")
+    held = past.shape[2]
+    # Looking up checks that the past holds the earlier positions.
+    first = rows(ops.iota(held + 1), earlier)
+    more = ops.zeros(with_size(past.shape, 2, dims.maximum(held, total) - held), past.dtype)
+    return _scattered(ops.concat([_up_to(past, first), more], axis=2), new, first, total)
 
 
 def _written(past: Array | None, new: Array, earlier: Array, total: Dim) -> Array:

@@ -12,7 +12,7 @@ from oxfuse.graph.dtypes import FLOAT32, UINT8
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.conv_and_pool import Ints, max_pool
 from oxfuse.onnx.operators.microsoft.fused import embed_layer_normalization
-from oxfuse.onnx.operators.operands import check_shape, fixed_size
+from oxfuse.onnx.operators.operands import check_shape, fixed_size, wide
 from oxfuse.onnx.operators.quantization import by_blocks, dequantize_linear, quantize_linear
 from oxfuse.onnx.operators.quantized_matmul import BYTES, matmul_integer, qlinear_conv, requantized
 from oxfuse.onnx.operators.registry import operator
@@ -22,6 +22,8 @@ from oxfuse.ops.control import branch
 from oxfuse.ops.integer_matmul import integer_matmul
 from oxfuse.ops.packing import regroup
 from oxfuse.ops.quantization import dequantize, quantize_to_fit
+from oxfuse.weights.affine import of_stream, unpacked
+from oxfuse.weights.store import SMALL, Weight
 
 # What the codes of bitsandbytes stand for, by `quant_type`: its float4, and quantiles of a normal curve.
 _FLOAT4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
@@ -221,7 +223,6 @@ def quantized_embed_layer_normalization(
 
 
 @operator("com.microsoft.MatMulNBits")
-@ops.widened
 def matmul_n_bits(
     a: Array,
     b: Array,
@@ -243,8 +244,31 @@ def matmul_n_bits(
             "`weight_prepacked` weights are laid out for a GPU; export the model for the CPU"
         )
 
+    kept = None if g_idx is not None else _kept_quantized(b, scales, zero_points, K, N, block_size, bits)
+    return _n_bit_product(a, b, scales, zero_points, g_idx, bias, kept, K, N, block_size, bits)
+
+
+@ops.widened
+def _n_bit_product(
+    a: Array,
+    b: Array,
+    scales: Array,
+    zero_points: Array | None,
+    g_idx: Array | None,
+    bias: Array | None,
+    kept: Weight | None,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int,
+) -> Array:
     def given() -> list[Array]:
-        y = a @ _n_bit_weights(b, scales, zero_points, g_idx, K, N, block_size, bits).mT
+        w = (
+            ops.constant(kept)
+            if kept
+            else _n_bit_weights(b, scales, zero_points, g_idx, K, N, block_size, bits)
+        )
+        y = a @ w.mT
         return [y if bias is None else y + bias]
 
     def omitted() -> list[Array]:
@@ -258,6 +282,34 @@ def matmul_n_bits(
             if (results := branch(ops.asarray(b.size) > 0, given, omitted)) is not None:
                 return results[0]
     return (given if fixed_size(b.size, "the size of B") else omitted)()[0]
+
+
+def _kept_quantized(
+    b: Array, scales: Array, zero_points: Array | None, K: int, N: int, block_size: int, bits: int
+) -> Weight | None:
+    """The weights as one constant, if they are constants of the usual types and sizes."""
+    stream, factors = b.value.weight, scales.value.weight
+    if not (
+        stream and factors and b.dtype == UINT8 and bits in (2, 4, 8) and block_size > 0 and N * K > SMALL
+    ):
+        return None
+    shape = N, -(-K // block_size)
+    if (
+        stream.size * 8 != N * shape[1] * block_size * bits
+        or factors.size != N * shape[1]
+        or wide(scales).dtype != FLOAT32
+    ):
+        return None
+    zeros: Weight | int = 1 << bits - 1
+    if zero_points is not None:
+        given = zero_points.value.weight
+        if given and given.dtype == UINT8 and given.size == N * -(-shape[1] * bits // 8):
+            zeros = unpacked(given, bits, shape)
+        elif given and given.dtype == factors.dtype and given.size == factors.size:
+            zeros = given.reshaped(shape)
+        else:
+            return None
+    return of_stream(stream, bits, K, factors.reshaped(shape), zeros, block_size)
 
 
 def _n_bit_weights(

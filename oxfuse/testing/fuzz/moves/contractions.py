@@ -21,6 +21,7 @@ from oxfuse.graph.dtypes import (
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
+from oxfuse.ops.attention import attend
 from oxfuse.ops.integer_matmul import integer_matmul
 from oxfuse.testing.fuzz.moves.elementwise import activated, combined
 from oxfuse.testing.fuzz.moves.table import move
@@ -115,6 +116,16 @@ def attention(s: Sketch) -> Array:
     mask = s.operand(s.broadcastable(scores), s.choose((BOOL, FLOAT32))) if s.chance(0.6) else None
     attended = nn.attention(q, k, v, mask, causal=s.chance(0.3))
     return ops.reshape(ops.moveaxis(attended, -3, -2), x.shape) if s.chance(0.7) else attended
+
+
+@move(1)
+def attention_over_ranges(s: Sketch) -> Array:
+    q = s.pick(rank=2, dtypes=[FLOAT32])
+    k = s.operand(with_size(q.shape, q.ndim - 2, s.dim()), FLOAT32)
+    ends = ops.iota(q.shape[-2]) + s.choose((-1, 1, 5))
+    return _with_epilogue(
+        s, attend(q, k, _dense(s, k, s.size()), ends - s.choose((2, 99)), ends, 0.5, s.chance(0.5))
+    )
 
 
 def _image(s: Sketch, dtypes: Sequence[DType]) -> Array:

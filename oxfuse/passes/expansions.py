@@ -1,4 +1,4 @@
-"""Writes transposed and integer convolutions as ordinary ones, for a backend that lacks them."""
+"""Writes attention and the special convolutions with simpler primitives, for a backend that lacks them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,11 +17,12 @@ from oxfuse.graph.primitives import with_size
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops.array import Array
+from oxfuse.ops.attention import with_a_mask
 from oxfuse.ops.convolution import SpatialAxis, convolve_last, window_settings
 from oxfuse.ops.integer_matmul import centred, integer_matmul
 from oxfuse.ops.recording import Recorder, known_numbers
 
-EXPANDED = ("convolve_transposed", "convolve_bytes")
+EXPANDED = ("attend", "convolve_transposed", "convolve_bytes")
 
 # Each phase is a convolution in the graph.
 _MAX_PHASES = 256
@@ -29,19 +30,19 @@ _MAX_PHASES = 256
 _MIN_CHANNELS = 16
 
 
-def expand_convolutions(
+def expand_primitives(
     graph: Graph, evaluate: Evaluator, supports: Callable[[Node], bool], fast: bool
 ) -> tuple[Graph, int]:
-    """Without `fast`, each becomes the convolution that defines it."""
+    """Without `fast`, each becomes what defines it."""
 
     def expand(builder: Builder, node: Node) -> list[Value] | None:
-        if node.op not in EXPANDED or supports(node):
+        # No other primitives can hide a key whatever its value is.
+        if node.op not in EXPANDED or not node.attributes.get("additive", True) or supports(node):
             return None
         recorder = Recorder(builder.limits, evaluate, generic=True)
         recorder.builder = builder
         with recorder.recording(node.origin):
-            write = _transposed if node.op == "convolve_transposed" else _of_bytes
-            y = write(fast, *map(Array, node.inputs), **node.attributes)
+            y = _WRITERS[node.op](fast, *map(Array, node.inputs), **node.attributes)
             return [ops.reshape(y, node.output.shape).value]
 
     return rewrite(graph, expand) if any(node.op in EXPANDED for node in graph.nodes) else (graph, 0)
@@ -149,3 +150,10 @@ def _im2col(x: Array, zero: Array, axes: Sequence[SpatialAxis]) -> Array:
         taps = [ops.window(x, i, k * axis.dilation, axis.outputs, axis.stride) for k in range(int(axis.taps))]
         x = ops.concat(taps, axis=-1)
     return x
+
+
+def _attention(fast: bool, *operands: Array, additive: bool) -> Array:
+    return with_a_mask(*operands)
+
+
+_WRITERS: dict[str, Callable[..., Array]] = dict(zip(EXPANDED, (_attention, _transposed, _of_bytes)))

@@ -1,0 +1,43 @@
+/* Decodes weights that are kept narrow or block-quantized (rule 13). weights/encoded.py gives the layout. */
+#ifndef OXFUSE_DECODING_H
+#define OXFUSE_DECODING_H
+
+#include <stddef.h>
+
+/* A panel has this many columns, and k advances a group at a time. A block is a multiple of half a group. */
+enum { PANEL_COLUMNS = 64, GROUP = 32, SUPERBLOCK = 256 };
+
+typedef enum Form {
+    SYMMETRIC,  /* code * scale, with a signed code */
+    ZERO_POINT, /* (code - offset) * scale */
+    MINIMUM,    /* code * scale + offset, where the product is exact */
+    FLOAT16,
+    BFLOAT16,
+    FORMS
+} Form;
+
+/* A number for each block of each column. One of a single byte is a multiple of its superblock's float16. */
+typedef struct {
+    const char *values, *supers;
+    int size;
+} Factors;
+
+typedef struct {
+    const char *codes;
+    Factors scales, offsets;
+    ptrdiff_t block;
+} EncodedPanel;
+
+typedef struct {
+    /* Writes `groups` groups of rows from row `start` on, as float32. */
+    void (*decode)(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, float *rows);
+    /* One chain of rule 2 for each column, over those rows and the elements of `x`. It may be missing. */
+    void (*multiply)(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const float *x, float *sums);
+} DecodingKernels;
+
+/* By the form and the bits of a code. */
+typedef const DecodingKernels DecodingTable[FORMS][17];
+
+extern DecodingTable portable_decoders, avx2_decoders, avx512_decoders, neon_decoders;
+
+#endif
