@@ -77,7 +77,7 @@ def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
         depth=addressing.size(work.depth // 4 if of_bytes else work.depth),
         right_row=addressing.size(_term_bytes(work)),
         packed=packed,
-        decoder=matrix and addressing.decoder(matrix, isa),
+        decoder=addressing.decoder(matrix, isa) if matrix else None,
         **_epilogue(step, nest, isa),
     )
 

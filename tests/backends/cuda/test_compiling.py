@@ -12,11 +12,15 @@ from oxfuse.backends.cuda import CudaBackend
 from oxfuse.backends.cuda.lowering import lower
 from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.numerics.functions import FUNCTIONS
+from oxfuse.ops.attention import attend
 from oxfuse.ops.convolution import conv
 from oxfuse.passes.tuning import tuned
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing.case import record
 from oxfuse.testing.data import Sampler
+from oxfuse.weights.encoded import widened
+from oxfuse.weights.ggml import BLOCKS, ggml_weight
+from oxfuse.weights.store import Weight
 
 compiler = pytest.importorskip("oxfuse.backends.cuda.compiler", exc_type=ImportError)
 
@@ -131,3 +135,17 @@ def test_a_failure_of_nvrtc_is_an_error_with_its_log():
 def test_bad_options_are_refused(options, problem):
     with pytest.raises(ox.errors.BackendError, match=problem):
         CudaBackend().compile(record(ops.negative, [Sampler()(3)]), **options)
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q2_K", "Q6_K"])
+def test_every_kernel_of_a_quantized_decoder_compiles(name):
+    elements, size = BLOCKS[name]
+    table = ggml_weight(name, np.zeros((64, 256 // elements * size), np.uint8))
+    narrow = widened(Weight.of(np.zeros((256, 256), np.float16)))
+
+    def decoder(tokens, keys):
+        x = ops.take(ops.constant(table), tokens, axis=0) @ ops.constant(narrow)
+        return attend(x, keys, keys, 0, tokens) @ ops.constant(table).mT
+
+    text = compile_all(record(decoder, [np.zeros(1, int), Sampler()(1, 256)], [["n"], ["c", 256]]), HOPPER)
+    assert all(call in text for call in ("take_decoded(", "few_rows<", "product<", "attend<"))
