@@ -1,6 +1,7 @@
 """Results go to stdout, and messages to stderr. Whatever a model calls things, it stays text."""
 
 import dataclasses
+import itertools
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from oxfuse.errors import OutputsDiffer
 from oxfuse.formats.text import printable
 
 _COLOURS = {"pass": "green", "differs": "bold red", "failed": "bold red", "not checked": "yellow"}
+_MAX_ALIKE = 4
 
 
 def say(*lines: object) -> None:
@@ -57,9 +59,22 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: 
         click.echo(line.rstrip())
 
 
-def tensor_line(entry: Mapping[str, Any]) -> str:
+def type_line(entry: Mapping[str, Any]) -> str:
     """Of a tensor as a manifest describes it."""
-    return f"{entry['name']}: {entry['dtype']}{entry['shape']} sha256:{entry['sha256']}"
+    return f"{entry['name']}: {entry['dtype']}{entry['shape']}"
+
+
+def tensor_line(entry: Mapping[str, Any]) -> str:
+    return f"{type_line(entry)} sha256:{entry['sha256']}"
+
+
+def say_tensors(
+    role: str, entries: Iterable[Mapping[str, Any]], line: Callable[[Mapping[str, Any]], str] = type_line
+) -> None:
+    """A line each, but many neighbours of one type and shape, such as a decoder's caches, are counted."""
+    for _, group in itertools.groupby(entries, lambda entry: (entry["dtype"], entry["shape"])):
+        lines = [f"{role} {line(entry)}" for entry in group]
+        say(*lines if len(lines) <= _MAX_ALIKE else [lines[0], f"  and {len(lines) - 1} more of that shape"])
 
 
 @contextmanager

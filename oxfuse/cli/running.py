@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from oxfuse.cli import options
-from oxfuse.cli.console import lines_of, require, say, say_json, tell, tensor_line
+from oxfuse.cli.console import require, say, say_json, say_table, say_tensors, tell, tensor_line
 from oxfuse.cli.inspecting import tell_graphs
 from oxfuse.errors import UnknownOutput
 
 if TYPE_CHECKING:
+    from oxfuse.evidence.runs import Timing
     from oxfuse.formats.tensors import Named
 
 # A terminal gets a summary of outputs that have more values than this.
 _SHOWN_VALUES = 256
 _SUMMARY_VALUES = 4
+_SLOWEST_STEPS = 10
+_NAME_WIDTH = 60
 
 
 @click.command()
@@ -136,9 +140,9 @@ def _environment(record: Mapping[str, Any]) -> str:
 @options.compiling
 @options.as_json
 def bench(as_json: bool, **given: Any) -> None:
-    """Time a model, and each of its steps.
+    """Time a model, each kind of its steps, and the slowest of them.
 
-    Inputs that are not given are random.
+    Inputs that are not given are random. A decoder gets one token after 128. --json has every step.
     """
     from oxfuse import evidence
 
@@ -147,10 +151,33 @@ def bench(as_json: bool, **given: Any) -> None:
         say_json(timing)
         return
     if timing.profile:
-        say(*lines_of(timing.profile), "")
-    say(*(f"input {entry['name']}: {entry['dtype']}{entry['shape']}" for entry in timing.inputs))
+        _say_steps(timing)
+    say_tensors("input", timing.inputs)
     say(
         f"backend: {timing.target}" + (f", threads {timing.threads}" if timing.threads else ""),
         f"load and compile: {timing.compiling * 1e3:.1f} ms",
         f"run: median {timing.median * 1e3:.3f} ms, fastest {timing.fastest * 1e3:.3f} ms, of {timing.runs}",
     )
+    if timing.tokens_per_second is not None:
+        say(f"tokens a second: {timing.tokens_per_second:.1f}")
+
+
+def _say_steps(timing: Timing) -> None:
+    total, numbers = timing.profile.seconds, ["ms", "share", "GFLOP/s"]
+
+    def cells(seconds: float, flops: int) -> list[str]:
+        rate = f"{flops / seconds / 1e9:.1f}" if flops and seconds else ""
+        return [f"{seconds * 1e3:.3f}", f"{seconds / total if total else 0:.1%}", rate]
+
+    def short(name: str) -> str:
+        primitives, bracket, shape = name.partition(" [")
+        return textwrap.shorten(primitives, _NAME_WIDTH, placeholder=" ...") + bracket + shape
+
+    kinds = [[*cells(each.seconds, each.flops), each.steps, each.kind] for each in timing.kinds]
+    kinds.append([*cells(total, 0), len(timing.profile), "in all"])
+    say_table([*numbers, "steps", "kind"], kinds, [*numbers, "steps"])
+    say("")
+    slowest = sorted(timing.profile, key=lambda step: -step.seconds)[:_SLOWEST_STEPS]
+    steps = [[*cells(step.seconds, step.flops), short(step.name), *step.nodes[:1]] for step in slowest]
+    say_table([*numbers, "slowest steps", "from"], steps, numbers)
+    say("")

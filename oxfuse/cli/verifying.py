@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from oxfuse.cli import options
-from oxfuse.cli.console import progress_bar, require, say, say_json, say_table, tensor_line
+from oxfuse.cli.console import progress_bar, require, say, say_json, say_table, say_tensors, tensor_line
 from oxfuse.errors import NotChecked
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ _DIGITS = 12
 @click.option("--mask", metavar="NAME", help="The input that marks padding. The default is attention_mask.")
 @click.option(
     "--without",
-    type=click.Choice(["rows", "padding"]),
+    type=click.Choice(["rows", "padding", "decoding"]),
     multiple=True,
-    help="Leave out the check of each row alone, or of padding. May be repeated.",
+    help="Leave out the check of each row alone, of padding or of decoding. May be repeated.",
 )
 @options.backends
 @click.option("--against", type=click.Choice(["onnxruntime"]), help="Examine this runtime too.")
@@ -54,7 +54,8 @@ def verify(as_json: bool, **given: Any) -> None:
     """Check that a model's bits depend only on its inputs.
 
     It runs on every backend and instruction set, with several thread counts, with passes on and off,
-    each row alone and in a batch, and padded where there is a mask. Inputs that are not given are random.
+    each row alone and in a batch, and padded where there is a mask. A decoder also runs token by token,
+    against one prefill. Inputs that are not given are random.
     """
     with progress_bar() as progress:
         from oxfuse import evidence
@@ -63,8 +64,8 @@ def verify(as_json: bool, **given: Any) -> None:
     if as_json:
         say_json(result)
     else:
-        say(*(f"input {entry['name']}: {entry['dtype']}{entry['shape']}" for entry in result.inputs))
-        say(*(f"output {tensor_line(entry)}" for entry in result.outputs))
+        say_tensors("input", result.inputs)
+        say_tensors("output", result.outputs, tensor_line)
         _say_grid(result.table, result.notes)
         if result.front_padding:
             say(result.front_padding)
@@ -76,7 +77,7 @@ def verify(as_json: bool, **given: Any) -> None:
             say(*(each.summary for each in peer.distances), peer.conclusion, "")
         say(f"verdict: {result.verdict}")
     require(result.reproducible is not False, "not every way of running the model gave the same bits")
-    require(result.invariant is not False, "a row's bits depend on the batch or the padding around it")
+    require(result.invariant is not False, "a row's bits depend on the batch, the padding or the cache")
     if not result.passed:
         raise NotChecked("; ".join(result.unshown))
 
@@ -86,9 +87,12 @@ def _say_grid(table: Sequence[Row], notes: Sequence[str]) -> None:
         passes = row.threads and ("on" if row.passes else "off")
         time = None if row.run_seconds is None else f"{row.run_seconds * 1e3:.1f}"
         digest = row.digest and row.digest[:_DIGITS]
-        return [row.target, row.threads, passes, time, digest, row.bits, row.rows, row.padding]
+        return [row.target, row.threads, passes, time, digest, *(getattr(row, name) for name in checks)]
 
-    header = ["backend", "threads", "passes", "ms", "digest", "bits", "rows", "padding"]
+    checks = ["bits", "rows", "padding"]
+    if any(row.decoding for row in table):
+        checks.append("decoding")
+    header = ["backend", "threads", "passes", "ms", "digest", *checks]
     say("")
     say_table(header, map(cells, table), numbers=["threads", "ms"])
     say("", *(f"note: {note}" for note in notes))

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, TypeAlias
 
 from oxfuse.errors import OxfuseError
-from oxfuse.evidence.invariance import PADDING, ROWS, Feeds, Pair, all_agree
+from oxfuse.evidence.invariance import DECODING, PADDING, ROWS, Feeds, Pair, all_agree
 from oxfuse.graph.dtypes import Data
 from oxfuse.numerics.digests import digest
 
@@ -26,7 +26,7 @@ class Outcome(StrEnum):
 
 @dataclass
 class Row:
-    """`bits` holds the outputs to the baseline's. `rows` and `padding` hold them to this row's own."""
+    """`bits` holds the outputs to the baseline's. The other outcomes hold them to this row's own."""
 
     target: str
     threads: int | None
@@ -37,10 +37,12 @@ class Row:
     bits: Outcome = Outcome.NOT_CHECKED
     rows: Outcome = Outcome.NOT_CHECKED
     padding: Outcome = Outcome.NOT_CHECKED
+    decoding: Outcome | None = None
+    """None for a model that is no decoder."""
 
     @property
     def failed(self) -> bool:
-        return Outcome.FAILED in (self.bits, self.rows, self.padding)
+        return Outcome.FAILED in (self.bits, self.rows, self.padding, self.decoding)
 
     def __str__(self) -> str:
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
@@ -68,6 +70,7 @@ class Grid:
     feeds: Mapping[str, Any]
     pairs: list[Pair]
     time_limit: float
+    decodes: bool = False
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outputs: dict[str, Tensors] = field(default_factory=dict)
@@ -82,6 +85,7 @@ class Grid:
         """`forecast` guesses the seconds of one run."""
         self.rows.append(row)
         self._seen.append({})
+        row.decoding = Outcome.NOT_CHECKED if self.decodes else None
         try:
             if not self._has_time(row, forecast):
                 return
@@ -107,6 +111,8 @@ class Grid:
             return results[id(feeds)]
 
         row.rows, row.padding = (self._attempt(kind, row, run_once) for kind in (ROWS, PADDING))
+        if self.decodes:
+            row.decoding = self._attempt(DECODING, row, run_once)
 
     def overrule(self, kind: str, outcome: Outcome) -> None:
         """For when the outputs agreed, and that did not settle it."""

@@ -1,4 +1,7 @@
-"""Pairs of feeds that must give the same bits: a row alone and in a batch, a sequence bare and padded."""
+"""Pairs of feeds that must give the same bits.
+
+They are a row alone and in a batch, a sequence bare and padded, and a step of decoding and a prefill.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,6 +12,7 @@ import numpy as np
 
 from oxfuse.errors import OxfuseError
 from oxfuse.evidence.comparison import same_bits
+from oxfuse.evidence.decoders import Decoder
 from oxfuse.evidence.perturbation import Perturber
 from oxfuse.graph.dtypes import OBJECT, Data
 from oxfuse.graph.spec import Spec
@@ -17,15 +21,17 @@ Feeds: TypeAlias = Mapping[str, Any]
 Axes: TypeAlias = dict[str, list[int]]
 Results = TypeVar("Results")
 
-ROWS, PADDING = "rows", "padding"
+ROWS, PADDING, DECODING = KINDS = "rows", "padding", "decoding"
 # An odd number, which leaves every kernel another remainder.
 PADDED_BY = 7
 # Padding seldom changes a maximum over many real positions, so a sequence is also tried cut to a few.
 _SHORT_LENGTHS = (2, 4, 8)
+# A prompt's last tokens are decoded one by one, and those before them are prefilled.
+_DECODED = 4
 
 
 class NotApplicable(Exception):
-    """Says why the model has no rows, or no padding, to check."""
+    """Says why the model has no rows, padding or decoding to check."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Pair:
         """Whether a value of the small run has its bits from the large one. None if shapes cannot tell."""
         if large.ndim != small.ndim:
             return None
+        if self.kind == DECODING and large.shape == small.shape and self.kept.stop < self.extent:
+            return True  # A recurrent state, or the last logits alone. Only the last step has the prefill's.
         choices = [list(self._positions(*sizes)) for sizes in zip(large.shape, small.shape)]
         if not all(choices):
             return None
@@ -65,6 +73,8 @@ class Pair:
                 yield np.arange(large).reshape(-1, self.extent, inner)[:, self.kept].ravel()
         elif self.kind == PADDING and large > small:
             yield np.arange(large - small, large) if self.kept.start else np.arange(small)
+        elif self.kind == DECODING and (large, small) == (self.extent, self.kept.stop):
+            yield np.arange(small)  # The cache so far.
 
 
 @dataclass(frozen=True)
@@ -149,10 +159,18 @@ def batch_check(specs: Sequence[Spec], feeds: Feeds, symbols: Sequence[str], per
 
 
 def padding_check(
-    specs: Sequence[Spec], feeds: Feeds, mask: str, perturber: Perturber, in_front: bool = False
+    specs: Sequence[Spec],
+    feeds: Feeds,
+    mask: str,
+    perturber: Perturber,
+    per_token: Mapping[str, int],
+    in_front: bool = False,
 ) -> Check:
-    """The mask gets zeros along its last axis, and the other inputs get values unlike their real ones."""
-    axes = _sequence_axes(specs, feeds, mask)
+    """The mask gets zeros along its last axis, and the other inputs get values unlike their real ones.
+
+    `per_token` has the axes that are as long as the mask under another symbol, as in a decoder's prefill.
+    """
+    axes = _sequence_axes(specs, feeds, mask, per_token)
 
     def padded(bare: Feeds) -> Check:
         length, before = bare[mask].shape[-1], PADDED_BY * in_front
@@ -178,7 +196,7 @@ def padding_check(
     return Check([pair for check in checks for pair in check.pairs], doubts[0] if all(doubts) else None)
 
 
-def _sequence_axes(specs: Sequence[Spec], feeds: Feeds, mask: str) -> Axes:
+def _sequence_axes(specs: Sequence[Spec], feeds: Feeds, mask: str, per_token: Mapping[str, int]) -> Axes:
     spec = next((spec for spec in specs if spec.name == mask and spec.name in feeds), None)
     if spec is None:
         raise NotApplicable(f"there is no input `{mask}`; name a mask with --mask")
@@ -191,7 +209,25 @@ def _sequence_axes(specs: Sequence[Spec], feeds: Feeds, mask: str) -> Axes:
     if symbols == [f"{mask}[{last}]"]:  # The model names no sizes, so equal ones are taken to be one.
         alike = [s for s in specs if np.shape(feeds.get(s.name, ()))[: last + 1] == values.shape]
         symbols = [f"{each.name}[{last}]" for each in alike]
-    axes = _axes(specs, feeds, symbols)
+    axes = _axes(specs, feeds, symbols) | {name: [axis] for name, axis in per_token.items()}
     if len(axes) == 1 and len(feeds) > 1:
         raise NotApplicable(f"no other input has the dimension `{symbols[0]}` of `{mask}`")
     return axes
+
+
+def decoding_check(decoder: Decoder, prefill: Feeds | None, run: Callable[[Feeds], Feeds]) -> Check:
+    """The prompt's start and then each further token, on the cache that `run` left, against all at once."""
+    if decoder.unknown:
+        raise NotApplicable(f"it is not known what a step gives to {_listed(decoder.unknown)}")
+    if prefill is None:
+        raise NotApplicable("the model takes no prompt of several tokens on an empty cache")
+    extent = prefill[decoder.tokens].shape[1]
+    pairs, outputs = [], None
+    for start, stop in itertools.pairwise([0, *range(max(extent - _DECODED, 1), extent + 1)]):
+        step = decoder.step(prefill, range(start, stop), outputs)
+        try:
+            outputs = run(step)
+        except OxfuseError as error:
+            return Check(doubt=str(error))
+        pairs.append(Pair(DECODING, prefill, step, extent, range(start, stop)))
+    return Check(pairs)

@@ -1,7 +1,7 @@
 """The questions of `verify`, put to ONNX Runtime."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +12,7 @@ from oxfuse.errors import BackendError, NotComparable, OxfuseError
 from oxfuse.evidence.bisect import Culprit
 from oxfuse.evidence.comparison import tensors_of
 from oxfuse.evidence.grid import Grid, Row, Runner, Tensors
+from oxfuse.evidence.invariance import Check
 from oxfuse.evidence.peer_bisect import Distance, distance, first_distant_node
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.sources import json_text
@@ -58,10 +59,22 @@ class Peer:
         self._path = Path(source) if isinstance(source, str | os.PathLike) else None
 
     def report(
-        self, grid: Grid, ours: Tensors, settings: Settings, seed: int, tolerance: float
+        self,
+        grid: Grid,
+        ours: Tensors,
+        settings: Settings,
+        seed: int,
+        tolerance: float,
+        decoding: Callable[[Runner], Check] | None,
     ) -> PeerReport:
+        """`decoding` makes that check anew, since a runtime must decode on its own cache."""
         name = f"{NAME} {self._runtime.__version__}"
         try:
+            if decoding:
+                check = decoding(self._runner(self._source, *_WAYS[0]))
+                grid.pairs += check.pairs
+                if check.doubt:
+                    grid.note(f"decoding not checked: {check.doubt}")
             for threads, passes in _WAYS:
                 grid.add(Row(NAME, threads, passes), partial(self._runner, self._source, threads, passes))
         except BackendError as error:

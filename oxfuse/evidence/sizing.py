@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.evidence.decoders import Decoder
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import BoxSpec
 from oxfuse.graph.feeds import Signature
@@ -38,7 +39,8 @@ def batch_symbols(graph: Graph) -> list[str]:
     leading = list(dict.fromkeys(spec.shape[0] for spec in specs))
     if len(leading) == 1 or all(spec.shape[0] == f"{spec.name}[0]" for spec in specs):
         return [dim for dim in leading if isinstance(dim, str)]
-    return []
+    decoder = Decoder.of(graph)  # Its cache and positions may have another axis in front.
+    return [decoder.batch] if decoder and isinstance(decoder.batch, str) else []
 
 
 def known_sizes(graph: Graph, given: Mapping[str, int], feeds: Mapping[str, Any]) -> dict[str, int]:
@@ -66,13 +68,15 @@ def complete_sizes(
     """A size for every symbol of the inputs, such that the model's guards hold.
 
     Unless a guard objects, a symbol has its `preferred` size, and otherwise a batch has one row.
+    A decoder gets one token after a filled cache.
     """
     free = [name for name in symbols_of(graph.inputs) if name not in known]
     batch = [name for name in free if name in batch_symbols(graph) or "batch" in name.lower()]
     hints = dict.fromkeys(batch, 1) | dict(preferred or {})
-    problems = []
+    decoder, problems = Decoder.of(graph), []
     for usual in _USUAL:
-        sizes = {name: hints.get(name, usual) for name in free} | dict(known)
+        wanted = (decoder.lengths(known, usual) if decoder else {}) | hints
+        sizes = {name: wanted.get(name, usual) for name in free} | dict(known)
         _satisfy(list(graph.guards), sizes, sorted(free, key=lambda name: name not in hints))
         try:
             bound(graph, sizes)

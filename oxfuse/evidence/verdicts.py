@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from oxfuse.evidence.bisect import Culprit
 from oxfuse.evidence.grid import Outcome, Row
-from oxfuse.evidence.invariance import PADDING, ROWS
+from oxfuse.evidence.invariance import DECODING, KINDS, PADDING, ROWS
 
 BITS = "bits"
-_HELD = {ROWS: "alone as in a batch", PADDING: "padded or not"}
-_BROKEN = {ROWS: "mixes the rows of a batch", PADDING: "lets padding change real positions"}
+_HELD = {ROWS: "alone as in a batch", PADDING: "padded or not", DECODING: "decoded as prefilled"}
+_BROKEN = {
+    ROWS: "mixes the rows of a batch",
+    PADDING: "lets padding change real positions",
+    DECODING: "decodes to other bits than it prefills",
+}
 
 
 def is_reproducible(table: Sequence[Row]) -> bool:
@@ -16,7 +20,7 @@ def is_reproducible(table: Sequence[Row]) -> bool:
 
 
 def kinds_with(table: Sequence[Row], outcome: Outcome) -> list[str]:
-    return [kind for kind in (ROWS, PADDING) if any(getattr(row, kind) is outcome for row in table)]
+    return [kind for kind in KINDS if any(getattr(row, kind) is outcome for row in table)]
 
 
 def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None], shown: bool) -> str:
@@ -39,7 +43,8 @@ def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None], shown:
         return f"not invariant: {same}, but the model itself {faults}"
     held = kinds_with(table, Outcome.PASS)
     sentence = f"{'pass' if shown else 'not checked'}: {', '.join([same, *map(_HELD.__getitem__, held)])}"
-    gaps = [kind for kind in _HELD if kind not in held] + _unchecked_targets(table, held)
+    gaps = [kind for kind in kinds_with(table, Outcome.NOT_CHECKED) if kind not in held]
+    gaps += _unchecked_targets(table, held)
     return f"{sentence}; not checked: {', '.join(gaps)}" if gaps else sentence
 
 

@@ -12,10 +12,13 @@ from oxfuse.backends.protocol import Backend
 from oxfuse.errors import InvalidAttribute, NotComparable, OxfuseError
 from oxfuse.evidence.bisect import Culprit, first_differing_node
 from oxfuse.evidence.comparison import compare, same_bits, tensors_of
+from oxfuse.evidence.decoders import MASK, Decoder
 from oxfuse.evidence.grid import Grid, Outcome, Row, Runner, Tensors, outcome_of, outputs_agree
 from oxfuse.evidence.inputs import Inputs, gather, table_sizes
 from oxfuse.evidence.intermediates import Compiler, hidden_difference
 from oxfuse.evidence.invariance import (
+    DECODING,
+    KINDS,
     PADDING,
     ROWS,
     Check,
@@ -24,6 +27,7 @@ from oxfuse.evidence.invariance import (
     Pair,
     all_agree,
     batch_check,
+    decoding_check,
     padding_check,
     paired,
 )
@@ -41,6 +45,8 @@ from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
 from oxfuse.runtime.api import Source, read
 
+_PROMPT_LENGTH = 12
+
 
 @dataclass(frozen=True)
 class FrontPadding:
@@ -51,7 +57,8 @@ class FrontPadding:
 
     def __str__(self) -> str:
         at = f", first at node {self.culprit}" if self.culprit else ""
-        return f"padding in front, which does not count towards the verdict: {self.outcome}{at}"
+        so = ", so this model cannot be padded in front" if self.outcome is Outcome.DIFFERS else ""
+        return f"padding in front, which does not count towards the verdict: {self.outcome}{at}{so}"
 
 
 @dataclass(frozen=True)
@@ -62,11 +69,11 @@ class Verification:
     table: list[Row]
     notes: list[str]
     culprits: dict[str, Culprit | None]
-    """The node at fault, for each of "bits", "rows" and "padding" that differs."""
+    """The node at fault, for each of "bits", "rows", "padding" and "decoding" that differs."""
     reproducible: bool | None
     """Whether every way of running gave the same bits. None if there was nothing to compare."""
     invariant: bool | None
-    """Whether every row kept its bits, alone or padded. None if neither was shown."""
+    """Whether every row kept its bits, alone, padded or decoded. None if none of these was shown."""
     front_padding: FrontPadding | None
     """None for a model that is not padded at all."""
     unshown: list[str]
@@ -94,8 +101,8 @@ def verify(
 ) -> Verification:
     """Check that a model's bits depend on nothing but its inputs. Those not given are random.
 
-    `without` leaves out the check of "rows" or of "padding". A backend or instruction set starts no run
-    after `time_limit` seconds, and none at all if one would take longer.
+    `without` leaves out the check of "rows", "padding" or "decoding". A backend or instruction set starts
+    no run after `time_limit` seconds, and none at all if one would take longer.
     """
     available, unavailable = chosen_backends(backends)
     source = located(model)
@@ -105,7 +112,7 @@ def verify(
     _require_among(batch_dim, symbols_of(specs), "dimension")
     _require_among(mask, [spec.name for spec in specs], "input")
     asked = {kind for kind, name in [(ROWS, batch_dim), (PADDING, mask)] if name and kind not in without}
-    batch, mask = [batch_dim] if batch_dim else batch_symbols(graph), mask or "attention_mask"
+    batch, mask = [batch_dim] if batch_dim else batch_symbols(graph), mask or MASK
     feeds = gather(
         graph, inputs, dims, seed, True, dict.fromkeys(batch, _rows(graph, dims or {})), mask
     ).feeds
@@ -119,18 +126,23 @@ def verify(
     tell, steps = progress or (lambda *_: None), len(ways) + 1 + bool(peer)
     run = _by_name(compile(graph))
     perturber = Perturber(run, feeds, table_sizes(graph, Sizes(sizes)), mask, seed)
-    grid = Grid(feeds, [], time_limit)
+    decoder = Decoder.of(graph, mask)
+    prefill = _prefill(graph, decoder, feeds, seed, perturber) if decoder else None
+    grid = Grid(feeds, [], time_limit, decodes=decoder is not None)
+    per_token = decoder.per_token if decoder and prefill else {}
     makers = {
         ROWS: partial(batch_check, specs, feeds, batch, perturber),
-        PADDING: partial(padding_check, specs, feeds, mask, perturber),
+        PADDING: partial(padding_check, specs, prefill or feeds, mask, perturber, per_token),
     }
+    if decoder:
+        makers[DECODING] = partial(decoding_check, decoder, prefill, run)
     checks = _plan_checks(grid, makers, without)
     front = None
     if PADDING in checks:
         front = _front_padding(graph, makers[PADDING](in_front=True), run, compile)
     del run, perturber, makers  # They hold a copy of the weights.
 
-    work = total_multiply_adds(graph, sizes) or 0
+    work = total_multiply_adds(graph, known_sizes(graph, {}, prefill or feeds)) or 0
     for done, way in enumerate(ways):
         row = Row(way.target, way.threads, bool(way.passes))
         tell(str(row), done, steps)
@@ -150,13 +162,15 @@ def verify(
     broken, held = (kinds_with(grid.rows, outcome) for outcome in (Outcome.DIFFERS, Outcome.PASS))
     unshown = uncompared + [
         f"{kind} could not be checked; see the notes, or give `--without {kind}`"
-        for kind in (ROWS, PADDING)
+        for kind in KINDS
         if (kind in checks or kind in asked) and kind not in broken + held
     ]
     reproducible = is_reproducible(grid.rows)
     if peer:
         tell(str(against), steps - 1, steps)
-        report = peer.report(Grid(feeds, grid.pairs, time_limit), ours, ways[0], seed, tolerance)
+        theirs = Grid(feeds, [pair for pair in grid.pairs if pair.kind != DECODING], time_limit, grid.decodes)
+        decoding = partial(decoding_check, decoder, prefill) if decoder and DECODING in checks else None
+        report = peer.report(theirs, ours, ways[0], seed, tolerance, decoding)
     return Verification(
         inputs=described(tensors_of(feeds)),
         outputs=described(ours),
@@ -184,6 +198,22 @@ def _rows(graph: Graph, dims: Mapping[str, int]) -> int:
         if (total_multiply_adds(graph, complete_sizes(graph, known_sizes(graph, dims, {}))) or 0) > HEAVY:
             return 2
     return 3
+
+
+def _prefill(graph: Graph, decoder: Decoder, feeds: Feeds, seed: int, perturber: Perturber) -> Feeds | None:
+    """A prompt on an empty cache, if the model takes one: the fed tokens, unless there is just one."""
+    if decoder.unknown or not isinstance(decoder.new, str):
+        return None
+    length = feeds[decoder.tokens].shape[1]
+    if length < 2:
+        length = _PROMPT_LENGTH
+        sizes = known_sizes(graph, {}, feeds) | decoder.lengths({decoder.new: length}, 0)
+        try:
+            feeds = {**feeds, **gather(graph, (), sizes, seed, True, mask=decoder.mask).feeds}
+        except OxfuseError:
+            return None
+    prefill = decoder.step(feeds, range(length))
+    return prefill if perturber.accepts(prefill) else None
 
 
 def _by_name(run: Callable[[Feeds], Outputs]) -> Runner:
@@ -227,7 +257,8 @@ def _confirm(graph: Graph, grid: Grid, kind: str, check: Check, compile: Compile
     doubt = check.doubt
     if kind in kinds_with(grid.rows, Outcome.DIFFERS):
         return {}
-    if kind in kinds_with(grid.rows, Outcome.PASS):
+    # A step and a prefill differ inside by design, and the cache already shows every layer.
+    if kind != DECODING and kind in kinds_with(grid.rows, Outcome.PASS):
         try:
             if culprit := hidden_difference(graph, check.pairs, compile):
                 grid.note(f"{kind}: node {culprit} differs, though on these inputs the outputs hide it")
@@ -264,6 +295,10 @@ def _runner(way: Settings, graph: Graph, seed: int, grid: Grid) -> Runner:
 
 
 def _first_variant_node(graph: Graph, pairs: Sequence[Pair], compile: Compiler) -> Culprit | None:
+    if pairs[0].kind == DECODING:  # Later steps inherit the difference through the cache.
+        runs = paired(compile(graph), pairs)
+        pairs = [next(pair for pair, *both in runs if False in map(pair.agrees, *both))]
+
     def judge(portion: Graph) -> list[bool | None]:
         verdicts = [
             list(map(pair.agrees, large, small)) for pair, large, small in paired(compile(portion), pairs)
@@ -287,7 +322,7 @@ def _culprits(
     }
     for row, way in zip(grid.rows, ways):
         if row.bits is Outcome.DIFFERS and row.digest == baseline.digest:
-            grid.note(f"{row} differs only on a row alone, among other rows or padded")
+            grid.note(f"{row} differs only on a row alone, among other rows, padded or decoding")
         elif row.bits is Outcome.DIFFERS and BITS not in searches:
             judge = partial(same_between, [way, ways[grid.rows.index(baseline)]])
             searches[BITS] = partial(first_differing_node, graph, grid.feeds, judge)

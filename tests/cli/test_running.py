@@ -86,6 +86,18 @@ def test_bench_gives_the_steps_and_the_runs(oxfuse):
     assert lines[-1].startswith("run: median")
 
 
+def test_bench_sums_by_kind_and_shows_only_the_slowest_steps(oxfuse):
+    timing = oxfuse("bench model.onnx --seconds 0 --json").json()
+    for key in "seconds", "flops":
+        by_kind, by_step = (sum(each[key] for each in timing[part]) for part in ("kinds", "profile"))
+        assert by_kind == pytest.approx(by_step)
+    assert {"matmul", "take"} <= {each["kind"] for each in timing["kinds"]}
+    kinds, steps, _ = oxfuse("bench model.onnx --seconds 0 --backend reference").out.split("\n\n")
+    assert int(kinds.split()[-3]) > 10
+    times = [float(line.split()[0]) for line in steps.splitlines()[1:]]
+    assert (len(times), times) == (10, sorted(times, reverse=True))
+
+
 @pytest.mark.parametrize("alias", [None, Path.symlink_to, Path.hardlink_to])
 @pytest.mark.parametrize(
     ("line", "victim"),

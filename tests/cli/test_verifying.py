@@ -24,6 +24,17 @@ def test_a_model_that_mixes_rows_fails_unless_that_check_is_left_out(oxfuse, par
     assert oxfuse("verify mixing.onnx --backend reference --without rows --json").json()["passed"]
 
 
+def test_a_decoder_gets_a_column_for_decoding_and_its_caches_are_counted(oxfuse, parse):
+    layers = range(5)
+    pasts = "".join(f", int64[batch, past] past_{i}" for i in layers)
+    body = " ".join(f"present_{i} = Concat<axis = 1>(past_{i}, input_ids)" for i in layers)
+    presents = ", ".join(f"present_{i}" for i in layers)
+    onnx.save(parse(f"(int64[batch, new] input_ids{pasts}) => ({presents}) {{ {body} }}"), "decoder.onnx")
+    lines = oxfuse("verify decoder.onnx --backend reference").lines
+    assert lines[1:3] == ["input past_0: int64[3, 16]", "  and 4 more of that shape"]
+    assert lines[6].endswith("decoding") and lines[7].endswith("pass")
+
+
 def test_compare_reports_each_output_and_fails_on_a_difference(oxfuse):
     x = np.float32([1, 2, 3])
     np.savez("a.npz", y=x, z=x)
