@@ -300,9 +300,22 @@ class OutOfMemory(OxfuseError, MemoryError):
 
 
 class InvalidModel(OxfuseError):
-    """A file is not a well-formed ONNX model."""
+    """A file is not a well-formed ONNX model or language model."""
 
     code = "E300"
+
+
+class UnsupportedModel(OxfuseError):
+    """A language model has an architecture, an option or a weight type that oxfuse lacks, of this `name`."""
+
+    code = "E301"
+    name: str
+
+
+class InvalidPrompt(OxfuseError, ValueError):
+    """A prompt is malformed, empty or too long for the model."""
+
+    code = "E302"
 
 
 class DivergentLanes(OxfuseError):

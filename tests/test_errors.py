@@ -49,6 +49,8 @@ CODES = {
     "IndexOutOfRange": "E204",
     "OutOfMemory": "E205",
     "InvalidModel": "E300",
+    "UnsupportedModel": "E301",
+    "InvalidPrompt": "E302",
     "DivergentLanes": "E401",
     "DataRace": "E402",
     "UninitializedRead": "E403",

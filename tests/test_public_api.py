@@ -15,6 +15,7 @@ MODULES = [
     "",
     ".errors",
     ".nn",
+    ".llm",
     ".kernel",
     ".evidence",
     ".testing",
@@ -41,8 +42,10 @@ INTERNAL = {
 # A program gets these from oxfuse and never makes one, so their constructors are no promise.
 RETURNED = {
     "BackendRep",
+    "Generation",
     "Graph",
     "Kernel",
+    "LanguageModel",
     "Model",
     "ModelMetadata",
     "Node",
@@ -50,6 +53,7 @@ RETURNED = {
     "OrtValue",
     "Outputs",
     "Tensor",
+    "Token",
     "Work",
 }
 

@@ -15,7 +15,7 @@ from typing import NoReturn, TextIO
 import click
 
 from oxfuse import __version__
-from oxfuse.cli import inspecting, running, verifying
+from oxfuse.cli import generating, inspecting, running, verifying
 from oxfuse.cli.console import tell
 from oxfuse.errors import FileError, NotChecked, OutOfMemory, OxfuseError
 
@@ -41,14 +41,14 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(verifying.verify, running.run, running.replay, verifying.compare),
+        *(verifying.verify, running.run, generating.generate, running.replay, verifying.compare),
         *(inspecting.check, inspecting.inspect, running.bench, inspecting.backends, verifying.selftest),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="oxfuse %(version)s")
 def command() -> None:
-    """Run ONNX models and JSON graphs with the same bits everywhere, and check that they do.
+    """Run ONNX models, JSON graphs and language models with the same bits everywhere, and check that they do.
 
     Results go to stdout, and messages to stderr. The exit status is 0 for success, 1 for an error or
     a difference, 2 for wrong usage, and 3 where `verify` could not check.
@@ -88,6 +88,8 @@ def _explained(error: Exception) -> OxfuseError:
         return error
     if isinstance(error, MemoryError):
         return OutOfMemory(str(error) or "out of memory")
+    if isinstance(error, ModuleNotFoundError):
+        return OxfuseError(str(error))
     if isinstance(error, OSError):
         return FileError(str(error), path=error.filename)
     return OxfuseError(f"a fault in oxfuse: {type(error).__name__}: {error}; {_DEBUG}=1 shows where")

@@ -107,7 +107,8 @@ def _output_file(file: str, tensors: Named) -> tuple[str, bytes]:
 def replay(as_json: bool, **given: Any) -> None:
     """Confirm a recorded run on this machine, or name what differs.
 
-    MANIFEST comes from `run --manifest`. Random inputs are drawn again. Others need --inputs.
+    MANIFEST comes from `run --manifest` or `generate --manifest`. Random inputs are drawn again, and
+    prompts are in the manifest. Other inputs need --inputs.
     """
     from oxfuse import evidence
 

@@ -27,7 +27,7 @@ from oxfuse.runtime.api import Source
 Manifest: TypeAlias = dict[str, Any]
 
 VERSION = 1
-_DESCRIPTIVE = ("versions", "machine", "backend", "isa", "options")
+DESCRIPTIVE = ("versions", "machine", "backend", "isa", "options")
 
 
 def model_digests(source: Source) -> dict[str, Any]:
@@ -40,15 +40,15 @@ def model_digests(source: Source) -> dict[str, Any]:
         canonical = json.dumps(json.loads(text, parse_int=float), sort_keys=True, separators=(",", ":"))
         sha256 = hashlib.sha256(canonical.encode()).hexdigest()
     elif isinstance(source, str | os.PathLike):
-        sha256 = _file_digest(Path(source))
-        external = [_file_digest(file) for file in external_files(Path(source))]
+        sha256 = file_digest(Path(source))
+        external = [file_digest(file) for file in external_files(Path(source))]
     else:
         data = source if isinstance(source, bytes | bytearray | memoryview) else source.SerializeToString()
         sha256 = hashlib.sha256(data).hexdigest()
     return {"sha256": sha256, "external_data": external}
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with accessing(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -65,7 +65,7 @@ def environment(settings: Settings) -> Manifest:
     }
 
 
-def _read_environment(fields: Mapping[str, Part]) -> Manifest:
+def read_environment(fields: Mapping[str, Part]) -> Manifest:
     options = fields["options"].fields("threads", "passes")
     versions, passes = fields["versions"].members().values(), options["passes"].items()
     for part in *versions, fields["machine"], fields["backend"], *passes:
@@ -73,7 +73,7 @@ def _read_environment(fields: Mapping[str, Part]) -> Manifest:
     for part, kind in (fields["isa"], str), (options["threads"], int):
         if part.value is not None:
             part.of(kind)
-    return {key: fields[key].value for key in _DESCRIPTIVE}
+    return {key: fields[key].value for key in DESCRIPTIVE}
 
 
 def manifest_of(model: Manifest, settings: Settings, seed: int, fed: Fed, outputs: Outputs) -> Manifest:
@@ -129,12 +129,19 @@ def replay(
     """Run the model as the manifest records, but with these `options`, and compare every digest.
 
     Random inputs are made again. A manifest holds only the digests of any others, so give those.
+    A manifest from `oxfuse generate` holds its prompts.
     """
     root = parse(
         json.dumps(manifest).encode() if isinstance(manifest, dict) else read_bytes(manifest), InvalidManifest
     )
     root.require_version(VERSION)
-    fields = root.fields("format_version", "seed", "model", "random", "inputs", "outputs", *_DESCRIPTIVE)
+    if "generation" in root.value:
+        from oxfuse.evidence.generations import replay_generation  # It is written with this module.
+
+        if inputs:
+            raise InvalidAttribute("the manifest of a generation holds its prompts, and takes no inputs")
+        return replay_generation(root, model, Settings.of(skip, options))
+    fields = root.fields("format_version", "seed", "model", "random", "inputs", "outputs", *DESCRIPTIVE)
     files = fields["model"].fields("sha256", "external_data")
     sha256, external = read_digest(files["sha256"]), list(map(read_digest, files["external_data"].items()))
     random = fields["random"].fields("inputs", "dims")
@@ -142,7 +149,7 @@ def replay(
     sizes = {name: size.of(int) for name, size in random["dims"].members().items()}
     then_inputs, then_outputs = read_described(fields["inputs"]), read_described(fields["outputs"])
     seed = fields["seed"].of(int)
-    recorded = _read_environment(fields)
+    recorded = read_environment(fields)
 
     settings, source = Settings.of(skip, options), located(model)
     now = model_digests(source)
@@ -157,8 +164,10 @@ def replay(
     try:
         graph = settings.load(source)
         feeds = gather(graph, inputs, sizes, seed, bool(made_up)).feeds
-        findings += _findings("input", then_inputs, tensors_of(feeds))
-        findings += _findings("output", then_outputs, tensors_of(settings.compile(graph).run(feeds, seed)))
+        findings += tensor_findings("input", then_inputs, tensors_of(feeds))
+        findings += tensor_findings(
+            "output", then_outputs, tensors_of(settings.compile(graph).run(feeds, seed))
+        )
     except OxfuseError as error:
         if not any(each.problem for each in findings):
             raise
@@ -166,7 +175,9 @@ def replay(
     return Replay(recorded, environment(settings), tuple(findings))
 
 
-def _findings(kind: str, recorded: Mapping[str, Record], tensors: Mapping[str, Data]) -> Iterator[Finding]:
+def tensor_findings(
+    kind: str, recorded: Mapping[str, Record], tensors: Mapping[str, Data]
+) -> Iterator[Finding]:
     found = {entry["name"]: entry for entry in described(tensors)}
     for name in {**recorded, **found}:
         yield Finding(f"{kind} `{name}`", mismatch(found.get(name), recorded.get(name)))

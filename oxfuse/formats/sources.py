@@ -12,10 +12,10 @@ from oxfuse.formats.files import accessing, read_bytes
 
 Given = TypeVar("Given")
 
-_HUB = "hf://"
+HUB = "hf://"
 _HEAD = 4096
 # The Hub's grammar. Only recent versions of its library can parse it, and transformers 4 rules those out.
-_HUB_URI = re.compile(
+HUB_URI = re.compile(
     r"hf://(?:(?P<type>model|dataset|space|kernel|bucket)s/)?+(?P<repository>[^/@]+/[^/@]+)"
     r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<file>.+)"
 )
@@ -28,7 +28,7 @@ _HUB_STATUSES = {
 
 def located(source: Given) -> Given | Path | bytes:
     """The source in a form that can be read twice: a hub's file is downloaded, and a pipe is drained."""
-    if isinstance(source, str) and source.startswith(_HUB):
+    if isinstance(source, str) and source.startswith(HUB):
         return _download(source)
     if isinstance(source, str | os.PathLike):
         with accessing(source):
@@ -82,7 +82,7 @@ def _download(address: str) -> Path:
     def refuse(why: object) -> FileError:
         return FileError(f"cannot download `{address}`: {why}", path=address)
 
-    parts = _HUB_URI.fullmatch(address)
+    parts = HUB_URI.fullmatch(address)
     if parts is None:
         raise refuse("expected hf://[TYPE/]OWNER/REPO[@REVISION]/FILE, with a TYPE such as `datasets`")
     kind, repository, revision, name = parts.groups()
@@ -102,7 +102,7 @@ def _download(address: str) -> Path:
         try:
             return Path(str(hf_hub_download(repository, str(file), **options)))
         except Exception as error:  # Its own classes, and those of its HTTP client.
-            raise refuse(f"`{file}`: {_hub_problem(error)}") from None
+            raise refuse(f"`{file}`: {hub_problem(error)}") from None
 
     model = fetch(PurePosixPath(name))
     if json_text(model) is None:
@@ -111,7 +111,7 @@ def _download(address: str) -> Path:
     return model
 
 
-def _hub_problem(error: Exception) -> str:
+def hub_problem(error: Exception) -> str:
     """The library blames the connection for any failure that its cache cannot make up for, so ask why."""
     cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
     status = getattr(getattr(cause, "response", None), "status_code", None)
