@@ -124,7 +124,7 @@ def test_the_commands_of_the_manual_run_in_order(oxfuse):
 def test_the_manual_names_every_option():
     from oxfuse.cli import command
 
-    page = (DOCS / "cli.md").read_text("utf-8")
+    page = "".join((DOCS / name).read_text("utf-8") for name in ("cli.md", "llm.md"))
     flags = {flag for each in command.commands.values() for option in each.params for flag in option.opts}
     assert [flag for flag in flags if flag.startswith("--") and flag not in page] == []
 
