@@ -18,9 +18,20 @@ cdef extern from "decoding/decoding.h" nogil:
         Factors offsets
         Py_ssize_t block
 
+    ctypedef struct FewRows:
+        const float** left
+        int rows
+        int cols
+        char* sums
+        Py_ssize_t sums_row
+
+    ctypedef void (*Multiply)(
+        const EncodedPanel*, Py_ssize_t, Py_ssize_t, const FewRows*
+    ) noexcept nogil
+
     ctypedef struct DecodingKernels:
         void (*decode)(const EncodedPanel*, Py_ssize_t, Py_ssize_t, float*) noexcept nogil
-        void (*multiply)(const EncodedPanel*, Py_ssize_t, Py_ssize_t, const float*, float*) noexcept nogil
+        Multiply multiply[3]
 
 
 @cython.final
@@ -34,7 +45,5 @@ cdef class Decoder:
     cdef EncodedPanel panel_at(self, Py_ssize_t col, Py_ssize_t end) noexcept nogil
     # `start` is a multiple of GROUP, and `count` is rounded up to one. `col` lies in the panel.
     cdef void decode(self, Py_ssize_t col, Py_ssize_t start, Py_ssize_t count, Tile rows) noexcept nogil
-    # Returns false, having done nothing, unless it can multiply this row in registers.
-    cdef bint multiply_row(
-        self, Py_ssize_t col, Py_ssize_t start, Py_ssize_t count, const char* x, Tile sums
-    ) noexcept nogil
+    # Returns false, having done nothing, unless it pays to multiply these rows in registers.
+    cdef bint multiply(self, Py_ssize_t col, Py_ssize_t start, Py_ssize_t count, FewRows few) noexcept nogil

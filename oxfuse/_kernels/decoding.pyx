@@ -19,10 +19,8 @@ cdef extern from "decoding/decoding.h":
 PANEL_WIDTH, GROUP_SIZE, SUPERBLOCK_SIZE = PANEL_COLUMNS, GROUP, SUPERBLOCK
 
 
-def pack_codes(
-    const uint8_t[:, ::1] codes not None, int bits, uint8_t flip, uint32_t[:, :, ::1] out not None
-):
-    """Lay each row of codes end to end down a column of its panel, after flipping some of their bits."""
+def pack_codes(const uint8_t[:, ::1] codes not None, int bits, uint32_t[:, :, ::1] out not None):
+    """Lay each row of codes end to end down a column of its panel."""
     cdef Py_ssize_t row, k, word
     cdef uint64_t pending
     cdef int filled
@@ -32,7 +30,7 @@ def pack_codes(
         for row in range(codes.shape[0]):
             pending = filled = word = 0
             for k in range(codes.shape[1]):
-                pending |= <uint64_t>(codes[row, k] ^ flip) << filled
+                pending |= <uint64_t>codes[row, k] << filled
                 filled += bits
                 if filled >= 32:
                     out[row // PANEL_COLUMNS, word, row % PANEL_COLUMNS] = <uint32_t>pending
@@ -86,12 +84,10 @@ cdef class Decoder:
         cdef char* to = address_of_bytes(rows, groups * GROUP * PANEL_COLUMNS * 4)
         self.kernels.decode(&panel, start, groups, <float*>to)
 
-    cdef bint multiply_row(
-        self, Py_ssize_t col, Py_ssize_t start, Py_ssize_t count, const char* x, Tile sums
-    ) noexcept nogil:
-        if self.kernels.multiply == NULL or count % GROUP:
+    cdef bint multiply(self, Py_ssize_t col, Py_ssize_t start, Py_ssize_t count, FewRows few) noexcept nogil:
+        cdef Multiply function = self.kernels.multiply[0 if few.rows == 1 else 1 if few.rows <= 4 else 2]
+        if function == NULL or count % GROUP or few.rows > 8:
             return False
         cdef EncodedPanel panel = self.panel_at(col, start + count)
-        cdef char* to = address_of_bytes(sums, PANEL_COLUMNS * 4)
-        self.kernels.multiply(&panel, start, count // GROUP, <const float*>x + start, <float*>to)
+        function(&panel, start, count // GROUP, &few)
         return True

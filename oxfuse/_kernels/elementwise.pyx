@@ -210,18 +210,35 @@ cdef class FloatRemainder(Elementwise):
             remainder(out.f64, a.f64, b.f64, at)
 
 
-cdef void where(
-    item[::1] out, const uint8_t[::1] condition, const item[::1] yes, const item[::1] no, Row at
+cdef inline void choose(
+    item[::1] out, const uint8_t[::1] condition, const item[::1] yes, const item[::1] no, Row at,
+    bint a_step, bint b_step, bint c_step,
 ) noexcept nogil:
     cdef item mask, first_yes = yes[at.b], first_no = no[at.c]
     cdef uint8_t first_condition = condition[at.a]
     cdef Py_ssize_t j
     for j in range(at.count):
-        mask = <item>-((condition[at.a + j] if at.a_step else first_condition) != 0)
+        mask = <item>-((condition[at.a + j] if a_step else first_condition) != 0)
         out[at.out + j] = (
-            (yes[at.b + j] if at.b_step else first_yes) & mask
-            | (no[at.c + j] if at.c_step else first_no) & ~mask
+            (yes[at.b + j] if b_step else first_yes) & mask
+            | (no[at.c + j] if c_step else first_no) & ~mask
         )
+
+
+cdef void where(
+    item[::1] out, const uint8_t[::1] condition, const item[::1] yes, const item[::1] no, Row at
+) noexcept nogil:
+    """The usual layouts get a loop each."""
+    if at.a_step and at.b_step and at.c_step:
+        choose(out, condition, yes, no, at, True, True, True)
+    elif at.a_step and at.b_step:
+        choose(out, condition, yes, no, at, True, True, False)
+    elif at.a_step and at.c_step:
+        choose(out, condition, yes, no, at, True, False, True)
+    elif at.b_step and not (at.a_step or at.c_step):
+        choose(out, condition, yes, no, at, False, True, False)
+    else:
+        choose(out, condition, yes, no, at, at.a_step, at.b_step, at.c_step)
 
 
 @cython.final

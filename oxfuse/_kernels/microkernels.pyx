@@ -9,7 +9,7 @@ from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport uint8_t, uint32_t
 
-from .decoding cimport GROUP, Decoder
+from .decoding cimport GROUP, Decoder, FewRows
 from .loops cimport Call, fill
 from .memory cimport (
     CACHE_LINE, EVERY_TYPE, Memory, address, address_of_bytes, ceiling, memory_of, moved, part_of, round_up,
@@ -157,9 +157,10 @@ cdef class MacroKernel:
         args.resume, args.taps, args.depth, args.skip = False, 0, 0, 0
         args.ahead_step = panel.ahead_step
         cdef Py_ssize_t kc = SHORT_KC if panel.decoder and calls <= FEW_CALLS else KC
-        if panel.decoder and panel.rows == 1:
-            if (<Decoder>panel.decoder).multiply_row(panel.col, start, count, table[0], sums):
-                start, args.resume = end, True  # The micro-kernel has only to store the sums.
+        cdef char* first_sum = address(part_of(sums, 0, sums.row, 1), panel.rows, row_bytes, 1)
+        cdef FewRows few = FewRows(<const float**>table, panel.rows, panel.cols, first_sum, sums.row)
+        if panel.decoder and (<Decoder>panel.decoder).multiply(panel.col, start, count, few):
+            start, args.resume = end, True  # The micro-kernel has only to store the sums.
         while True:
             # A block of k is some whole taps or a part of one, and all blocks are about as long.
             steps = end - start
@@ -184,7 +185,7 @@ cdef class MacroKernel:
                 self.pack(right, moved(panel.right, start, 0), steps, panel.cols)
             args.right, args.right_row = address(right, steps * has_right, row_bytes, 1), right.row
             args.left = table + tap
-            args.sums = address(part_of(sums, 0, sums.row, 1), panel.rows, row_bytes, 1)
+            args.sums = first_sum
             args.ahead = args.right + steps * row_bytes + panel.ahead
             args.row, args.store = 0, Store(NULL, 0, args.sums, sums.row)
             if panel.store and start + steps == end:

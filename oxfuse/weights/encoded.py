@@ -33,7 +33,7 @@ class Factors(NamedTuple):
 
 
 class Quantized(NamedTuple):
-    """Some rows of a matrix, before they are encoded. A SYMMETRIC code is half its range above its value."""
+    """Some rows of a matrix, before they are encoded. Codes are unsigned."""
 
     codes: Array
     scales: Factors
@@ -62,8 +62,7 @@ class Encoded:
         rows, depth = np.ascontiguousarray(self.rows_of(0)), self.shape[1]
         if self.form in _NARROW_FORMS.values():
             return rows[:, :depth]
-        codes = unpack_bits(rows.view(np.uint8), self.bits)[:, :depth]
-        return codes ^ np.uint8(1 << self.bits - 1) if self.form == Form.SYMMETRIC else codes
+        return unpack_bits(rows.view(np.uint8), self.bits)[:, :depth]
 
     @ieee_mode()
     def decode(self) -> Array:
@@ -131,8 +130,7 @@ def encode(
     words = _panels(shape[0], depth * bits // 32, np.dtype(np.uint32))
     factors: list[Array | None] = [None] * 4
     for rows, (codes, scales, offsets) in zip(row_batches(shape[0]), batches, strict=True):
-        flip = 1 << bits - 1 if form == Form.SYMMETRIC else 0
-        pack_codes(np.ascontiguousarray(codes), bits, flip, words[rows.start // PANEL_WIDTH :])
+        pack_codes(np.ascontiguousarray(codes), bits, words[rows.start // PANEL_WIDTH :])
         for i, given in enumerate([*scales, *(offsets or ())]):
             if given is not None:
                 part = factors[i]

@@ -3,9 +3,11 @@
 A form stays for as long as a plan or a weight uses it, and no longer.
 """
 
+import mmap
 import threading
 import weakref
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -28,13 +30,13 @@ def packed(weight: Weight, layout: Hashable, pack: Callable[[Weight], Form]) -> 
 
 
 _HUGE_PAGE = 2 << 20
-_BLOCK_BYTES = 8 * _HUGE_PAGE
-# Anything smaller would gain little from a block, and might be all that keeps it alive.
+_BLOCK_BYTES = 16 * _HUGE_PAGE
+# Anything smaller would waste much of its last page.
 _MIN_IN_A_BLOCK = 16 << 10
 
 
 class _Block(threading.local):
-    memory: Callable[[], Array | None] = staticmethod(lambda: None)
+    mapping: Callable[[], mmap.mmap | None] = staticmethod(lambda: None)
     taken = 0
 
 
@@ -43,14 +45,28 @@ _block = _Block()
 
 def streamed_bytes(size: int) -> Array:
     """Zeros that start a cache line. They come from blocks that get huge pages, which stream faster."""
-    if not _MIN_IN_A_BLOCK <= size <= _BLOCK_BYTES // 4:
+    if size < _MIN_IN_A_BLOCK:
         piece = aligned_bytes(size)
-    else:
-        memory = _block.memory()
-        if memory is None or _block.taken + size > memory.size:
-            memory = np.empty(_BLOCK_BYTES + _HUGE_PAGE, np.uint8)
-            _block.memory, _block.taken = weakref.ref(memory), -memory.ctypes.data % _HUGE_PAGE
-        piece = memory[_block.taken : _block.taken + size]
-        _block.taken += size + -size % 64
-    piece.fill(0)
+        piece.fill(0)
+        return piece
+    mapping = _block.mapping()
+    if mapping is None or _block.taken + size > len(mapping):
+        mapping = _huge_pages(max(size, _BLOCK_BYTES) + _HUGE_PAGE)
+        address = np.frombuffer(mapping, np.uint8).ctypes.data
+        _block.mapping, _block.taken = weakref.ref(mapping), -address % _HUGE_PAGE
+    piece = np.frombuffer(mapping, np.uint8, size, _block.taken)
+    # Another model may keep the block alive, so each piece gives its own pages back.
+    weakref.finalize(piece, mapping.madvise, mmap.MADV_DONTNEED, _block.taken, size).atexit = False
+    _block.taken += size + -size % mmap.PAGESIZE
     return piece
+
+
+def _huge_pages(size: int) -> mmap.mmap:
+    """Straight from the system: malloc may hand out memory that already has small pages."""
+    try:
+        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"there is no room for {size} bytes of weights") from error
+    with suppress(AttributeError, OSError):  # Not every system has them.
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping

@@ -31,7 +31,7 @@ def packings(monkeypatch):
 BODIES = {
     "plain": ("p = MatMul(x, w)", "float32"),
     "transposed": ("p = Gemm<transB=1>(x, w)", "float32"),
-    "computed": ("v = Cast<to=1>(w)  t = Transpose(v)  q = MatMul(z, t)  p = Add(q, x)", "float16"),
+    "computed": ("v = Cast<to=1>(w)  t = Transpose(v)  q = MatMul(z, t)  p = Add(q, x)", "float64"),
 }
 
 

@@ -22,7 +22,7 @@ def _uses(weight: Weight, x: Array, indices: Array) -> list[Array]:
     return [ops.maximum(x @ w.mT + 1, 0), ops.take(w, indices, axis=0)]
 
 
-def _case(weight: Weight, rows: tuple[int, ...] = (1, 3, 40)) -> Case:
+def _case(weight: Weight, rows: tuple[int, ...] = (1, 3, 7, 11, 40)) -> Case:
     columns, depth = weight.shape
     runs = [[Sampler()(count, depth), np.array([columns - 1, 0, -5])] for count in rows]
     return case(partial(_uses, weight), *runs, shapes=[["rows", depth], [3]])

@@ -9,5 +9,5 @@ END_OF_TARGET
 #else
 #include "decoding.h"
 
-DecodingTable avx2_decoders = {{{NULL, NULL}}};
+DecodingTable avx2_decoders = {{{NULL}}};
 #endif

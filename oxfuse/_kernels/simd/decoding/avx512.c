@@ -9,5 +9,5 @@ END_OF_TARGET
 #else
 #include "decoding.h"
 
-DecodingTable avx512_decoders = {{{NULL, NULL}}};
+DecodingTable avx512_decoders = {{{NULL}}};
 #endif

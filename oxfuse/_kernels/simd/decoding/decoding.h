@@ -8,7 +8,7 @@
 enum { PANEL_COLUMNS = 64, GROUP = 32, SUPERBLOCK = 256 };
 
 typedef enum Form {
-    SYMMETRIC,  /* code * scale, with a signed code */
+    SYMMETRIC,  /* (code - half its range) * scale */
     ZERO_POINT, /* (code - offset) * scale */
     MINIMUM,    /* code * scale + offset, where the product is exact */
     FLOAT16,
@@ -28,11 +28,24 @@ typedef struct {
     ptrdiff_t block;
 } EncodedPanel;
 
+/* A few rows of a GEMM. Each row of `sums` has room for `cols` rounded up to a cache line. */
+typedef struct {
+    const float *const *left;
+    int rows, cols;
+    char *sums;
+    ptrdiff_t sums_row;
+} FewRows;
+
+typedef void (*Multiply)(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const FewRows *few);
+
+/* Multiplying in registers comes in three heights: 1, 4 and 8 rows. */
+enum { HEIGHTS = 3 };
+
 typedef struct {
     /* Writes `groups` groups of rows from row `start` on, as float32. */
     void (*decode)(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, float *rows);
-    /* One chain of rule 2 for each column, over those rows and the elements of `x`. It may be missing. */
-    void (*multiply)(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const float *x, float *sums);
+    /* One chain of rule 2 for each sum, over those rows. These may be missing. */
+    Multiply multiply[HEIGHTS];
 } DecodingKernels;
 
 /* By the form and the bits of a code. */

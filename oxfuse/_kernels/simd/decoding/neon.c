@@ -1,4 +1,5 @@
 #ifdef __aarch64__
+#define FULL_REGISTERS
 #include "neon.h"
 
 #define FAST_FMA 1
@@ -9,5 +10,5 @@ END_OF_TARGET
 #else
 #include "decoding.h"
 
-DecodingTable neon_decoders = {{{NULL, NULL}}};
+DecodingTable neon_decoders = {{{NULL}}};
 #endif

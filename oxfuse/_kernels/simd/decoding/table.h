@@ -4,10 +4,12 @@
 typedef uint32_t vu32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vu16 __attribute__((vector_size(2 * LANES_F32)));
 
-/* Four chains in flight hide the latency of one. A wider panel takes several passes. */
-enum { VECTORS = 4, PASS_COLUMNS = VECTORS * LANES_F32, MIN_AHEAD_BYTES = 3072 };
+/* Four chains in flight hide the latency of one, and the sums get half the registers. A panel that is wider
+ * than that takes several passes. */
+enum { MAX_VECTORS = 4, MAX_HEIGHT = 8, ACCUMULATORS = VECTOR_BYTES == 32 ? 8 : 16, MIN_AHEAD_BYTES = 3072 };
 
-#define EACH_VECTOR UNROLL for (int v = 0; v < VECTORS; v++)
+#define EACH_VECTOR UNROLL for (int v = 0; v < vectors; v++)
+#define EACH_ROW UNROLL for (int r = 0; r < height; r++)
 
 INLINE vu32 load_shorts(const char *from) {
 #if VECTOR_BYTES == 64
@@ -30,7 +32,7 @@ INLINE vf32 load_halves(const void *from) {
 }
 #endif
 
-INLINE void load_factors(vf32 to[VECTORS], const Factors *factors, ptrdiff_t block, ptrdiff_t k, int column) {
+INLINE void load_factors(vf32 *to, const Factors *factors, ptrdiff_t block, ptrdiff_t k, int column, int vectors) {
     const ptrdiff_t first = block * PANEL_COLUMNS + column;
     if (factors->size == 2) {
         EACH_VECTOR to[v] = load_halves(factors->values + 2 * (first + v * LANES_F32));
@@ -47,65 +49,90 @@ INLINE void load_factors(vf32 to[VECTORS], const Factors *factors, ptrdiff_t blo
 
 INLINE vu32 load_word(const char *group, int number) { return (vu32)load_f32((const float *)group + number * PANEL_COLUMNS); }
 
-/* Code `i` of a group, whose bits may straddle two words. */
-INLINE vf32 load_code(const char *group, int i, int bits, int is_signed) {
-    const int place = i * bits % 32, spare = 32 - bits, straddles = place > spare;
-    const vu32 word = load_word(group, i * bits / 32);
-    const vu32 low = straddles ? word >> place | load_word(group, i * bits / 32 + 1) << (32 - place) : word >> place;
-#if VECTOR_BYTES == 64
-    /* A permute reads only the low bits of each index, and does the work of a mask and a conversion. */
-    if (bits <= 5) {
-        const vi32 numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-        vf32 table[2];
-        UNROLL for (int half = 0; half < 2; half++) {
-            const vi32 top = (numbers + 16 * half) << spare;
-            table[half] = __builtin_convertvector(is_signed ? top >> spare : (vi32)((vu32)top >> spare), vf32);
-        }
-        return bits == 5 ? _mm512_permutex2var_ps(table[0], (__m512i)low, table[1]) : _mm512_permutexvar_ps((__m512i)low, table[0]);
-    }
+/* A window is as many codes as fit below a float's exponent, whose bits it sets. It may straddle two words. */
+#define WINDOW_CODES(bits) ((bits) == 2 ? 8 : (bits) <= 5 ? 4 : 23 / (bits))
+
+INLINE vu32 load_window(const char *group, int first, int bits) {
+    const int word = first * bits / 32, place = first * bits % 32;
+    vu32 window = load_word(group, word) >> place;
+    if (place + WINDOW_CODES(bits) * bits > 32 && word + 1 < bits) window |= load_word(group, word + 1) << (32 - place);
+    window |= 0xFF800000;
+#if defined(__x86_64__) && VECTOR_BYTES >= 32
+    __asm__("" : "+v"(window)); /* Or GCC would set the bits again for each code. */
 #endif
-    if (!is_signed) return __builtin_convertvector((vi32)(low & ((1u << bits) - 1)), vf32);
-    return __builtin_convertvector((vi32)(straddles ? low << spare : word << (spare - place)) >> spare, vf32);
+    return window;
 }
 
-/* With `x`, `out` gets the sums of the products. Without, it gets the weights. */
-INLINE void run(const EncodedPanel *given, ptrdiff_t start, ptrdiff_t groups, const float *x, float *out, Form form, int bits,
-                int multiplies) {
-    const EncodedPanel panel = *given;
-    const ptrdiff_t group_bytes = bits * 4 * PANEL_COLUMNS, first_block = form < FLOAT16 ? start / panel.block : 0;
-    const char *const codes = panel.codes + start / GROUP * group_bytes;
-    /* Several passes go over the same memory, so they share the fetching of what follows it. */
-    const int skips = PASS_COLUMNS < PANEL_COLUMNS && groups * group_bytes > MIN_AHEAD_BYTES;
-    const char *ahead = codes + (skips ? groups * group_bytes : MIN_AHEAD_BYTES);
+/* One mask keeps a code where it lies, and an exponent under which its last bit counts 1. That takes no shift
+ * and no conversion, which processors have few units for. */
+INLINE vf32 code_less(vu32 window, int number, int bits, int zero) {
+    const int place = number * bits;
+    return (vf32)(window & ((uint32_t)(150 - place) << 23 | ((1u << bits) - 1) << place)) - (float)((1 << (23 - place)) + zero);
+}
 
-    for (int column = 0; column < PANEL_COLUMNS; column += PASS_COLUMNS) {
-        vf32 sums[VECTORS] = {{0}}, scales[VECTORS] = {{0}}, offsets[VECTORS] = {{0}};
-        ptrdiff_t block = first_block, block_start = first_block * panel.block;
+/* As assembly, since GCC would move the sums between registers, and start too many loads at once. */
+INLINE vf32 add_product(vf32 a, vf32 b, vf32 sum) {
+#if defined(__x86_64__) && VECTOR_BYTES >= 32
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return fma_f32(a, b, sum);
+#endif
+}
+
+/* With a `height`, the weights are multiplied by that many rows. With none, they go to `out`. */
+INLINE void run(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const FewRows *few, float *out, Form form, int bits,
+                int height) {
+    const int vectors = height * MAX_VECTORS > ACCUMULATORS ? ACCUMULATORS / height : MAX_VECTORS, pass = vectors * LANES_F32;
+    const ptrdiff_t group_bytes = bits * 4 * PANEL_COLUMNS, first_block = form < FLOAT16 ? start / panel->block : 0;
+    const char *const codes = panel->codes + start / GROUP * group_bytes;
+    /* Several passes go over the same memory, so they share the fetching of what follows it. */
+    const int skips = pass < PANEL_COLUMNS && groups * group_bytes > MIN_AHEAD_BYTES;
+    const char *ahead = codes + (skips ? groups * group_bytes : MIN_AHEAD_BYTES);
+    const float *x[MAX_HEIGHT];
+    EACH_ROW x[r] = few->left[r < few->rows ? r : 0] + start;
+
+    for (int column = 0; column < (height ? few->cols : PANEL_COLUMNS); column += pass) {
+        vf32 sums[MAX_HEIGHT][MAX_VECTORS], scales[MAX_VECTORS] = {{0}}, offsets[MAX_VECTORS] = {{0}};
+        vu32 windows[MAX_VECTORS] = {{0}};
+        EACH_ROW EACH_VECTOR sums[r][v] = (vf32){0};
+        ptrdiff_t block = first_block, block_start = first_block * panel->block - start;
         const char *group = codes + column * (form < FLOAT16 ? 4 : 2);
-        for (ptrdiff_t k = 0; k < groups * GROUP; k += GROUP, group += group_bytes) {
+        for (ptrdiff_t k = 0; k < groups * GROUP; k += GROUP, group += group_bytes, ahead += GROUP * bits * pass / 8) {
+            /* Or GCC would keep a pointer of its own for each address, and spill them. */
+            __asm__("" : "+r"(ahead), "+r"(group), "+r"(k));
             UNROLL for (int i = 0; i < GROUP; i++) {
-                if (form < FLOAT16 && i % (GROUP / 2) == 0 && start + k + i >= block_start) {
-                    load_factors(scales, &panel.scales, block, start + k, column);
-                    if (form != SYMMETRIC) load_factors(offsets, &panel.offsets, block, start + k, column);
-                    block += 1, block_start += panel.block;
+                if (form < FLOAT16 && i % (GROUP / 2) == 0 && k + i >= block_start) {
+                    load_factors(scales, &panel->scales, block, start + k, column, vectors);
+                    if (form != SYMMETRIC) load_factors(offsets, &panel->offsets, block, start + k, column, vectors);
+                    block += 1, block_start += panel->block;
                 }
-                /* A pass reads `bits * PASS_COLUMNS` bits for each step of k, and fetches as many. */
-                UNROLL for (int line = i * bits * PASS_COLUMNS / 512; line < (i + 1) * bits * PASS_COLUMNS / 512; line++)
-                    __builtin_prefetch(ahead, 0, 2), ahead += 64;
+                /* A pass reads `bits * pass` bits for each step of k, and fetches as many. One pass over
+                 * narrow floats is a plain stream, which the processor follows better alone. */
+                UNROLL for (int line = i * bits * pass / 512; line < (i + 1) * bits * pass / 512; line++)
+                    if (form < FLOAT16 || pass < PANEL_COLUMNS) __builtin_prefetch(ahead + 64 * line, 0, 2);
+                vf32 w[MAX_VECTORS];
                 EACH_VECTOR {
                     const char *halves = group + 2 * (i * PANEL_COLUMNS + v * LANES_F32);
-                    vf32 w = form == FLOAT16    ? load_halves(halves)
-                             : form == BFLOAT16 ? (vf32)(load_shorts(halves) << 16)
-                                                : load_code(group + v * VECTOR_BYTES, i, bits, form == SYMMETRIC);
-                    if (form == SYMMETRIC) w *= scales[v];
-                    if (form == ZERO_POINT) w = (w - offsets[v]) * scales[v];
-                    if (form == MINIMUM) w = FAST_FMA ? fma_f32(w, scales[v], offsets[v]) : w * scales[v] + offsets[v];
-                    if (multiplies) sums[v] = fma_f32(splat_f32(x[k + i]), w, sums[v]);
-                    else store_f32(out + (k + i) * PANEL_COLUMNS + column + v * LANES_F32, w);
+                    const int number = form < FLOAT16 ? i % WINDOW_CODES(bits) : -1;
+                    if (number == 0) windows[v] = load_window(group + v * VECTOR_BYTES, i, bits);
+                    w[v] = form == FLOAT16    ? load_halves(halves)
+                           : form == BFLOAT16 ? (vf32)(load_shorts(halves) << 16)
+                                              : code_less(windows[v], number, bits, form == SYMMETRIC ? 1 << (bits - 1) : 0);
+                    if (form == SYMMETRIC) w[v] *= scales[v];
+                    if (form == ZERO_POINT) w[v] = (w[v] - offsets[v]) * scales[v];
+                    if (form == MINIMUM) w[v] = FAST_FMA ? fma_f32(w[v], scales[v], offsets[v]) : w[v] * scales[v] + offsets[v];
+                    if (height == 0) store_f32(out + (k + i) * PANEL_COLUMNS + column + v * LANES_F32, w[v]);
+                }
+                EACH_ROW {
+                    const vf32 a = splat_f32(x[r][k + i]);
+                    EACH_VECTOR sums[r][v] = add_product(a, w[v], sums[r][v]);
                 }
             }
         }
-        if (multiplies) EACH_VECTOR store_f32(out + column + v * LANES_F32, sums[v]);
+        EACH_ROW EACH_VECTOR
+            if (r < few->rows && column + v * LANES_F32 < few->cols)
+                store_f32((float *)(few->sums + r * few->sums_row) + column + v * LANES_F32, sums[r][v]);
     }
 }
 
@@ -114,15 +141,18 @@ INLINE void run(const EncodedPanel *given, ptrdiff_t start, ptrdiff_t groups, co
     X(ZERO_POINT, 2) X(ZERO_POINT, 4) X(ZERO_POINT, 8)                                        \
     X(MINIMUM, 2) X(MINIMUM, 4) X(MINIMUM, 5) X(FLOAT16, 16) X(BFLOAT16, 16)
 
-#define DEFINE(form, bits)                                                                                              \
-    static void decode_##form##_##bits(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, float *rows) {     \
-        run(panel, start, groups, NULL, rows, form, bits, 0);                                                           \
-    }                                                                                                                   \
-    static void multiply_##form##_##bits(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const float *x,  \
-                                         float *sums) {                                                                 \
-        run(panel, start, groups, x, sums, form, bits, 1);                                                              \
+#define DEFINE_HEIGHT(form, bits, height)                                                                                       \
+    static void multiply_##form##_##bits##_##height(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups,          \
+                                                    const FewRows *few) {                                                  \
+        if (FAST_FMA) run(panel, start, groups, few, NULL, form, bits, height);                                            \
     }
+#define DEFINE(form, bits)                                                                                                 \
+    static void decode_##form##_##bits(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, float *rows) {        \
+        run(panel, start, groups, NULL, rows, form, bits, 0);                                                              \
+    }                                                                                                                      \
+    DEFINE_HEIGHT(form, bits, 1) DEFINE_HEIGHT(form, bits, 4) DEFINE_HEIGHT(form, bits, 8)
 EACH_ENCODING(DEFINE)
 
-#define LIST(form, bits) [form][bits] = {decode_##form##_##bits, FAST_FMA ? multiply_##form##_##bits : NULL},
+#define NAME(form, bits, height) FAST_FMA ? multiply_##form##_##bits##_##height : NULL
+#define LIST(form, bits) [form][bits] = {decode_##form##_##bits, {NAME(form, bits, 1), NAME(form, bits, 4), NAME(form, bits, 8)}},
 DecodingTable DECODERS = {EACH_ENCODING(LIST)};

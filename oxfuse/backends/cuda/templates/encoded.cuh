@@ -68,7 +68,7 @@ template <int FORM, int BITS, int BLOCK, int DEPTH, class Code, class Scale, cla
     // In the last bits of 2**23, a code becomes a float sooner than through a conversion.
     INLINE float scaled(uint32_t low_bits, float scale, float offset) {
         constexpr uint32_t MIDDLE = FORM == SYMMETRIC ? 1 << (BITS - 1) : 0;
-        const float code = from_bits<float>((low_bits & ((1 << BITS) - 1)) ^ (0x4B000000 | MIDDLE)) - float(0x800000 + MIDDLE);
+        const float code = from_bits<float>((low_bits & ((1 << BITS) - 1)) | 0x4B000000) - float(0x800000 + MIDDLE);
         return FORM == SYMMETRIC ? code * scale : FORM == ZERO_POINT ? (code - offset) * scale : fma(code, scale, offset);
     }
 };
