@@ -16,7 +16,7 @@ from oxfuse.cli.inspecting import tell_graphs
 from oxfuse.errors import UnknownOutput
 
 if TYPE_CHECKING:
-    from oxfuse.evidence.runs import Timing
+    from oxfuse.evidence.timing import Timing
     from oxfuse.formats.tensors import Named
 
 # A terminal gets a summary of outputs that have more values than this.
@@ -143,7 +143,9 @@ def _environment(record: Mapping[str, Any]) -> str:
 def bench(as_json: bool, **given: Any) -> None:
     """Time a model, each kind of its steps, and the slowest of them.
 
-    Inputs that are not given are random. A decoder gets one token after 128. --json has every step.
+    Inputs that are not given are random. An ONNX decoder gets one token after 128. A language model, which is
+    a GGUF file or a Hugging Face folder, is timed on prefill and decoding, and has the dimensions batch,
+    prompt and generated. --json has every step.
     """
     from oxfuse import evidence
 
@@ -159,7 +161,10 @@ def bench(as_json: bool, **given: Any) -> None:
         f"load and compile: {timing.compiling * 1e3:.1f} ms",
         f"run: median {timing.median * 1e3:.3f} ms, fastest {timing.fastest * 1e3:.3f} ms, of {timing.runs}",
     )
-    if timing.tokens_per_second is not None:
+    if timing.prefill_tokens_per_second is not None:
+        prefill, decoding = timing.prefill_tokens_per_second, timing.tokens_per_second
+        say(f"tokens a second: prefill {prefill:.1f}, decoding {decoding:.1f}")
+    elif timing.tokens_per_second is not None:
         say(f"tokens a second: {timing.tokens_per_second:.1f}")
 
 
@@ -180,5 +185,6 @@ def _say_steps(timing: Timing) -> None:
     say("")
     slowest = sorted(timing.profile, key=lambda step: -step.seconds)[:_SLOWEST_STEPS]
     steps = [[*cells(step.seconds, step.flops), short(step.name), *step.nodes[:1]] for step in slowest]
-    say_table([*numbers, "slowest steps", "from"], steps, numbers)
+    source = "from" if any(step.nodes for step in slowest) else ""
+    say_table([*numbers, "slowest steps", source], steps, numbers)
     say("")

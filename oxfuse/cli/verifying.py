@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from oxfuse.evidence.grid import Row
 
 _DIGITS = 12
+_CHECKS = ("rows", "padding", "decoding", "cached")
 
 
 @click.command()
@@ -28,9 +29,9 @@ _DIGITS = 12
 @click.option("--mask", metavar="NAME", help="The input that marks padding. The default is attention_mask.")
 @click.option(
     "--without",
-    type=click.Choice(["rows", "padding", "decoding"]),
+    type=click.Choice(_CHECKS),
     multiple=True,
-    help="Leave out the check of each row alone, of padding or of decoding. May be repeated.",
+    help="Leave out this check. May be repeated.",
 )
 @options.backends
 @click.option("--against", type=click.Choice(["onnxruntime"]), help="Examine this runtime too.")
@@ -56,6 +57,9 @@ def verify(as_json: bool, **given: Any) -> None:
     It runs on every backend and instruction set, with several thread counts, with passes on and off,
     each row alone and in a batch, and padded where there is a mask. A decoder also runs token by token,
     against one prefill. Inputs that are not given are random.
+
+    A language model, which is a GGUF file or a Hugging Face folder, must give the same tokens and
+    log-probabilities alone or in a batch, decoded or prefilled, and cached or not.
     """
     with progress_bar() as progress:
         from oxfuse import evidence
@@ -89,9 +93,7 @@ def _say_grid(table: Sequence[Row], notes: Sequence[str]) -> None:
         digest = row.digest and row.digest[:_DIGITS]
         return [row.target, row.threads, passes, time, digest, *(getattr(row, name) for name in checks)]
 
-    checks = ["bits", "rows", "padding"]
-    if any(row.decoding for row in table):
-        checks.append("decoding")
+    checks = [name for name in ("bits", *_CHECKS) if any(getattr(row, name) for row in table)]
     header = ["backend", "threads", "passes", "ms", "digest", *checks]
     say("")
     say_table(header, map(cells, table), numbers=["threads", "ms"])

@@ -8,7 +8,8 @@ with ieee_mode():
     from oxfuse.evidence.inspection import check, inspect
     from oxfuse.evidence.machine import backends, selftest
     from oxfuse.evidence.manifests import replay
-    from oxfuse.evidence.runs import bench, run
+    from oxfuse.evidence.runs import run
+    from oxfuse.evidence.timing import bench
     from oxfuse.evidence.verification import verify
     from oxfuse.formats.tensors import read_tensors, write_tensors
 

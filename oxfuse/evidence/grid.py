@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, TypeAlias
 
 from oxfuse.errors import OxfuseError
-from oxfuse.evidence.invariance import DECODING, PADDING, ROWS, Feeds, Pair, all_agree
+from oxfuse.evidence.invariance import KINDS, PADDING, ROWS, Feeds, Pair, all_agree
 from oxfuse.graph.dtypes import Data
 from oxfuse.numerics.digests import digest
 
@@ -26,7 +26,10 @@ class Outcome(StrEnum):
 
 @dataclass
 class Row:
-    """`bits` holds the outputs to the baseline's. The other outcomes hold them to this row's own."""
+    """`bits` holds the outputs to the baseline's. The other outcomes hold them to this row's own.
+
+    An outcome is None where this kind of model has no such check.
+    """
 
     target: str
     threads: int | None
@@ -36,13 +39,13 @@ class Row:
     run_seconds: float | None = None
     bits: Outcome = Outcome.NOT_CHECKED
     rows: Outcome = Outcome.NOT_CHECKED
-    padding: Outcome = Outcome.NOT_CHECKED
+    padding: Outcome | None = Outcome.NOT_CHECKED
     decoding: Outcome | None = None
-    """None for a model that is no decoder."""
+    cached: Outcome | None = None
 
     @property
     def failed(self) -> bool:
-        return Outcome.FAILED in (self.bits, self.rows, self.padding, self.decoding)
+        return Outcome.FAILED in (self.bits, self.rows, self.padding, self.decoding, self.cached)
 
     def __str__(self) -> str:
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
@@ -70,7 +73,7 @@ class Grid:
     feeds: Mapping[str, Any]
     pairs: list[Pair]
     time_limit: float
-    decodes: bool = False
+    kinds: Sequence[str] = (ROWS, PADDING)
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outputs: dict[str, Tensors] = field(default_factory=dict)
@@ -83,9 +86,7 @@ class Grid:
         self, row: Row, compile: Callable[[], Runner], forecast: Callable[[], float] | None = None
     ) -> None:
         """`forecast` guesses the seconds of one run."""
-        self.rows.append(row)
-        self._seen.append({})
-        row.decoding = Outcome.NOT_CHECKED if self.decodes else None
+        self.add_unchecked(row)
         try:
             if not self._has_time(row, forecast):
                 return
@@ -110,9 +111,14 @@ class Grid:
                 self._seen[-1][id(feeds)] = fingerprint(results[id(feeds)])
             return results[id(feeds)]
 
-        row.rows, row.padding = (self._attempt(kind, row, run_once) for kind in (ROWS, PADDING))
-        if self.decodes:
-            row.decoding = self._attempt(DECODING, row, run_once)
+        for kind in self.kinds:
+            setattr(row, kind, self._attempt(kind, row, run_once))
+
+    def add_unchecked(self, row: Row) -> None:
+        self.rows.append(row)
+        self._seen.append({})
+        for kind in KINDS:
+            setattr(row, kind, Outcome.NOT_CHECKED if kind in self.kinds else None)
 
     def overrule(self, kind: str, outcome: Outcome) -> None:
         """For when the outputs agreed, and that did not settle it."""

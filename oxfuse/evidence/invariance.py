@@ -21,7 +21,7 @@ Feeds: TypeAlias = Mapping[str, Any]
 Axes: TypeAlias = dict[str, list[int]]
 Results = TypeVar("Results")
 
-ROWS, PADDING, DECODING = KINDS = "rows", "padding", "decoding"
+ROWS, PADDING, DECODING, CACHED = KINDS = "rows", "padding", "decoding", "cached"
 # An odd number, which leaves every kernel another remainder.
 PADDED_BY = 7
 # Padding seldom changes a maximum over many real positions, so a sequence is also tried cut to a few.
@@ -31,7 +31,7 @@ _DECODED = 4
 
 
 class NotApplicable(Exception):
-    """Says why the model has no rows, padding or decoding to check."""
+    """Says why the model has nothing of one kind to check."""
 
 
 @dataclass(frozen=True)

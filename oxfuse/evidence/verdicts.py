@@ -4,14 +4,20 @@ from collections.abc import Mapping, Sequence
 
 from oxfuse.evidence.bisect import Culprit
 from oxfuse.evidence.grid import Outcome, Row
-from oxfuse.evidence.invariance import DECODING, KINDS, PADDING, ROWS
+from oxfuse.evidence.invariance import CACHED, DECODING, KINDS, PADDING, ROWS
 
 BITS = "bits"
-_HELD = {ROWS: "alone as in a batch", PADDING: "padded or not", DECODING: "decoded as prefilled"}
+_HELD = {
+    ROWS: "alone as in a batch",
+    PADDING: "padded or not",
+    DECODING: "decoded as prefilled",
+    CACHED: "cached or not",
+}
 _BROKEN = {
     ROWS: "mixes the rows of a batch",
     PADDING: "lets padding change real positions",
     DECODING: "decodes to other bits than it prefills",
+    CACHED: "gives other bits after a cached prefix",
 }
 
 
@@ -23,8 +29,13 @@ def kinds_with(table: Sequence[Row], outcome: Outcome) -> list[str]:
     return [kind for kind in KINDS if any(getattr(row, kind) is outcome for row in table)]
 
 
-def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None], shown: bool) -> str:
-    """`shown` is whether every check that was due has compared something."""
+def verdict(
+    table: Sequence[Row], culprits: Mapping[str, Culprit | None], shown: bool, own_graph: bool
+) -> str:
+    """`shown` is whether every check that was due has compared something.
+
+    With `own_graph`, oxfuse built the graph, so the model cannot be blamed for what it does.
+    """
 
     def at(kind: str) -> str:
         return f", first at node {culprits[kind]}" if culprits.get(kind) else ""
@@ -35,6 +46,8 @@ def verdict(table: Sequence[Row], culprits: Mapping[str, Culprit | None], shown:
     for row in table:
         if row.failed:
             return f"fail: {row} could not run the model"
+        if own_graph and (broken := kinds_with([row], Outcome.DIFFERS)):
+            return f"fail: {row} {', and '.join(_BROKEN[kind] for kind in broken)}"
 
     ran = sum(row.digest is not None for row in table)
     same = f"all {ran} ways of running gave the same bits" if ran > 1 else "only one way of running was tried"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,10 +13,12 @@ from oxfuse.errors import InvalidAttribute, NotComparable, OxfuseError
 from oxfuse.evidence.bisect import Culprit, first_differing_node
 from oxfuse.evidence.comparison import compare, same_bits, tensors_of
 from oxfuse.evidence.decoders import MASK, Decoder
+from oxfuse.evidence.generation_checks import GenerationChecks
 from oxfuse.evidence.grid import Grid, Outcome, Row, Runner, Tensors, outcome_of, outputs_agree
 from oxfuse.evidence.inputs import Inputs, gather, table_sizes
 from oxfuse.evidence.intermediates import Compiler, hidden_difference
 from oxfuse.evidence.invariance import (
+    CACHED,
     DECODING,
     KINDS,
     PADDING,
@@ -33,6 +35,7 @@ from oxfuse.evidence.invariance import (
 )
 from oxfuse.evidence.peer import Peer, PeerReport
 from oxfuse.evidence.perturbation import Perturber
+from oxfuse.evidence.prompts import is_language_model, refuse_graph_options
 from oxfuse.evidence.records import Record, described
 from oxfuse.evidence.settings import REFERENCE, Progress, Settings, chosen_backends, every_way
 from oxfuse.evidence.sizing import batch_symbols, complete_sizes, declared_inputs, known_sizes, symbols_of
@@ -73,7 +76,7 @@ class Verification:
     reproducible: bool | None
     """Whether every way of running gave the same bits. None if there was nothing to compare."""
     invariant: bool | None
-    """Whether every row kept its bits, alone, padded or decoded. None if none of these was shown."""
+    """Whether every row kept its bits, alone, padded, decoded or cached. None if none of these was shown."""
     front_padding: FrontPadding | None
     """None for a model that is not padded at all."""
     unshown: list[str]
@@ -101,10 +104,17 @@ def verify(
 ) -> Verification:
     """Check that a model's bits depend on nothing but its inputs. Those not given are random.
 
-    `without` leaves out the check of "rows", "padding" or "decoding". A backend or instruction set starts
-    no run after `time_limit` seconds, and none at all if one would take longer.
+    `without` leaves out the check of "rows", "padding", "decoding" or "cached". A backend or instruction
+    set starts no run after `time_limit` seconds, and none at all if one would take longer.
     """
     available, unavailable = chosen_backends(backends)
+    ways = [way for backend in available for way in every_way(backend)]
+    tell = progress or (lambda *_: None)
+    if is_language_model(model):
+        refuse_graph_options(inputs=inputs, batch_dim=batch_dim, mask=mask, against=against)
+        ways = [replace(way, options={**way.options, "limits": limits}) for way in ways]
+        generation = GenerationChecks(model, dims or {}, seed)
+        return _verify_generation(generation, ways, unavailable, without, time_limit, tell)
     source = located(model)
     graph = read(source, limits, fold_defaults=True)
     peer = None if against is None else Peer(against, source)
@@ -122,13 +132,11 @@ def verify(
     def compile(part: Graph) -> Callable[[Feeds], Outputs]:
         return partial(Settings.of((), {}).compile(part).run, seed=seed)
 
-    ways = [way for backend in available for way in every_way(backend)]
-    tell, steps = progress or (lambda *_: None), len(ways) + 1 + bool(peer)
+    steps = len(ways) + 1 + bool(peer)
     run = _by_name(compile(graph))
     perturber = Perturber(run, feeds, table_sizes(graph, Sizes(sizes)), mask, seed)
     decoder = Decoder.of(graph, mask)
     prefill = _prefill(graph, decoder, feeds, seed, perturber) if decoder else None
-    grid = Grid(feeds, [], time_limit, decodes=decoder is not None)
     per_token = decoder.per_token if decoder and prefill else {}
     makers = {
         ROWS: partial(batch_check, specs, feeds, batch, perturber),
@@ -136,6 +144,7 @@ def verify(
     }
     if decoder:
         makers[DECODING] = partial(decoding_check, decoder, prefill, run)
+    grid = Grid(feeds, [], time_limit, tuple(makers))
     checks = _plan_checks(grid, makers, without)
     front = None
     if PADDING in checks:
@@ -143,47 +152,101 @@ def verify(
     del run, perturber, makers  # They hold a copy of the weights.
 
     work = total_multiply_adds(graph, known_sizes(graph, {}, prefill or feeds)) or 0
-    for done, way in enumerate(ways):
-        row = Row(way.target, way.threads, bool(way.passes))
-        tell(str(row), done, steps)
-        forecast = partial(expected_seconds, way, work) if work > HEAVY else None
-        grid.add(row, partial(_runner, way, graph, seed, grid), forecast)
-    baseline = grid.settle([row for row in grid.rows if row.target == REFERENCE])
-    for name, why in unavailable.items():
-        grid.rows.append(Row(name, None, True))
-        grid.note(f"{name} not checked: {why}")
+    baseline = _fill(grid, ways, unavailable, partial(_runner, graph, seed, grid), work, tell, steps)
 
     tell("looking at intermediate values", len(ways), steps)
     culprits = _culprits(graph, grid, ways, baseline, seed, compile)
     for kind, check in checks.items():
         culprits |= _confirm(graph, grid, kind, check, compile)
-    ours, report = grid.outputs[str(baseline.digest)], None
-    uncompared = _uncompared(grid, ours)
+    result = _concluded(grid, baseline, tensors_of(feeds), {*checks, *asked}, culprits, own_graph=False)
+    report = None
+    if peer:
+        tell(str(against), steps - 1, steps)
+        theirs = Grid(feeds, [pair for pair in grid.pairs if pair.kind != DECODING], time_limit, grid.kinds)
+        decoding = partial(decoding_check, decoder, prefill) if decoder and DECODING in checks else None
+        report = peer.report(theirs, grid.outputs[str(baseline.digest)], ways[0], seed, tolerance, decoding)
+    return replace(result, front_padding=front, against=report)
+
+
+def _verify_generation(
+    generation: GenerationChecks,
+    ways: Sequence[Settings],
+    unavailable: Mapping[str, str],
+    without: Collection[str],
+    time_limit: float,
+    tell: Progress,
+) -> Verification:
+    makers = {ROWS: generation.rows, DECODING: generation.decoding, CACHED: generation.cached}
+    grid = Grid(generation.feeds, [], time_limit, tuple(makers))
+    checks = _plan_checks(grid, makers, without)
+    baseline = _fill(grid, ways, unavailable, generation.runner, generation.multiply_adds, tell, len(ways))
+    return _concluded(grid, baseline, generation.inputs, checks, {}, own_graph=True)
+
+
+def _fill(
+    grid: Grid,
+    ways: Sequence[Settings],
+    unavailable: Mapping[str, str],
+    runner: Callable[[Settings], Runner],
+    work: int,
+    tell: Progress,
+    steps: int,
+) -> Row:
+    """Add a row for each way, and return the baseline. `work` is the multiply-adds of the largest run."""
+    for done, way in enumerate(ways):
+        row = Row(way.target, way.threads, bool(way.passes))
+        tell(str(row), done, steps)
+        grid.add(row, partial(runner, way), partial(expected_seconds, way, work) if work > HEAVY else None)
+    for name, why in unavailable.items():
+        grid.add_unchecked(Row(name, None, True))
+        grid.note(f"{name} not checked: {why}")
+    baseline = grid.settle([row for row in grid.rows if row.target == REFERENCE])
+    _note_differences(grid, baseline)
+    return baseline
+
+
+def _note_differences(grid: Grid, baseline: Row) -> None:
+    """How far the first row with other outputs is from the baseline, and which rows differ only elsewhere."""
+    differing = [row for row in grid.rows if row.bits is Outcome.DIFFERS]
+    for row in differing:
+        if row.digest == baseline.digest:
+            grid.note(f"{row} differs only on a row alone, among other rows, padded or decoding")
+    if first := next((row for row in differing if row.digest != baseline.digest), None):
+        with suppress(NotComparable):
+            for each in compare(grid.outputs[str(first.digest)], grid.outputs[str(baseline.digest)]).outputs:
+                grid.note(f"{first}: {each}")
+
+
+def _concluded(
+    grid: Grid,
+    baseline: Row,
+    inputs: Tensors,
+    due: Collection[str],
+    culprits: dict[str, Culprit | None],
+    own_graph: bool,
+) -> Verification:
+    outputs = grid.outputs[str(baseline.digest)]
+    uncompared = _uncompared(grid, outputs)
     broken, held = (kinds_with(grid.rows, outcome) for outcome in (Outcome.DIFFERS, Outcome.PASS))
     unshown = uncompared + [
         f"{kind} could not be checked; see the notes, or give `--without {kind}`"
         for kind in KINDS
-        if (kind in checks or kind in asked) and kind not in broken + held
+        if kind in due and kind not in broken + held
     ]
     reproducible = is_reproducible(grid.rows)
-    if peer:
-        tell(str(against), steps - 1, steps)
-        theirs = Grid(feeds, [pair for pair in grid.pairs if pair.kind != DECODING], time_limit, grid.decodes)
-        decoding = partial(decoding_check, decoder, prefill) if decoder and DECODING in checks else None
-        report = peer.report(theirs, ours, ways[0], seed, tolerance, decoding)
     return Verification(
-        inputs=described(tensors_of(feeds)),
-        outputs=described(ours),
+        inputs=described(inputs),
+        outputs=described(outputs),
         table=grid.rows,
         notes=grid.notes,
         culprits=culprits,
         reproducible=None if reproducible and uncompared else reproducible,
         invariant=not broken if broken or held else None,
-        front_padding=front,
+        front_padding=None,
         unshown=unshown,
         passed=reproducible and not broken and not unshown,
-        verdict=verdict(grid.rows, culprits, not unshown),
-        against=report,
+        verdict=verdict(grid.rows, culprits, not unshown, own_graph),
+        against=None,
     )
 
 
@@ -285,7 +348,7 @@ def _uncompared(grid: Grid, outputs: Tensors) -> list[str]:
     return ["only one way of running was tried"] if ways < 2 else []
 
 
-def _runner(way: Settings, graph: Graph, seed: int, grid: Grid) -> Runner:
+def _runner(graph: Graph, seed: int, grid: Grid, way: Settings) -> Runner:
     model = way.compile(graph)
     left = sum(len(part.primitives) for part in model.plan if part.backend == REFERENCE != model.backend)
     if left and way.passes:
@@ -321,16 +384,9 @@ def _culprits(
         for kind in own
     }
     for row, way in zip(grid.rows, ways):
-        if row.bits is Outcome.DIFFERS and row.digest == baseline.digest:
-            grid.note(f"{row} differs only on a row alone, among other rows, padded or decoding")
-        elif row.bits is Outcome.DIFFERS and BITS not in searches:
+        if row.bits is Outcome.DIFFERS and row.digest != baseline.digest and BITS not in searches:
             judge = partial(same_between, [way, ways[grid.rows.index(baseline)]])
             searches[BITS] = partial(first_differing_node, graph, grid.feeds, judge)
-            with suppress(NotComparable):
-                for each in compare(
-                    grid.outputs[str(row.digest)], grid.outputs[str(baseline.digest)]
-                ).outputs:
-                    grid.note(f"{row}: {each}")
     found: dict[str, Culprit | None] = dict.fromkeys(searches)
     for kind, search in searches.items():
         try:
