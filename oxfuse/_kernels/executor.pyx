@@ -79,10 +79,10 @@ cdef void handle_signals(Job* job) noexcept with gil:
     set_float_mode(IEEE_MODE)
 
 
-cdef bint transfer(object array, char* staged, Py_ssize_t size, bint inwards) except -1:
+cdef bint transfer(object given, char* staged, Py_ssize_t size, bint inwards) except -1:
     """Copy an array to the arena or back, if it is `size` contiguous bytes."""
     cdef Py_buffer buffer
-    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    PyObject_GetBuffer(given, &buffer, PyBUF_STRIDES)
     cdef bint fits = buffer.len == size and PyBuffer_IsContiguous(&buffer, b"C")
     if fits:
         memcpy(staged if inwards else <char*>buffer.buf, <char*>buffer.buf if inwards else staged, size)

@@ -12,7 +12,6 @@ from numpy.lib.array_utils import byte_bounds
 
 from oxfuse.frontend.write_watch import WriteWatch, watch_writes
 from oxfuse.graph.dtypes import Data
-from oxfuse.weights.packed import streamed_bytes
 from oxfuse.weights.store import Weight, content_key
 
 # Below this, comparing the bytes is quicker than asking the kernel.
@@ -25,12 +24,7 @@ _snapshots: WeakValueDictionary[int, Snapshot] = WeakValueDictionary()
 def shared_copy(array: Data) -> Weight:
     """Arrays with the same bits get the same weight, for as long as it lives."""
     key = content_key(array)
-    if (weight := _copies.get(key)) is None:
-        # Malloc would keep this memory once the weight has been packed.
-        copy = streamed_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-        copy[...] = array
-        weight = _copies.setdefault(key, Weight.of(copy, key))
-    return weight
+    return _copies.get(key) or _copies.setdefault(key, Weight.of(np.array(array, order="C"), key))
 
 
 def as_numpy(source: Any) -> Data:
