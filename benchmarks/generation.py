@@ -1,4 +1,4 @@
-"""Generation with SmolLM2-135M, beside llama.cpp. language_models.py makes the files, and says what it needs.
+"""Generation beside llama.cpp. language_models.py makes the files, and says what it needs.
 
 Both take the same tokens, and keep their default caches. `--isa avx2` wants a llama.cpp built for AVX2 alone.
 """
@@ -87,9 +87,8 @@ def beside_the_peer(kind: str, threads: int, options: argparse.Namespace) -> Non
     report(f"{name}, prefill", lambda: prefill(lm, next(fresh)), lambda: peer_prefill(peer, next(fresh)))
     if kind == "Q4_0":
         batched = llm.load(gguf_path(kind), threads=threads, isa=options.isa)
-        report(
-            f"{name}, batch of 8 against 1", partial(decoding, batched, 128, 8), partial(decoding, lm, 128)
-        )
+        eight, one = partial(decoding, batched, 128, 8), partial(decoding, lm, 128)
+        report(f"{name}, batch of 8 against 1", eight, one)
 
 
 def alone(path: Path) -> tuple[float, float]:
@@ -110,11 +109,8 @@ def main() -> None:
     options = parser.parse_args()
     for kind in options.kinds:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print(
-                "{}: loads in {:.2f} s, and peaks at {:.0f} MB".format(
-                    kind, *pool.submit(alone, gguf_path(kind)).result()
-                )
-            )
+            seconds, peak = pool.submit(alone, gguf_path(kind)).result()
+        print(f"{kind}: loads in {seconds:.2f} s, and peaks at {peak:.0f} MB")
     for kind in options.kinds:
         for threads in options.threads:
             beside_the_peer(kind, threads, options)
