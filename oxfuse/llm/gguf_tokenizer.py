@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from oxfuse.errors import InvalidModel
 from oxfuse.llm.chat import ChatTemplate
 from oxfuse.llm.metadata import Metadata
 from oxfuse.llm.tokenizer import Tokenizer
@@ -83,13 +82,12 @@ def gguf_tokenizer(keys: Metadata) -> Tokenizer | None:
 
 
 def _roles(keys: Metadata, count: int) -> dict[str, int]:
-    """The tokens that a chat template knows by name."""
+    """The tokens that a chat template knows by name. Files spell an absent one as an id out of range."""
     roles = {}
     for role, name in ("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding"):
-        if (key := f"tokenizer.ggml.{name}_token_id") in keys:
-            roles[f"{role}_token"] = number = keys.size(key, minimum=0)
-            if number >= count:
-                raise InvalidModel(f"`{key}` is {number} in `{keys.file}`, which has {count} tokens")
+        number = keys.values.get(f"tokenizer.ggml.{name}_token_id")
+        if isinstance(number, int) and 0 <= number < count:
+            roles[f"{role}_token"] = int(number)
     return roles
 
 

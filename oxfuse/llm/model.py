@@ -1,6 +1,5 @@
 """`load`, and the language model that it returns."""
 
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -31,6 +30,9 @@ from oxfuse.runtime.driver import Compiler
 from oxfuse.runtime.model import Model
 
 Prompt: TypeAlias = str | Sequence[Message] | Sequence[int] | NDArray[np.integer[Any]]
+
+# It must fit in float32.
+_MAX_TEMPERATURE = 1e38
 
 
 def load(
@@ -182,7 +184,7 @@ class LanguageModel:
         if not all(isinstance(each, str) and each for each in stops):
             raise InvalidAttribute(f"stop is a list of strings that are not empty, not {stop!r}")
         sampling = Sampling(
-            _number("temperature", temperature, math.inf),
+            _number("temperature", temperature, _MAX_TEMPERATURE),
             _integer("top_k", top_k),
             _number("top_p", top_p, 1),
         )
@@ -246,9 +248,8 @@ def _integer(name: str, value: Any, minimum: int = 0) -> int:
 
 
 def _number(name: str, value: Any, maximum: float) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) <= maximum and math.isfinite(value)):
-        bounds = f"from 0 to {maximum}" if math.isfinite(maximum) else "from 0"
-        raise InvalidAttribute(f"{name} is a finite number {bounds}, not {value!r}")
+    if not (isinstance(value, Real) and 0 <= float(value) <= maximum):
+        raise InvalidAttribute(f"{name} is a number from 0 to {maximum}, not {value!r}")
     return float(value)
 
 

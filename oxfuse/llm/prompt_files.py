@@ -11,7 +11,7 @@ from oxfuse.formats.documents import parse
 class PromptLine:
     prompt: Any
     seed: int | None = None
-    id: Any = None
+    id: str | int | None = None
     """The caller's own label, which comes back with the result."""
     location: str | None = None
 
@@ -49,4 +49,6 @@ def _read_line(line: str, location: str) -> PromptLine:
     seed = fields["seed"].of(int) if "seed" in fields else None
     if seed is not None and not 0 <= seed < 2**64:
         raise InvalidPrompt(f"a seed is from 0 and below 2**64, not {seed}")
-    return PromptLine(prompt, seed, root.value.get("id"), location)
+    if not isinstance(label := root.value.get("id"), str | int | None):
+        raise InvalidPrompt(f"an id is a string or a whole number, not {fields['id']}")
+    return PromptLine(prompt, seed, label, location)

@@ -1,8 +1,10 @@
 """Finds a language model's files, on disk or on the Hugging Face Hub, and picks their reader."""
 
 import os
+from collections.abc import Callable
 from glob import escape
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import unquote
 
 from oxfuse.errors import FileError, InvalidAttribute
@@ -44,24 +46,33 @@ def _download(address: str) -> Path:
     file = PurePosixPath(parts["file"])
     if file.is_absolute() or ".." in file.parts:
         raise refuse(f"`{file}` lies outside the repository")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
-    def fetch(names: list[str]) -> Path:
+    class NoProgress(tqdm):
+        """The library would show a bar on every run, even with all files in its cache."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    def fetch(function: Callable[..., Any], revision: str | None, **options: Any) -> Path:
         try:
-            root = snapshot_download(
-                parts["repository"],
-                repo_type=parts["type"],
-                revision=parts["revision"] and unquote(parts["revision"]),
-                allow_patterns=[escape(str(file.parent / name)) for name in names],
-            )
+            return Path(function(parts["repository"], repo_type=parts["type"], revision=revision, **options))
         except Exception as error:  # Its own classes, and those of its HTTP client.
             raise refuse(hub_problem(error)) from None
-        if not Path(root, file).exists():
-            raise refuse(f"there is no `{file}`" + "; for GGUF, name the file" * (not is_gguf))
-        return Path(root, file.parent)
 
+    revision = parts["revision"] and unquote(parts["revision"])
     if is_gguf:
-        return fetch(part_names(file.name)) / file.name
-    folder = fetch(list(SETTINGS_FILES))
+        names = [str(file.with_name(name)) for name in part_names(file.name)]
+        paths = [fetch(hf_hub_download, revision, filename=name) for name in names]
+        return paths[0]
+    patterns = [escape(str(file.with_name(name))) for name in SETTINGS_FILES]
+    snapshot = fetch(snapshot_download, revision, allow_patterns=patterns, tqdm_class=NoProgress)
+    if not (snapshot / file).exists():
+        raise refuse(f"there is no `{file}`; for GGUF, name the file")
+    folder = snapshot / file.parent
     check_supported(folder)
-    return fetch([*SETTINGS_FILES, *shard_names(folder)])
+    for name in shard_names(folder):
+        # A snapshot is named for its commit.
+        fetch(hf_hub_download, snapshot.name, filename=str(file.with_name(name)))
+    return folder

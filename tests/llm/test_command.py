@@ -62,6 +62,7 @@ def test_a_file_of_prompts_runs_as_a_batch_in_order(oxfuse, folder, lm):
         ("Hi", "not valid JSON"),
         ('{"text": "Hi"}', "unknown key `text`"),
         ("{}", "either"),
+        ('{"prompt": "Hi", "id": NaN}', "an id is"),
         ("[999]", "token id"),
     ],
 )

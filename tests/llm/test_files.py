@@ -130,26 +130,30 @@ def test_what_is_no_model_gets_a_hint(tmp_path):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """Downloads come from `tmp_path/remote/REVISION`, and land in `tmp_path/cache`."""
+    """Downloads come from `tmp_path/remote/REVISION`, and land in `tmp_path/cache/REVISION`."""
 
-    def snapshot_download(repository, repo_type, revision, allow_patterns):
+    def hf_hub_download(repository, repo_type, revision, filename):
         assert (repository, repo_type) == ("owner/repo", None)
-        remote = tmp_path / "remote" / (revision or "main")
-        for name in (file.relative_to(remote) for file in remote.rglob("*.*")):
-            if any(fnmatch(name, pattern) for pattern in allow_patterns):
-                (tmp_path / "cache" / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(remote / name, tmp_path / "cache" / name)
-        return str(tmp_path / "cache")
+        remote, cached = (tmp_path / side / (revision or "main") / filename for side in ("remote", "cache"))
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(remote, cached)
 
+    def snapshot_download(repository, repo_type, revision, allow_patterns, tqdm_class):
+        for file in (tmp_path / "remote/main").iterdir():
+            if any(fnmatch(file.name, pattern) for pattern in allow_patterns):
+                hf_hub_download(repository, repo_type, revision, file.name)
+        return str(tmp_path / "cache/main")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", hf_hub_download)
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
     return tmp_path
 
 
 def test_only_the_files_that_are_read_are_downloaded(tiny, hub, lm):
     shutil.copytree(tiny().folder(shards=2), hub / "remote/main")
-    shutil.copytree(tiny().gguf(split_max_tensors=20).parent, hub / "remote/v2/q[4]")
+    shutil.copytree(tiny().gguf(split_max_tensors=20).parent, hub / "remote/v2/q4")
     (hub / "remote/main/consolidated.safetensors").touch()
-    models = [llm.load("hf://owner/repo"), llm.load("hf://owner/repo@v2/q[4]/tiny-00001-of-00002.gguf")]
+    models = [llm.load("hf://owner/repo"), llm.load("hf://owner/repo@v2/q4/tiny-00001-of-00002.gguf")]
     assert [each.generate("Hi", 3) for each in models] == [lm.generate("Hi", 3)] * 2
     assert {file for each in models for file in each.files} == set((hub / "cache").rglob("*.*"))
 
@@ -157,7 +161,7 @@ def test_only_the_files_that_are_read_are_downloaded(tiny, hub, lm):
 def test_no_weights_are_downloaded_for_an_unsupported_model(tiny, hub):
     shutil.copytree(tiny(model_type="olmo").folder(), hub / "remote/main")
     assert refused("hf://owner/repo") == "olmo"
-    assert not list(hub.glob("cache/*.safetensors"))
+    assert not list(hub.glob("cache/main/*.safetensors"))
     for address in "hf://owner/repo/absent.gguf", "hf://owner/repo/../x.gguf", "hf://owner":
         with pytest.raises(FileError, match="cannot download"):
             llm.load(address)

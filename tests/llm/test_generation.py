@@ -114,6 +114,7 @@ def test_a_bad_prompt_is_refused_at_once_with_its_place(lm, prompt, problem):
         {"max_tokens": -1},
         {"temperature": -1},
         {"temperature": float("nan")},
+        {"temperature": 1e300},
         {"top_k": 1.5},
         {"top_p": 1.1},
         {"seed": 2**64},

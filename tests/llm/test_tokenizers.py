@@ -100,6 +100,10 @@ def test_sentencepiece_merges_by_score_and_falls_back_to_bytes(sentencepiece):
     assert sentencepiece(add_space_prefix=False, add_bos_token=False).encode("ab a") == pieces("ab", "▁a")
 
 
+def test_a_named_token_that_is_out_of_range_is_absent(sentencepiece):
+    assert sentencepiece(bos_token_id=-1, padding_token_id=999).encode("a") == pieces("▁a")
+
+
 def test_a_chat_is_split_as_its_rendered_text_is(sentencepiece):
     tokenizer = sentencepiece()
     assert [BOS, *tokenizer.encode_chat(user("ab"))] == tokenizer.encode(
