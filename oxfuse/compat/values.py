@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 import math
 import operator
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike
 
 from oxfuse.backends.cuda.dlpack import CUDA
@@ -189,13 +189,13 @@ class IOBinding:
         """Accepted: a run returns when its outputs are complete."""
 
     def _overwritten(self) -> list[str]:
-        """The inputs whose memory is bound to an output too, and to no other input."""
+        """The inputs whose memory is bound to an output too, and overlaps no other input."""
         written = {_extent(x._data) for x in self._outputs.values() if isinstance(x, OrtValue)} - {None}
         if not written:
             return []
-        read = {name: _extent(x._data if isinstance(x, OrtValue) else x) for name, x in self._inputs.items()}
-        readers = Counter(read.values())
-        return [name for name, extent in read.items() if extent in written and readers[extent] == 1]
+        read = {name: x._data if isinstance(x, OrtValue) else x for name, x in self._inputs.items()}
+        overlapping = _overlapping(read)
+        return [name for name, x in read.items() if name not in overlapping and _extent(x) in written]
 
     def _store(self, results: Sequence[Any]) -> None:
         places = list(self._outputs.values())
@@ -222,6 +222,29 @@ def _extent(value: object) -> Hashable:
     if isinstance(value, np.ndarray) and value.flags.c_contiguous:
         return value.ctypes.data, value.shape, value.dtype
     return None
+
+
+def _overlapping(values: dict[str, Any]) -> set[str]:
+    """The names of the values that may share memory with another."""
+    found: set[str] = set()
+    reach, furthest = 0, ""
+    for start, end, name in sorted((*each, name) for name, x in values.items() for each in _bounds(x)):
+        if start < reach:
+            found |= {name, furthest}
+        if end > reach:
+            reach, furthest = end, name
+    return found
+
+
+def _bounds(value: object) -> Iterator[tuple[int, int]]:
+    """The addresses at which each tensor in a value starts and ends."""
+    if isinstance(value, DeviceBuffer):
+        yield value.address, value.address + math.prod(value.shape) * value.dtype.itemsize
+    elif isinstance(value, np.ndarray):
+        yield byte_bounds(value)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _bounds(item)
 
 
 def _unmasked(data: Data) -> Data:

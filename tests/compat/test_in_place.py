@@ -67,3 +67,13 @@ def test_a_buffer_may_be_bound_to_another_output_than_the_one_that_updates_it(pa
     wanted = session.run(None, feeds)
     for output, array in zip(bound_run(session, feeds, {"before": "past"}), wanted):
         assert_same_bits(output, array)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_buffer_that_another_input_views_is_read_before_it_is_written(parse, first):
+    source = "(float[5] x, int64[2] at, float[2] new) => (y) { y = ScatterElements(x, at, new) }"
+    session, x = ox.InferenceSession(parse(source).SerializeToString()), np.arange(5, dtype="float32")
+    feeds = {"x": x, "at": np.array([1, 2]) + first, "new": x[first : first + 2]}
+    (wanted,) = session.run(None, feeds)
+    bound_run(session, feeds, {"y": "x"})
+    assert_same_bits(x, wanted)
