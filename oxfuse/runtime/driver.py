@@ -136,9 +136,10 @@ class Driver(Executable):
         last_reader = {value: segment for segment in segments for value in segment.reads}
         returned = set(graph.results)
         uses = Counter([*graph.results, *(value for segment in segments for value in segment.reads)])
+        settled = max((i + 1 for i, x in enumerate(segments) if _may_start_over(x.graph, graph)), default=0)
         self._calls, parts = [], []
         self._in_one_call: tuple[Executable, Wiring] | None = None
-        for segment in segments:
+        for position, segment in enumerate(segments):
             if segment.runner is Runner.CORE:
                 action, own_parts = compiler.core(segment.graph.nodes[0])
             else:
@@ -149,6 +150,7 @@ class Driver(Executable):
             parts += own_parts
             part, reads = segment.graph, segment.reads
             extend = partial(self.signature.extend, [value.shape for value in part.results])
+            overwrites = segment.runner is Runner.BACKEND and position >= settled
             call = _Call(
                 action,
                 origin=part.nodes[0].origin if segment.runner is Runner.CORE else Origin(),
@@ -156,9 +158,7 @@ class Driver(Executable):
                 carried=tuple(map(dims.symbol, segment.carried)),
                 writes=tuple(numbers.setdefault(value, len(numbers)) for value in part.results),
                 frees=tuple({numbers[v] for v in reads if last_reader[v] is segment and v not in returned}),
-                may_take=tuple(
-                    k for k, v in enumerate(reads) if uses[v] == 1 and segment.runner is Runner.BACKEND
-                ),
+                may_take=tuple(k for k, v in enumerate(reads) if overwrites and uses[v] == 1),
                 extend=lru_cache(BINDING_CACHE_SIZE)(extend)
                 if any(n.new_symbols for n in part.nodes)
                 else None,
@@ -221,6 +221,21 @@ class Driver(Executable):
             for number in call.frees:
                 del live[number]
         return [live[number] for number in self._results]
+
+
+def _may_start_over(part: Graph, whole: Graph) -> bool:
+    """Whether running `part` may find sizes that need another variant, which reads every feed again."""
+    watched = dims.symbols(dim for guard, why in whole.guards.items() if why.specialized for dim in guard)
+    return any(
+        node.op == "deferred"
+        or not watched.isdisjoint(node.new_symbols)
+        or any(map(_specializes, node.bodies))
+        for node in part.nodes
+    )
+
+
+def _specializes(body: Graph) -> bool:
+    return any(why.specialized for why in body.guards.values()) or _may_start_over(body, body)
 
 
 def _moved(result: Any, neighbour: DeviceBuffer) -> Any:

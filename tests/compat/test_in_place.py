@@ -77,3 +77,22 @@ def test_a_buffer_that_another_input_views_is_read_before_it_is_written(parse, f
     (wanted,) = session.run(None, feeds)
     bound_run(session, feeds, {"y": "x"})
     assert_same_bits(x, wanted)
+
+
+def gqa_feeds(queries, keys, slots, total):
+    sample = Sampler()
+    feeds = {"q": sample(2, queries, 32), "k": sample(2, keys, 16), "v": sample(2, keys, 16)}
+    feeds |= {"pk": sample(2, 2, slots, 8), "pv": sample(2, 2, slots, 8)}
+    return feeds | {"last": np.full(2, total - 1, "int32"), "total": np.array(total, "int32")}
+
+
+def test_a_run_that_starts_over_with_another_variant_updates_a_buffer_once(parse):
+    source = GQA.replace("total) => (", "total, float[3] x) => (counts, ").replace(
+        "y, nk, nv =",
+        """at = Constant<value_ints=[1]>()  one = Constant<value_floats=[1.0]>()
+        counts = ScatterElements<reduction="add">(x, at, one)  y, nk, nv =""",
+    )
+    session = ox.InferenceSession(parse(source % "").SerializeToString())
+    # More queries than positions are unusual, and only `total` shows it, once the run has started.
+    feeds = gqa_feeds(3, 3, slots=6, total=2) | {"x": np.zeros(3, "float32")}
+    assert bound_run(session, feeds, {"counts": "x"})[0].tolist() == [0, 1, 0]
