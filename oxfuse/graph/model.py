@@ -126,8 +126,8 @@ class Variants(Protocol):
     """Every input of the file, also those whose defaults the graph holds as constants."""
     shares_symbols: bool
     """Whether a name stands for several sizes of the inputs, which the feeds may contradict."""
-    has_caches: bool
-    """Whether an operator keeps a cache, which costs less `in_place`."""
+    caches: frozenset[str]
+    """The inputs in which operators keep caches, which cost less `in_place`."""
 
     def __call__(
         self, fed: Collection[str], separate: bool, generic: bool = False, in_place: bool = False, /

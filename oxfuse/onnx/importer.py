@@ -37,10 +37,9 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator, fold_defau
         if not shares_symbols:
             raise
         (graph, recorder), shares_symbols = read(separate=True), False
-    if shares_symbols or recorder.specializing or recorder.has_caches or (fold_defaults and stored):
-        return replace(
-            graph, variants=_Variants(file, evaluate, declared, graph, shares_symbols, recorder.has_caches)
-        )
+    caches = frozenset(spec.name for spec, x in zip(graph.inputs, graph.arguments) if x in recorder.caches)
+    if shares_symbols or recorder.specializing or caches or (fold_defaults and stored):
+        return replace(graph, variants=_Variants(file, evaluate, declared, graph, shares_symbols, caches))
     return graph
 
 
@@ -54,10 +53,10 @@ class _Variants:
         declared: dict[str, Spec],
         first: Graph,
         shares_symbols: bool,
-        has_caches: bool,
+        caches: frozenset[str],
     ) -> None:
         self._file, self._evaluate = file, evaluate
-        self.shares_symbols, self.has_caches = shares_symbols, has_caches
+        self.shares_symbols, self.caches = shares_symbols, caches
         taken = {spec.name: spec for spec in first.inputs}
         self.inputs = tuple(
             taken.get(spec.name) or FoldedSpec(spec, partial(_default, file, name))
@@ -67,9 +66,8 @@ class _Variants:
     def __call__(
         self, fed: Collection[str], separate: bool, generic: bool = False, in_place: bool = False, /
     ) -> Graph:
-        return _read(self._file, self._evaluate, fed, separate or not self.shares_symbols, generic, in_place)[
-            0
-        ]
+        separate = separate or not self.shares_symbols
+        return _read(self._file, self._evaluate, fed, separate, generic, in_place)[0]
 
 
 def _default(file: ModelFile, name: str) -> Data:

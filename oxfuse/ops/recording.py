@@ -50,8 +50,8 @@ class Recorder:
         """Whether gradients may be taken of what is recorded."""
         self.in_place = False
         """Whether the caller keeps each cache in one buffer, and reads only the slots that are in use."""
-        self.has_caches = False
-        """Whether `in_place` would change the graph."""
+        self.caches: set[Value] = set()
+        """The values that operators would update `in_place`."""
         self.generic = bool(generic)
         """Whether the graph must serve all sizes, so that `specialize` always says no."""
         self.has_variants = generic is not None

@@ -33,7 +33,7 @@ class VariantChooser:
 
     def __init__(self, first: Driver, variants: Variants, compiler: Compiler) -> None:
         self._first, self._inputs, self._shares_symbols = first, variants.inputs, variants.shares_symbols
-        self._has_caches = variants.has_caches
+        self._caches = variants.caches
         taken = {spec.name: spec for spec in first.inputs}
         self._folded = frozenset(spec.name for spec in variants.inputs if spec.name not in taken)
         optional = frozenset(name for name, spec in taken.items() if not spec.required)
@@ -42,7 +42,7 @@ class VariantChooser:
 
     def run(self, feeds: Feeds, seed: int, donated: Collection[object] = ()) -> Outputs:
         base = Variant(self._fed(feeds)) if self._folded else _FIRST
-        if donated and self._has_caches:
+        if donated and self._caches and self._gives_up_caches(feeds, donated):
             base = base._replace(in_place=True)
         driver = self._first if base == _FIRST else self._compiled(base)
         try:
@@ -57,6 +57,10 @@ class VariantChooser:
             return driver.run_checked(arrays, key[1], seed, donated)
         except (InputShape, ShapeRule) as misfit:
             return self._run_another(variant or base, misfit, key, arrays, seed, donated)
+
+    def _gives_up_caches(self, feeds: Feeds, donated: Collection[object]) -> bool:
+        named = feeds if type(feeds) is dict else by_name(self._inputs, feeds)
+        return {id(named.get(name)) for name in self._caches} <= set(map(id, donated))
 
     def _fed(self, feeds: Feeds) -> frozenset[str]:
         if type(feeds) is dict:

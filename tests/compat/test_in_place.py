@@ -96,3 +96,13 @@ def test_a_run_that_starts_over_with_another_variant_updates_a_buffer_once(parse
     # More queries than positions are unusual, and only `total` shows it, once the run has started.
     feeds = gqa_feeds(3, 3, slots=6, total=2) | {"x": np.zeros(3, "float32")}
     assert bound_run(session, feeds, {"counts": "x"})[0].tolist() == [0, 1, 0]
+
+
+def test_a_cache_that_is_not_bound_ends_in_zeros_whatever_else_is(parse):
+    session, feeds = (
+        ox.InferenceSession(parse(GQA % "").SerializeToString()),
+        gqa_feeds(1, 1, slots=6, total=3),
+    )
+    wanted = session.run(None, feeds)
+    for output, array in zip(bound_run(session, feeds, {"y": "q"}), wanted):
+        assert_same_bits(output, array)

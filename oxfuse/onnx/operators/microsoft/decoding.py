@@ -105,7 +105,7 @@ def group_query_attention(
     key_cache = _cache_format("k", k, past_key, k_quant_type, k_scale, kv_cache_bit_width)
     value_cache = _cache_format("v", v, past_value, v_quant_type, v_scale, kv_cache_bit_width)
     plain = query_seqlens is None and not sliding_window_cache and _fits(k.shape[2], total)
-    recorder().has_caches |= plain and past_key is not None
+    recorder().caches.update(x.value for x in (past_key, past_value) if plain and x is not None)
     in_place = (
         plain
         and recorder().in_place
