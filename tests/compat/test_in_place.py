@@ -106,3 +106,11 @@ def test_a_cache_that_is_not_bound_ends_in_zeros_whatever_else_is(parse):
     wanted = session.run(None, feeds)
     for output, array in zip(bound_run(session, feeds, {"y": "q"}), wanted):
         assert_same_bits(output, array)
+
+
+def test_keys_beyond_the_queries_that_have_no_slot_are_dropped(parse):
+    model = ox.compile(parse(GQA.replace("n,16]", "m,16]") % ""))
+    feeds = gqa_feeds(2, 3, slots=6, total=6)
+    wanted = model.run(feeds | {name: feeds[name][:, :2] for name in "kv"})
+    for output, array in zip(model.run(feeds), wanted):
+        assert_same_bits(output, array)

@@ -104,7 +104,11 @@ def group_query_attention(
     stored = lengths - ops.minimum(valid, k.shape[2])
     key_cache = _cache_format("k", k, past_key, k_quant_type, k_scale, kv_cache_bit_width)
     value_cache = _cache_format("v", v, past_value, v_quant_type, v_scale, kv_cache_bit_width)
-    plain = query_seqlens is None and not sliding_window_cache and _fits(k.shape[2], total)
+    plain = (
+        query_seqlens is None
+        and not sliding_window_cache
+        and all(_fits(k.shape[2], room) for room in (queries, total))
+    )
     recorder().caches.update(x.value for x in (past_key, past_value) if plain and x is not None)
     in_place = (
         plain
