@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -26,14 +27,14 @@ class Affine:
     release_codes: Callable[[Callable[[], Array]], None]
     """Is given another way to get the codes, once they have been encoded."""
 
-    def weight(self) -> Weight:
+    def weight(self, again: Callable[[], Weight]) -> Weight:
         zeros = [self.zeros] if isinstance(self.zeros, Weight) else []
         recipe = f"affine {self.bits} {self.block} {None if zeros else self.zeros}"
         shape = self.codes.shape
         storage = Storage(
             np.dtype(np.float32), shape, self._decode, derived_key(recipe, self.codes, self.scales, *zeros)
         )
-        storage.encoder = self._encoded
+        storage.encoder, storage.recipe = self._encoded, again
         return Weight(storage, shape)
 
     def _zeros(self) -> Array:
@@ -97,7 +98,8 @@ def _narrowest(numbers: Array) -> Array:
 
 
 def of_codes(codes: Weight, scales: Weight, zeros: Weight | int, block: tuple[int, int]) -> Weight:
-    return Affine(codes, bit_width(codes.dtype), scales, zeros, block, codes.rely_on).weight()
+    again = partial(of_codes, codes, scales, zeros, block)
+    return Affine(codes, bit_width(codes.dtype), scales, zeros, block, codes.rely_on).weight(again)
 
 
 def of_stream(
@@ -111,7 +113,10 @@ def of_stream(
         if stream.size * 8 == rows * depth * bits:
             stream.rely_on(lambda: pack_bits(codes(), bits).reshape(shape))
 
-    return Affine(unpacked(stream, bits, (rows, depth)), bits, scales, zeros, (1, block), release).weight()
+    again = partial(of_stream, stream, bits, depth, scales, zeros, block)
+    return Affine(unpacked(stream, bits, (rows, depth)), bits, scales, zeros, (1, block), release).weight(
+        again
+    )
 
 
 def unpacked(stream: Weight, bits: int, shape: tuple[int, int]) -> Weight:

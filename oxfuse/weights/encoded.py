@@ -171,7 +171,7 @@ def widened(weight: Weight) -> Weight:
     narrow = Weight(weight.storage, weight.storage.shape)
     key = derived_key("widened", narrow)
     storage = Storage(np.dtype(np.float32), narrow.shape, lambda: narrow.array().astype(np.float32), key)
-    storage.encoder = partial(_encode_narrow, narrow.storage)
+    storage.encoder, storage.recipe = partial(_encode_narrow, narrow.storage), partial(widened, narrow)
     return Weight(storage, weight.shape, weight.strides, weight.offset)
 
 

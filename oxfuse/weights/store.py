@@ -30,7 +30,7 @@ class Storage:
     Storages with equal keys have equal elements.
     """
 
-    __slots__ = ("_key", "_last_read", "dtype", "encoder", "read", "shape")
+    __slots__ = ("_key", "_last_read", "dtype", "encoder", "read", "recipe", "shape")
 
     def __init__(
         self, dtype: np.dtype[Any], shape: tuple[int, ...], read: Callable[[], Array], key: Hashable = None
@@ -38,6 +38,8 @@ class Storage:
         self.dtype, self.shape, self.read, self._key = dtype, shape, read, key
         self.encoder: Callable[[Weight], Encoded | None] | None = None
         """Where the elements are kept narrow or quantized, this gives a view of them as kernels decode it."""
+        self.recipe: Callable[[], Weight] | None = None
+        """Makes it again from what is smaller than its elements. A pickle holds that in their place."""
         self._last_read: Callable[[], Array | None] = lambda: None
 
     @property
@@ -56,7 +58,11 @@ class Storage:
         return array
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _holding, (self.array(),)
+        return (_made_by, (self.recipe,)) if self.recipe else (_holding, (self.array(),))
+
+
+def _made_by(recipe: Callable[[], Weight]) -> Storage:
+    return recipe().storage
 
 
 def _holding(array: Array, key: Hashable = None) -> Storage:

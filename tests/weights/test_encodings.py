@@ -103,3 +103,15 @@ def test_the_codes_of_a_file_are_freed_once_they_are_encoded(parse):
     ox.compile(file)
     assert first_copy() is None
     assert (file.tensor(file.model.graph.initializer[0]) == tensors["w"]).all()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_pickled_graph_holds_its_weights_as_small_as_they_came(parse, name):
+    body, tensors, depth = MODELS[name]
+    source = parse(f"(float[n, {depth}] x) => (y) {{ {body} }}", 21)
+    source.graph.initializer.extend(numpy_helper.from_array(tensor, key) for key, tensor in tensors.items())
+    graph, x = ox.optimize(ox.load(source)).graph, Sampler()(2, depth)
+    (wanted,) = ox.compile(graph).run([x])
+    pickled = pickle.dumps(graph)
+    assert len(pickled) < 4 * 70 * depth
+    assert_same_bits(ox.compile(pickle.loads(pickled)).run([x])[0], wanted)
