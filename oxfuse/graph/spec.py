@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ class Spec:
                 raise self.wrong_shape(array.shape)
             vars(self)["default"] = array
 
-    @property
+    @cached_property
     def value_type(self) -> tuple[DType, Shape]:
         """The type of the value that stands for it in a graph."""
         return self.dtype, as_shape(self.shape)

@@ -25,7 +25,7 @@ WARP = 32
 _MAX_CHUNK_LEVELS = 2
 # A turn is one element for each lane. A row of fixed length is held if it has no more turns than this.
 _MAX_HELD = 32
-# The turns that a loop takes at once, and that are held of a row whose length is a symbol.
+# The turns that are held, or taken at once, of a row whose length is a symbol.
 _FEW_TURNS = 4
 # Each turn is a copy of the program, so a long program takes fewer.
 _MAX_COPIED_NODES = 512
@@ -56,7 +56,8 @@ def write_row(k: KernelBuilder, program: Program, elements: Elements, row: Posit
 
     if isinstance(cols.size, int):
         held = 0 < cols.size <= most * WARP
-        write(-(-cols.size // WARP) if held else few, held)
+        # The loads of one round overlap, and with few rows nothing else hides their wait.
+        write(-(-cols.size // WARP) if held else 1 << (most // 2).bit_length(), held)
     else:
         short = k.extent(cols.size) <= few * WARP
         with k.when(short):

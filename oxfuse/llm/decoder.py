@@ -21,7 +21,7 @@ from oxfuse.llm.graphs import record
 from oxfuse.llm.rotary import Rotation
 from oxfuse.ops import Array
 from oxfuse.ops.attention import attend
-from oxfuse.weights.encoded import widened
+from oxfuse.weights.encoded import encoded, widened
 from oxfuse.weights.ggml import ggml_weight
 from oxfuse.weights.store import Weight
 
@@ -135,4 +135,8 @@ def _matrix(parts: Sequence[StoredTensor]) -> Array:
     rows = np.concatenate([part.read() for part in parts]) if parts[1:] else parts[0].read()
     if kind not in FLOAT_TYPES:
         return ops.constant(ggml_weight(kind, rows))
-    return ops.constant(Weight.of(rows) if rows.dtype == FLOAT32 else widened(Weight.of(rows)))
+    if rows.dtype == FLOAT32:
+        return ops.constant(Weight.of(rows))
+    # Encoding it now lets its rows go before the next are read.
+    encoded(weight := widened(Weight.of(rows)))
+    return ops.constant(weight)

@@ -61,7 +61,7 @@ def moveaxis(x: Operand, source: int | Sequence[int], destination: int | Sequenc
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for to, axis in sorted(zip(destinations, sources)):
         order.insert(to, axis)
-    return permute_dims(x, order)
+    return x if order == sorted(order) else permute_dims(x, order)
 
 
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Array:

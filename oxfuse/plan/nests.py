@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dims import Dim, Shape, less
 from oxfuse.graph.views import View, typical
 
 
@@ -69,3 +69,21 @@ def gemm_nest(shape: Shape, views: Sequence[View], shared: Sequence[int]) -> Nes
     if not axes or any(axes[-1].strides[number] != 0 for number in shared):
         axes.append(Axis(1, (0,) * len(views)))
     return Nest(tuple(axes[:-1]), axes[-1], cols)
+
+
+def with_more_rows(nest: Nest, shared: Sequence[int]) -> Nest:
+    """The rows and the axis before them, exchanged at sizes where that one is longer and shares as much.
+
+    For one token, the query heads that share keys then become the rows, and those keys are read once.
+    """
+    if not nest.outer or any(nest.outer[-1].strides[number] != 0 for number in shared):
+        return nest
+    exchange = less(nest.rows.size, nest.outer[-1].size)
+
+    def either(own: Axis, other: Axis) -> Axis:
+        pairs = zip((own.size, *own.strides), (other.size, *other.strides))
+        size, *strides = (a + exchange * (b - a) for a, b in pairs)
+        return Axis(size, tuple(strides))
+
+    *outer, before = nest.outer
+    return Nest((*outer, either(before, nest.rows)), either(nest.rows, before), nest.cols)

@@ -17,7 +17,7 @@ from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import WIDE_FLOATS, DType
 from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.plan.contractions import Contraction, WindowAxis
-from oxfuse.plan.nests import Nest, gemm_nest
+from oxfuse.plan.nests import Nest, gemm_nest, with_more_rows
 from oxfuse.plan.steps import Attention, Conv, Gemm
 
 _POOLS = {"window_sum": KernelKind.SUM_POOL, "window_max": KernelKind.MAX_POOL}
@@ -134,7 +134,7 @@ def lower_attention(step: Attention, addressing: Addressing, isa: str) -> Attent
     early, late = step.softmax.views(), step.epilogue.views()
     given = [scoring.first_term(scoring.left), _right(scoring), _right(mixing), *(step.ranges or ())]
     views = [*given, *early, *late]
-    nest = gemm_nest(scoring.domain, views, shared=[1, 2])
+    nest = with_more_rows(gemm_nest(scoring.domain, views, shared=[1, 2]), shared=[1, 2])
     softmax = in_memory(step.softmax, nest, first=len(given))
     epilogue = in_memory(step.epilogue, nest, first=len(given) + len(early))
     masking = {None: Masking.NONE, True: Masking.ADDITIVE, False: Masking.EXCLUSIVE}

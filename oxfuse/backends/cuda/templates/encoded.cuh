@@ -14,11 +14,22 @@ template <class T> struct Factors {
     const T *values;
     const uint16_t *supers;
 
-    template <int BLOCK, int DEPTH> __forceinline__ float at(uint32_t col, uint32_t k) const {
-        const T value = __ldg(column_of(values, (DEPTH + BLOCK - 1) / BLOCK, col) + k / BLOCK * PANEL);
-        if constexpr (sizeof(T) == 4) return value;
-        else if constexpr (sizeof(T) == 2) return from_float16(value);
-        else return value * from_float16(__ldg(column_of(supers, (DEPTH + SUPERBLOCK - 1) / SUPERBLOCK, col) + k / SUPERBLOCK * PANEL));
+    // Still as stored: to convert it would be to wait for the load.
+    struct Loaded {
+        T value;
+        uint16_t super;
+
+        __forceinline__ operator float() const {
+            if constexpr (sizeof(T) == 4) return value;
+            else if constexpr (sizeof(T) == 2) return from_float16(value);
+            else return value * from_float16(super);
+        }
+    };
+
+    template <int BLOCK, int DEPTH> __forceinline__ Loaded at(uint32_t col, uint32_t k) const {
+        Loaded loaded = {__ldg(column_of(values, (DEPTH + BLOCK - 1) / BLOCK, col) + k / BLOCK * PANEL), 0};
+        if (sizeof(T) == 1) loaded.super = __ldg(column_of(supers, (DEPTH + SUPERBLOCK - 1) / SUPERBLOCK, col) + k / SUPERBLOCK * PANEL);
+        return loaded;
     }
 };
 
@@ -29,14 +40,19 @@ template <int FORM, int BITS, int BLOCK, int DEPTH, class Code, class Scale, cla
     Factors<Offset> offsets;
 
     static constexpr int LINES = FORM >= FLOAT16 ? GROUP : BITS;
-    struct Group { uint32_t lines[LINES]; float scales[2], offsets[2]; };
+    static constexpr int FACTORS = BLOCK % GROUP ? 2 : 1;
+    struct Group {
+        uint32_t lines[LINES];
+        typename Factors<Scale>::Loaded scales[FACTORS];
+        typename Factors<Offset>::Loaded offsets[FACTORS];
+    };
 
     __forceinline__ Group load(uint32_t col, uint32_t first) const {
         Group group;
         const Code *lines = column_of(codes, DEPTH / GROUP * LINES, col) + first / GROUP * LINES * PANEL;
         UNROLL for (int i = 0; i < LINES; i++) group.lines[i] = __ldg(lines + i * PANEL);
-        UNROLL for (int half = 0; half < 2 && FORM < FLOAT16; half++) {
-            const uint32_t k = first + (BLOCK % GROUP ? half * GROUP / 2 : 0);
+        UNROLL for (int half = 0; half < FACTORS && FORM < FLOAT16; half++) {
+            const uint32_t k = first + half * GROUP / 2;
             group.scales[half] = scales.template at<BLOCK, DEPTH>(col, k);
             if (FORM != SYMMETRIC) group.offsets[half] = offsets.template at<BLOCK, DEPTH>(col, k);
         }
@@ -47,8 +63,9 @@ template <int FORM, int BITS, int BLOCK, int DEPTH, class Code, class Scale, cla
         if constexpr (FORM >= FLOAT16) {
             return widened(group.lines[i]);
         } else {
-            const int word = i * BITS / 32, next = word + 1 < LINES ? word + 1 : word;
-            return scaled(__funnelshift_r(group.lines[word], group.lines[next], i * BITS), group.scales[i / 16], group.offsets[i / 16]);
+            const int word = i * BITS / 32, next = word + 1 < LINES ? word + 1 : word, half = i * FACTORS / GROUP;
+            const float offset = FORM == SYMMETRIC ? 0 : float(group.offsets[half]);
+            return scaled(__funnelshift_r(group.lines[word], group.lines[next], i * BITS), group.scales[half], offset);
         }
     }
 
@@ -58,7 +75,7 @@ template <int FORM, int BITS, int BLOCK, int DEPTH, class Code, class Scale, cla
             return widened(__ldg(lines + k * PANEL));
         } else {
             const uint32_t low = __ldg(lines + k * BITS / 32 * PANEL), high = __ldg(lines + (k * BITS + BITS - 1) / 32 * PANEL);
-            const float offset = FORM == SYMMETRIC ? 0 : offsets.template at<BLOCK, DEPTH>(col, k);
+            const float offset = FORM == SYMMETRIC ? 0 : float(offsets.template at<BLOCK, DEPTH>(col, k));
             return scaled(__funnelshift_r(low, 32 % BITS ? high : 0, k * BITS), scales.template at<BLOCK, DEPTH>(col, k), offset);
         }
     }
