@@ -17,6 +17,7 @@ import numpy as np
 from language_models import gguf_path
 from timing import speedup
 
+import oxfuse as ox
 from oxfuse import llm
 
 TOKENS = 32
@@ -93,6 +94,7 @@ def beside_the_peer(kind: str, threads: int, options: argparse.Namespace) -> Non
 
 def alone(path: Path) -> tuple[float, float]:
     """The seconds to load, and the peak memory in MB."""
+    ox.compile(ox.trace(ox.negative, ox.Spec(())))  # Backends are imported on first use.
     start = time.perf_counter()
     lm = llm.load(path, threads=1)
     seconds = time.perf_counter() - start

@@ -8,8 +8,9 @@ from .fused cimport Bytecode, Region
 from .gemm cimport BYTES_PER_CYCLE, FETCH_ROWS, block_rows, point_at_rows, sums_at, table_bytes
 from .kernel cimport MAX_OPERANDS, Extent, Frame, Kernel, LoopNest, Partition, Size, threads_for
 from .loops cimport Call, Loop
-from .memory cimport CACHE_LINE, Memory, Tile, ceiling, moved, part_of, round_up
+from .memory cimport CACHE_LINE, Memory, Tile, address_of_bytes, ceiling, moved, part_of, round_up
 from .microkernels cimport CHUNK, PANEL_BYTES, MacroKernel, Panel
+from .platform cimport prefetch
 
 cdef enum:
     # As many queries go at a time as have this many bytes of scores.
@@ -82,6 +83,14 @@ cdef bint is_moderate(const uint32_t[::1] x, Tile at, Py_ssize_t rows, Py_ssize_
 
 cdef inline bint moderate(Tile at, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
     return is_moderate((<Memory>at.memory).u32, at, rows, cols)
+
+
+cdef inline void fetch(Tile at, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
+    cdef const char* first = address_of_bytes(at, 0)
+    cdef Py_ssize_t i, line
+    for i in range(rows if at.step == 4 else 0):
+        for line in range(ceiling(4 * cols, CACHE_LINE)):
+            prefetch(first + i * at.row + line * CACHE_LINE)
 
 
 cdef inline void hide(float[::1] scores, Py_ssize_t first, Py_ssize_t end, bint adds) noexcept nogil:
@@ -221,6 +230,7 @@ cdef class AttentionKernel(Kernel):
             self.macro.pack(value_panels, moved(values, whole.start, 0), count, width)
 
         cdef Tile scores = part_of(scratch, at.scores, at.score_row, size), rest = part_of(scratch, at.rest)
+        cdef Py_ssize_t key_step = memory[<int>KEYS].step, key_row = memory[<int>KEYS].row
         cdef Panel panel
         cdef Region region
         panel.left, panel.taps, panel.store, panel.decoder = scratch, 1, NULL, NULL
@@ -237,6 +247,9 @@ cdef class AttentionKernel(Kernel):
                 elif self.masking == NONE:
                     panel.right, panel.packed = moved(memory[<int>KEYS], 0, col), False
                 else:
+                    # A cache has left the processor's since the last token, and comes in short runs.
+                    fetch(part_of(memory[<int>KEYS], col * key_step, key_step, key_row), panel.cols, depth)
+                    fetch(moved(values, col, 0), panel.cols, width)
                     panel.right = self.packed_keys(memory, Range(col, col + panel.cols), depth, key_panels)
                 self.macro.multiply(&panel, rest)
                 col += panel.cols

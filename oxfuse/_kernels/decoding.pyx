@@ -1,7 +1,7 @@
 """Hands the panels of an encoded weight to the C decoders, and packs its codes."""
 
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
 from .memory cimport address_of_bytes, ceiling, moved, tile_of
 
@@ -19,24 +19,27 @@ cdef extern from "decoding/decoding.h":
 PANEL_WIDTH, GROUP_SIZE, SUPERBLOCK_SIZE = PANEL_COLUMNS, GROUP, SUPERBLOCK
 
 
-def pack_codes(const uint8_t[:, ::1] codes not None, int bits, uint32_t[:, :, ::1] out not None):
-    """Lay each row of codes end to end down a column of its panel."""
-    cdef Py_ssize_t row, k, word
+def pack_codes(const uint32_t[:, ::1] codes not None, int bits, uint32_t[:, :, ::1] out not None):
+    """Lay each row of codes end to end down a column of its panel. They come a byte each, in fours."""
+    cdef Py_ssize_t row, k, word, panel, col
     cdef uint64_t pending
+    cdef uint32_t pairs
     cdef int filled
-    if out.shape[0] * out.shape[2] < codes.shape[0] or out.shape[1] * 32 < codes.shape[1] * bits:
+    if out.shape[0] * out.shape[2] < codes.shape[0] or out.shape[1] * 8 < codes.shape[1] * bits:
         raise ValueError("the codes do not fit their panels")
     with nogil:
         for row in range(codes.shape[0]):
+            panel, col = row // PANEL_COLUMNS, row % PANEL_COLUMNS
             pending = filled = word = 0
             for k in range(codes.shape[1]):
-                pending |= <uint64_t>codes[row, k] << filled
-                filled += bits
+                pairs = codes[row, k] & 0x00FF00FF | (codes[row, k] >> 8 & 0x00FF00FF) << bits
+                pending |= <uint64_t>(pairs & 0xFFFF | pairs >> 16 << 2 * bits) << filled
+                filled += 4 * bits
                 if filled >= 32:
-                    out[row // PANEL_COLUMNS, word, row % PANEL_COLUMNS] = <uint32_t>pending
+                    out[panel, word, col] = <uint32_t>pending
                     pending, filled, word = pending >> 32, filled - 32, word + 1
             if filled:
-                out[row // PANEL_COLUMNS, word, row % PANEL_COLUMNS] = <uint32_t>pending
+                out[panel, word, col] = <uint32_t>pending
 
 
 cdef inline const char* panel_of(Tile part, Py_ssize_t panel, Py_ssize_t rows) noexcept nogil:

@@ -130,7 +130,8 @@ def encode(
     words = _panels(shape[0], depth * bits // 32, np.dtype(np.uint32))
     factors: list[Array | None] = [None] * 4
     for rows, (codes, scales, offsets) in zip(row_batches(shape[0]), batches, strict=True):
-        pack_codes(np.ascontiguousarray(codes), bits, words[rows.start // PANEL_WIDTH :])
+        fours = np.pad(codes, [(0, 0), (0, -shape[1] % 4)]) if shape[1] % 4 else codes
+        pack_codes(np.ascontiguousarray(fours).view(np.uint32), bits, words[rows.start // PANEL_WIDTH :])
         for i, given in enumerate([*scales, *(offsets or ())]):
             if given is not None:
                 part = factors[i]

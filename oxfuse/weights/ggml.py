@@ -18,13 +18,15 @@ def _flat(x: Array) -> Array:
 
 
 def _half(blocks: Array, at: int) -> Array:
-    return _flat(np.ascontiguousarray(blocks[..., at : at + 2]).view("<f2"))
+    return _flat(blocks[..., at : at + 2].view("<f2"))
 
 
 def _fields(data: Array, bits: int, run: int) -> Array:
     """Each `run` bytes hold several runs of numbers: the first in their lowest bits, and so on upwards."""
-    runs = np.ascontiguousarray(data).reshape(len(data), -1, run)
-    return _flat(np.stack([runs >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], 2))
+    # NumPy is slow along short axes, so a run moves as one element, and is shifted as whole words.
+    words, mask = np.ascontiguousarray(data.view(f"V{run}")).view(np.uint32), 0x01010101 * ((1 << bits) - 1)
+    runs = [(words >> shift & mask).view(f"V{run}") for shift in range(0, 8, bits)]
+    return _flat(np.stack(runs, -1).view(np.uint8))
 
 
 def _five_bits(data: Array) -> Array:
