@@ -8,6 +8,7 @@ import operator
 from collections.abc import Hashable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +31,18 @@ class OrtValue:
     """A tensor, or any other value that a model takes or gives."""
 
     _data: Any
+
+    # A decoder asks these of dozens of caches at every token.
+    @cached_property
+    def _extent(self) -> Hashable:
+        return _extent(self._data)
+
+    @cached_property
+    def _bounds(self) -> list[tuple[int, int]]:
+        return list(_bounds(self._data))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrtValue, (self._data,)  # A copy lies elsewhere.
 
     @classmethod
     def ortvalue_from_numpy(
@@ -190,25 +203,26 @@ class IOBinding:
 
     def _overwritten(self) -> list[str]:
         """The inputs whose memory is bound to an output too, and overlaps no other input."""
-        written = {_extent(x._data) for x in self._outputs.values() if isinstance(x, OrtValue)} - {None}
+        written = {x._extent for x in self._outputs.values() if isinstance(x, OrtValue)} - {None}
         if not written:
             return []
-        read = {name: x._data if isinstance(x, OrtValue) else x for name, x in self._inputs.items()}
+        read = {name: x if isinstance(x, OrtValue) else OrtValue(x) for name, x in self._inputs.items()}
         overlapping = _overlapping(read)
-        return [name for name, x in read.items() if name not in overlapping and _extent(x) in written]
+        return [name for name, x in read.items() if name not in overlapping and x._extent in written]
 
     def _store(self, results: Sequence[Any]) -> None:
-        places = list(self._outputs.values())
-        homes = [_extent(place._data) if isinstance(place, OrtValue) else None for place in places]
-        found = list(map(_extent, results)) if any(homes) else homes
-        # A result may have taken over the memory of another output, which is about to be written.
-        results = [
-            np.array(result) if extent and extent != home and extent in homes else result
-            for result, extent, home in zip(results, found, homes)
-        ]
-        for place, result, extent, home in zip(places, results, found, homes):
-            if isinstance(place, OrtValue) and not (home and extent == home):
-                place.update_inplace(OrtValue(result))
+        places, results = list(self._outputs.values()), list(results)
+        # The outputs whose results lie elsewhere.
+        due = {
+            i: place
+            for i, (place, result) in enumerate(zip(places, results))
+            if isinstance(place, OrtValue) and not _is_same_tensor(result, place._data)
+        }
+        # A result may have taken over the memory of one of those, which is about to be written.
+        if homes := {place._extent for place in due.values()} - {None}:
+            results = [np.array(result) if _extent(result) in homes else result for result in results]
+        for i, place in due.items():
+            place.update_inplace(OrtValue(results[i]))
         self._results = [
             place if isinstance(place, OrtValue) else OrtValue(moved(result, place))
             for place, result in zip(places, results)
@@ -224,11 +238,15 @@ def _extent(value: object) -> Hashable:
     return None
 
 
-def _overlapping(values: dict[str, Any]) -> set[str]:
+def _is_same_tensor(a: object, b: object) -> bool:
+    return a is b or ((extent := _extent(a)) is not None and extent == _extent(b))
+
+
+def _overlapping(values: dict[str, OrtValue]) -> set[str]:
     """The names of the values that may share memory with another."""
     found: set[str] = set()
     reach, furthest = 0, ""
-    for start, end, name in sorted((*each, name) for name, x in values.items() for each in _bounds(x)):
+    for start, end, name in sorted((*each, name) for name, x in values.items() for each in x._bounds):
         if start < reach:
             found |= {name, furthest}
         if end > reach:

@@ -40,14 +40,17 @@ class Signature:
         # An array of such a type needs no further look. One of objects may hold anything.
         self._dtypes = [None if value.dtype == OBJECT else value.dtype for value in graph.arguments]
         self._shapes = [value.shape for value in graph.arguments]
+        firsts: dict[Shape, int] = {}
+        self._first_alike = [firsts.setdefault(shape, i) for i, shape in enumerate(self._shapes)]
         self._guards = [(guard, dims.symbols(guard), message) for guard, message in graph.guards.items()]
         self._limits = graph.limits
-        self._tensors: dict[tuple[Shape, int], Origin] = {}
+        origins: dict[tuple[Shape, int], Origin] = {}
         self._macs: Dim = sum(map(work_of, graph.nodes))
         for values, origin in [(graph.arguments, Origin()), *((n.outputs, n.origin) for n in graph.nodes)]:
             for value in values:
                 if not dims.is_static(value.shape):
-                    self._tensors.setdefault((value.shape, value.dtype.itemsize), origin)
+                    origins.setdefault((value.shape, value.dtype.itemsize), origin)
+        self._tensors = [(*each, dims.symbols(each[0]), origin) for each, origin in origins.items()]
 
     def collect(self, feeds: Feeds) -> list[Data]:
         """An array of the declared type for every input, in order."""
@@ -77,11 +80,17 @@ class Signature:
 
     def bind(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
         """The symbols' values for inputs of these shapes, checked against the guards and limits."""
-        for spec, declared, shape in zip(self.inputs, self._shapes, shapes):
+        # A decoder has dozens of inputs that are alike, and new sizes at every token.
+        distinct = [
+            (self.inputs[i], self._shapes[i], shapes[i])
+            for i, first in enumerate(self._first_alike)
+            if i == first or shapes[i] != shapes[first]
+        ]
+        for spec, declared, shape in distinct:
             if len(declared) != len(shape):
                 raise spec.wrong_shape(shape)
-        sizes = Sizes(_solve(zip(self._shapes, shapes), {}))
-        for spec, declared, shape in zip(self.inputs, self._shapes, shapes):
+        sizes = Sizes(_solve((each[1:] for each in distinct), {}))
+        for spec, declared, shape in distinct:
             used = sorted(dims.symbols(declared))
             if not sizes.symbols.keys() >= set(used):
                 raise spec.wrong_shape(shape, " for some sizes of its symbols")
@@ -99,8 +108,8 @@ class Signature:
             if bound >= used and not guard.holds(sizes):
                 message = f"{problem}, where {_values(sorted(used), sizes)}"
                 raise origin.blame(ShapeRule(message, _specialized=specialized))
-        for (shape, itemsize), origin in self._tensors.items():
-            if bound >= dims.symbols(shape):
+        for shape, itemsize, used, origin in self._tensors:
+            if bound >= used:
                 try:
                     limits.check_tensor(self._limits, sizes.shape(shape), itemsize)
                 except OxfuseError as error:

@@ -1,5 +1,7 @@
 """A cache that is bound as both past and present is updated where it lies."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -77,6 +79,19 @@ def test_a_buffer_that_another_input_views_is_read_before_it_is_written(parse, f
     (wanted,) = session.run(None, feeds)
     bound_run(session, feeds, {"y": "x"})
     assert_same_bits(x, wanted)
+
+
+def test_a_copy_of_a_bound_value_is_another_buffer(parse):
+    source = "(float[5] x, int64[1] at, float[1] new) => (y) { y = ScatterElements(x, at, new) }"
+    session, x = ox.InferenceSession(parse(source).SerializeToString()), np.zeros(5, "float32")
+    binding, value = session.io_binding(), ox.OrtValue.ortvalue_from_numpy(x)
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_cpu_input("new", np.ones(1, "float32"))
+    for at in 0, 1:
+        binding.bind_cpu_input("at", np.array([at]))
+        binding.bind_ortvalue_output("y", deepcopy(value) if at else value)
+        session.run_with_iobinding(binding)
+    assert (x.tolist(), binding.copy_outputs_to_cpu()[0].tolist()) == ([1, 0, 0, 0, 0], [1, 1, 0, 0, 0])
 
 
 def gqa_feeds(queries, keys, slots, total):
