@@ -1,4 +1,4 @@
-"""Rule 16: a token depends only on its row's logits, its seed and its position. docs/llm.md defines how."""
+"""A token depends only on its row's logits, its seed and its position. docs/llm.md defines how."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

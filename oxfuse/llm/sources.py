@@ -29,7 +29,8 @@ def read_checkpoint(source: AnyPath) -> Checkpoint:
         if not path.is_dir():
             return read_gguf_model(path)
         if not (path / "config.json").exists():
-            raise FileError(f"`{source}` has no config.json; for GGUF, name the file", path=str(source))
+            problem = f"`{source}` has no config.json; for a GGUF or ONNX model, name the file"
+            raise FileError(problem, path=str(source))
         return read_hf_model(path)
 
 

@@ -121,7 +121,7 @@ def test_a_shard_lies_in_the_models_folder(tiny):
 
 def test_what_is_no_model_gets_a_hint(tmp_path):
     (tmp_path / "model.gguf").write_text("version https://git-lfs.github.com/spec/v1")
-    for source, hint in [("owner/repo", "hf://owner/repo"), (tmp_path, "for GGUF, name the file")]:
+    for source, hint in [("owner/repo", "hf://owner/repo"), (tmp_path, "model, name the file")]:
         with pytest.raises(FileError, match=hint):
             llm.load(source)
     with pytest.raises(InvalidModel, match="git lfs pull"):
