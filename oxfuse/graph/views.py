@@ -13,6 +13,7 @@ from oxfuse.graph.dtypes import DType
 from oxfuse.graph.model import Node
 from oxfuse.graph.primitives import with_size
 from oxfuse.graph.sizes import STATIC, Sizes
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.weights.store import Weight, derived_key
 
 
@@ -20,6 +21,11 @@ from oxfuse.weights.store import Weight, derived_key
 def typical(dim: Dim) -> int:
     """A guess at a size, for choices that affect only speed and memory."""
     return Sizes(defaultdict(lambda: 64))[dim]
+
+
+def has_few_long_rows(shape: Shape) -> bool:
+    """Whether a thread for each row would leave most threads idle, and for long."""
+    return typical(shape[-1]) > 4 * CHUNK and typical(dims.product(shape[:-1])) < 32
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -38,7 +38,7 @@ class Sampler:
     def __init__(self, vocabulary: int, compile: Callable[[Graph], Model]) -> None:
         self._vocabulary, self._compile = vocabulary, compile
         self._logits = Spec(("rows", vocabulary), FLOAT32, "logits")
-        self._greedy: Model | None = None
+        self._greedy: dict[int | str, Model] = {}
         self._drawing: dict[tuple[int, bool], Model] = {}
 
     def choose(
@@ -46,11 +46,7 @@ class Sampler:
     ) -> list[tuple[int, np.float32]]:
         """For each row, a token and its log-probability."""
         if sampling.temperature < _MIN_TEMPERATURE:
-            if self._greedy is None:
-                self._greedy = self._compile(
-                    record(_greedy, [self._logits], ["tokens", "logprobs"], Limits())
-                )
-            tokens, logprobs = map(np.asarray, self._greedy.run([logits]))
+            tokens, logprobs = map(np.asarray, self._greedy_model(len(seeds)).run([logits]))
         else:
             tokens, logprobs = self._draw(logits, sampling, seeds, positions)
         if np.isnan(logprobs).any():
@@ -67,6 +63,14 @@ class Sampler:
             if settled.all():
                 break
         return tokens, logprobs
+
+    def _greedy_model(self, count: int) -> Model:
+        # A row that is known to be alone is shared out among threads or warps.
+        rows = 1 if count == 1 else "rows"
+        if rows not in self._greedy:
+            logits = Spec((rows, self._vocabulary), FLOAT32, "logits")
+            self._greedy[rows] = self._compile(record(_greedy, [logits], ["tokens", "logprobs"], Limits()))
+        return self._greedy[rows]
 
     def _drawing_model(self, count: int, limited: bool) -> Model:
         if (count, limited) not in self._drawing:

@@ -10,7 +10,7 @@ from oxfuse.ops.elementwise import equal, where
 from oxfuse.ops.functions import exp
 from oxfuse.ops.promotion import Operand, asarray
 from oxfuse.ops.recording import emit, known_numbers, recorder, with_custom_vjp
-from oxfuse.ops.shapes import expand_dims
+from oxfuse.ops.shapes import broadcast_to, expand_dims
 
 
 def masked_softmax(scores: Array) -> Array:
@@ -43,9 +43,12 @@ def attend(
 
 def with_a_mask(q: Array, k: Array, v: Array, starts: Array, ends: Array, key_scale: Array) -> Array:
     """What the primitive computes if its mask is additive."""
-    keys = iota(k.shape[-2])
+    scores, keys = q @ _scaled(k, key_scale).mT, iota(k.shape[-2])
+    if not recorder().differentiates:
+        # With the shape of the scores, the mask fuses with them and is never stored.
+        keys = broadcast_to(keys, scores.shape)
     mask = where((starts <= keys) & (keys < ends), asarray(0, q.dtype), -math.inf)
-    return masked_softmax(q @ _scaled(k, key_scale).mT + mask) @ v
+    return masked_softmax(scores + mask) @ v
 
 
 def _scaled(k: Array, scale: Array) -> Array:

@@ -6,12 +6,9 @@ from oxfuse.graph.dtypes import FLOAT32, FLOAT64, DType
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
-from oxfuse.graph.views import inverse, typical
+from oxfuse.graph.views import has_few_long_rows, inverse
 from oxfuse.numerics.reductions import CHUNK
 from oxfuse.passes.layout import reshaped, transposed
-
-# Fewer rows than this cannot keep the threads busy.
-_FEW_ROWS = 32
 
 
 def along_rows(graph: Graph) -> tuple[Graph, int]:
@@ -46,7 +43,7 @@ def _by_chunks(builder: Builder, node: Node) -> list[Value] | None:
         return None
     (rows,) = node.inputs
     *leading, count = rows.shape
-    if typical(count) <= 4 * CHUNK or typical(dims.product(leading)) >= _FEW_ROWS:
+    if not has_few_long_rows(rows.shape):
         return None
 
     def cast(x: Value, dtype: DType) -> Value:

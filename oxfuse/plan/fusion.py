@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
+from oxfuse.graph.views import has_few_long_rows
 
 # A longer program would gain nothing more, and would need more registers than the cache holds.
 _MAX_NODES = 256
@@ -111,6 +112,8 @@ def _fits(node: Node, domain: Shape, group: Group) -> bool:
         return False
     if kind_of(node) in WITH_EPILOGUE:
         return group.source is None and not group.whole_rows
+    if kind_of(node) is Kind.REDUCTION and not group.whole_rows and has_few_long_rows(domain):
+        return False  # The group's work would no longer be shared out.
     plain = kind_of(node) is Kind.ELEMENTWISE and node.output.shape == domain
     return kind_of(node) in _FUSED and len(group.nodes) < _MAX_NODES and (plain or group.source is None)
 

@@ -37,6 +37,17 @@ def test_attention_with_split_heads_is_one_step_and_copies_nothing(steps):
     assert steps(graph) == ["matmul add max subtract exp sum divide matmul"]
 
 
+def test_a_causal_mask_that_no_kernel_skips_is_computed_with_the_scores():
+    specs = [ox.Spec((2, 4, "n", 16), "float64", name) for name in "qkv"]
+    graph = ox.trace(lambda q, k, v: ox.nn.attention(q, k, v, causal=True), *specs)
+    assert "n, n]" not in str(ox.compile(graph).plan)
+
+
+def test_the_exponentials_of_one_long_row_are_not_tied_to_that_row(steps):
+    names = steps("(float[1,100000] x) => (y) { y = LogSoftmax(x) }")
+    assert {"argmax", "subtract equal exp where"} <= set(names)
+
+
 def test_weights_that_are_also_an_output_are_stored(steps):
     graph = "(float[s,s] x) => (y, w) { p = MatMul(x, x)  w = Softmax(p)  y = MatMul(w, x) }"
     assert steps(graph) == ["matmul", "max subtract exp sum divide", "matmul"]
