@@ -109,6 +109,7 @@ def lower_ranged_attention(step: Attention, ranges: Ranges, properties: DevicePr
     members = [
         "const Arguments &a;",
         f"static constexpr int CHUNK = {CHUNK}, EPILOGUE_ROWS = {EPILOGUE_ROWS};",
+        f"static constexpr int KEY_QUADS = {has_quads(scoring.right, -1) and _in_fours([scoring.depth]):d};",
         *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
         routine(source, "locate_row", matrices.locate_row(operands)),
         routine(source, "finish", matrices.epilogue(step, mixing)),

@@ -16,6 +16,8 @@ typedef unsigned long long uint64_t;
 
 extern __shared__ __align__(32) char shared_memory[];
 
+INLINE void prefetch(const float *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 INLINE float from_float16(uint16_t x) {
     float y;
     asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));

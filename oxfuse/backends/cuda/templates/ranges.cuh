@@ -7,14 +7,19 @@
 #include "lanes.cuh"
 
 // One chain of rule 2 for each chunk. The terms are loaded many at a time, so that their waits overlap.
-template <int CHUNK> INLINE float dot(const float *a, const float *b, int64_t b_stride, float b_scale, int64_t start, int64_t end) {
+// With QUADS, b has aligned fours: where each lane reads its own row, that takes a quarter of the loads.
+template <int CHUNK, bool QUADS = false>
+INLINE float dot(const float *a, const float *b, int64_t b_stride, float b_scale, int64_t start, int64_t end) {
     constexpr int AT_ONCE = 32;
     float total = 0, sum = 0;
     ROLLED for (int64_t first = start - start % AT_ONCE; first < end; first += AT_ONCE) {
         float x[AT_ONCE], y[AT_ONCE];
+        Quad<float> quad = {};
         UNROLL for (int i = 0; i < AT_ONCE; i++) {
             const bool inside = start <= first + i && first + i < end;
-            x[i] = inside ? a[first + i] : 0, y[i] = inside ? b[(first + i) * b_stride] * b_scale : 0;
+            if (QUADS && i % 4 == 0 && inside) quad = *(const Quad<float> *)(b + first + i);
+            x[i] = inside ? a[first + i] : 0;
+            y[i] = inside ? (QUADS ? quad.at[i % 4] : b[(first + i) * b_stride]) * b_scale : 0;
         }
         if (first % CHUNK == 0) total += sum, sum = 0;
         UNROLL for (int i = 0; i < AT_ONCE; i++) sum = fma(x[i], y[i], sum);
@@ -54,7 +59,9 @@ INLINE void attend(const Attention &p, const float *queries, const float *keys, 
         float top = LOWEST;
         ROLLED for (int64_t t = start + threadIdx.x; t < end; t += 32 * WARPS) {
             const float *key = keys + places[1] + t * p.key_stride();
-            scores[t] = dot<CHUNK>(queries + places[0], key, p.key_term_stride(), key_scale[places[5]], 0, p.depth());
+            ROLLED for (int64_t col = 0; col < p.width(); col += 32)
+                prefetch(values + places[2] + t * p.value_stride() + col * p.value_col_stride());
+            scores[t] = dot<CHUNK, Attention::KEY_QUADS>(queries + places[0], key, p.key_term_stride(), key_scale[places[5]], 0, p.depth());
             top = maximum(top, scores[t]);
         }
         tops[threadIdx.x / 32] = Group<32>::reduce(top, Maximum());
