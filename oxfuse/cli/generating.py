@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from oxfuse.cli import options
 from oxfuse.cli.console import say_json, tell
-from oxfuse.errors import InvalidPrompt
+from oxfuse.errors import FileError, InvalidPrompt
 from oxfuse.formats.text import printable
 
 if TYPE_CHECKING:
@@ -91,7 +94,7 @@ def generate(
         raise click.UsageError("--system needs the chat template, which --raw leaves out")
     from oxfuse.evidence.generations import generation_manifest, load_language_model
     from oxfuse.evidence.settings import Settings
-    from oxfuse.formats.files import refuse_overwriting, write_whole
+    from oxfuse.formats.files import write_whole
     from oxfuse.llm.generation import batch_digest
 
     lines = _lines(prompt, file)
@@ -99,7 +102,7 @@ def generate(
     settings = Settings.of(skip, given)
     lm = load_language_model(model, settings)
     if manifest is not None:
-        refuse_overwriting([manifest], [*lm.files, *filter(None, [file])])
+        _check_manifest(manifest, lm.files, file)
     as_chat = not raw and (lm.chat_template is not None or system is not None)
     prompts = [_chat(line.prompt, system) if as_chat else line.prompt for line in lines]
     tokens = [_tokenized(lm, each, line) for each, line in zip(prompts, lines)]
@@ -114,6 +117,23 @@ def generate(
     if manifest is not None:
         record = generation_manifest(lm, settings, prompts, seeds, sampling, results)
         write_whole((manifest, f"{json.dumps(record, indent=2)}\n".encode()))
+
+
+def _check_manifest(manifest: str, model_files: Sequence[Path], file: str | None) -> None:
+    """Before a run that may take hours: the manifest has a place, and replaces nothing of this command's."""
+    from oxfuse.formats.files import accessing, refuse_overwriting
+
+    refuse_overwriting([manifest], [*model_files, *filter(None, [file])])
+    path = Path(manifest)
+    with accessing(manifest, "write"):
+        if path.is_dir() or not path.parent.is_dir():
+            problem = "it is a folder" if path.is_dir() else f"there is no folder `{path.parent}`"
+            raise FileError(f"cannot write `{manifest}`: {problem}", path=manifest)
+        # A terminal or a pipe may be shared, since nothing in it is replaced.
+        for descriptor, name in enumerate(("stdin", "stdout", "stderr") if path.is_file() else ()):
+            with suppress(OSError):  # It is closed.
+                if os.path.samestat(os.fstat(descriptor), path.stat()):
+                    raise FileError(f"cannot write `{manifest}`: it is this command's {name}", path=manifest)
 
 
 def _lines(prompt: str | None, file: str | None) -> list[PromptLine]:

@@ -123,3 +123,21 @@ def test_a_prompt_may_come_from_stdin_and_onnx_is_not_imported(folder, lm):
     done = subprocess.run(command, input="Hi", capture_output=True, text=True, check=True)
     assert lm.generate(CHAT, 2).digest in done.stderr
     assert not re.search(r"\| +onnx$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("stream", ["stdin", "stdout"])
+def test_a_manifest_does_not_replace_a_redirected_file(folder, tmp_path, stream):
+    (path := tmp_path / "lines.jsonl").write_text('"Hi"\n')
+    command = [sys.executable, "-m", "oxfuse", "generate", folder, "-n", "1", "--manifest", path]
+    command += ["--prompts", "-"] if stream == "stdin" else ["Hi"]
+    with path.open("r+") as file:
+        done = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False, **{stream: file})
+    assert f"it is this command's {stream}" in done.stderr
+    assert (done.returncode, path.read_text()) == (1, '"Hi"\n')
+
+
+@pytest.mark.parametrize("path, problem", [("absent/m.json", "no folder `absent`"), (".", "is a folder")])
+def test_a_manifest_without_a_place_is_refused_before_anything_runs(oxfuse, folder, path, problem):
+    out, err = oxfuse("generate", folder, "Hi", "-n", 1, "--manifest", path, status=1)
+    assert not out
+    assert problem in err
