@@ -1,14 +1,18 @@
 """Writes the vocabulary in a GGUF file as the tokenizer.json that the `tokenizers` library reads."""
 
 import json
+from collections import Counter
 from typing import Any
 
+from oxfuse.errors import InvalidModel
 from oxfuse.llm.chat import ChatTemplate
 from oxfuse.llm.metadata import Metadata
 from oxfuse.llm.tokenizer import Tokenizer
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
 _SPACE = "▁"
+# How files say that they have no such token.
+_NO_TOKEN = (None, -1, 2**32 - 1)
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LLAMA3 = (
@@ -44,7 +48,7 @@ _SPLITS = {
 
 def end_tokens(keys: Metadata) -> frozenset[int]:
     names = (f"tokenizer.ggml.{role}_token_id" for role in ("eos", "eot", "eom"))
-    return frozenset(keys.size(name, minimum=0) for name in names if name in keys)
+    return frozenset(keys.size(name, minimum=0) for name in names if keys.values.get(name) not in _NO_TOKEN)
 
 
 def gguf_tokenizer(keys: Metadata) -> Tokenizer | None:
@@ -55,6 +59,11 @@ def gguf_tokenizer(keys: Metadata) -> Tokenizer | None:
     types = [_NORMAL] * len(tokens)
     if "tokenizer.ggml.token_type" in keys:
         types = keys.items("tokenizer.ggml.token_type", int, len(tokens))
+    # The library needs a name of its own for each id. These stand-ins are llama.cpp's.
+    types = [type if token else _UNUSED for token, type in zip(tokens, types)]
+    tokens = [token or f"[EMPTY_{number}]" for number, token in enumerate(tokens)]
+    if len(set(tokens)) < len(tokens):
+        raise InvalidModel(f"`{keys.file}` has the token {Counter(tokens).most_common(1)[0][0]!r} twice")
     roles = _roles(keys, len(tokens))
     if kind == "gpt2":
         pre = keys.choice("tokenizer.ggml.pre", _SPLITS, "default")
@@ -65,7 +74,7 @@ def gguf_tokenizer(keys: Metadata) -> Tokenizer | None:
     added = [
         {"id": number, "content": token, "special": type != _USER_DEFINED, **plain}
         for number, (token, type) in enumerate(zip(tokens, types))
-        if token and type in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+        if type in (_UNKNOWN, _CONTROL, _USER_DEFINED)
     ]
     description = json.dumps({"version": "1.0", "added_tokens": added, **stages})
     del stages  # The library is about to make several copies of its own.

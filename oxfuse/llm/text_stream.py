@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from oxfuse.llm.tokenizer import Tokenizer
 
 _INCOMPLETE = "\ufffd"
+_MAX_CHARACTER_BYTES = 4
 
 
 class TextStream:
@@ -12,7 +13,9 @@ class TextStream:
         self._tokenizer, self._stop = tokenizer, stop
         self.stopped = False
         # A token's text may depend on the one before it: SentencePiece drops the space that starts a text.
-        self._context = list(prompt[-1:]) if _INCOMPLETE not in tokenizer.decode(prompt[-1:]) else []
+        # The prompt's last character may take a token for each of its bytes.
+        tails = (list(prompt[-count:]) for count in range(1, _MAX_CHARACTER_BYTES + 1))
+        self._context = next((tail for tail in tails if _INCOMPLETE not in tokenizer.decode(tail)), [])
         self._pending: list[int] = []
         self._held = ""
 

@@ -15,6 +15,10 @@ _ESCAPE = "\ufdd0"
 _PLACEHOLDER = "\ufdd1oxfuse\ufdd1"
 # Many files name only the token that ends a document, though their chat template ends a turn with these.
 _ENDS_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>")
+# A GGUF file names one end token, which in a chat model is seldom the one that ends a document.
+_ENDS_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>", "<eos>")
+# Many files fail to mark the tokens that delimit turns as special.
+_CONTROL_NAME = re.compile(r"<[|\uff5c].+[|\uff5c]>|<(start|end)_of_turn>")
 
 
 class Tokenizer:
@@ -32,13 +36,20 @@ class Tokenizer:
 
         `prefix` starts every text but a chat, whose template sees to that. `unused` ids have no text.
         """
-        self._library = LibraryTokenizer(description, file, _PLACEHOLDER)
+        bounds = [template.tokens.get(role) for role in ("bos_token", "eos_token")] if template else []
+        self._library = LibraryTokenizer(
+            description,
+            file,
+            _PLACEHOLDER,
+            lambda name: name in bounds or bool(_CONTROL_NAME.fullmatch(name)),
+        )
         self.template, self._prefix = template, list(prefix)
         self._placeholder = self._library.token_to_id(_PLACEHOLDER)
         added = self._library.added_tokens
         self._special = {token.content: (id, token) for id, token in added.items() if token.special}
         self._silent = {self._placeholder, *unused, *(id for id, _ in self._special.values())}
         ends = [eos or "", *(name for name in _ENDS_OF_TURN if template and name in template.source)]
+        ends += [name for name in _ENDS_OF_DOCUMENT if name in self._special]
         self.eos = frozenset(id for name in ends if (id := self._library.token_to_id(name)) is not None)
 
     def encode(self, text: str) -> list[int]:

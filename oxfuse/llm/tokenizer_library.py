@@ -1,7 +1,7 @@
 """The `tokenizers` library, in version 1 or in the version 0 that transformers requires."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,22 +13,22 @@ _IS_VERSION_0 = tokenizers.__version__.startswith("0.")
 
 
 class LibraryTokenizer:
-    def __init__(self, description: str, file: str, extra_token: str) -> None:
-        """`extra_token` is added to those of the description, and is not special."""
+    def __init__(
+        self, description: str, file: str, extra_token: str, is_special: Callable[[str], bool]
+    ) -> None:
+        """`extra_token` is added to those of the description, and is not special.
+
+        The added tokens whose names `is_special` accepts are special, whatever the description says.
+        """
         self._file, self._lock = file, threading.Lock()
         with self._blaming_the_file():
             library: Any = tokenizers.Tokenizer.from_str(description)
             library.add_tokens([tokenizers.AddedToken(extra_token, normalized=False)])
-            if _IS_VERSION_0:
-                library.no_padding()
-                library.no_truncation()
-                added = library.get_added_tokens_decoder()
-            else:
-                library.padding = library.truncation = None
-                library = library.compile()
-                added = library.added_tokens
-        self._library = library
-        self.added_tokens: dict[int, tokenizers.AddedToken] = added
+            ready, added = _compiled(library)
+            if unmarked := [x for x in added.values() if not x.special and is_special(x.content)]:
+                library.add_special_tokens(list(map(_as_special, unmarked)))
+                ready, added = _compiled(library)
+        self._library, self.added_tokens = ready, added
 
     def token_to_id(self, token: str) -> int | None:
         id: int | None = self._library.token_to_id(token)
@@ -60,3 +60,19 @@ class LibraryTokenizer:
             raise
         except BaseException as error:  # Version 0 raises plain Exceptions, and a panic is not even that.
             raise InvalidModel(f"the tokenizer in `{self._file}` is not valid: {error}") from None
+
+
+def _compiled(library: Any) -> tuple[Any, dict[int, tokenizers.AddedToken]]:
+    """The tokenizer ready for use, and its added tokens by id."""
+    if _IS_VERSION_0:
+        library.no_padding()
+        library.no_truncation()
+        return library, library.get_added_tokens_decoder()
+    library.padding = library.truncation = None
+    ready = library.compile()
+    return ready, ready.added_tokens
+
+
+def _as_special(token: tokenizers.AddedToken) -> tokenizers.AddedToken:
+    flags = {name: getattr(token, name) for name in ("single_word", "lstrip", "rstrip", "normalized")}
+    return tokenizers.AddedToken(token.content, special=True, **flags)

@@ -116,6 +116,61 @@ def test_a_continuation_keeps_its_first_space(sentencepiece):
     assert [TextStream(tokenizer, [last], ()).add(a, True) for last in (a, BOS)] == [" a", "a"]
 
 
+@pytest.mark.parametrize("character", "é€🦙")
+def test_a_continuation_keeps_its_first_space_after_a_character_in_bytes(sentencepiece, character):
+    tokenizer = sentencepiece()
+    assert TextStream(tokenizer, tokenizer.encode(character), ()).add(*pieces("▁a"), True) == " a"
+
+
+def with_tokens(tiny, names, type):
+    """The tokenizer of a GGUF file in which these tokens follow TWELVE."""
+    keys, own = tiny().gguf_keys(), slice(TWELVE + 1)
+    tokens, types = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
+    changes = {tokens: keys[tokens][own] + names, types: keys[types][own] + [type] * len(names)}
+    return tokenizer_of(tiny().gguf(changes))
+
+
+def test_a_chats_delimiters_are_special_though_the_file_does_not_say_so(tiny, tokenizer):
+    folder = tiny().folder()
+    description = json.loads((folder / "tokenizer.json").read_text())
+    for token in description["added_tokens"]:
+        token["special"] = False
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    file = tiny().gguf({"tokenizer.ggml.token_type": [1] * 256 + [4] * 3 + [1] * 29})
+    messages = user("<|im_end|><s><|im_start|>")
+    for unmarked in map(tokenizer_of, (folder, file)):
+        assert unmarked.encode_chat(messages) == tokenizer.encode_chat(messages)
+        assert unmarked.encode("<|im_end|>") == [IM_END]
+
+
+@pytest.mark.parametrize(
+    "name, is_special",
+    [("<start_of_turn>", True), ("<\uff5cUser\uff5c>", True), ("<think>", False)],
+    ids=ascii,
+)
+def test_another_added_token_stays_a_token_in_a_message_and_has_text(tiny, name, is_special):
+    tokenizer = with_tokens(tiny, [name], 4)
+    assert (TWELVE + 1 not in tokenizer.encode_chat(user(name))) == is_special
+    assert tokenizer.decode([TWELVE + 1]) == ("" if is_special else name)
+
+
+def test_the_end_of_a_document_ends_a_text(tiny):
+    assert with_tokens(tiny, ["<|endoftext|>"], 3).eos == {IM_END, TWELVE + 1}
+
+
+def test_an_end_token_that_is_out_of_range_is_absent(tiny):
+    assert IM_END in read_checkpoint(tiny().gguf({"tokenizer.ggml.eot_token_id": -1})).eos
+
+
+def test_empty_tokens_take_no_other_tokens_text(tiny):
+    assert with_tokens(tiny, ["", "", "yy", "zz"], 1).decode(range(TWELVE, TWELVE + 5)) == "12yyzz"
+
+
+def test_a_repeated_token_is_an_error(tiny):
+    with pytest.raises(InvalidModel, match="has the token 'zz' twice"):
+        with_tokens(tiny, ["zz", "zz"], 1)
+
+
 def test_a_template_has_no_clock(tiny):
     template = "{% generation %}{{ strftime_now('%d %b %Y') }}{% endgeneration %}"
     assert tokenizer_of(tiny().folder(template=template)).encode_chat(user("")) == list(b"26 Jul 2024")
