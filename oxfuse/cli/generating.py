@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from oxfuse.llm import Generation, LanguageModel, Token
     from oxfuse.llm.prompt_files import PromptLine
 
-_SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "stop", "ignore_eos")
 _PROGRESS_SECONDS = 1.0
 
 
@@ -92,13 +91,13 @@ def generate(
         raise click.UsageError("give either PROMPT or --prompts FILE")
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, which --raw leaves out")
-    from oxfuse.evidence.generations import generation_manifest, load_language_model
+    from oxfuse.evidence.generations import SAMPLING_OPTIONS, generation_manifest, load_language_model
     from oxfuse.evidence.settings import Settings
     from oxfuse.formats.files import write_whole
     from oxfuse.llm.generation import batch_digest
 
     lines = _lines(prompt, file)
-    sampling = {name: given.pop(name) for name in _SAMPLING}
+    sampling = {name: given.pop(name) for name in SAMPLING_OPTIONS}
     settings = Settings.of(skip, given)
     lm = load_language_model(model, settings)
     if manifest is not None:
@@ -213,7 +212,8 @@ def _answer_batch(
 
 
 def _rate(count: int, timed: int, seconds: float) -> str:
-    return f"{count} token{'s' * (count != 1)}" + (f", {timed / seconds:.1f} tokens/s" if timed else "")
+    tokens = "1 token" if count == 1 else f"{count} tokens"
+    return f"{tokens}, {timed / seconds:.1f} tokens/s" if timed else tokens
 
 
 def _fields(result: Generation) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from oxfuse.runtime.api import make_compiler
 if TYPE_CHECKING:
     from oxfuse.llm import Generation, LanguageModel
 
-_SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "stop", "ignore_eos")
+SAMPLING_OPTIONS = ("max_tokens", "temperature", "top_k", "top_p", "stop", "ignore_eos")
 
 
 def load_language_model(source: Any, settings: Settings) -> LanguageModel:
@@ -61,10 +61,10 @@ def generation_manifest(
 def replay_generation(root: Part, model: Any, settings: Settings) -> Replay:
     fields = root.fields("format_version", "model", "generation", "inputs", "outputs", *DESCRIPTIVE)
     files = {name: read_digest(x) for name, x in fields["model"].fields("files")["files"].members().items()}
-    generation = fields["generation"].fields("prompts", "seeds", *_SAMPLING)
+    generation = fields["generation"].fields("prompts", "seeds", *SAMPLING_OPTIONS)
     prompts, seeds = generation["prompts"].of(list), generation["seeds"].of(list)
     generation["ignore_eos"].of(bool)
-    sampling = {name: generation[name].value for name in _SAMPLING}
+    sampling = {name: generation[name].value for name in SAMPLING_OPTIONS}
     then_inputs, then_outputs = read_described(fields["inputs"]), read_described(fields["outputs"])
     recorded = read_environment(fields)
 

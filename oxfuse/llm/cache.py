@@ -65,7 +65,8 @@ class KVCache:
         self._reserve(len(tokens))
         while chunk := tokens[len(held) : len(held) + PREFILL_CHUNK]:
             is_last = len(held) + len(chunk) == len(tokens)
-            wanted = range(len(chunk)) if every_row else [len(chunk) - 1] * is_last
+            last_row = [len(chunk) - 1] if is_last else []
+            wanted = range(len(chunk)) if every_row else last_row
             logits = self._run(range(slot, slot + 1), [chunk], wanted)
             held += chunk
             yield logits

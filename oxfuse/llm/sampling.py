@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from oxfuse.runtime.model import Model
 CANDIDATES = (128, 4096)
 # A lower temperature is 0 in float32.
 _MIN_TEMPERATURE = 1e-45
+# Each `top_k` has its own.
+_MAX_DRAWING_MODELS = 16
+
+Compile: TypeAlias = Callable[[Graph], Model]
 
 
 @dataclass(frozen=True)
@@ -35,18 +39,17 @@ class Sampling:
 class Sampler:
     """Its graphs run where the logits are, and are compiled when first needed."""
 
-    def __init__(self, vocabulary: int, compile: Callable[[Graph], Model]) -> None:
-        self._vocabulary, self._compile = vocabulary, compile
-        self._logits = Spec(("rows", vocabulary), FLOAT32, "logits")
-        self._greedy: dict[int | str, Model] = {}
-        self._drawing: dict[tuple[int, bool], Model] = {}
+    def __init__(self, vocabulary: int, compile: Compile) -> None:
+        self._vocabulary = vocabulary
+        self._greedy_model = cache(partial(_greedy_model, compile, vocabulary))
+        self._drawing_model = lru_cache(_MAX_DRAWING_MODELS)(partial(_drawing_model, compile, vocabulary))
 
     def choose(
         self, logits: Any, sampling: Sampling, seeds: Sequence[int], positions: Sequence[int]
     ) -> list[tuple[int, np.float32]]:
         """For each row, a token and its log-probability."""
         if sampling.temperature < _MIN_TEMPERATURE:
-            tokens, logprobs = map(np.asarray, self._greedy_model(len(seeds)).run([logits]))
+            tokens, logprobs = map(np.asarray, self._greedy_model(len(seeds) == 1).run([logits]))
         else:
             tokens, logprobs = self._draw(logits, sampling, seeds, positions)
         if np.isnan(logprobs).any():
@@ -64,23 +67,19 @@ class Sampler:
                 break
         return tokens, logprobs
 
-    def _greedy_model(self, count: int) -> Model:
-        # A row that is known to be alone is shared out among threads or warps.
-        rows = 1 if count == 1 else "rows"
-        if rows not in self._greedy:
-            logits = Spec((rows, self._vocabulary), FLOAT32, "logits")
-            self._greedy[rows] = self._compile(record(_greedy, [logits], ["tokens", "logprobs"], Limits()))
-        return self._greedy[rows]
 
-    def _drawing_model(self, count: int, limited: bool) -> Model:
-        if (count, limited) not in self._drawing:
-            inputs = [self._logits, Spec(("rows",), INT64, "seeds"), Spec(("rows",), INT64, "positions")]
-            inputs += [Spec((), FLOAT32, "temperature"), Spec((), FLOAT64, "top_p")]
-            graph = record(
-                partial(_drawn, count, limited), inputs, ["tokens", "logprobs", "settled"], Limits()
-            )
-            self._drawing[count, limited] = self._compile(graph)
-        return self._drawing[count, limited]
+def _greedy_model(compile: Compile, vocabulary: int, alone: bool) -> Model:
+    # A row that is known to be alone is shared out among threads or warps.
+    logits = Spec((1 if alone else "rows", vocabulary), FLOAT32, "logits")
+    return compile(record(_greedy, [logits], ["tokens", "logprobs"], Limits()))
+
+
+def _drawing_model(compile: Compile, vocabulary: int, count: int, limited: bool) -> Model:
+    inputs = [Spec(("rows", vocabulary), FLOAT32, "logits")]
+    inputs += [Spec(("rows",), INT64, "seeds"), Spec(("rows",), INT64, "positions")]
+    inputs += [Spec((), FLOAT32, "temperature"), Spec((), FLOAT64, "top_p")]
+    outputs = ["tokens", "logprobs", "settled"]
+    return compile(record(partial(_drawn, count, limited), inputs, outputs, Limits()))
 
 
 def _at(rows: Array, columns: Array) -> Array:

@@ -22,9 +22,8 @@ def read_checkpoint(source: AnyPath) -> Checkpoint:
     path = _download(source) if isinstance(source, str) and source.startswith(HUB) else Path(source)
     with accessing(path):
         if not path.exists():
-            hint = f"; a model on the Hub is {HUB}{source}" * (
-                len(path.parts) == 2 and not path.parent.exists()
-            )
+            like_a_repository = len(path.parts) == 2 and not path.parent.exists()
+            hint = f"; a model on the Hub is {HUB}{source}" if like_a_repository else ""
             raise FileError(f"there is no file or folder `{source}`{hint}", path=str(source))
         if not path.is_dir():
             return read_gguf_model(path)
