@@ -24,6 +24,7 @@ import numpy as np
 from oxfuse.frontend.keys import SCALARS, slot_names, value_key
 from oxfuse.frontend.reads import is_library, is_trusted, reads_of
 from oxfuse.frontend.snapshots import as_numpy, snapshot_of
+from oxfuse.graph.device_buffers import DeviceBuffer
 
 _MISSING = object()
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
@@ -200,9 +201,17 @@ class _Walk:
             hasattr(kind, "__array__") and not is_trusted(kind.__module__)
         ):
             # Another library's array, which may decline to become NumPy's.
-            with suppress(TypeError, ValueError, RuntimeError):
+            try:
                 if not as_numpy(item).dtype.hasobject:
                     self._expect(snapshot_of(item).is_current)
+            except (TypeError, ValueError, RuntimeError):
+                self._expect_a_change()
+        elif issubclass(kind, DeviceBuffer):
+            self._expect_a_change()
+
+    def _expect_a_change(self) -> None:
+        """Of elements that cannot be checked. No two objects are the same."""
+        self._expect(object)
 
     def _instance(self, item: Any) -> None:
         kind: type = type(item)

@@ -11,11 +11,13 @@ import functools
 import mmap
 import os
 import platform
+import re
 import struct
 import sys
 import threading
 import weakref
 from contextlib import suppress
+from pathlib import Path
 
 if sys.platform == "linux":
     from fcntl import ioctl
@@ -32,6 +34,7 @@ _PAGE_IS_WRITTEN, _PAGE_IS_FILE = 2, 4
 
 # A watch may split a mapping in three, and a process may have only about 65,000 mappings.
 _MAX_WATCHES = 4096
+_GPU_DEVICES = (b"/dev/nvidia", b"/dev/kfd", b"/dev/dri/")
 
 _watches: weakref.WeakSet[WriteWatch] = weakref.WeakSet()
 _lock = threading.RLock()
@@ -44,6 +47,9 @@ def watch_writes(low: int, high: int) -> WriteWatch | None:
     start, end = low + -low % mmap.PAGESIZE, high - high % mmap.PAGESIZE
     with _lock:
         if start >= end or len(_watches) >= _MAX_WATCHES or (files := _open_files()) is None:
+            return None
+        # Pinning a watched page counts as a write, so it is enough to ask when a watch starts.
+        if _may_have_pinned_pages():
             return None
         # Protecting a page erases the record that an overlapping watch has yet to read.
         for other in _overlapping(start, end):
@@ -94,6 +100,12 @@ class WriteWatch:
             return bool(ioctl(self._page_map, _PAGEMAP_SCAN, bytearray(request)))
         except OSError:
             return True
+
+
+def _may_have_pinned_pages() -> bool:
+    """A device writes to those behind the page tables. The kernel counts them, except for a GPU's driver."""
+    status, maps = (Path("/proc/self", name).read_bytes() for name in ("status", "maps"))
+    return bool(re.search(rb"VmPin:\s*[1-9]", status)) or any(name in maps for name in _GPU_DEVICES)
 
 
 def _overlapping(start: int, end: int) -> list[WriteWatch]:

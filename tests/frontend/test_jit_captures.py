@@ -308,3 +308,31 @@ def test_an_untouched_array_is_not_read_again(monkeypatch):
     product(w[0])
     monkeypatch.delattr(snapshots.Snapshot, "_compare_and_watch")
     assert product(w[0])[0] == product(w[:2])[0, 0] == 256
+
+
+def test_an_array_that_numpy_cannot_read_is_never_stale():
+    hidden = np.ones(1, np.float32)
+
+    class OnADevice:
+        to_host = staticmethod(itertools.repeat(hidden).__next__)
+
+        def __array__(self, *_, **__):
+            raise TypeError("copy it to the host first")
+
+    w = OnADevice()
+    scale = ox.jit(lambda x: x * w.to_host())
+    assert scale(X)[0] == 1
+    hidden[0] = 7
+    assert scale(X)[0] == 7
+
+
+def test_no_watch_is_trusted_while_a_gpu_is_open(tmp_path, monkeypatch):
+    device, array = tmp_path / "gpu0", np.ones(1 << 18, np.uint8)
+    span = array.ctypes.data, array.ctypes.data + array.nbytes
+    monkeypatch.setattr(write_watch, "_GPU_DEVICES", [bytes(device)])
+    if write_watch.watch_writes(*span) is None:
+        pytest.skip("this system cannot watch writes")
+    mapped = np.memmap(device, mode="w+", shape=1)
+    assert write_watch.watch_writes(*span) is None
+    del mapped
+    assert write_watch.watch_writes(*span) is not None
