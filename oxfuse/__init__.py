@@ -22,15 +22,29 @@ if _typing.TYPE_CHECKING:
     from oxfuse.frontend.constants import *  # noqa: F403
     from oxfuse.frontend.functions import *  # noqa: F403
 else:
+    # `_public` imports every front end. A program that only runs a model finds its names here.
+    _HOMES = {
+        "backends.discovery": "available_backends installed_backends",
+        "backends.protocol": "Backend hookimpl",
+        "compat": "ExecutionMode GraphOptimizationLevel InferenceSession OrtValue RunOptions SessionOptions "
+        "get_available_providers get_device set_default_logger_severity",
+        "compat.installation": "install",
+        "errors": "OxfuseError",
+        "frontend.narrow": "bfloat16",
+        "graph.limits": "Limits",
+        "numerics.digests": "digest",
+        "runtime.api": "compile load optimize",
+    }
 
     def __getattr__(name):
+        home = next((home for home, names in _HOMES.items() if name in names.split()), None)
         # `from oxfuse import ops` asks here first, also from the modules that `_public` needs.
-        if name.isidentifier() and _util.find_spec(f"{__name__}.{name}"):
+        if home is None and name.isidentifier() and _util.find_spec(f"{__name__}.{name}"):
             return _import_module(f"{__name__}.{name}")
         if name == "__all__" or not name.startswith("_"):
-            public = _import_module(f"{__name__}._public")
-            if name == "__all__" or name in public.__all__:
-                globals()[name] = getattr(public, name)
+            module = _import_module(f"{__name__}.{home or '_public'}")
+            if home or name == "__all__" or name in module.__all__:
+                globals()[name] = getattr(module, name)
                 return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

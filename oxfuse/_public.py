@@ -1,5 +1,7 @@
 """The public names of `oxfuse`."""
 
+from typing import TYPE_CHECKING
+
 from oxfuse import errors, nn
 from oxfuse.backends.discovery import available_backends, installed_backends
 from oxfuse.backends.executable import Outputs
@@ -35,6 +37,9 @@ from oxfuse.numerics.digests import digest
 from oxfuse.runtime.api import compile, load, optimize
 from oxfuse.runtime.model import Model
 
+if TYPE_CHECKING:
+    from oxfuse.frontend.narrow import bfloat16
+
 __all__ = [
     "Backend",
     "ExecutionMode",
@@ -54,6 +59,7 @@ __all__ = [
     "Spec",
     "Tensor",
     "available_backends",
+    "bfloat16",
     "compile",
     "digest",
     "errors",

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from oxfuse.compat.session import InferenceSession
 from oxfuse.errors import InvalidAttribute
+from oxfuse.numerics._types import find_dtype
 from oxfuse.onnx.element_types import element_type
 
 
@@ -41,7 +42,7 @@ class TypeHelper:
     @staticmethod
     def torch_type_to_numpy_type(torch_type: Any) -> type[Any]:
         try:
-            return np.dtype(str(torch_type).removeprefix("torch.")).type
+            return find_dtype(str(torch_type).removeprefix("torch.")).type
         except TypeError:
             raise InvalidAttribute(f"NumPy has no type for `{torch_type}`") from None
 

@@ -6,13 +6,13 @@ They are as unlike the real ones as the model allows, since a repeated value cha
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from oxfuse.errors import OxfuseError
 from oxfuse.evidence.comparison import same_bits
 from oxfuse.evidence.inputs import draw
 from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, INT64, OBJECT, Data
+from oxfuse.numerics._types import float_limits, integer_limits
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
 
@@ -100,7 +100,7 @@ def _finite(outputs: Mapping[str, Data]) -> set[str]:
 def _floats(array: Data, uniform: Data, axis: int) -> Iterator[Data]:
     finite = array[np.isfinite(array)].astype(FLOAT64)
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    largest = float(ml_dtypes.finfo(array.dtype).max)  # type: ignore[no-untyped-call]
+    largest = float(float_limits(array.dtype).max)
     peak = min(max(-low, high) or 1.0, largest / 4)
     louder = peak * (2 + 2 * uniform)
     # The signs alternate along the axis, so that both the maximum and the minimum over it change.
@@ -112,7 +112,7 @@ def _floats(array: Data, uniform: Data, axis: int) -> Iterator[Data]:
 
 
 def _integers(array: Data, noise: Data, table: int | None) -> Iterator[Data]:
-    limits, wide = ml_dtypes.iinfo(array.dtype), array.astype(INT64)  # type: ignore[no-untyped-call]
+    limits, wide = integer_limits(array.dtype), array.astype(INT64)
     low, high, top = int(wide.min()), int(wide.max()), min(int(limits.max), 2**62)
     if table:
         yield noise % min(table, top + 1)

@@ -5,20 +5,20 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from oxfuse.errors import DataLength, InvalidShape, InvalidTensorFile, NonFiniteNumber
 from oxfuse.formats.documents import Part, parse
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import BOOL, CASTABLE, FLOAT32, FLOAT64, FLOATS, OBJECT, Data, DType
+from oxfuse.graph.dtypes import BOOL, CASTABLE, FLOAT32, FLOAT64, FLOATS, OBJECT, Data, DType, as_dtype
 from oxfuse.graph.limits import Limits, check_tensor
+from oxfuse.numerics._types import integer_limits
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
 
 # JSON has no such numbers, so they are written as these strings.
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
-_DTYPES = {dtype.name: dtype for dtype in CASTABLE} | {"f32": FLOAT32, "string": OBJECT}
+_ALIASES = {"f32": FLOAT32, "string": OBJECT}
 
 
 def dtype_name(dtype: DType) -> str:
@@ -26,9 +26,9 @@ def dtype_name(dtype: DType) -> str:
 
 
 def read_dtype(part: Part) -> DType:
-    if part.of(str) not in _DTYPES:
+    if part.of(str) not in CASTABLE and part.value not in _ALIASES:
         raise part.refuse(f"{part} is not an element type, such as f32, float16, int64, bool or string")
-    return _DTYPES[part.value]
+    return as_dtype(_ALIASES.get(part.value, part.value))
 
 
 def read_size(part: Part) -> int:
@@ -54,7 +54,7 @@ def read_array(shape: Part, values: Part, dtype: DType, limits: Limits | None = 
     elif dtype == BOOL:
         _require(values, "true or false", lambda x: x in (0, 1))
     else:
-        bounds = ml_dtypes.iinfo(dtype.type)  # type: ignore[no-untyped-call]
+        bounds = integer_limits(dtype)
         _require(values, f"a whole number that fits {dtype}", lambda x: _is_whole(x, bounds.min, bounds.max))
         items = list(map(int, items))
     return np.array(items, dtype).reshape(sizes)

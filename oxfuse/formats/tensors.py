@@ -191,7 +191,7 @@ def _read_safetensors(data: bytes) -> Named:
     for name, view in sorted(deserialize(data)):  # type: ignore[no-untyped-call]
         if (dtype := _SAFETENSORS_TYPES.get(view["dtype"])) is None:
             raise InvalidTensorFile(f"`{name}` has the type {view['dtype']}, which oxfuse does not read")
-        tensors.append((name, np.frombuffer(view["data"], dtype).reshape(view["shape"])))
+        tensors.append((name, np.frombuffer(view["data"], as_dtype(dtype)).reshape(view["shape"])))
     return tensors
 
 

@@ -2,11 +2,9 @@
 
 from math import e, inf, nan, pi
 
-import ml_dtypes
 import numpy as np
 
 __all__ = [
-    "bfloat16",
     "bool",
     "e",
     "float16",
@@ -32,4 +30,3 @@ bool = np.dtype(np.bool_)
 int8, int16, int32, int64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
 uint8, uint16, uint32, uint64 = map(np.dtype, ("uint8", "uint16", "uint32", "uint64"))
 float16, float32, float64 = map(np.dtype, ("float16", "float32", "float64"))
-bfloat16 = np.dtype(ml_dtypes.bfloat16)

@@ -1,19 +1,48 @@
 """Element types. They are NumPy dtypes; ml_dtypes supplies those that NumPy lacks."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Set
+from functools import lru_cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from oxfuse.errors import TypeRule
+from oxfuse.numerics._types import find_dtype
 
 DType: TypeAlias = np.dtype[Any]
 Data: TypeAlias = NDArray[Any]
 
+# NumPy takes microseconds to spell a type.
+dtype_name = lru_cache(256)(str)
 
-def _narrow(*names: str) -> frozenset[DType]:
-    return frozenset(np.dtype(getattr(ml_dtypes, name)) for name in names)
+
+class DTypes(Set[DType]):
+    """A set of element types. It holds and takes their names, so that only listing it imports ml_dtypes."""
+
+    def __init__(self, members: Iterable[DType | str]) -> None:
+        self._names: frozenset[str] = (
+            members._names if isinstance(members, DTypes) else frozenset(map(dtype_name, members))
+        )
+
+    def __contains__(self, dtype: object) -> bool:
+        return dtype_name(dtype) in self._names
+
+    def __iter__(self) -> Iterator[DType]:
+        return map(find_dtype, sorted(self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __or__(self, other: Set[Any]) -> DTypes:
+        return DTypes(self._names | DTypes(other)._names)
+
+    __ror__ = __or__
+
+    def __sub__(self, other: Set[Any]) -> DTypes:
+        return DTypes(self._names - DTypes(other)._names)
 
 
 BOOL: DType = np.dtype(np.bool_)
@@ -35,27 +64,18 @@ UNSIGNED = frozenset(np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 INTEGERS = SIGNED | UNSIGNED
 # Arithmetic happens in these two. Narrow types are only moved and cast (rule 10).
 WIDE_FLOATS = frozenset({FLOAT32, FLOAT64})
-NARROW_FLOATS = {FLOAT16} | _narrow(
-    "bfloat16",
-    "float8_e4m3fn",
-    "float8_e4m3fnuz",
-    "float8_e5m2",
-    "float8_e5m2fnuz",
-    "float8_e8m0fnu",
-    "float6_e2m3fn",
-    "float6_e3m2fn",
-    "float4_e2m1fn",
-)
-NARROW_INTEGERS = _narrow("int4", "uint4", "int2", "uint2")
-FLOATS = WIDE_FLOATS | NARROW_FLOATS
+_FLOAT8 = [f"float8_{layout}" for layout in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
+NARROW_FLOATS = DTypes(["float16", "bfloat16", *_FLOAT8, "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"])
+NARROW_INTEGERS = DTypes(["int4", "uint4", "int2", "uint2"])
+FLOATS = NARROW_FLOATS | WIDE_FLOATS
 NUMBERS = INTEGERS | WIDE_FLOATS
-CASTABLE = NUMBERS | NARROW_FLOATS | NARROW_INTEGERS | {BOOL}
+CASTABLE = FLOATS | INTEGERS | NARROW_INTEGERS | {BOOL}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """The element type that a name, NumPy type or dtype stands for."""
     try:
-        found = np.dtype(dtype)
+        found = find_dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise TypeRule(f"{dtype!r} is not an element type") from None
     if found.kind in "OUST":

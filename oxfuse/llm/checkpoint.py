@@ -4,20 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
-
 from oxfuse.errors import InvalidModel, UnsupportedModel
-from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.dtypes import Data
 from oxfuse.llm.config import Config
 from oxfuse.llm.tokenizer import Tokenizer
 
 # GGUF and safetensors spell these alike.
-FLOAT_TYPES: dict[str, DType] = {
-    "F32": np.dtype(np.float32),
-    "F16": np.dtype(np.float16),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-}
+FLOAT_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
 @dataclass(frozen=True)

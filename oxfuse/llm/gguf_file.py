@@ -13,7 +13,7 @@ import numpy as np
 
 from oxfuse.errors import InvalidModel, UnsupportedModel
 from oxfuse.formats.files import accessing
-from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.dtypes import Data, DType, as_dtype
 from oxfuse.llm.checkpoint import FLOAT_TYPES, StoredTensor
 from oxfuse.llm.metadata import Metadata
 from oxfuse.weights.ggml import BLOCKS
@@ -167,7 +167,7 @@ def _read_entry(header: _Header) -> tuple[str, tuple[int, ...], str, int]:
 def _layout(header: _Header, name: str, shape: tuple[int, ...], kind: str) -> tuple[DType, tuple[int, ...]]:
     """The type and shape of the array that a tensor's data is read into."""
     if kind in FLOAT_TYPES:
-        return FLOAT_TYPES[kind], shape
+        return as_dtype(FLOAT_TYPES[kind]), shape
     if kind not in BLOCKS:
         supported = ", ".join([*FLOAT_TYPES, *BLOCKS])
         raise UnsupportedModel(f"the tensor `{name}` has the type {kind}; oxfuse runs {supported}", name=kind)

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from oxfuse.errors import FileError, InvalidModel, UnsupportedModel
 from oxfuse.formats.files import accessing, read_bytes
-from oxfuse.graph.dtypes import Data
+from oxfuse.graph.dtypes import Data, as_dtype
 from oxfuse.llm.chat import ChatTemplate
 from oxfuse.llm.checkpoint import FLOAT_TYPES, Checkpoint, StoredTensor, decoder_tensors
 from oxfuse.llm.config import Config
@@ -120,9 +120,10 @@ def _opened(shard: Path) -> Iterator[Any]:
         raise InvalidModel(f"`{shard}` is truncated, or is not a safetensors file: {error}") from None
 
 
-def _read_tensor(shard: Path, name: str) -> Data:
+def _read_tensor(shard: Path, name: str, kind: str) -> Data:
     with _opened(shard) as file:
-        return np.asarray(file.get_tensor(name))
+        dtype = as_dtype(FLOAT_TYPES[kind])  # First, so that NumPy knows the name that safetensors gives it.
+        return np.asarray(file.get_tensor(name), dtype)
 
 
 def _stored_tensors(shards: list[Path]) -> dict[str, StoredTensor]:
@@ -141,7 +142,7 @@ def _stored_tensors(shards: list[Path]) -> dict[str, StoredTensor]:
                 if plain in stored:
                     raise InvalidModel(f"the tensor `{name}` is stored twice")
                 stored[plain] = StoredTensor(
-                    kind, tuple(entry.get_shape()), partial(_read_tensor, shard, name)
+                    kind, tuple(entry.get_shape()), partial(_read_tensor, shard, name, kind)
                 )
     return stored
 

@@ -1,13 +1,39 @@
-"""Facts about element types. NumPy's `kind` does not tell those of ml_dtypes apart."""
+"""Facts about element types. NumPy's `kind` does not tell those of ml_dtypes apart.
+
+ml_dtypes can take a second to import, so it waits until one of its types is asked for.
+"""
 
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+
+
+def find_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """`np.dtype`, which also knows names such as "bfloat16"."""
+    try:
+        return np.dtype(dtype)
+    except TypeError:
+        if not isinstance(dtype, str):
+            raise
+    import_module("ml_dtypes")  # It gives NumPy the names of its types.
+    return np.dtype(dtype)
+
+
+def _library_of(dtype: np.dtype[Any]) -> Any:
+    return np if issubclass(dtype.type, np.number) else import_module("ml_dtypes")
+
+
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    return _library_of(dtype).finfo(dtype.type)
+
+
+def integer_limits(dtype: np.dtype[Any]) -> Any:
+    return _library_of(dtype).iinfo(dtype.type)
 
 
 @cache
@@ -24,9 +50,9 @@ def is_integer(dtype: np.dtype[Any]) -> bool:
 def bit_width(dtype: np.dtype[Any]) -> int:
     """The bits that hold a value. Types narrower than a byte use its low bits."""
     if is_float(dtype):
-        return int(ml_dtypes.finfo(dtype.type).bits)  # type: ignore[no-untyped-call]
+        return int(float_limits(dtype).bits)
     if is_integer(dtype):
-        return int(ml_dtypes.iinfo(dtype.type).bits)  # type: ignore[no-untyped-call]
+        return int(integer_limits(dtype).bits)
     return 8 * dtype.itemsize
 
 

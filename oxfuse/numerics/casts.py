@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
 from oxfuse.numerics._rounding import round_to_odd, sum_to_odd
-from oxfuse.numerics._types import Array, bit_width, is_float, is_integer, native
+from oxfuse.numerics._types import Array, bit_width, find_dtype, integer_limits, is_float, is_integer, native
 from oxfuse.numerics.digests import canonical_bits, canonical_nans
 from oxfuse.numerics.mode import ieee_mode
 
@@ -20,7 +19,7 @@ def cast(x: Array, dtype: DTypeLike) -> Array:
     zero is `True`. A float too large for a narrow float becomes infinite, or NaN if the type has no
     infinity, or the largest value if it has neither. float8_e8m0fnu has no even digit, so its ties go up.
     """
-    x, target = native(x), np.dtype(dtype)
+    x, target = native(x), find_dtype(dtype)
     if x.dtype == target:
         return x.copy()
     if not all(t.kind == "b" or is_float(t) or is_integer(t) for t in (x.dtype, target)):
@@ -40,7 +39,7 @@ def cast(x: Array, dtype: DTypeLike) -> Array:
 @ieee_mode()
 def bitcast(x: Array, dtype: DTypeLike) -> Array:
     """The bits of `x` read as another type of the same size. Every NaN has the same bits."""
-    x, target = np.asarray(x), np.dtype(dtype)
+    x, target = np.asarray(x), find_dtype(dtype)
     if bit_width(x.dtype) != bit_width(target):
         raise TypeError(f"cannot read the bits of {x.dtype} as {target}, which has another size")
     return _from_bits(canonical_bits(x), target)
@@ -77,7 +76,7 @@ def _to_float(x: Array, target: np.dtype[Any]) -> Array:
 
 def _truncate(x: Array, target: np.dtype[Any]) -> Array:
     """Floats as 64-bit integers in the range of `target`."""
-    limits = ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
+    limits = integer_limits(target)
     wide = np.int64 if limits.min < 0 else np.uint64
     # The largest integer may be no float, but the power of two after it is.
     above, below = x >= float(limits.max + 1), x <= float(limits.min)

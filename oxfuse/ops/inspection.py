@@ -1,16 +1,16 @@
 """Questions about element types."""
 
+from collections.abc import Collection
 from typing import Any
 
-import ml_dtypes
-
 from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import BOOL, FLOATS, INTEGERS, NARROW_INTEGERS, DType
+from oxfuse.graph.dtypes import BOOL, FLOATS, INTEGERS, NARROW_INTEGERS, UNSIGNED, DType, DTypes
+from oxfuse.numerics._types import float_limits, integer_limits
 from oxfuse.ops.promotion import result_type
 
-_WHOLE = INTEGERS | NARROW_INTEGERS
-_UNSIGNED = frozenset(dtype for dtype in _WHOLE if dtype.name.startswith("u"))
-_KINDS: dict[str, frozenset[DType]] = {
+_WHOLE = NARROW_INTEGERS | INTEGERS
+_UNSIGNED = DTypes(["uint4", "uint2"]) | UNSIGNED
+_KINDS: dict[str, Collection[DType]] = {
     "bool": frozenset({BOOL}),
     "signed integer": _WHOLE - _UNSIGNED,
     "unsigned integer": _UNSIGNED,
@@ -38,9 +38,9 @@ def _of_kind(x: Any, kind: str) -> DType:
 
 def finfo(type: Any, /) -> Any:
     """The limits of a float type, or of an array's: `bits`, `eps`, `max`, `min` and `smallest_normal`."""
-    return ml_dtypes.finfo(_of_kind(type, "real floating"))  # type: ignore[no-untyped-call]
+    return float_limits(_of_kind(type, "real floating"))
 
 
 def iinfo(type: Any, /) -> Any:
     """The limits of an integer type, or of an array's: `bits`, `max` and `min`."""
-    return ml_dtypes.iinfo(_of_kind(type, "integral"))  # type: ignore[no-untyped-call]
+    return integer_limits(_of_kind(type, "integral"))

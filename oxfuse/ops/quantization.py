@@ -1,8 +1,7 @@
 """Between real numbers and the codes that stand for them: `real = (code - zero) * scale`."""
 
-import ml_dtypes
-
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, NARROW_FLOATS, UINT8, DType
+from oxfuse.numerics._types import float_limits
 from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.elementwise import clip, equal, maximum, minimum, round, where
@@ -11,7 +10,7 @@ from oxfuse.ops.promotion import astype
 
 def saturating_cast(x: Array, dtype: DType) -> Array:
     """`x` as a narrow float, whose largest value stands for everything beyond it."""
-    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    largest = float(float_limits(dtype).max)
     wide = astype(x, FLOAT32 if x.dtype in NARROW_FLOATS | {FLOAT32} else FLOAT64)
     return astype(clip(wide, -largest, largest), dtype)
 

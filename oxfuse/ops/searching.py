@@ -54,7 +54,7 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
         )
 
     types = {result_type(x1), result_type(x2)}
-    if types & INTEGERS and types & FLOATS:
+    if types & INTEGERS and any(dtype in FLOATS for dtype in types):
         return search(*mixed.comparable(x1, x2, strict=side == "left"))
     if types & SIGNED and UINT64 in types and result_type(x1, x2) in FLOATS:
         # No type holds both, so a value that the table's type lacks goes to one end.

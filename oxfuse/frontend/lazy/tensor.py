@@ -20,6 +20,7 @@ from oxfuse.frontend.lazy.recipes import Numbered, Recording, record
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, DType
 from oxfuse.graph.model import Value
+from oxfuse.numerics._types import find_dtype
 from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.numpy_calls import NumPyCall
 from oxfuse.ops.recording import is_recording
@@ -85,7 +86,7 @@ class Tensor(ArrayMethods):
         return fallback.with_numpy(call, Tensor, tensor)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
-        if dtype is None or np.dtype(dtype) == self.dtype:
+        if dtype is None or find_dtype(dtype) == self.dtype:
             return self.numpy() if copy else self._contents().view()
         return np.array(self._contents(), dtype, copy=copy)
 

@@ -49,7 +49,7 @@ def _where(require: Require, condition: Value, yes: Value, no: Value) -> list[Ty
 
 @primitive(Kind.ELEMENTWISE, "cast")
 def _cast(require: Require, x: Value, *, dtype: DType) -> list[Type]:
-    if not {x.dtype, dtype} <= CASTABLE:
+    if x.dtype not in CASTABLE or dtype not in CASTABLE:
         raise TypeRule(f"cannot cast {x.dtype} to {dtype}")
     return [(dtype, x.shape)]
 

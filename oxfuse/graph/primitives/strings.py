@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import re2
-
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import BOOL, INT64, OBJECT
@@ -13,6 +11,8 @@ from oxfuse.graph.primitives.registry import Kind, Require, Type, broadcast_shap
 
 def compiled(pattern: str, longest: bool = False) -> Any:
     """An RE2 expression that matches UTF-8. Of the leftmost matches it takes the first, or the `longest`."""
+    import re2  # Few models need it.
+
     options = re2.Options()
     options.longest_match, options.never_capture, options.log_errors = longest, True, False
     try:

@@ -2,7 +2,6 @@
 
 import math
 
-import ml_dtypes
 from numpy.typing import DTypeLike
 
 from oxfuse import ops
@@ -17,14 +16,14 @@ from oxfuse.graph.dtypes import (
     OBJECT,
     UINT8,
     DType,
-    as_dtype,
 )
+from oxfuse.numerics._types import integer_limits
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.quantization import saturating_cast
 
-_POWER_OF_TWO = as_dtype(ml_dtypes.float8_e8m0fnu)
+_POWER_OF_TWO = "float8_e8m0fnu"
 # Added to the bits of a float64, each carries into the exponent exactly if that mode rounds up.
 _CARRIES = {"down": 0, "nearest": 1 << 51, "up": (1 << 52) - 1}
 
@@ -41,7 +40,7 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
 
 def _zero_outside(x: Array, target: DType) -> Array:
     """The operator's text leaves such a float undefined, and its node tests give 0."""
-    limits = ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
+    limits = integer_limits(target)
     x = ops.astype(x, FLOAT64)
     return ops.where((limits.min - 1 < x) & (x < limits.max + 1), x, 0)
 
@@ -56,7 +55,7 @@ def cast(input: Array, *, to: int | DTypeLike, saturate: int = 1, round_mode: st
         return ops.emit("format_numbers", ops.astype(input, exact))
     if input.dtype == OBJECT:
         input = ops.emit("parse_numbers", input, dtype=FLOAT64 if target in FLOATS else INT64)
-    if target == _POWER_OF_TWO:
+    if target.name == _POWER_OF_TWO:
         return _to_power_of_two(input, saturate, round_mode)
     if saturate and target.name.startswith("float8"):
         return saturating_cast(input, target)

@@ -1,7 +1,7 @@
 """Arithmetic, comparison and logic."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, TypeRule
@@ -15,15 +15,13 @@ _NUMBERS = FLOATS | INTEGERS
 _LARGEST_FLOAT32 = float.fromhex("0x1.fffffep127")
 
 
-def _check(allowed: frozenset[DType] | set[DType] | None, *operands: Array) -> None:
+def _check(allowed: Collection[DType] | None, *operands: Array) -> None:
     same_type(*operands)
     if allowed is not None and operands[0].dtype not in allowed:
         raise TypeRule(f"operands of type {operands[0].dtype} are not allowed")
 
 
-def _unary(
-    name: str, function: Callable[[Array], Array], allowed: set[DType] | frozenset[DType], since: int = 1
-) -> None:
+def _unary(name: str, function: Callable[[Array], Array], allowed: Collection[DType], since: int = 1) -> None:
     @operator(name, since)
     def unary(x: Array) -> Array:
         _check(allowed, x)
@@ -33,7 +31,7 @@ def _unary(
 def _binary(
     name: str,
     function: Callable[[Array, Array], Array],
-    allowed: set[DType] | frozenset[DType] | None,
+    allowed: Collection[DType] | None,
     since: int = 1,
 ) -> None:
     @operator(name, since)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from oxfuse import ops
@@ -22,7 +21,7 @@ from oxfuse.ops.quantization import dequantize, encode
 from oxfuse.ops.recording import recorder, specialize
 
 # The types that a quantized cache may have, by its `kv_cache_bit_width`.
-_CACHE_TYPES: dict[int, list[DType]] = {4: [UINT8], 8: [np.dtype(np.int8), np.dtype(ml_dtypes.float8_e4m3fn)]}
+_CACHE_TYPES = {4: ["uint8"], 8: ["int8", "float8_e4m3fn"]}
 
 
 @operator("com.microsoft.GroupQueryAttention")
@@ -183,8 +182,8 @@ def _cache_format(
         raise InvalidAttribute(
             f"{letter}_quant_type needs {letter}_scale, and a kv_cache_bit_width of 4 or 8"
         )
-    codes = _CACHE_TYPES[bits][0] if past is None else past.dtype
-    if codes not in _CACHE_TYPES[bits]:
+    codes = np.dtype(_CACHE_TYPES[bits][0]) if past is None else past.dtype
+    if codes.name not in _CACHE_TYPES[bits]:
         raise TypeRule(f"a cache of {codes} cannot have a kv_cache_bit_width of {bits}")
     return _CacheFormat(new.dtype, codes, ops.reshape(scale, shape))
 
