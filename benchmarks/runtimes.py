@@ -25,6 +25,14 @@ WORKLOADS = {
     "ViT": ("vit", 1, 0),
     "MobileNet": ("mobilenet", 1, 0),
     "Whisper encoder": ("whisper-encoder", 1, 0),
+    "U-Net": ("unet", 1, 0),
+    "Detector": ("detector", 1, 0),
+    "Codec": ("codec", 1, 0),
+    "VAE decoder": ("vae", 1, 0),
+    "EfficientNet": ("efficientnet", 1, 0),
+    "Swin": ("swin", 1, 0),
+    "DeBERTa 1x128": ("deberta", 1, 128),
+    "Stacked LSTM 1x128": ("stacked-lstm", 1, 128),
     "LSTM step": ("lstm", 1, 0),
 }
 

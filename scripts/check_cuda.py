@@ -67,7 +67,7 @@ def main() -> int:
     if options.what == "nodes":
         check, names = check_node_test, options.names or list(node_tests())
     else:
-        check, names = check_model, options.names or [*model_zoo.READY_MADE, *model_zoo.EXPORTED]
+        check, names = check_model, options.names or model_zoo.NAMES
 
     verdicts = []
     with ProcessPoolExecutor(options.jobs) as pool:

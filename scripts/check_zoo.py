@@ -12,7 +12,7 @@ import oxfuse as ox
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 import model_zoo
 
-MODELS = [*model_zoo.READY_MADE, *model_zoo.EXPORTED]
+MODELS = model_zoo.NAMES
 # Dynamic quantization mixes the rows of a batch, and magnifies a difference in the last bit.
 QUANTIZED = {"minilm-int8"}
 TOLERANCE = 1e-5
