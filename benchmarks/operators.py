@@ -86,18 +86,19 @@ def _resident(field: str) -> int:
 
 
 def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    """By the thread's own clock, which other processes disturb less."""
+    start = time.thread_time()
     call()
-    return time.perf_counter() - start
+    return time.thread_time() - start
 
 
 def cost(runtime: Callable, source: bytes, feeds: dict) -> Cost:
     """The best of a few runs, and how far loading and one run raise the resident memory."""
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, start = _resident("VmRSS"), time.perf_counter()
+    before, start = _resident("VmRSS"), time.thread_time()
     run = runtime(source, 1)
-    load = time.perf_counter() - start
+    load = time.thread_time() - start
     times = [_seconds(lambda: run(feeds))]
     memory = _resident("VmHWM") - before
     while sum(times) < (0.2 if len(times) < 4 else 0.005):

@@ -260,28 +260,22 @@ cdef class LookUp(Elementwise):
             look_up_byte(out.u64, self.table.u64, a.u8, at)
 
 
-cdef void read_float_bits(item[::1] out, const item[::1] a, int fraction_bits, Row at) noexcept nogil:
-    cdef item magnitude = <item>-1 >> 1
-    cdef item infinity = magnitude >> fraction_bits << fraction_bits, quiet = infinity | infinity >> 1
+cdef void read_half_bits(uint16_t[::1] out, const uint16_t[::1] a, int fraction_bits, Row at) noexcept nogil:
+    cdef uint16_t infinity = 0x7FFF >> fraction_bits << fraction_bits, quiet = infinity | infinity >> 1
     cdef Py_ssize_t j
     for j in range(at.count):
-        out[at.out + j] = quiet if a[at.a + j] & magnitude > infinity else a[at.a + j]
+        out[at.out + j] = quiet if a[at.a + j] & 0x7FFF > infinity else a[at.a + j]
 
 
 @cython.final
-cdef class FloatBits(Elementwise):
-    """A bitcast from a float of two bytes or more. Every NaN reads as the positive quiet one."""
+cdef class HalfBits(Elementwise):
+    """A bitcast from a float of two bytes. Every NaN reads as the positive quiet one."""
 
     cdef int fraction_bits
 
-    def __init__(self, source, target, int fraction_bits):
+    def __init__(self, source, target):
         super().__init__([source], target)
-        self.fraction_bits = fraction_bits
+        self.fraction_bits = 7 if source.name == "bfloat16" else 10
 
     cdef void apply(self, Memory out, Memory a, Memory b, Memory c, Row at) noexcept nogil:
-        if self.result_size == 2:
-            read_float_bits(out.u16, a.u16, self.fraction_bits, at)
-        elif self.result_size == 4:
-            read_float_bits(out.u32, a.u32, self.fraction_bits, at)
-        else:
-            read_float_bits(out.u64, a.u64, self.fraction_bits, at)
+        read_half_bits(out.u16, a.u16, self.fraction_bits, at)

@@ -194,6 +194,43 @@ cdef class IntegerLoop(Elementwise):
             ordered(self.op, out.i64, flags.u8, a.i64, b.i64, at)
 
 
+cdef inline void look_up_truth(
+    uint8_t[::1] out, const uint8_t[::1] a, const uint8_t[::1] b, Row at, int table, bint a_step, bint b_step
+) noexcept nogil:
+    cdef uint8_t neither = table & 1, only_b = table >> 1 & 1, only_a = table >> 2 & 1, both = table >> 3
+    cdef uint8_t first_a = a[at.a], first_b = b[at.b], no_a, no_b
+    cdef Py_ssize_t j
+    for j in range(at.count):
+        no_a = <uint8_t>-((a[at.a + j] if a_step else first_a) == 0)
+        no_b = <uint8_t>-((b[at.b + j] if b_step else first_b) == 0)
+        out[at.out + j] = no_a & (no_b & neither | ~no_b & only_b) | ~no_a & (no_b & only_a | ~no_b & both)
+
+
+TRUTH_TABLES = {
+    "bitwise_and": 0b1000, "minimum": 0b1000, "bitwise_or": 0b1110, "maximum": 0b1110, "bitwise_xor": 0b0110,
+    "equal": 0b1001, "less": 0b0010, "less_equal": 0b1011,
+}
+
+
+@cython.final
+cdef class Logic(Elementwise):
+    """Of two booleans. A caller's true may be any byte but 0."""
+
+    cdef int table  # Bit 2a + b is the result.
+
+    def __init__(self, operands, result, str op):
+        super().__init__(operands, result)
+        self.table = TRUTH_TABLES[op]
+
+    cdef void apply(self, Memory out, Memory a, Memory b, Memory c, Row at) noexcept nogil:
+        if not at.b_step:
+            look_up_truth(out.u8, a.u8, b.u8, at, self.table, True, False)
+        elif not at.a_step:
+            look_up_truth(out.u8, a.u8, b.u8, at, self.table, False, True)
+        else:
+            look_up_truth(out.u8, a.u8, b.u8, at, self.table, True, True)
+
+
 cdef void remainder(floating[::1] out, const floating[::1] a, const floating[::1] b, Row at) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(at.count):

@@ -35,6 +35,7 @@ class ScatterKernel(Kernel):
     def __init__(
         self,
         combine: Loop,
+        op: str | None,
         *,
         updates: Operand,
         indices: Operand,

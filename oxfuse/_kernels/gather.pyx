@@ -1,12 +1,13 @@
 """Kernels that follow or make indices. Their operands and results are in row-major order."""
 
 cimport cython
+from libc.math cimport signbit
 from libc.stdint cimport int32_t, int64_t
 
 from .decoding cimport PANEL_COLUMNS, Decoder
 from .kernel cimport BadIndex, Frame, Kernel, Operand, Partition, Size, Strided, share, threads_for, tile_at
 from .loops cimport Call, Copy, Loop
-from .memory cimport Memory, Tile, item, moved, part_of
+from .memory cimport F32, I8, I16, I32, I64, U8, U16, U32, U64, Memory, Tile, item, moved, number, part_of
 
 from array import array
 
@@ -16,6 +17,7 @@ ctypedef fused index:
 
 cdef enum:
     LONG_ROW_BYTES = 256  # From here on, a vector loop repays its call.
+    LONG_UPDATE = 8  # Likewise, in items, for a scatter.
     DECODED_ROWS = 64  # Of a panel, at a time.
 
 
@@ -27,7 +29,12 @@ cdef inline Py_ssize_t position(Py_ssize_t given, Py_ssize_t size) noexcept nogi
 cdef bint find_bad_index(
     const index[::1] indices, Py_ssize_t offset, Py_ssize_t count, Py_ssize_t size, BadIndex* bad
 ) noexcept nogil:
-    cdef Py_ssize_t i, first = offset // sizeof(index)
+    cdef Py_ssize_t i, first = offset // sizeof(index), signs = 0
+    # With no branch in it, the loop that usually settles the matter is vectorised.
+    for i in range(first, first + count):
+        signs |= (size + indices[i]) | (size - 1 - indices[i])
+    if signs >= 0:
+        return False
     for i in range(first, first + count):
         if not -size <= indices[i] < size:
             bad[0] = BadIndex(indices[i], size)
@@ -130,7 +137,7 @@ cdef class GatherKernel(IndexedKernel):
         cdef Tile table = tile_at(frame, self.table), result = tile_at(frame, self.result)
         cdef Tile indices = tile_at(frame, self.indices)
         cdef Py_ssize_t count = frame.sizes[self.count], picks = frame.sizes[self.outer] * count
-        cdef Py_ssize_t pick = share(picks, task, partition.tasks), i, row
+        cdef Py_ssize_t pick = share(picks, task, partition.tasks), i, row, top, first
         cdef Py_ssize_t end = share(picks, task + 1, partition.tasks), size = self.copy.result_size
         cdef Picks at
         at.size, at.inner = frame.sizes[self.size], frame.sizes[self.inner]
@@ -141,9 +148,10 @@ cdef class GatherKernel(IndexedKernel):
             at.table = moved(table, pick // count * at.size, 0).offset
             at.result = moved(result, pick, 0).offset
             if table.row >= LONG_ROW_BYTES:
-                for i in range(pick, pick + at.count):
-                    row = pick // count * at.size + row_at(indices, i % count, at.size)
-                    self.copy.copy(moved(result, i, 0), moved(table, row, 0), 1, at.inner)
+                top, first = pick // count * at.size, pick % count
+                for i in range(at.count):
+                    row = top + row_at(indices, first + i, at.size)
+                    self.copy.copy(moved(result, pick + i, 0), moved(table, row, 0), 1, at.inner)
             else:
                 gather_short_rows(<Memory>result.memory, <Memory>table.memory, indices, size, at)
             pick += at.count
@@ -179,17 +187,55 @@ cdef class DecodingGatherKernel(IndexedKernel):
                 k += steps
 
 
+cdef enum Combination:
+    COPY, ADD, MULTIPLY, MAXIMUM, MINIMUM
+
+COMBINATIONS = {None: COPY, "add": ADD, "multiply": MULTIPLY, "maximum": MAXIMUM, "minimum": MINIMUM}
+
+
+cdef inline number combined(Combination how, number old, number new) noexcept nogil:
+    if how == COPY:
+        return new
+    if how == ADD:
+        return old + new
+    if how == MULTIPLY:
+        return old * new
+    if number is float or number is double:
+        if old != old or new != new:
+            return old + new
+        if old == new:
+            return new if (signbit(old) != 0) == (how == MAXIMUM) else old
+    return max(old, new) if how == MAXIMUM else min(old, new)
+
+
+cdef void scatter(
+    Combination how, number[::1] out, const number[::1] updates, Tile indices, Picks at
+) noexcept nogil:
+    """`at.table` is where the updates start."""
+    cdef Py_ssize_t o = at.result // sizeof(number), u = at.table // sizeof(number), i, j, row
+    if at.inner == 1:
+        for i in range(at.count):
+            row = o + row_at(indices, i, at.size)
+            out[row] = combined(how, out[row], updates[u + i])
+        return
+    for i in range(at.count):
+        row = o + row_at(indices, i, at.size) * at.inner
+        for j in range(at.inner):
+            out[row + j] = combined(how, out[row + j], updates[u + i * at.inner + j])
+
+
 @cython.final
 cdef class ScatterKernel(IndexedKernel):
     """Updates rows of the result in place. They go in order, so this runs on one thread."""
 
     cdef Strided updates
     cdef Loop combine
+    cdef Combination how
 
-    def __init__(self, Loop combine not None, *, Operand updates not None, **indexing):
-        """`combine` takes a row and its update, or the update alone."""
+    def __init__(self, Loop combine not None, op, *, Operand updates not None, **indexing):
+        """`combine` applies the primitive `op` to a long row and its update, or else copies the update."""
         super().__init__(**indexing)
-        self.combine, self.updates = combine, updates.at
+        self.combine, self.how, self.updates = combine, COMBINATIONS[op], updates.at
 
     cdef Partition partition(self, Frame frame, Py_ssize_t threads) noexcept nogil:
         return Partition(frame.sizes[self.inner] > 0, 1, 0, 0, 0)
@@ -199,13 +245,42 @@ cdef class ScatterKernel(IndexedKernel):
         cdef Tile update = tile_at(frame, self.updates)
         cdef Py_ssize_t size = frame.sizes[self.size], row_bytes = frame.sizes[self.inner] * update.step, i
         cdef Call call
+        cdef Picks at = Picks(result.offset, update.offset, 0, frame.sizes[self.count], size, 0)
         call.rows, call.cols = 1, frame.sizes[self.inner]
-        for i in range(frame.sizes[self.count]):
+        if call.cols < LONG_UPDATE:
+            at.inner = call.cols
+            self.scatter_short_rows(<Memory>result.memory, <Memory>update.memory, indices, at)
+            return
+        for i in range(at.count):
             call.result = part_of(result, row_at(indices, i, size) * row_bytes, 0, update.step)
             call.operands[0] = call.result
             call.operands[self.combine.arity - 1] = update
             self.combine.run(&call)
             update.offset += row_bytes
+
+    cdef inline void scatter_short_rows(
+        self, Memory out, Memory updates, Tile indices, Picks at
+    ) noexcept nogil:
+        if self.combine.type == U8:
+            scatter(self.how, out.u8, updates.u8, indices, at)
+        elif self.combine.type == U16:
+            scatter(self.how, out.u16, updates.u16, indices, at)
+        elif self.combine.type == U32:
+            scatter(self.how, out.u32, updates.u32, indices, at)
+        elif self.combine.type == U64:
+            scatter(self.how, out.u64, updates.u64, indices, at)
+        elif self.combine.type == I8:
+            scatter(self.how, out.i8, updates.i8, indices, at)
+        elif self.combine.type == I16:
+            scatter(self.how, out.i16, updates.i16, indices, at)
+        elif self.combine.type == I32:
+            scatter(self.how, out.i32, updates.i32, indices, at)
+        elif self.combine.type == I64:
+            scatter(self.how, out.i64, updates.i64, indices, at)
+        elif self.combine.type == F32:
+            scatter(self.how, out.f32, updates.f32, indices, at)
+        else:
+            scatter(self.how, out.f64, updates.f64, indices, at)
 
 
 @cython.final

@@ -102,7 +102,7 @@ def vector_loop(operands, result, str isa, str name, Py_ssize_t width):
     """The loop of simd/loops that has this name, for lanes of `width` bytes. None if there is none."""
     cdef VectorLoop loop = VectorLoop(operands, result)
     loop.function = find_vector_function(isa, name, width)
-    loop.reduces = name in ("sum", "mean", "max", "min")
+    loop.reduces = name in ("sum", "mean", "max", "min", "argmax", "argmin")
     return loop if loop.function else None
 
 

@@ -14,6 +14,8 @@ from oxfuse.graph.views import has_few_long_rows
 _MAX_NODES = 256
 # The values that one group reads from memory and writes to it.
 _MAX_OPERANDS = 32
+# With its scalar constants, a group of elementwise work alone may have this many. A polynomial has dozens.
+_MAX_WITH_SCALARS = 72
 
 WITH_EPILOGUE = (Kind.PRODUCT, Kind.POOL)
 _FUSED = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN)
@@ -105,10 +107,19 @@ def _domains(graph: Graph) -> dict[Value, Shape]:
     return domains
 
 
+def _has_room(node: Node, group: Group) -> bool:
+    count = len(group.reads) + len(group.writes) + len(node.inputs)
+    if count <= _MAX_OPERANDS:
+        return True
+    plain = kind_of(node) is Kind.ELEMENTWISE and group.source is None and not group.whole_rows
+    scalars = sum(x.weight is not None and not x.shape for x in group.reads)
+    return plain and node.output.shape == group.domain and count <= min(_MAX_OPERANDS + scalars, _MAX_WITH_SCALARS)
+
+
 def _fits(node: Node, domain: Shape, group: Group) -> bool:
     if domain != group.domain or node.outputs[0] not in group.reads:
         return False
-    if len(group.reads) + len(group.writes) + len(node.inputs) > _MAX_OPERANDS:
+    if not _has_room(node, group):
         return False
     if kind_of(node) in WITH_EPILOGUE:
         return group.source is None and not group.whole_rows

@@ -31,12 +31,20 @@ INLINE vreal smaller(vreal a, vreal b) { return smaller_f64(a, b); }
 INLINE vf64 load_doubles(const real *from) { return load_f64(from); }
 
 INLINE vword load_mask(const uint8_t *from) {
-    vword flags;
-    UNROLL for (int i = 0; i < LANES_F64; i++) flags[i] = from[i];
-    return (vword)(flags != 0);
+    uint64_t flags = 0;
+    memcpy(&flags, from, LANES_F64);
+    vu64 own_byte;
+    UNROLL for (int i = 0; i < LANES_F64; i++) own_byte[i] = UINT64_C(0xFF) << 8 * i;
+    return (vword)((flags & own_byte) != 0);
 }
 
-INLINE void store_mask(uint8_t *to, vword mask) { UNROLL for (int i = 0; i < LANES_F64; i++) to[i] = mask[i] & 1; }
+INLINE void store_mask(uint8_t *to, vword mask) {
+    vi32 words;
+    uint8_t flags[LANES_F32];
+    UNROLL for (int i = 0; i < LANES_F32; i++) words[i] = ((vi32)mask)[2 * i % LANES_F32];
+    store_bytes(flags, words & 1);
+    memcpy(to, flags, LANES_F64);
+}
 #endif
 
 enum { SIZE = sizeof(real), LANES = VECTOR_BYTES / SIZE };

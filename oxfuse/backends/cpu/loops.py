@@ -1,12 +1,13 @@
 """Finds the loops that compute each primitive of a fused program."""
 
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from oxfuse._kernels.casts import Convert, ConvertHalf, FloatBits, LookUp
-from oxfuse._kernels.elementwise import FloatRemainder, IntegerLoop, Where
+from oxfuse._kernels.casts import Convert, ConvertHalf, HalfBits, LookUp
+from oxfuse._kernels.elementwise import FloatRemainder, IntegerLoop, Logic, Where
 from oxfuse._kernels.loops import Copy, FunctionLoop, Loop, vector_loop
 from oxfuse._kernels.reductions import FOLD_OPS, Fold
 from oxfuse.graph.dtypes import (
@@ -24,7 +25,8 @@ from oxfuse.graph.dtypes import (
 from oxfuse.numerics import casts
 from oxfuse.numerics.functions import FUNCTIONS
 
-_FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+# The names of simd/loops/elementwise.h call a type by one of these words, by its kind.
+_WORDS = {"f": ["real"], "i": ["signed", "integer"], "u": ["unsigned", "integer"], "b": ["bool"]}
 
 
 class Stage(NamedTuple):
@@ -41,10 +43,9 @@ def copy_loop(dtype: DType, isa: str) -> Copy:
 
 def computed_in(op: str, dtype: DType) -> DType:
     """The type that an operand is cast to first."""
-    if op in ("cast", "bitcast", "where") or op in FOLD_OPS or dtype in NUMBERS:
+    if op in ("cast", "bitcast", "where") or op in FOLD_OPS or dtype in NUMBERS or dtype == BOOL:
         return dtype
-    # A caller's true may be any byte but 0, and float32 holds every value of a narrow type.
-    return UINT8 if dtype == BOOL else FLOAT32
+    return FLOAT32  # It holds every value of a narrow type.
 
 
 @cache
@@ -62,9 +63,10 @@ def loops_for(op: str, operands: tuple[DType, ...], result: DType, isa: str) -> 
 
 def _loop(op: str, operands: tuple[DType, ...], result: DType, isa: str) -> Loop:
     dtype = operands[-1]
-    name = op if dtype in WIDE_FLOATS or op == "where" else f"integer_{op}"
-    if in_vectors := vector_loop(operands, result, isa, name, dtype.itemsize):
-        return in_vectors
+    plain = dtype in WIDE_FLOATS or op == "where"
+    for name in [op] if plain else [f"{word}_{op}" for word in _WORDS.get(dtype.kind, [])]:
+        if in_vectors := vector_loop(operands, result, isa, name, dtype.itemsize):
+            return in_vectors
     if op in FOLD_OPS:
         return Fold(dtype, result, op)
     if op in FUNCTIONS:
@@ -73,7 +75,15 @@ def _loop(op: str, operands: tuple[DType, ...], result: DType, isa: str) -> Loop
         return Where(operands, result)
     if op == "remainder" and dtype in WIDE_FLOATS:
         return FloatRemainder(operands, result)
-    return IntegerLoop(operands, result, op)
+    return (Logic if dtype == BOOL else IntegerLoop)(operands, result, op)
+
+
+def _vector_cast(source: DType, target: DType, isa: str) -> Loop | None:
+    names = [(f"{source.name}_to_{target.name}", 4)]
+    if len(widths := {each.itemsize for each in (source, target) if each != BOOL}) == 1:
+        pairs = product(*(_WORDS.get(each.kind, []) for each in (source, target)))
+        names += [(f"{first}_to_{second}", *widths) for first, second in pairs]
+    return next(filter(None, (vector_loop([source], target, isa, *name) for name in names)), None)
 
 
 def _cast(source: DType, target: DType, isa: str) -> tuple[Stage, ...]:
@@ -85,7 +95,7 @@ def _cast(source: DType, target: DType, isa: str) -> tuple[Stage, ...]:
 
     if source == target:
         return only(copy_loop(source, isa))
-    if in_vectors := vector_loop([source], target, isa, f"{source.name}_to_{target.name}", 4):
+    if in_vectors := _vector_cast(source, target, isa):
         return only(in_vectors)
     if source == BOOL:
         return through(Convert(UINT8, BOOL), UINT8)
@@ -109,7 +119,7 @@ def _bitcast(source: DType, target: DType, isa: str) -> Loop:
     if source.itemsize == 1:
         return LookUp(source, casts.bitcast(_every_byte(source), target))
     if source in FLOATS:
-        return FloatBits(source, target, _FRACTION_BITS[source.name])
+        return vector_loop([source], target, isa, "bitcast", source.itemsize) or HalfBits(source, target)
     return copy_loop(source, isa)
 
 

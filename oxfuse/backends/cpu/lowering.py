@@ -45,8 +45,9 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
                 copy_loop(step.table.dtype, isa), table=table, outer=outer, **_indexing(step, addressing)
             )
         case Scatter():
+            updates = operand(step.updates)
             return ScatterKernel(
-                _combiner(step, isa), updates=operand(step.updates), **_indexing(step, addressing)
+                _combiner(step, isa), step.combine, updates=updates, **_indexing(step, addressing)
             )
         case Numbers():
             values = [size(value) for value in step.values]

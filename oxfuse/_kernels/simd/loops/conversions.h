@@ -1,4 +1,5 @@
-/* The casts that quantized and half-precision models, and powers of float32, spend their time in. casts.pyx has all the others. */
+/* The casts between widths that quantized and half-precision models, powers and indices spend their time in.
+ * elementwise.h has those within one width, and casts.pyx all the others. */
 #include "loops.h"
 #include "real.h"
 
@@ -34,7 +35,6 @@ INLINE void saturate(char *to, const char *from, float low, float high) {
 INLINE void float32_to_uint8(char *to, const char *from) { saturate(to, from, 0, 255); }
 INLINE void float32_to_int8(char *to, const char *from) { saturate(to, from, -128, 127); }
 INLINE void store_as_floats(char *to, vi32 x) { store(to, __builtin_convertvector(x, vf32), LANES); }
-INLINE void int32_to_float32(char *to, const char *from) { store_as_floats(to, (vi32)load(from, LANES)); }
 INLINE void uint8_to_float32(char *to, const char *from) { store_as_floats(to, load_bytes((const uint8_t *)from)); }
 INLINE void int8_to_float32(char *to, const char *from) { store_as_floats(to, load_bytes((const uint8_t *)from) << 24 >> 24); }
 
@@ -45,6 +45,22 @@ INLINE void float32_to_float64(char *to, const char *from) {
 INLINE void float64_to_float32(char *to, const char *from) {
     store(to, narrow(load_f64((const double *)from), load_f64((const double *)from + LANES_F64)), LANES);
 }
+
+/* For casts that C defines as the contract does. */
+#define PLAIN_CONVERSION(name, source, target)                                       \
+    INLINE void name(char *to, const char *from) {                                   \
+        typedef target Targets __attribute__((vector_size(LANES * sizeof(target)))); \
+        source x __attribute__((vector_size(LANES * sizeof(source))));               \
+        memcpy(&x, from, sizeof x);                                                  \
+        Targets y = __builtin_convertvector(x, Targets);                             \
+        memcpy(to, &y, sizeof y);                                                    \
+    }
+PLAIN_CONVERSION(int32_to_int64, int32_t, int64_t)
+PLAIN_CONVERSION(uint32_to_int64, uint32_t, int64_t)
+PLAIN_CONVERSION(int64_to_int32, int64_t, int32_t)
+PLAIN_CONVERSION(int64_to_uint32, int64_t, uint32_t)
+PLAIN_CONVERSION(uint32_to_float32, uint32_t, float)
+PLAIN_CONVERSION(int32_to_float64, int32_t, double)
 
 /* Where no instruction converts float16, casts.pyx does. */
 #ifdef WITH_FLOAT16
@@ -59,7 +75,9 @@ INLINE void float32_to_float16(char *to, const char *from) { store_halves(to, lo
 #define EACH_CONVERSION(X)                                                                   \
     EACH_OF_FLOAT16(X)                                                                       \
     X(float32_to_uint8, 4, 1) X(float32_to_int8, 4, 1) X(float32_to_float64, 4, 8)           \
-    X(uint8_to_float32, 1, 4) X(int8_to_float32, 1, 4) X(float64_to_float32, 8, 4) X(int32_to_float32, 4, 4)
+    X(uint8_to_float32, 1, 4) X(int8_to_float32, 1, 4) X(float64_to_float32, 8, 4)         \
+    X(int32_to_int64, 4, 8) X(uint32_to_int64, 4, 8) X(int32_to_float64, 4, 8)               \
+    X(int64_to_int32, 8, 4) X(int64_to_uint32, 8, 4) X(uint32_to_float32, 4, 4)
 
 #define DEFINE_CONVERSION(name, from_size, to_size) \
     static void loop_##name(const Call *call) { convert(call, name, from_size, to_size); }

@@ -50,14 +50,18 @@ INLINE double sum(const real *x, ptrdiff_t count) {
     return UNLIKELY(count > CHUNK) ? sum_chunks(x, count) : sum_chunk(x, count);
 }
 
+INLINE vreal lane_numbers(void) {
+    vreal lane;
+    UNROLL for (int i = 0; i < LANES; i++) lane[i] = i;
+    return lane;
+}
+
 /* The least of sign * x. A maximum is taken this way because `minimum` is the cheaper of the two. */
 INLINE real least(const real *x, ptrdiff_t count, real sign) {
     enum { WAYS = 4 }; /* Independent chains hide the latency of `minimum`. */
     vreal best = splat(__builtin_inf());
     if (count < LANES) {
-        vreal lane;
-        UNROLL for (int i = 0; i < LANES; i++) lane[i] = i;
-        best = choose((vword)(lane < (real)count), sign * load(x, (int)count), best);
+        best = choose((vword)(lane_numbers() < (real)count), sign * load(x, (int)count), best);
     } else {
         /* The last vector overlaps the one before, which cannot change an extreme. */
         const real *last = x + count - LANES;
@@ -78,20 +82,40 @@ INLINE real least(const real *x, ptrdiff_t count, real sign) {
     return best[0];
 }
 
-/* Name, and the result in terms of the row x and its count. */
-#define EACH_REDUCTION(X)           \
-    X(sum, sum(x, count))           \
-    X(mean, sum(x, count) / count)  \
-    X(max, -least(x, count, -1))    \
-    X(min, least(x, count, 1))
+/* Where a value that the row holds first occurs. Any NaN finds the first NaN, and the zeros differ. */
+INLINE int64_t first_place(const real *x, ptrdiff_t count, real wanted) {
+    for (ptrdiff_t j = 0;; j += LANES) {
+        const int is_last = count - j <= LANES;
+        const vreal v = is_last ? load(x + j, (int)(count - j)) : load(x + j, LANES);
+        const vword hits = (vword)((vword)v == (vword)splat(wanted)) | (vword)(v != v);
+        if (!is_last && !any_lane((vi32)hits)) continue;
+        vreal first = choose(hits, lane_numbers(), splat(LANES - 1));
+        UNROLL for (int h = LANES / 2; h > 0; h /= 2) {
+            vreal across;
+            UNROLL for (int i = 0; i < LANES; i++) across[i] = first[i ^ h];
+            first = smaller(first, across);
+        }
+        /* Another thread of the caller's may have changed the row since its extreme was found. */
+        return j + (int)first[0] < count ? j + (int)first[0] : count - 1;
+    }
+}
 
-#define DEFINE_REDUCTION(name, value)                                             \
+/* Name, the result's type, and the result in terms of the row x and its count. */
+#define EACH_REDUCTION(X)                                           \
+    X(sum, real, sum(x, count))                                     \
+    X(mean, real, sum(x, count) / count)                            \
+    X(max, real, -least(x, count, -1))                              \
+    X(min, real, least(x, count, 1))                                \
+    X(argmax, int64_t, first_place(x, count, -least(x, count, -1))) \
+    X(argmin, int64_t, first_place(x, count, least(x, count, 1)))
+
+#define DEFINE_REDUCTION(name, type, value)                                       \
     static void loop_##name(const Call *call) {                                   \
         Block to = call->result, from = call->operands[0];                        \
         const ptrdiff_t rows = call->rows, count = call->cols;                    \
         for (ptrdiff_t i = 0; i < rows; i++) {                                    \
             const real *x = (const real *)(from.data + i * from.row);             \
-            *(real *)(to.data + i * to.row) = (real)(value);                      \
+            *(type *)(to.data + i * to.row) = (type)(value);                      \
         }                                                                         \
     }
 EACH_REDUCTION(DEFINE_REDUCTION)
