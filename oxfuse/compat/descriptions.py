@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oxfuse.graph.boxes import BoxSpec
 from oxfuse.graph.spec import Spec
-from oxfuse.onnx.element_types import type_code
+from oxfuse.onnx.element_types import type_code, type_name
+from oxfuse.onnx.messages import ModelProto, TypeProto, ValueInfoProto
 
-if TYPE_CHECKING:
-    import onnx
+# ONNX's names for types, where they are not NumPy's without the underscore.
+_SPELLINGS = {"float32": "float", "float64": "double", "object": "string", "float8_e8m0fnu": "float8e8m0"}
+_SPELLINGS |= {"float4_e2m1fn": "float4e2m1", "float6_e2m3fn": "float6e2m3", "float6_e3m2fn": "float6e3m2"}
 
 
 @dataclass(frozen=True)
@@ -42,25 +44,25 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def metadata(model: onnx.ModelProto) -> ModelMetadata:
+def metadata(model: ModelProto) -> ModelMetadata:
     return ModelMetadata(
         producer_name=model.producer_name,
         graph_name=model.graph.name,
         graph_description=model.graph.doc_string,
         domain=model.domain,
         description=model.doc_string,
-        version=model.model_version if model.HasField("model_version") else 2**63 - 1,
+        version=model.model_version if model.has("model_version") else 2**63 - 1,
         custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
     )
 
 
-def describe_input(info: onnx.ValueInfoProto) -> NodeArg:
+def describe_input(info: ValueInfoProto) -> NodeArg:
     return NodeArg(info.name, _type_name(info.type), _declared_shape(info.type))
 
 
-def describe_output(info: onnx.ValueInfoProto, inferred: Spec, names: Collection[object]) -> NodeArg:
+def describe_output(info: ValueInfoProto, inferred: Spec, names: Collection[object]) -> NodeArg:
     """The declaration, corrected by what oxfuse knows. `names` are those of the inputs' dimensions."""
-    if isinstance(inferred, BoxSpec) or info.type.WhichOneof("value") not in (None, "tensor_type"):
+    if isinstance(inferred, BoxSpec) or info.type.kind not in (None, "tensor_type"):
         return describe_input(info)
     declared: Sequence[int | str | None] = _declared_shape(info.type)
     if len(declared) != len(inferred.shape):
@@ -77,13 +79,12 @@ def tensor_type(code: int) -> str:
 
 
 def _element_name(code: int) -> str:
-    import onnx
+    name = type_name(code)
+    return _SPELLINGS.get(name) or name.replace("_", "")
 
-    return str(onnx.TensorProto.DataType.Name(code)).lower()
 
-
-def _type_name(proto: onnx.TypeProto) -> str:
-    match proto.WhichOneof("value"):
+def _type_name(proto: TypeProto) -> str:
+    match proto.kind:
         case "sequence_type":
             return f"seq({_type_name(proto.sequence_type.elem_type)})"
         case "optional_type":
@@ -93,10 +94,9 @@ def _type_name(proto: onnx.TypeProto) -> str:
     return tensor_type(proto.tensor_type.elem_type)
 
 
-def _declared_shape(proto: onnx.TypeProto) -> tuple[int | str | None, ...]:
-    if proto.HasField("optional_type"):
+def _declared_shape(proto: TypeProto) -> tuple[int | str | None, ...]:
+    if proto.has("optional_type"):
         return _declared_shape(proto.optional_type.elem_type)
     return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in proto.tensor_type.shape.dim
+        (dim.dim_param or None) if dim.size is None else dim.size for dim in proto.tensor_type.shape.dim
     )

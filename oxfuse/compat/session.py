@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,11 +23,11 @@ from oxfuse.errors import BackendError, InputType, InvalidModel, NoOutputs, Oxfu
 from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
+from oxfuse.onnx.files import ModelFile, initializers
+from oxfuse.onnx.messages import GraphProto
+from oxfuse.onnx.wire import tensor_of
 from oxfuse.runtime.api import Source, compile
 from oxfuse.runtime.model import run_donating
-
-if TYPE_CHECKING:
-    import onnx
 
 _DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
@@ -68,8 +68,6 @@ class InferenceSession(Versioned):
 
     @allocating()
     def _load(self, gpu: int | None) -> None:
-        from oxfuse.onnx.files import ModelFile, initializers  # The onnx package takes a while to import.
-
         options = self._sess_options
         source = self._model_bytes if self._model_path is None else self._model_path
         folder = options._entries.get(_DATA_FOLDER_ENTRY)
@@ -95,7 +93,7 @@ class InferenceSession(Versioned):
         self._scalars = {
             info.name
             for info in graph.input
-            if info.type.tensor_type.HasField("shape") and not info.type.tensor_type.shape.dim
+            if info.type.tensor_type.has("shape") and not info.type.tensor_type.shape.dim
         }
 
     def run(
@@ -249,19 +247,18 @@ class InferenceSession(Versioned):
         return self._profiling_start_time_ns
 
 
-def _override(graph: onnx.GraphProto, options: SessionOptions) -> None:
+def _override(graph: GraphProto, options: SessionOptions) -> None:
     """Put the sizes and initializers of the options into the graph."""
-    from onnx import numpy_helper
-
     for info in graph.input:
         for dim in info.type.tensor_type.shape.dim:
             denoted = options._sizes_by_denotation.get(dim.denotation.lower())
             size = options._sizes_by_name.get(dim.dim_param, denoted)
-            if size is not None and (not dim.HasField("dim_value") or dim.dim_value < 0):
+            if size is not None and dim.size is None:
                 dim.dim_value = size
-    for tensor in graph.initializer:
-        if value := options._initializers.get(tensor.name):
-            tensor.CopyFrom(numpy_helper.from_array(value.numpy(), tensor.name))
+    graph.initializer = [
+        tensor_of(value.numpy(), tensor.name) if (value := options._initializers.get(tensor.name)) else tensor
+        for tensor in graph.initializer
+    ]
 
 
 _as_text = np.frompyfunc(

@@ -15,6 +15,9 @@ from oxfuse.graph.dtypes import FLOAT64, HOST, Data
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.numerics.mode import ieee_mode
+from oxfuse.onnx.files import ModelFile, initializers
+from oxfuse.onnx.messages import ValueInfoProto
+from oxfuse.onnx.ordering import in_order, origin_of
 from oxfuse.runtime.api import Source, read
 
 if TYPE_CHECKING:
@@ -54,15 +57,12 @@ def first_distant_node(
     tolerance: float,
 ) -> tuple[Culprit, Distance] | None:
     """Both runtimes return every node's results, a portion at a time."""
-    from oxfuse.onnx.files import ModelFile, initializers
-    from oxfuse.onnx.ordering import in_order, origin_of
-
     file = ModelFile(source, Limits())
     proto = file.model.graph
     defined = {info.name for info in proto.input} | dict(initializers(proto)).keys()
     nodes = [proto.node[index] for index in in_order(proto.node, defined, ())]
     makers = {name: origin_of(node) for node in nodes for name in node.output if name}
-    file.model = _returning(deepcopy(file.model), list(makers))
+    file.model = file.model.but(graph=proto.but(output=[ValueInfoProto(name=name) for name in makers]))
     graph = taking(read(cast(Source, file), None, fold_defaults=True), feeds)
 
     model = _own_copy(source)

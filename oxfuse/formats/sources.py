@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from oxfuse.errors import FileError
 from oxfuse.formats.files import accessing, read_bytes
+from oxfuse.onnx.storage import ExternalData, external_tensors, read_file
 
 Given = TypeVar("Given")
 
@@ -55,15 +56,11 @@ def looks_like_json(data: bytes) -> bool:
 
 def external_locations(model: Path) -> list[str]:
     """The files that an ONNX model's tensors lie in, spelled as the model spells them."""
-    from oxfuse.onnx.storage import external_tensors, read_file  # The onnx package takes a while to import.
-
     return sorted({location for _, location in external_tensors(read_file(model, with_weights=False)[0])})
 
 
 def external_files(model: Path) -> list[Path]:
     """The files of an ONNX model's external data, in the order of their locations."""
-    from oxfuse.onnx.storage import ExternalData, external_tensors, read_file
-
     data = ExternalData(model.parent.absolute(), model)
     names = {location: name for name, location in external_tensors(read_file(model, with_weights=False)[0])}
     return [data.path(names[location], location) for location in sorted(names)]

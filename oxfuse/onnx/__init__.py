@@ -1,1 +1,1 @@
-"""ONNX: the operator table, which needs no onnx package, and the reader, which does."""
+"""ONNX: the reader of models, and the table of operators."""

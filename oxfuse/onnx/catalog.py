@@ -1,19 +1,26 @@
 """What each node of a model stands for: an operator of ours, or a function to expand."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from typing import Any, NamedTuple, TypeAlias
-
-import onnx
-from onnx import defs, helper
 
 from oxfuse.errors import Cycle, InvalidModel, UnsupportedOperator
 from oxfuse.graph.limits import Limits, check_nesting, check_nodes
 from oxfuse.graph.model import Origin
 from oxfuse.onnx.element_types import type_code
+from oxfuse.onnx.messages import (
+    AttributeProto,
+    Dimension,
+    FunctionProto,
+    ModelProto,
+    NodeProto,
+    TensorShapeProto,
+    TensorType,
+    TypeProto,
+)
 from oxfuse.onnx.operators import find_operator
 from oxfuse.onnx.operators.registry import OPERATORS, Operator
 from oxfuse.onnx.ordering import origin_of, subgraphs
+from oxfuse.onnx.wire import as_onnx, parse
 from oxfuse.ops.array import Array
 from oxfuse.ops.boxes import is_box
 
@@ -32,20 +39,20 @@ def _domain(name: str) -> str:
     return name or _DEFAULT_DOMAIN
 
 
-def opsets_of(importer: onnx.ModelProto | onnx.FunctionProto) -> Opsets:
+def opsets_of(importer: ModelProto | FunctionProto) -> Opsets:
     """Of a domain that is imported twice, the later import counts."""
     # There were no opsets before IR version 3.
     implied = {_DEFAULT_DOMAIN: 1} if getattr(importer, "ir_version", 3) < 3 else {}
     return implied | {_domain(entry.domain): entry.version for entry in importer.opset_import}
 
 
-def _opset(node: onnx.NodeProto, opsets: Opsets) -> int:
+def _opset(node: NodeProto, opsets: Opsets) -> int:
     return opsets.get(_domain(node.domain), _NEWEST_OPSET)
 
 
-def full_name(node: onnx.NodeProto) -> str:
+def full_name(node: NodeProto) -> str:
     domain = _domain(node.domain)
-    return str(node.op_type) if domain == _DEFAULT_DOMAIN else f"{domain}.{node.op_type}"
+    return node.op_type if domain == _DEFAULT_DOMAIN else f"{domain}.{node.op_type}"
 
 
 class _Extent(NamedTuple):
@@ -61,7 +68,7 @@ class Catalog:
     It also refuses a model that would expand beyond the limits, before any of it has.
     """
 
-    def __init__(self, model: onnx.ModelProto, limits: Limits) -> None:
+    def __init__(self, model: ModelProto, limits: Limits) -> None:
         self._limits = limits
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._missing: dict[str, tuple[str, Origin]] = {}
@@ -74,7 +81,7 @@ class Catalog:
                 problem += "; ONNX Runtime saved this model for one processor: use ORT_ENABLE_EXTENDED"
             raise origins[0].blame(UnsupportedOperator(problem, operators=tuple(sorted(self._missing))))
 
-    def find(self, node: onnx.NodeProto, opsets: Opsets) -> Operator | onnx.FunctionProto | Schema:
+    def find(self, node: NodeProto, opsets: Opsets) -> Operator | FunctionProto | Schema:
         """Our own definition comes first, then the model's, and last the function body in ONNX's schema."""
         domain, name = _domain(node.domain), full_name(node)
         if name in OPERATORS and not opsets:
@@ -88,7 +95,7 @@ class Catalog:
                 raise
             return schema
 
-    def _survey(self, nodes: Sequence[onnx.NodeProto], opsets: Opsets, depth: int) -> _Extent:
+    def _survey(self, nodes: Sequence[NodeProto], opsets: Opsets, depth: int) -> _Extent:
         check_nesting(self._limits, depth)
         check_nodes(self._limits, len(nodes))
         inner = []
@@ -100,7 +107,7 @@ class Catalog:
                 shown = f"{name} (in opset {_opset(node, opsets)})" if name in OPERATORS else name
                 self._missing.setdefault(name, (shown, origin_of(node)))
             else:
-                if isinstance(found, onnx.FunctionProto):
+                if isinstance(found, FunctionProto):
                     inner.append(self._survey_function(node, found, opsets, depth + 1))
             inner += [self._survey(graph.node, opsets, depth + 1) for graph in subgraphs(node).values()]
         count = len(nodes) + sum(each.nodes for each in inner)
@@ -110,7 +117,7 @@ class Catalog:
         return _Extent(count, levels)
 
     def _survey_function(
-        self, call: onnx.NodeProto, function: onnx.FunctionProto, opsets: Opsets, depth: int
+        self, call: NodeProto, function: FunctionProto, opsets: Opsets, depth: int
     ) -> _Extent:
         key = full_name(call), call.overload
         if key not in self._extents:
@@ -121,10 +128,12 @@ class Catalog:
         return extent
 
 
-def _schema_with_body(node: onnx.NodeProto, opset: int) -> Schema | None:
-    domain = "" if node.domain == _DEFAULT_DOMAIN else str(node.domain)
+def _schema_with_body(node: NodeProto, opset: int) -> Schema | None:
+    from onnx import defs  # Only now, since it is slow to import.
+
+    domain = "" if node.domain == _DEFAULT_DOMAIN else node.domain
     try:
-        schema = defs.get_schema(str(node.op_type), min(opset, _NEWEST_OPSET), domain)
+        schema = defs.get_schema(node.op_type, min(opset, _NEWEST_OPSET), domain)
     except defs.SchemaError:
         return None
     return schema if _body_version(schema, opset) else None
@@ -136,45 +145,47 @@ def _body_version(schema: Schema, opset: int) -> int:
 
 
 def schema_function(
-    schema: Schema, node: onnx.NodeProto, inputs: Sequence[Array | None], opsets: Opsets
-) -> onnx.FunctionProto:
+    schema: Schema, node: NodeProto, inputs: Sequence[Array | None], opsets: Opsets
+) -> FunctionProto:
     """The body that ONNX gives for this use of an operator, with the schema's defaults."""
+    import onnx
+
     version = _body_version(schema, _opset(node, opsets))
     if version in schema.function_opset_versions:
         body = schema.get_function_with_opset_version(version)
     else:
-        types = [_type_of(x).SerializeToString() for x in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), types
-        )
-    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
+        types = [as_onnx(_type_of(x), onnx.TypeProto()).SerializeToString() for x in inputs]
+        call = as_onnx(node, onnx.NodeProto()).SerializeToString()
+        body = schema.get_context_dependent_function_with_opset_version(version, call, types)
+    function = parse(body, FunctionProto())
     defaults = (attribute.default_value for attribute in schema.attributes.values())
-    function.attribute_proto.extend(default for default in defaults if default.name)
-    return function
+    named = [parse(default.SerializeToString(), AttributeProto()) for default in defaults if default.name]
+    return function.but(attribute_proto=[*function.attribute_proto, *named])
 
 
-def _type_of(x: Array | None) -> onnx.TypeProto:
+def _type_of(x: Array | None) -> TypeProto:
     if x is None or is_box(x):
-        return onnx.TypeProto()
-    shape = [dim if isinstance(dim, int) else None for dim in x.shape]
-    return helper.make_tensor_type_proto(type_code(x.dtype), shape)
+        return TypeProto()
+    sizes = [Dimension(dim_value=dim) if isinstance(dim, int) else Dimension() for dim in x.shape]
+    return TypeProto(tensor_type=TensorType(elem_type=type_code(x.dtype), shape=TensorShapeProto(dim=sizes)))
 
 
-def instantiate(function: onnx.FunctionProto, call: onnx.NodeProto) -> list[onnx.NodeProto]:
+def instantiate(function: FunctionProto, call: NodeProto) -> list[NodeProto]:
     """The function's nodes, with the call's attributes in place of the references to them."""
-    nodes = [copy(node) for node in function.node]
-    _fill_in(nodes, {each.name: each for each in (*function.attribute_proto, *call.attribute)})
-    return nodes
+    return _filled_in(function.node, {a.name: a for a in (*function.attribute_proto, *call.attribute)})
 
 
-def _fill_in(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.AttributeProto]) -> None:
-    for node in nodes:
-        for graph in subgraphs(node).values():
-            _fill_in(graph.node, given)
-        for attribute in [each for each in node.attribute if each.ref_attr_name]:
-            if (actual := given.get(attribute.ref_attr_name)) is None:
-                node.attribute.remove(attribute)
-            else:
-                name = str(attribute.name)
-                attribute.CopyFrom(actual)
-                attribute.name = name
+def _filled_in(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto]) -> list[NodeProto]:
+    def actual(attribute: AttributeProto) -> AttributeProto:
+        if attribute.ref_attr_name:
+            return given[attribute.ref_attr_name].but(name=attribute.name)
+        if attribute.has("g"):
+            return attribute.but(g=attribute.g.but(node=_filled_in(attribute.g.node, given)))
+        return attribute
+
+    return [
+        node.but(
+            attribute=[actual(a) for a in node.attribute if not a.ref_attr_name or a.ref_attr_name in given]
+        )
+        for node in nodes
+    ]

@@ -49,11 +49,17 @@ def element_type(code: int | DTypeLike) -> DType:
     return _named(_TYPES[code])
 
 
+def type_name(code: int) -> str:
+    """NumPy's name for the type with this number, supported or not."""
+    return _TYPES.get(code) or {14: "complex64", 15: "complex128"}.get(code, "undefined")
+
+
 def type_code(dtype: DTypeLike) -> int:
     """ONNX's number for an element type."""
     return _CODES[dtype_name(as_dtype(dtype))]
 
 
+@cache
 def stored_bits(dtype: DType) -> int:
     """The width of an element in a file, where the narrowest types are packed."""
     return _PACKED_BITS.get(type_code(dtype), 8 * dtype.itemsize)

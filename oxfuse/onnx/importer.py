@@ -84,7 +84,7 @@ def _inputs(file: ModelFile, separate: bool) -> dict[str, Spec]:
             try:
                 specs[info.name] = input_spec(info, separate, rank)
             except OxfuseError as error:
-                raise Origin(str(info.name)).blame(error) from None
+                raise Origin(info.name).blame(error) from None
     return specs
 
 
@@ -116,7 +116,7 @@ def _read(
         raise NoOutputs("the model has no outputs")
 
     # Shape arithmetic has done its work by now, and goes.
-    graph = prune(recorder.builder.finish(results, [str(info.name) for info in proto.output]))
+    graph = prune(recorder.builder.finish(results, [info.name for info in proto.output]))
     outputs = [boxed_output_spec(o) if s.dtype == HOST else s for s, o in zip(graph.outputs, proto.output)]
     return replace(graph, outputs=tuple(outputs)), recorder
 

@@ -4,23 +4,21 @@ import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-import onnx
-
 from oxfuse.errors import Cycle, DuplicateName, UnknownReference
 from oxfuse.graph.model import Origin
 from oxfuse.onnx.files import initializers
+from oxfuse.onnx.messages import GraphProto, NodeProto
 
 
-def origin_of(node: onnx.NodeProto) -> Origin:
-    # Protobuf hands over a name that is not UTF-8 as bytes.
-    return Origin(str(node.name or next(filter(None, node.output), "")), str(node.op_type))
+def origin_of(node: NodeProto) -> Origin:
+    return Origin(node.name or next(filter(None, node.output), ""), node.op_type)
 
 
-def subgraphs(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
-    return {str(attribute.name): attribute.g for attribute in node.attribute if attribute.HasField("g")}
+def subgraphs(node: NodeProto) -> dict[str, GraphProto]:
+    return {attribute.name: attribute.g for attribute in node.attribute if attribute.has("g")}
 
 
-def names_read(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: NodeProto) -> Iterator[str]:
     """The node's inputs, and the outer names that its subgraphs use."""
     yield from filter(None, node.input)
     for graph in subgraphs(node).values():
@@ -30,7 +28,7 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
         yield from (info.name for info in graph.output if info.name not in own)
 
 
-def in_order(nodes: Sequence[onnx.NodeProto], defined: Collection[str], outer: Collection[str]) -> list[int]:
+def in_order(nodes: Sequence[NodeProto], defined: Collection[str], outer: Collection[str]) -> list[int]:
     """The nodes' numbers in the file's own order, except that each comes after those that it reads."""
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):

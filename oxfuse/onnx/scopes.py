@@ -12,8 +12,6 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
-import onnx
-
 from oxfuse import ops
 from oxfuse.errors import UnknownOutput, WrongArity
 from oxfuse.graph import dims
@@ -29,6 +27,7 @@ from oxfuse.onnx.attributes import is_ignored, without_legacy_axis
 from oxfuse.onnx.catalog import Catalog, Opsets, full_name, instantiate, opsets_of, schema_function
 from oxfuse.onnx.files import ModelFile, initializers
 from oxfuse.onnx.interface import declared_tensor
+from oxfuse.onnx.messages import FunctionProto, GraphProto, NodeProto
 from oxfuse.onnx.operators.questions import StillBoxed, Undecided, answering
 from oxfuse.onnx.operators.registry import Operator
 from oxfuse.onnx.ordering import in_order, names_read, origin_of, subgraphs
@@ -42,7 +41,7 @@ Names: TypeAlias = MutableMapping[str, Array | None]
 
 class PlacedNode(NamedTuple):
     position: tuple[int, ...]
-    node: onnx.NodeProto
+    node: NodeProto
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Reader:
 
     def graph(
         self,
-        graph: onnx.GraphProto,
+        graph: GraphProto,
         inputs: Mapping[str, Array],
         outer: Names,
         position: tuple[int, ...] = (),
@@ -63,13 +62,13 @@ class Reader:
         own: Names = dict(inputs)
         for name, tensor in initializers(graph):
             if name not in inputs:
-                with recorder().recording(Origin(str(name))):
+                with recorder().recording(Origin(name)):
                     own[name] = ops.constant(self.file.weight(tensor))
         return self._nodes(graph.node, own, outer, [info.name for info in graph.output], position)
 
     def _nodes(
         self,
-        nodes: Sequence[onnx.NodeProto],
+        nodes: Sequence[NodeProto],
         own: Names,
         outer: Names,
         wanted: Sequence[str],
@@ -125,22 +124,20 @@ class Reader:
         position, node = step
         inputs = [names[name] if name else None for name in node.input]
         found = self.catalog.find(node, self.opsets)
-        if isinstance(found, onnx.FunctionProto):
+        if isinstance(found, FunctionProto):
             return self._call(found, step, inputs)
         if not isinstance(found, Operator):
             return self._call(schema_function(found, node, inputs, self.opsets), step, inputs)
         op = full_name(node)
         attributes: dict[str, Any] = {
-            str(each.name): self.file.attribute(each, as_weight=op == "Constant") for each in node.attribute
+            each.name: self.file.attribute(each, as_weight=op == "Constant") for each in node.attribute
         }
         for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
             attributes[name] = Subgraph(self, graph, names, (*position, number))
         attributes = {name: value for name, value in attributes.items() if not is_ignored(op, found, name)}
         return found.apply(*without_legacy_axis(op, found.opset, inputs, attributes), len(node.output))
 
-    def _call(
-        self, function: onnx.FunctionProto, step: PlacedNode, inputs: Sequence[Array | None]
-    ) -> list[Array]:
+    def _call(self, function: FunctionProto, step: PlacedNode, inputs: Sequence[Array | None]) -> list[Array]:
         for kind, found, most in (
             ("inputs", len(inputs), len(function.input)),
             ("outputs", len(step.node.output), len(function.output)),
@@ -162,9 +159,7 @@ def _output(names: Names, name: str) -> Array:
 class Subgraph:
     """A graph in an attribute, as its operator sees it (`operators.control.Body`)."""
 
-    def __init__(
-        self, reader: Reader, graph: onnx.GraphProto, outer: Names, position: tuple[int, ...]
-    ) -> None:
+    def __init__(self, reader: Reader, graph: GraphProto, outer: Names, position: tuple[int, ...]) -> None:
         self._reader, self._graph, self._outer, self._position = reader, graph, outer, position
         self.inputs = [declared_tensor(info) for info in graph.input]
         self.outputs = [declared_tensor(info) for info in graph.output]

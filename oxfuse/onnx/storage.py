@@ -11,21 +11,21 @@ import os
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
 
+from oxfuse._kernels.protobuf import DecodeError
 from oxfuse.errors import DataLength, FileError, InvalidModel, OutOfMemory
 from oxfuse.graph.dtypes import Data
-from oxfuse.onnx.wire import parse_without_weights
+from oxfuse.onnx.messages import ModelProto
+from oxfuse.onnx.wire import parse_without_weights, stored_tensors
 
 _LFS_MARK = b"version https://git-lfs"
 _LFS_ADVICE = "fetch it with `git lfs pull`"
 
 
-def read_bytes(data: bytes) -> tuple[onnx.ModelProto, dict[str, Data]]:
+def read_bytes(data: bytes) -> tuple[ModelProto, dict[str, Data]]:
     """The model, and the bytes of each weight that was cut out of it."""
     model, spans = _parse(data)
     return model, {
@@ -33,7 +33,7 @@ def read_bytes(data: bytes) -> tuple[onnx.ModelProto, dict[str, Data]]:
     }
 
 
-def read_file(path: Path, with_weights: bool = True) -> tuple[onnx.ModelProto, dict[str, Data]]:
+def read_file(path: Path, with_weights: bool = True) -> tuple[ModelProto, dict[str, Data]]:
     try:
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:  # A pipe or an empty file cannot be mapped.
@@ -67,7 +67,7 @@ def _unreadable(path: Path, why: str | None) -> FileError:
     return FileError(f"cannot read `{path}`: {why}", path=str(path))
 
 
-def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, range]]:
+def _parse(data: bytes | mmap.mmap) -> tuple[ModelProto, dict[str, range]]:
     if data[: len(_LFS_MARK)] == _LFS_MARK:
         raise InvalidModel(f"this is a Git LFS pointer, not the model; {_LFS_ADVICE}")
     if data[4:8] == b"ORTM":
@@ -78,40 +78,11 @@ def _parse(data: bytes | mmap.mmap) -> tuple[onnx.ModelProto, dict[str, range]]:
         raise InvalidModel("this is not an ONNX model, or the file is truncated") from None
 
 
-def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Every tensor of a model: initializers and attributes, also of subgraphs and functions."""
-    graphs: list[Any] = [model.graph, *model.functions]
-    for graph in graphs:
-        is_function = isinstance(graph, onnx.FunctionProto)
-        attributes = [
-            *(graph.attribute_proto if is_function else ()),
-            *(a for n in graph.node for a in n.attribute),
-        ]
-        sparse = [] if is_function else [*graph.sparse_initializer]
-        yield from () if is_function else graph.initializer
-        for attribute in attributes:
-            match attribute.type:
-                case onnx.AttributeProto.TENSOR:
-                    yield attribute.t
-                case onnx.AttributeProto.TENSORS:
-                    yield from attribute.tensors
-                case onnx.AttributeProto.SPARSE_TENSOR:
-                    sparse.append(attribute.sparse_tensor)
-                case onnx.AttributeProto.SPARSE_TENSORS:
-                    sparse += attribute.sparse_tensors
-                case onnx.AttributeProto.GRAPH:
-                    graphs.append(attribute.g)
-                case onnx.AttributeProto.GRAPHS:
-                    graphs += attribute.graphs
-        for tensor in sparse:
-            yield from (tensor.values, tensor.indices)
-
-
-def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
+def external_tensors(model: ModelProto) -> Iterator[tuple[str, str]]:
     """The name and location of every tensor in a model that lies in another file."""
     for tensor in stored_tensors(model):
-        if tensor.data_location == tensor.EXTERNAL:
-            yield from ((tensor.name, str(e.value)) for e in tensor.external_data if e.key == "location")
+        if tensor.is_external:
+            yield from ((tensor.name, e.value) for e in tensor.external_data if e.key == "location")
 
 
 class Span(NamedTuple):
@@ -153,12 +124,12 @@ class ExternalData:
     def path(self, name: str, location: str) -> Path:
         """The real path of the file that holds the tensor `name`, if the model may read it."""
         refuse = partial(_refusal, name, location)
-        spelled = PureWindowsPath(str(location))
+        spelled = PureWindowsPath(location)
         if spelled.anchor or ".." in spelled.parts:
             raise refuse(", which is refused: a location must not be absolute or contain `..`")
         if self._folder is None:
             raise refuse(", so load the model by path")
-        path = self._folder / str(location)
+        path = self._folder / location
         try:
             if not path.is_file():
                 raise refuse(f", but there is no such file in `{self._folder}`")

@@ -18,14 +18,13 @@ from oxfuse.graph import limits as limit
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.numerics.mode import ieee_mode
+from oxfuse.onnx.files import ModelFile
 from oxfuse.passes.manager import Optimized, pipeline, run_passes
 from oxfuse.runtime.driver import Compiler
 from oxfuse.runtime.model import Model
 
 if TYPE_CHECKING:
     import onnx
-
-    from oxfuse.onnx.files import ModelFile
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
 
@@ -56,8 +55,6 @@ def _open(source: Source | ModelFile, limits: Limits | None) -> Graph | ModelFil
     source = located(source)
     if (text := json_text(source)) is not None:
         return read_graph(text, limit.or_default(limits), evaluate)
-    from oxfuse.onnx.files import ModelFile  # The onnx package takes a while to import.
-
     return ModelFile(source, limit.or_default(limits))
 
 
