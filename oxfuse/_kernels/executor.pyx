@@ -6,18 +6,17 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject
 from libc.limits cimport LLONG_MAX
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from .kernel cimport BadIndex, Frame, Kernel, Partition, Place, zeroed
-from .memory cimport (
-    CACHE_LINE, CHECKED, U8, Memory, Tile, Type, allocate, memory_of, part_of, round_up, type_of
-)
+from .kernel cimport BadIndex, Frame, Kernel, Partition, Place, Size, zeroed
+from .memory cimport CACHE_LINE, CHECKED, Memory, Tile, Type, allocate, memory_of, part_of, round_up, type_of
 from .platform cimport IEEE_MODE, atomic_read, atomic_write, get_float_mode, set_float_mode
 from .threads cimport MAX_THREADS, now, run_tasks
 
 import threading
 from array import array
+from itertools import accumulate
 
 import numpy as np
 
@@ -26,8 +25,8 @@ cdef enum:
     SIGNAL_NANOSECONDS = 100_000_000
     SMALL_ARENA_BYTES = 64 << 20
     MAX_IDLE_ARENAS = 8
-    # Copying an array of the caller's through the arena is quicker, up to this size, than making its views.
-    STAGED_BYTES = 8192
+
+cdef Py_ssize_t ADDRESSABLE = 2**62
 
 # Arenas serve every model in turn. These wait for a run.
 cdef list small_arenas = [], large_arenas = []
@@ -38,16 +37,9 @@ class IndexFault(Exception):
     """An index was out of range. The arguments are the kernel's number, the index and the axis's size."""
 
 
-cdef struct Job:
-    PyObject* kernel
-    PyObject* frame
-    Partition partition
-    Tile scratch
-    Py_ssize_t stopped
-    Py_ssize_t* cancelled  # Set by any thread of the caller's.
-    char gap[128]  # The workers read what is above, and never what is below.
-    long long signals_due
-    PyObject* raised  # A list, for what a signal handler raises.
+cdef void start_job(Job* job, list raised, Py_ssize_t* cancelled) noexcept:
+    job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, <PyObject*>raised
+    job.cancelled = cancelled if cancelled else &job.stopped
 
 
 cdef void run_task(void* argument, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
@@ -62,7 +54,7 @@ cdef void run_task(void* argument, Py_ssize_t task, Py_ssize_t thread) noexcept 
         poll_signals(job)
 
 
-cdef inline void poll_signals(Job* job) noexcept nogil:
+cdef void poll_signals(Job* job) noexcept nogil:
     if not job.stopped and now() > job.signals_due:
         handle_signals(job)
 
@@ -90,68 +82,53 @@ cdef bint transfer(object given, char* staged, Py_ssize_t size, bint inwards) ex
     return fits
 
 
-cdef struct Move:
-    PyObject* target
-    PyObject* source
-    Py_ssize_t advance  # In the target, for each iteration.
+cdef int raise_fault(Py_ssize_t kernel, BadIndex bad) except -1 with gil:
+    raise IndexFault(kernel, bad.index, bad.size)
 
 
-cdef inline void move(uint8_t[::1] target, const uint8_t[::1] source, Py_ssize_t first) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(source.shape[0]):
-        target[first + j] = source[j]
+cdef int raise_too_large() except -1 with gil:
+    raise MemoryError(f"the run needs more than {ADDRESSABLE} bytes")
+
+
+cdef object indices_of(sizes):
+    cdef Size size
+    return array("i", [size.index for size in sizes])
 
 
 @cython.final
-cdef class Repetition:
-    """What happens between two iterations of a loop that runs in one call."""
-
-    cdef int64_t count
-    cdef int64_t[::1] counter
-    cdef const uint8_t[::1] go_on
-    cdef Move* moves
-    cdef Py_ssize_t move_count
-    cdef list memories
-
-    def __init__(self, count, counter, go_on, carried, stacked):
-        """`counter` and `go_on` are scalars. The others are pairs of a target and a result.
-
-        A carried result replaces its target, and a stacked one becomes the next of its target's rows.
-        """
-        self.count, self.counter, self.go_on = count, counter.reshape(1), memory_of(go_on, U8).u8
-        self.move_count, self.memories = len(carried) + len(stacked), []
-        self.moves = <Move*>zeroed(self.move_count, sizeof(Move))
-        for i, (target, result) in enumerate([*carried, *stacked]):
-            stacks = i >= len(carried)
-            if target.nbytes != result.nbytes * (count if stacks else 1):
-                raise ValueError("a loop's result does not fit its target")
-            to, source = memory_of(target, U8), memory_of(result, U8)
-            self.memories += to, source
-            self.moves[i] = Move(<PyObject*>to, <PyObject*>source, result.nbytes * stacks)
+cdef class ArenaLease:
+    """How one model borrows arenas."""
 
     def __dealloc__(self):
-        PyMem_Free(self.moves)
+        if self.last_bytes > SMALL_ARENA_BYTES and large_arenas is not None:
+            large_arenas.clear()
 
-    cdef bint again(self) noexcept nogil:
-        """End an iteration, and say whether another follows."""
-        cdef Move each
-        for each in self.moves[:self.move_count]:
-            move((<Memory>each.target).u8, (<Memory>each.source).u8, self.counter[0] * each.advance)
-        self.counter[0] += 1
-        return self.counter[0] < self.count and self.go_on[0]
+    cdef Memory take(self, Py_ssize_t size):
+        cdef list idle = small_arenas if size <= SMALL_ARENA_BYTES else large_arenas
+        cdef Memory arena = idle.pop() if idle else None
+        if arena is None or arena.size < size:
+            arena = None  # The old one goes first, so that the two never add up.
+            arena = allocate(size)
+        return arena
+
+    cdef void put_aside(self, Memory arena):
+        cdef list idle = small_arenas if arena.size <= SMALL_ARENA_BYTES else large_arenas
+        if len(idle) < MAX_IDLE_ARENAS:
+            idle.append(arena)
+
+    cdef void give_back(self, Memory arena, Py_ssize_t used):
+        """A large arena is kept only while one run after another needs about as much."""
+        cdef bint shrank = 2 * used < self.last_bytes, grew = used > 2 * self.last_bytes
+        if shrank and self.last_bytes > SMALL_ARENA_BYTES:
+            large_arenas.clear()
+        if arena.size <= SMALL_ARENA_BYTES or not (shrank or grew):
+            self.put_aside(arena)
+        self.last_bytes = used
 
 
 @cython.final
 cdef class Binding:
     """What the kernels need to know about one set of sizes."""
-
-    cdef const Py_ssize_t[::1] sizes
-    cdef const Py_ssize_t[::1] buffer_bytes
-    cdef Partition* partitions
-    cdef Py_ssize_t scratch_bytes
-    cdef readonly Py_ssize_t arena_bytes
-    cdef readonly list outputs
-    cdef bint in_place
 
     def __dealloc__(self):
         PyMem_Free(self.partitions)
@@ -164,115 +141,127 @@ cdef class Binding:
 cdef class Executor:
     """Buffers are numbered: the caller's inputs and outputs, the slots of the arena, and the constants."""
 
-    cdef tuple kernels
-    cdef PyObject** pointers
-    cdef const int[::1] types  # Of the caller's arrays.
-    cdef list constants
-    cdef list idle_frames
-    cdef Py_ssize_t count, arrays, slots, threads, last_arena_bytes
+    def __init__(
+        self, kernels, Formulas formulas not None, *, dtypes, buffer_bytes, shapes, constants, threads
+    ):
+        """`formulas` compute every Size.
 
-    def __init__(self, kernels, *, dtypes, Py_ssize_t slots, constants, threads):
-        """`dtypes` are those of the inputs and outputs."""
-        self.kernels, self.idle_frames = tuple(kernels), []
+        `dtypes` are those of the inputs and outputs, and `shapes` those of the outputs. `buffer_bytes` covers
+        all but the constants.
+        """
+        self.kernels, self.formulas, self.idle_frames, self.lease = tuple(kernels), formulas, [], ArenaLease()
+        self.count, self.arrays, self.inputs = len(self.kernels), len(dtypes), len(dtypes) - len(shapes)
+        self.slots, self.threads = len(buffer_bytes) - self.arrays, min(threads, MAX_THREADS)
         self.types = array("i", [type_of(dtype) for dtype in dtypes])
+        self.buffer_bytes, self.output_dtypes = indices_of(buffer_bytes), list(dtypes[self.inputs:])
+        self.shapes = indices_of([size for shape in shapes for size in shape])
+        self.shape_starts = array("i", accumulate(map(len, shapes), initial=0))
         self.constants = [memory_of(constant, type_of(constant.dtype)) for constant in constants]
-        self.count, self.arrays, self.slots = len(self.kernels), len(dtypes), slots
-        self.threads = min(threads, MAX_THREADS)
         self.pointers = <PyObject**>zeroed(self.count, sizeof(PyObject*))
         for i, kernel in enumerate(self.kernels):
             self.pointers[i] = <PyObject*><Kernel?>kernel
 
     def __dealloc__(self):
         PyMem_Free(self.pointers)
-        if self.last_arena_bytes > SMALL_ARENA_BYTES and large_arenas is not None:
-            large_arenas.clear()
 
-    def bind(self, const Py_ssize_t[::1] sizes not None, *, buffer_bytes, outputs, skipped=()):
-        """`buffer_bytes` covers all but the constants. `outputs` are pairs of a shape and a type.
-
-        `skipped` numbers the kernels that copy an input to an output which will be the same array.
-        """
-        if len(buffer_bytes) != self.arrays + self.slots:
-            raise ValueError("the buffers do not fit this executor")
-        cdef Binding binding = Binding()
+    def bind(self, symbols, skipped=()):
+        """`skipped` numbers the kernels that copy an input to an output which will be the same array."""
+        cdef Binding binding = self.new_binding()
         cdef Frame frame = Frame()
-        cdef Partition* partition
         cdef Py_ssize_t i
-        binding.sizes = frame.sizes = sizes
-        binding.buffer_bytes, binding.outputs = np.array(buffer_bytes, np.intp), list(outputs)
-        binding.in_place = bool(skipped)
-        binding.partitions = <Partition*>zeroed(self.count, sizeof(Partition))
-        for i in range(self.count):
-            partition = &binding.partitions[i]
-            partition[0] = (<Kernel>self.pointers[i]).partition(frame, self.threads)
-            if i in skipped:
-                partition.tasks = 0
-            partition.threads = min(partition.threads, partition.tasks)
-            partition.scratch = round_up(partition.scratch, CACHE_LINE)
-            binding.scratch_bytes = max(binding.scratch_bytes, partition.threads * partition.scratch)
-        binding.arena_bytes = binding.scratch_bytes
-        for i in range(self.arrays + self.slots):
-            if i >= self.arrays or binding.buffer_bytes[i] <= STAGED_BYTES:
-                binding.arena_bytes += round_up(binding.buffer_bytes[i], CACHE_LINE)
+        frame.sizes = binding.sizes
+        for i, name in enumerate(self.formulas.symbols, self.formulas.first_symbol):
+            binding.sizes[i] = symbols[name]
+        self.fill(binding, frame)
+        for i in skipped:
+            binding.skipped[i] = binding.in_place = True
+        for i in range(self.arrays):
+            if binding.sizes[self.buffer_bytes[i]] <= STAGED_BYTES:
+                binding.staged_bytes += round_up(binding.sizes[self.buffer_bytes[i]], CACHE_LINE)
+        binding.outputs = []
+        for i, dtype in enumerate(self.output_dtypes):
+            shape = [binding.sizes[k] for k in self.shapes[self.shape_starts[i]:self.shape_starts[i + 1]]]
+            binding.outputs.append((tuple(shape), dtype))
         return binding
 
-    cdef Frame take_frame(self):
-        if self.idle_frames:
-            return self.idle_frames.pop()
+    cdef Binding new_binding(self):
+        cdef Binding binding = Binding()
+        binding.sizes, binding.skipped = self.formulas.new_table(), bytearray(self.count)
+        binding.partitions = <Partition*>zeroed(self.count, sizeof(Partition))
+        return binding
+
+    cdef Frame new_frame(self):
         cdef Frame frame = Frame()
         frame.buffers = <Place*>zeroed(self.arrays + self.slots + len(self.constants), sizeof(Place))
         for i, constant in enumerate(self.constants, self.arrays + self.slots):
             frame.buffers[i] = Place(<PyObject*>constant, 0)
         return frame
 
-    cdef Memory take_arena(self, Py_ssize_t size):
-        cdef list idle = small_arenas if size <= SMALL_ARENA_BYTES else large_arenas
-        cdef Memory arena = idle.pop() if idle else None
-        if arena is None or arena.size < size:
-            arena = None  # The old one goes first, so that the two never add up.
-            arena = allocate(size)
-        return arena
-
-    cdef void give_back(self, Memory arena, Py_ssize_t used):
-        """A large arena is kept only while one run of a model after another needs about as much."""
-        cdef list idle = small_arenas if arena.size <= SMALL_ARENA_BYTES else large_arenas
-        cdef bint shrank = 2 * used < self.last_arena_bytes, grew = used > 2 * self.last_arena_bytes
-        if shrank and self.last_arena_bytes > SMALL_ARENA_BYTES:
-            large_arenas.clear()
-        if len(idle) < MAX_IDLE_ARENAS and (idle is small_arenas or not (shrank or grew)):
-            idle.append(arena)
-        self.last_arena_bytes = used
-
-    cdef list place_buffers(
-        self, Frame frame, Binding binding, list arrays, Memory arena, bint stages, Job* job
-    ):
-        """Returns the memories, which must outlive the run."""
-        cdef list memories = []
-        cdef Memory memory
-        cdef Py_ssize_t i, size, offset = 0, inputs = self.arrays - len(binding.outputs)
-        cdef bint in_arena
+    cdef int fill(self, Binding binding, Frame frame) except -1 nogil:
+        """Work out the rest of a binding from its symbols. The frame has the binding's sizes."""
+        cdef Partition* partition
+        cdef Py_ssize_t i, size, total = 0
+        self.formulas.evaluate(binding.sizes)
+        binding.arena_bytes = binding.scratch_bytes = 0
         for i in range(self.arrays + self.slots):
-            size = binding.buffer_bytes[i]
-            in_arena = stages and size <= STAGED_BYTES if i < self.arrays else not CHECKED
-            if in_arena and (i >= inputs or transfer(arrays[i], arena.start + offset, size, True)):
+            size = binding.sizes[self.buffer_bytes[i]]
+            if size >= ADDRESSABLE - total:
+                raise_too_large()
+            total += size
+            if i >= self.arrays:
+                binding.arena_bytes += round_up(size, CACHE_LINE)
+        for i in range(self.count):
+            partition = &binding.partitions[i]
+            partition[0] = (<Kernel>self.pointers[i]).partition(frame, self.threads)
+            partition.threads = min(partition.threads, partition.tasks)
+            partition.scratch = round_up(partition.scratch, CACHE_LINE)
+            binding.scratch_bytes = max(binding.scratch_bytes, partition.threads * partition.scratch)
+        binding.arena_bytes += binding.scratch_bytes
+        return 0
+
+    cdef void place_slots(self, Frame frame, Binding binding, Memory arena, Job* job) noexcept nogil:
+        """They start the arena, and the scratch memory follows."""
+        cdef Py_ssize_t i, offset = 0
+        for i in range(self.arrays, self.arrays + self.slots):
+            frame.buffers[i] = Place(<PyObject*>arena, offset)
+            offset += round_up(binding.sizes[self.buffer_bytes[i]], CACHE_LINE)
+        job.scratch = Tile(<PyObject*>arena, offset, 0, 0)
+
+    cdef list place_slots_apart(self, Frame frame, Binding binding, Job* job):
+        """The checked build gives each slot its own memory, so that its ends are bounds."""
+        cdef list memories = [allocate(binding.scratch_bytes)]
+        cdef Py_ssize_t i
+        job.scratch = Tile(<PyObject*>memories[0], 0, 0, 0)
+        for i in range(self.arrays, self.arrays + self.slots):
+            memory = allocate(binding.sizes[self.buffer_bytes[i]])
+            memories.append(memory)
+            frame.buffers[i] = Place(<PyObject*>memory, 0)
+        return memories
+
+    cdef list place_buffers(self, Frame frame, Binding binding, list arrays, Memory arena, Job* job):
+        """Returns the memories, which must outlive the run."""
+        cdef list memories = self.place_slots_apart(frame, binding, job) if CHECKED else []
+        cdef Memory memory
+        cdef Py_ssize_t i, size, offset = binding.arena_bytes
+        cdef bint staged
+        if not CHECKED:
+            self.place_slots(frame, binding, arena, job)
+        for i in range(self.arrays):
+            size = binding.sizes[self.buffer_bytes[i]]
+            staged = size <= STAGED_BYTES and not (CHECKED or binding.in_place)
+            if staged and (i >= self.inputs or transfer(arrays[i], arena.start + offset, size, True)):
                 frame.buffers[i] = Place(<PyObject*>arena, offset)
                 offset += round_up(size, CACHE_LINE)
                 continue
-            # The checked build gives each slot its own memory, so that its ends are bounds.
-            memory = memory_of(arrays[i], <Type>self.types[i]) if i < self.arrays else allocate(size)
+            memory = memory_of(arrays[i], <Type>self.types[i])
             if memory.size != size:
                 raise ValueError(f"a buffer has {memory.size} bytes, not {size}")
             memories.append(memory)
             frame.buffers[i] = Place(<PyObject*>memory, 0)
-        job.scratch = Tile(<PyObject*>arena, offset, 0, 0)
-        if CHECKED:
-            memory = allocate(binding.scratch_bytes)
-            memories.append(memory)
-            job.scratch = Tile(<PyObject*>memory, 0, 0, 0)
         return memories
 
     def run(
-        self, Binding binding not None, list arrays not None, double[::1] times=None, Repetition loop=None,
+        self, Binding binding not None, list arrays not None, double[::1] times=None,
         Py_ssize_t[::1] cancelled=None,
     ):
         """`arrays` are the inputs and then the binding's new outputs.
@@ -282,52 +271,46 @@ cdef class Executor:
         """
         if len(arrays) != self.arrays or (times is not None and times.shape[0] != self.count + 1):
             raise ValueError("the arrays do not fit this executor")
-        cdef Memory arena = self.take_arena(0 if CHECKED else binding.arena_bytes)
-        cdef Frame frame = self.take_frame()
-        cdef bint timed = times is not None
-        cdef BadIndex bad
-        cdef Py_ssize_t done, i
+        cdef Py_ssize_t i, size, used = binding.arena_bytes + binding.staged_bytes
+        cdef Memory arena = self.lease.take(0 if CHECKED else used)
+        cdef Frame frame = self.idle_frames.pop() if self.idle_frames else self.new_frame()
+        cdef double* clock = NULL if times is None else &times[0]
         cdef list raised = []
-        cdef uint64_t mode
         cdef Job job
-        cdef bint stages = loop is None and not (CHECKED or binding.in_place)
-        _memories = self.place_buffers(frame, binding, arrays, arena, stages, &job)
-        frame.sizes, job.frame = binding.sizes, <PyObject*>frame
-        job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, <PyObject*>raised
-        job.cancelled = &job.stopped if cancelled is None else &cancelled[0]
-        with nogil:
-            mode = get_float_mode()
-            set_float_mode(IEEE_MODE)
-            done = self.run_kernels(binding, &job, times, timed, &bad)
-            while loop is not None and done == self.count and not job.stopped and loop.again():
-                if loop.counter[0] % 16 == 0:  # The clock costs as much as a small kernel.
-                    poll_signals(&job)
-                done = self.run_kernels(binding, &job, times, False, &bad)
+        _memories = self.place_buffers(frame, binding, arrays, arena, &job)
+        frame.sizes = binding.sizes
+        start_job(&job, raised, NULL if cancelled is None else &cancelled[0])
+        cdef uint64_t mode = get_float_mode()
+        try:
+            with nogil:
+                set_float_mode(IEEE_MODE)
+                self.run_kernels(binding, frame, &job, clock)
+        finally:
             set_float_mode(mode)
-        for i in range(self.arrays - len(binding.outputs), self.arrays):
+        for i in range(self.inputs, self.arrays):
             if frame.buffers[i].memory == <PyObject*>arena:
-                transfer(arrays[i], arena.start + frame.buffers[i].offset, binding.buffer_bytes[i], False)
+                size = binding.sizes[self.buffer_bytes[i]]
+                transfer(arrays[i], arena.start + frame.buffers[i].offset, size, False)
         self.idle_frames.append(frame)
-        self.give_back(arena, binding.arena_bytes)
+        self.lease.give_back(arena, used)
         if raised:
             raise raised.pop()
-        if done < self.count and not job.stopped:
-            raise IndexFault(done, bad.index, bad.size)
         return not job.stopped
 
-    cdef Py_ssize_t run_kernels(
-        self, Binding binding, Job* job, double[::1] times, bint timed, BadIndex* bad
-    ) noexcept nogil:
-        """Returns how many ran."""
+    cdef int run_kernels(self, Binding binding, Frame frame, Job* job, double* times) except -1 nogil:
+        """Until the end, or until the job is stopped."""
         cdef Py_ssize_t i = 0
-        if timed:
+        cdef BadIndex bad
+        job.frame = <PyObject*>frame
+        if times:
             times[0] = now() * 1e-9
         while i < self.count and not job.stopped:
-            job.kernel, job.partition = self.pointers[i], binding.partitions[i]
-            if (<Kernel>job.kernel).finds_fault(<Frame>job.frame, bad):
-                break
-            run_tasks(run_task, job, job.partition.tasks, job.partition.threads)
+            if not binding.skipped[i]:
+                job.kernel, job.partition = self.pointers[i], binding.partitions[i]
+                if (<Kernel>job.kernel).finds_fault(frame, &bad):
+                    raise_fault(i, bad)
+                run_tasks(run_task, job, job.partition.tasks, job.partition.threads)
             i += 1
-            if timed:
+            if times:
                 times[i] = now() * 1e-9
-        return i
+        return 0

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias, overload
+from typing import TypeAlias, overload
 
 from oxfuse.backends.profile import Profile, StepTime, profiled
 from oxfuse.errors import UnknownOutput
@@ -20,17 +20,6 @@ BINDING_CACHE_SIZE = 128
 Seed: TypeAlias = tuple[int, ...]
 # The positions of the inputs that the caller has given up. A result may take over such an array.
 Donated: TypeAlias = tuple[int, ...]
-
-
-class Wiring(NamedTuple):
-    """A graph as the body of a loop. Its first input is the iteration's number, and the carries follow."""
-
-    go_on: int | None
-    """The output that says whether to go on, if any."""
-    carried: int
-    following: dict[int, int]
-    """For each input that changes, the output that it takes next."""
-    stacked: list[int]
 
 
 class Outputs(Sequence[Data]):
@@ -116,10 +105,6 @@ class Executable(Compiled):
     @abstractmethod
     def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         """From inputs that fit `sizes`. A result is a donated array, or shares memory with nothing."""
-
-    def repeat(self, arrays: Sequence[Data], sizes: Sizes, count: int, wiring: Wiring) -> list[Data] | None:
-        """The last carries and the stacked results of a loop, if the backend runs it in one call."""
-        return None
 
 
 def _positions(arrays: Sequence[Data], donated: Collection[object]) -> Donated:

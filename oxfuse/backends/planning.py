@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from oxfuse.backends.executable import Donated, Executable
 from oxfuse.backends.profile import Label
 from oxfuse.backends.protocol import Backend
+from oxfuse.backends.routines import Linked, Routine
 from oxfuse.errors import BackendError, OxfuseError, index_out_of_range
 from oxfuse.graph.feeds import Adopt
 from oxfuse.graph.model import Graph, Node
@@ -17,6 +18,10 @@ class PlanningBackend(Backend):
 
     def supports(self, node: Node) -> bool:
         return can_plan(node)
+
+    def link(self, routine: Routine) -> Linked | None:
+        """A function that runs several segments and their control flow in one call, if there is one."""
+        return None
 
     def _schedule(self, graph: Graph) -> Schedule:
         if missing := sorted({node.op for node in graph.nodes if not self.supports(node)}):

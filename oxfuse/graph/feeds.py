@@ -1,10 +1,12 @@
 """From a caller's feeds to checked arrays and the sizes of the symbols."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from oxfuse._kernels.formulas import Formulas
 from oxfuse.errors import (
     ExtraInput,
     InputCount,
@@ -19,9 +21,10 @@ from oxfuse.graph import dims, limits
 from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import OBJECT, Data
-from oxfuse.graph.model import Graph, Origin
+from oxfuse.graph.formulas import formulas
+from oxfuse.graph.model import Graph, GuardMessage, Origin
 from oxfuse.graph.primitives import work_of
-from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.sizes import Guard, Sizes
 from oxfuse.graph.spec import Spec
 
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Any]
@@ -43,9 +46,10 @@ class Signature:
         firsts: dict[Shape, int] = {}
         self._first_alike = [firsts.setdefault(shape, i) for i, shape in enumerate(self._shapes)]
         self._guards = [(guard, dims.symbols(guard), message) for guard, message in graph.guards.items()]
-        self._limits = graph.limits
+        self.limits = graph.limits
+        self._checks: dict[tuple[frozenset[str] | None, frozenset[str]], Formulas] = {}
         origins: dict[tuple[Shape, int], Origin] = {}
-        self._macs: Dim = sum(map(work_of, graph.nodes))
+        self._macs = dims.total(map(work_of, graph.nodes))
         for values, origin in [(graph.arguments, Origin()), *((n.outputs, n.origin) for n in graph.nodes)]:
             for value in values:
                 if not dims.is_static(value.shape):
@@ -96,27 +100,57 @@ class Signature:
                 raise spec.wrong_shape(shape, " for some sizes of its symbols")
             if sizes.shape(declared) != shape:
                 raise spec.wrong_shape(shape, f" where {_values(used, sizes)}" if used else "")
-        return self._checked(sizes)
+        return self._checked(None, sizes)
 
     def extend(self, declared: Sequence[Shape], sizes: Sizes, shapes: Iterable[tuple[int, ...]]) -> Sizes:
         """Add the symbols that data has just decided, and check what depends on them."""
-        return self._checked(Sizes(_solve(zip(declared, shapes), sizes.symbols)))
+        solved = Sizes(_solve(zip(declared, shapes), sizes.symbols))
+        return self._checked(frozenset(sizes.symbols), solved)
 
-    def _checked(self, sizes: Sizes) -> Sizes:
-        bound = sizes.symbols.keys()
-        for guard, used, (problem, origin, specialized) in self._guards:
-            if bound >= used and not guard.holds(sizes):
-                message = f"{problem}, where {_values(sorted(used), sizes)}"
-                raise origin.blame(ShapeRule(message, _specialized=specialized))
-        for shape, itemsize, used, origin in self._tensors:
-            if bound >= used:
-                try:
-                    limits.check_tensor(self._limits, sizes.shape(shape), itemsize)
-                except OxfuseError as error:
-                    raise origin.blame(error) from None
-        if bound >= dims.symbols([self._macs]):
-            limits.check_macs(self._limits, sizes[self._macs])
+    def _checked(self, known: frozenset[str] | None, sizes: Sizes) -> Sizes:
+        self.checks(known, frozenset(sizes.symbols)).entries(sizes.symbols)
         return sizes
+
+    def checks(self, known: frozenset[str] | None, bound: frozenset[str]) -> Formulas:
+        """Code to test the guards and limits that the `bound` symbols decide, and the `known` did not."""
+        if (known, bound) not in self._checks:
+
+            def is_due(used: frozenset[str]) -> bool:
+                return used <= bound and (known is None or not used <= known)
+
+            guards = [(guard, message) for guard, used, message in self._guards if is_due(used)]
+            tensors = [(shape, size, origin) for shape, size, used, origin in self._tensors if is_due(used)]
+            macs = self._macs if is_due(dims.symbols([self._macs])) else 0
+            most_bytes = min(self.limits.max_bytes, limits.ADDRESSABLE - 1)
+            volumes = [
+                (shape, min(self.limits.max_elements, most_bytes // size)) for shape, size, _ in tensors
+            ]
+            self._checks[known, bound] = formulas(
+                (),
+                partial(_check, self.limits, guards, tensors, macs),
+                [guard for guard, _ in guards],
+                [*volumes, ((macs,), self.limits.max_macs)],
+            )
+        return self._checks[known, bound]
+
+
+def _check(
+    allowed: limits.Limits,
+    guards: Iterable[tuple[Guard, GuardMessage]],
+    tensors: Iterable[tuple[Shape, int, Origin]],
+    macs: Dim,
+    sizes: Sizes,
+) -> None:
+    for guard, (problem, origin, specialized) in guards:
+        if not guard.holds(sizes):
+            message = f"{problem}, where {_values(sorted(dims.symbols(guard)), sizes)}"
+            raise origin.blame(ShapeRule(message, _specialized=specialized))
+    for shape, itemsize, origin in tensors:
+        try:
+            limits.check_tensor(allowed, sizes.shape(shape), itemsize)
+        except OxfuseError as error:
+            raise origin.blame(error) from None
+    limits.check_macs(allowed, sizes[macs])
 
 
 def by_name(inputs: Sequence[Spec], feeds: Feeds) -> Mapping[str, Any]:

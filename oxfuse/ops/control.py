@@ -1,6 +1,9 @@
 """Branches and loops. A body is a Python function over Arrays, which may read outer ones."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from oxfuse.errors import ShapeRule
@@ -22,6 +25,38 @@ Arrays: TypeAlias = list[Array]
 ScanBody: TypeAlias = Callable[[Arrays, Arrays], tuple[Sequence[Array], Sequence[Array]]]
 # From the iteration's number and the carries: whether to go on, the next carries, and what to stack.
 LoopBody: TypeAlias = Callable[[Array, Arrays], tuple[Array | bool, Sequence[Array], Sequence[Array]]]
+
+
+@dataclass
+class _Lessons:
+    """What recording a loop has shown.
+
+    A loop is recorded again in each round of the loops around it. If it started afresh each time, the
+    work would double with each level.
+    """
+
+    types: list[OpenType] = field(default_factory=list)
+    inner: dict[Hashable, "_Lessons"] = field(default_factory=dict)
+
+
+# The loop that is being recorded, and the number of loops that this round has met at each place in it.
+_around: ContextVar[tuple[_Lessons, Counter[Hashable]] | None] = ContextVar("around", default=None)
+
+
+def _lessons_for(carries: Sequence[Array]) -> _Lessons:
+    if (around := _around.get()) is None:
+        return _Lessons()
+    (outer, met), place = around, (recorder().position, *((x.dtype, x.ndim) for x in carries))
+    met[place] += 1
+    return outer.inner.setdefault((place, met[place]), _Lessons())
+
+
+def _as_open_as(given: OpenType, before: OpenType) -> OpenType:
+    return (
+        BOX
+        if before == BOX
+        else (given[0], tuple(b if b is None else a for a, b in zip(given[1], before[1])))
+    )
 
 
 def _record(body: Callable[..., Sequence[Array]], parameters: Sequence[OpenType] = ()) -> Graph:
@@ -80,12 +115,18 @@ def loop(body: LoopBody, count: Array, condition: Array, carries: Sequence[Array
         return [go_on, *(boxed(x) if is_box(old) else x for old, x in zip(current, following)), *stacked]
 
     # Each round opens the sizes that the body changes, until it changes none that is fixed.
+    lessons = _lessons_for(carries)
+    types = [_as_open_as(*pair) for pair in zip(types, lessons.types or types)]
     while True:
-        graph = _record(step, [(INT64, ()), *types])
-        wider = [_common(known, value) for known, value in zip(types, graph.results[1:])]
-        if wider == types:
+        token = _around.set((lessons, Counter()))
+        try:
+            graph = _record(step, [(INT64, ()), *types])
+        finally:
+            _around.reset(token)
+        lessons.types = [_common(known, value) for known, value in zip(types, graph.results[1:])]
+        if lessons.types == types:
             break
-        types = wider
+        types = lessons.types
 
     most = None if may_stop or known_dims(condition) != [1] else known_dims(count)
     trips = None if most is None else dims.maximum(most[0], 0)

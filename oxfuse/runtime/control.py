@@ -10,13 +10,13 @@ import numpy as np
 
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.executable import Seed
-from oxfuse.errors import InvalidAttribute, OxfuseError, ShapeRule, TypeRule
+from oxfuse.backends.routines import Branch, Loop, Routine, carriers, check_stackable
+from oxfuse.errors import InvalidAttribute, OxfuseError, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import box, unbox
 from oxfuse.graph.dtypes import FLOAT32, HOST, OBJECT, Data
 from oxfuse.graph.model import Graph, Node
 from oxfuse.graph.primitives.control import Form
-from oxfuse.graph.primitives.registry import Type
 from oxfuse.graph.sizes import Sizes
 
 # How many bodies one deferred region keeps compiled.
@@ -24,18 +24,13 @@ REGION_CACHE_SIZE = 32
 
 
 class Body(Protocol):
-    def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]: ...
+    routine: Routine
 
-    def run_loop(self, arrays: Sequence[Data], count: int, /) -> list[Data] | None:
-        """The results of a loop that starts from these arguments, if a backend runs it in one call."""
+    def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]: ...
 
 
 Compile: TypeAlias = Callable[[Graph], Body]
 Action: TypeAlias = Callable[[Sequence[Data], Sizes, Seed], list[Data]]
-
-
-def carriers(needed: dims.Shape, sizes: Sizes) -> list[Data]:
-    return [np.empty((sizes[symbol], 0), bool) for symbol in needed]
 
 
 def _branch(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
@@ -47,21 +42,27 @@ def _branch(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
     return run
 
 
-def carries_of(loop: Node) -> int:
+def work_of(node: Node, bodies: Sequence[Body]) -> Branch | Loop | None:
+    """A branch or a loop, as a backend can run it."""
+    if node.op == "branch":
+        return Branch(*(body.routine for body in bodies))
+    if node.op != "loop" or any(x.dtype.hasobject for x in node.outputs[_carries(node) :]):
+        return None
+    go_on = node.bodies[0].results[0].data
+    return Loop(bodies[0].routine, _carries(node), go_on is None or not go_on, _no_rows(node))
+
+
+def _carries(loop: Node) -> int:
     captures: int = loop.attributes["captures"]
     return len(loop.inputs) - 2 - captures
 
 
 def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
-    (body,), needed, carried = bodies, node.attributes["sizes"], carries_of(node)
-    types, unknown = node.attributes["types"][carried:], dict.fromkeys(node.new_symbols, 0)
+    (body,), needed, carried, no_rows = bodies, node.attributes["sizes"], _carries(node), _no_rows(node)
+    stacks = len(node.outputs) > carried
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         count, go_on, *arguments = *operands, *carriers(needed, sizes)
-        if go_on and count > 0:
-            results = body.run_loop([np.array(0, np.int64), *arguments], int(count))
-            if results is not None:
-                return results
         rows = []
         for number in range(int(count)):
             if not go_on:
@@ -69,12 +70,9 @@ def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
             check_cancelled()
             results = body([np.array(number, np.int64), *arguments], (*seed, number))
             go_on, arguments[:carried] = results[0], results[1 : 1 + carried]
-            if types:
+            if stacks:
                 rows.append(results[1 + carried :])
-        if rows:
-            return [*arguments[:carried], *map(_stacked, zip(*rows))]
-        empty = Sizes({**sizes.symbols, **unknown})
-        return [*arguments[:carried], *(_no_rows(each, empty) for each in types)]
+        return [*arguments[:carried], *(map(_stacked, zip(*rows)) if rows else no_rows((), sizes, seed))]
 
     return run
 
@@ -82,14 +80,21 @@ def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
 def _stacked(rows: Sequence[Data]) -> Data:
     if rows[0].dtype == HOST:
         return box(_stacked([unbox(row) for row in rows]))
-    if len(shapes := {row.shape for row in rows}) > 1:
-        raise ShapeRule(f"cannot stack results of the shapes {' and '.join(map(dims.show, sorted(shapes)))}")
+    check_stackable(row.shape for row in rows)
     return np.stack(rows)
 
 
-def _no_rows(stacked: Type, sizes: Sizes) -> Data:
-    dtype, shape = stacked
-    return box(np.empty(0, FLOAT32)) if dtype == HOST else np.empty(sizes.shape(shape), dtype)
+def _no_rows(loop: Node) -> Action:
+    types, unknown = loop.attributes["types"][_carries(loop) :], dict.fromkeys(loop.new_symbols, 0)
+
+    def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        empty = Sizes({**sizes.symbols, **unknown})
+        return [
+            box(np.empty(0, FLOAT32)) if dtype == HOST else np.empty(empty.shape(shape), dtype)
+            for dtype, shape in types
+        ]
+
+    return run
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,16 @@ import numpy as np
 from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.discovery import find_backend
-from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Executable, Seed, Wiring
+from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Executable, Seed
 from oxfuse.backends.planning import PlanningBackend
+from oxfuse.backends.profile import profiled
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.backends.routines import Call, Linked, Measure, Routine, Work, carriers
 from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import unbox
 from oxfuse.graph.device_buffers import DeviceBuffer
-from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import HOST, OBJECT, Data
 from oxfuse.graph.model import Graph, Node, Origin
 from oxfuse.graph.primitives import stays_on_host
@@ -32,10 +33,10 @@ from oxfuse.numerics.mode import ieee_mode
 from oxfuse.passes.expansions import expand_primitives
 from oxfuse.passes.manager import everywhere, pipeline, run_passes
 from oxfuse.passes.tuning import tuned
-from oxfuse.runtime.control import ACTIONS, Action, carriers, carries_of
+from oxfuse.runtime.control import ACTIONS, work_of
 from oxfuse.runtime.parts import CORE, Part, Plan
 from oxfuse.runtime.plugins import PluginAdapter, blaming
-from oxfuse.runtime.segments import Runner, Segment, partition, wire
+from oxfuse.runtime.segments import Runner, Segment, partition
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,10 @@ class Compiler:
             Part(backend.name, tuple(node.op for node in segment.graph.nodes), executable.steps)
         ]
 
-    def core(self, node: Node) -> tuple[Action, list[Part]]:
-        carried = carries_of(node) if node.op == "loop" else None
-        bodies = [Driver(body, self, carried) for body in node.bodies]
+    def core(self, node: Node) -> tuple[list[Driver], list[Part]]:
+        bodies = [Driver(body, self) for body in node.bodies]
         part = Part(CORE, (node.op,), (node_summary(node),))
-        inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
-        return ACTIONS[node.op](node, bodies, self.compile), [part, *inner]
+        return bodies, [part, *(replace(each, depth=each.depth + 1) for body in bodies for each in body.plan)]
 
     def _refuse_fallback(self, segments: Sequence[Segment]) -> None:
         left = [node for each in segments if each.runner is Runner.REFERENCE for node in each.graph.nodes]
@@ -109,82 +108,68 @@ class Compiler:
             )
 
 
-@dataclass(frozen=True, slots=True)
-class _Call:
-    """Values are numbered."""
-
-    action: Callable[..., list[Data]]
-    origin: Origin
-    reads: tuple[int, ...]
-    carried: Shape
-    writes: tuple[int, ...]
-    frees: tuple[int, ...]
-    may_take: tuple[int, ...]
-    """The positions of the operands that nothing else needs, if a backend runs it."""
-    extend: Callable[[Sizes, tuple[tuple[int, ...], ...]], Sizes] | None
-    """From the shapes of the results, if they bring new symbols."""
-
-
 class Driver(Executable):
-    def __init__(self, graph: Graph, compiler: Compiler, carried: int | None = None) -> None:
-        """`carried` counts the carries, if the graph is the body of a loop."""
+    def __init__(self, graph: Graph, compiler: Compiler) -> None:
         backend = compiler.backend
         super().__init__(graph, adopt=backend._adopt if isinstance(backend, Accelerator) else None)
         segments = compiler.partition(graph)
 
-        numbers = {value: number for number, value in enumerate(graph.arguments)}
-        last_reader = {value: segment for segment in segments for value in segment.reads}
-        returned = set(graph.results)
-        uses = Counter([*graph.results, *(value for segment in segments for value in segment.reads)])
-        settled = max((i + 1 for i, x in enumerate(segments) if _may_start_over(x.graph, graph)), default=0)
-        self._calls, parts = [], []
-        self._in_one_call: tuple[Executable, Wiring] | None = None
-        for position, segment in enumerate(segments):
+        values = dict.fromkeys(
+            [*graph.arguments, *(x for each in segments for x in each.values), *graph.results]
+        )
+        numbers = {value: number for number, value in enumerate(values)}
+        last_use = {x: segment for segment in segments for x in segment.values if x.weight is None}
+        for value in graph.results:
+            last_use.pop(value, None)
+        calls, parts = [], []
+        for segment in segments:
+            part, first = segment.graph, segment.graph.nodes[0]
+            action: Callable[..., list[Data]]
+            work: Work
             if segment.runner is Runner.CORE:
-                action, own_parts = compiler.core(segment.graph.nodes[0])
+                bodies, own_parts = compiler.core(first)
+                action, work = ACTIONS[first.op](first, bodies, compiler.compile), work_of(first, bodies)
             else:
                 executable, own_parts = compiler.segment(segment)
-                action = executable.execute
-                if carried is not None and len(segments) == 1 and (wiring := wire(graph, segment, carried)):
-                    self._in_one_call = executable, wiring
+                action, work = executable.execute, Measure() if segment.only_measures else executable
             parts += own_parts
-            part, reads = segment.graph, segment.reads
-            extend = partial(self.signature.extend, [value.shape for value in part.results])
-            overwrites = segment.runner is Runner.BACKEND and position >= settled
-            call = _Call(
+            call = Call(
                 action,
-                origin=part.nodes[0].origin if segment.runner is Runner.CORE else Origin(),
-                reads=tuple(numbers.setdefault(value, len(numbers)) for value in reads),
+                work,
+                origin=first.origin if segment.runner is Runner.CORE else Origin(),
+                reads=tuple(numbers[value] for value in segment.reads),
                 carried=tuple(map(dims.symbol, segment.carried)),
-                writes=tuple(numbers.setdefault(value, len(numbers)) for value in part.results),
-                frees=tuple({numbers[v] for v in reads if last_reader[v] is segment and v not in returned}),
-                may_take=tuple(k for k, v in enumerate(reads) if overwrites and uses[v] == 1),
-                extend=lru_cache(BINDING_CACHE_SIZE)(extend)
-                if any(n.new_symbols for n in part.nodes)
-                else None,
+                needs=segment.needs,
+                writes=tuple(numbers[value] for value in part.results),
+                new_symbols=tuple(name for node in part.nodes for name in node.new_symbols),
+                frees=tuple({numbers[x] for x in segment.values if last_use.get(x) is segment}),
             )
-            self._calls.append(call)
+            calls.append(call)
         self.plan = Plan(parts)
-        self._results = [numbers.setdefault(value, len(numbers)) for value in graph.results]
-        self._constants = {number: value.weight.array() for value, number in numbers.items() if value.weight}
+        self.routine = Routine(
+            self.signature,
+            types=[(value.dtype, value.shape) for value in values],
+            arguments=len(graph.arguments),
+            constants={number: value.weight.array() for value, number in numbers.items() if value.weight},
+            calls=calls,
+            results=[numbers[value] for value in graph.results],
+            settled=max(
+                (i + 1 for i, x in enumerate(segments) if _may_start_over(x.graph, graph)), default=0
+            ),
+        )
+        self._backend = backend
 
         # Where one segment is the whole graph, nothing stands between the caller and the backend.
         self._whole: Callable[..., list[Data]] | None = None
         if len(segments) == 1 and segments[0].runner is not Runner.CORE:
             only = segments[0].graph
             if (only.arguments, only.results) == (graph.arguments, graph.results):
-                self._whole = self._calls[0].action
+                self._whole = calls[0].action
 
     def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]:
         """Run as a body: boxes stay closed, and the results may share memory."""
         sizes = self._bind(tuple([array.shape for array in arrays]))
-        return (self._whole or self._drive)(arrays, sizes, seed)
-
-    def run_loop(self, arrays: Sequence[Data], count: int, /) -> list[Data] | None:
-        if self._in_one_call is None:
-            return None
-        executable, wiring = self._in_one_call
-        return executable.repeat(arrays, self._bind(tuple([x.shape for x in arrays])), count, wiring)
+        return (self._whole or self._run_routine)(arrays, sizes, seed)
 
     def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         if self._whole:
@@ -195,32 +180,66 @@ class Driver(Executable):
             results = self.execute([np.asarray(x) for x in arrays], sizes, seed)
             return [_moved(result, on_device[0]) for result in results]
         try:
-            results = self._drive(arrays, sizes, seed, donated)
+            results = self._run_routine(arrays, sizes, seed, donated)
             seen, given_up = {id(array) for array in arrays}, {id(arrays[i]) for i in donated}
             return [result if id(result) in given_up else _handed_over(result, seen) for result in results]
         except MemoryError as error:
             raise error if isinstance(error, OxfuseError) else OutOfMemory(str(error)) from None
 
-    def _drive(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
+    def _run_routine(
+        self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()
+    ) -> list[Data]:
+        # A profile has each step of each iteration.
+        run = self._linked if profiled.get() is None else None
+        return (run or self._walk)(arrays, sizes, seed, donated)
+
+    @cached_property
+    def _linked(self) -> Linked | None:
+        """Made at the first run, since a body is usually linked with the routine around it."""
+        return self._backend.link(self.routine) if isinstance(self._backend, PlanningBackend) else None
+
+    @cached_property
+    def _walk(self) -> Linked:
+        return _Walker(self.routine)
+
+
+class _Walker:
+    """Runs a routine from Python, a call at a time."""
+
+    def __init__(self, routine: Routine) -> None:
+        self._routine = routine
+        self._uses = Counter([*routine.results, *(number for call in routine.calls for number in call.reads)])
+        self._extend = {
+            position: lru_cache(BINDING_CACHE_SIZE)(
+                partial(routine.signature.extend, [routine.types[number][1] for number in call.writes])
+            )
+            for position, call in enumerate(routine.calls)
+            if call.new_symbols
+        }
+
+    def __call__(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated) -> list[Data]:
         live = dict(enumerate(arrays))
-        live.update(self._constants)
-        for call in self._calls:
+        live.update(self._routine.constants)
+        for position, call in enumerate(self._routine.calls):
             check_cancelled()
             operands = [live[number] for number in call.reads]
             if call.carried:
                 operands += carriers(call.carried, sizes)
             try:
-                passed_on = donated and tuple([k for k in call.may_take if call.reads[k] in donated])
-                results = call.action(operands, sizes, seed, *([passed_on] if passed_on else []))
+                if donated and isinstance(call.work, Executable) and position >= self._routine.settled:
+                    passed_on = [k for k, x in enumerate(call.reads) if x in donated and self._uses[x] == 1]
+                    results = call.work.execute(operands, sizes, seed, tuple(passed_on))
+                else:
+                    results = call.action(operands, sizes, seed)
             except OxfuseError as error:
                 call.origin.blame(error)
                 raise
-            if call.extend:
-                sizes = call.extend(sizes, tuple([result.shape for result in results]))
+            if call.new_symbols:
+                sizes = self._extend[position](sizes, tuple([result.shape for result in results]))
             live.update(zip(call.writes, results))
             for number in call.frees:
                 del live[number]
-        return [live[number] for number in self._results]
+        return [live[number] for number in self._routine.results]
 
 
 def _may_start_over(part: Graph, whole: Graph) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from oxfuse.backends.executable import Wiring
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import not_given
 from oxfuse.graph.builder import Builder
@@ -36,6 +35,24 @@ class Segment:
     reads: tuple[Value, ...]
     carried: tuple[str, ...]
     """Symbols that no operand's shape gives. Each has an empty array as an input, after the others."""
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        """Those that it reads and writes."""
+        return *self.reads, *self.graph.results
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The symbols that must be known before it runs."""
+        if self.runner is Runner.CORE:
+            (node,) = self.graph.nodes
+            return () if node.op == "host" else tuple(sorted(node.needed_symbols()))
+        return tuple(sorted(dims.symbols(dim for value in self.graph.arguments for dim in value.shape)))
+
+    @property
+    def only_measures(self) -> bool:
+        nodes = self.graph.nodes
+        return len(nodes) == 1 and nodes[0].op == "measure" and self.reads == nodes[0].inputs
 
 
 def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
@@ -102,21 +119,3 @@ def _segment(
     return Segment(
         builder.finish(results, [f"output{i}" for i in range(len(results))]), runner, reads, carried
     )
-
-
-def wire(body: Graph, only: Segment, carried: int) -> Wiring | None:
-    """How a backend can run a loop in one call. That takes one segment, whose sizes never change."""
-    if only.graph.arguments != body.arguments or any(node.new_symbols for node in only.graph.nodes):
-        return None
-    place = {value: i for i, value in enumerate(only.graph.results)}
-    go_on, stacked = body.results[0], body.results[1 + carried :]
-    changing = {i: body.results[i] for i in range(1, 1 + carried) if body.results[i] is not body.arguments[i]}
-    if not all(value in place for value in (*changing.values(), *stacked)):
-        return None
-    if any(value.shape != body.arguments[i].shape for i, value in changing.items()):
-        return None
-    # Rows are allocated beforehand, so a loop that stacks them must not stop early.
-    if not (go_on in place and not stacked) and not (go_on.data is not None and go_on.data):
-        return None
-    following = {i: place[value] for i, value in changing.items()}
-    return Wiring(place.get(go_on), carried, following, [place[value] for value in stacked])

@@ -6,9 +6,11 @@ from typing import Any
 from oxfuse._kernels.processor import instruction_sets
 from oxfuse.backends.cpu.cores import usable_cores
 from oxfuse.backends.cpu.executable import CpuExecutable
+from oxfuse.backends.cpu.linker import link
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.protocol import Backend, hookimpl
+from oxfuse.backends.routines import Linked, Routine
 from oxfuse.errors import BackendError
 from oxfuse.graph.model import Graph
 
@@ -29,6 +31,9 @@ class CpuBackend(PlanningBackend):
             source = "isa" if isa else "OXFUSE_ISA"
             raise BackendError(f"{source} is `{chosen}`, but this processor runs {', '.join(self.isas)}")
         return CpuExecutable(graph, self._schedule(graph), chosen, threads or usable_cores())
+
+    def link(self, routine: Routine) -> Linked:
+        return link(routine)
 
 
 @hookimpl
