@@ -1,6 +1,6 @@
 """Static int8 models: float models of the zoo, as ONNX Runtime's quantizer writes them.
 
-    python benchmarks/quantized_models.py [NAME ...]  # writes them into ~/.cache/oxfuse-zoo
+python benchmarks/quantized_models.py [NAME ...]  # writes them into ~/.cache/oxfuse-zoo
 """
 
 import sys

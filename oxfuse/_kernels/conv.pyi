@@ -20,5 +20,5 @@ class ConvAxis:
 
 class ConvKernel(GemmKernel):
     def __init__(
-        self, nest: LoopNest, macro: MacroKernel, *, axes: Sequence[ConvAxis], **gemm: Any
+        self, nest: LoopNest, macro: MacroKernel, *, axes: Sequence[ConvAxis], padding: int = 0, **gemm: Any
     ) -> None: ...

@@ -7,13 +7,13 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from cython cimport floating
 from libc.math cimport INFINITY
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from .gemm cimport GemmKernel
 from .kernel cimport Frame, Size, zeroed
 from .loops cimport fill
 from .memory cimport CACHE_LINE, Memory, Tile, address_of_bytes, part_of, round_up
-from .microkernels cimport MAX_POOL, Panel
+from .microkernels cimport DEPTHWISE_BYTES, MAX_POOL, Panel
 
 
 # Each field is the index of a Size.
@@ -55,11 +55,13 @@ cdef class ConvKernel(GemmKernel):
 
     cdef Axis* axes
     cdef int rank
+    cdef uint8_t padding
 
-    def __init__(self, nest, macro, *, axes, **gemm):
-        """`axes` are the batch and then the spatial axes."""
+    def __init__(self, nest, macro, *, axes, uint8_t padding=0, **gemm):
+        """`axes` are the batch and then the spatial axes. Outside the image, every byte is `padding`."""
         cdef ConvAxis axis
         super().__init__(nest, macro, **gemm)
+        self.padding = padding
         self.axes, self.rank = <Axis*>zeroed(len(axes), sizeof(Axis)), len(axes)
         for i, axis in enumerate(axes):
             self.axes[i] = axis.at
@@ -96,7 +98,7 @@ cdef class ConvKernel(GemmKernel):
     ) noexcept nogil:
         cdef Py_ssize_t pixels = 1, i
         if self.macro.kind != MAX_POOL:
-            fill(padding, 0, 1, self.padding_bytes(frame))
+            fill(padding, self.padding, 1, self.padding_bytes(frame))
         elif self.macro.size == 4:
             fill_lowest((<Memory>padding.memory).f32, padding.offset, self.channels(frame))
         else:
@@ -114,7 +116,8 @@ cdef class ConvKernel(GemmKernel):
         cdef Py_ssize_t outputs = frame.sizes[last.outputs], line_taps = frame.sizes[last.taps]
         cdef Py_ssize_t start = frame.sizes[last.start], stride = frame.sizes[last.stride]
         cdef Py_ssize_t dilation = frame.sizes[last.dilation], step = frame.sizes[last.step]
-        cdef Py_ssize_t tap_bytes = self.channels(frame) * self.macro.size, taps = panel.taps
+        cdef Py_ssize_t size = 1 if self.macro.kind == DEPTHWISE_BYTES else self.macro.size
+        cdef Py_ssize_t tap_bytes = self.channels(frame) * size, taps = panel.taps
         cdef Py_ssize_t first = panel.left.offset // 8, end = pixel + panel.rows, count, tap, k, i, position
         cdef char* outside = address_of_bytes(padding, tap_bytes)
         cdef size_t reach

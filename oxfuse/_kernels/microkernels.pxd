@@ -14,10 +14,10 @@ cdef extern from "microkernels/microkernels.h" nogil:
         PANEL_BYTES
 
     cpdef enum PostOpKind:
-        ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_SUBTRACT, TO_FLOAT
+        ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_ADD, INTEGER_SUBTRACT, TO_FLOAT
 
     cpdef enum KernelKind:
-        DENSE, BYTES, SMALL_BYTES, DEPTHWISE, SUM_POOL, MAX_POOL
+        DENSE, BYTES, SMALL_BYTES, DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL
 
     ctypedef struct PostOp:
         PostOpKind kind

@@ -33,7 +33,7 @@ cdef extern from "microkernels/microkernels.h":
 
 
 cdef MicroKernel find_microkernel(str isa, object dtype, KernelKind kind) except *:
-    """`dtype` is that of the sums. Integers have no kernels by channel."""
+    """`dtype` is that of the sums."""
     cdef int size = dtype.itemsize
     if dtype.kind != "f" and kind == DENSE:
         return integer_kernels[<int>(1, 2, 4, 8).index(size)]
@@ -81,7 +81,8 @@ cdef class MacroKernel:
     def __init__(self, KernelKind kind, dtype, str isa, Loop add not None):
         """`add` adds two sums, which are of `dtype`."""
         self.kind, self.micro = kind, find_microkernel(isa, dtype, kind)
-        self.of_bytes, self.by_channel = kind in (BYTES, SMALL_BYTES), kind in (DEPTHWISE, SUM_POOL, MAX_POOL)
+        self.of_bytes = kind in (BYTES, SMALL_BYTES)
+        self.by_channel = kind in (DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL)
         # Rule 5 adds a window in one go, and the order of integers does not matter.
         self.chunk = CHUNK if kind in (DENSE, DEPTHWISE) else PY_SSIZE_T_MAX
         self.copy, self.add = Copy(dtype, isa), add

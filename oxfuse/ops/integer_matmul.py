@@ -66,6 +66,11 @@ def centred(x: Array, zero: Array | None, dtype: DType = INT32) -> Array:
     return astype(x, dtype) if zero is None else astype(x, dtype) - astype(zero, dtype)
 
 
+def recoded(x: Array, dtype: DType) -> Array:
+    """Bytes as those of `dtype` that have the same order: 128 more or less, if the type differs."""
+    return x if x.dtype == dtype else astype(x, dtype) ^ asarray(np.array(128, UINT8).view(dtype))
+
+
 def _same_along(zero: Array | None, axis: int) -> bool:
     return zero is None or zero.ndim < -axis or zero.shape[axis] == 1
 
@@ -73,8 +78,7 @@ def _same_along(zero: Array | None, axis: int) -> bool:
 def _as_type(x: Array, zero: Array | None, dtype: DType) -> tuple[Array, Array | None]:
     """The same differences between bytes of `dtype` and an int32 zero point, which is None if it is 0."""
     shift = 0 if x.dtype == dtype else 128 if dtype == UINT8 else -128
-    if shift:
-        x = astype(x, dtype) ^ asarray(np.array(shift, dtype))
+    x = recoded(x, dtype)
     known = np.zeros((), INT32) if zero is None else known_numbers(zero)
     if known is not None and (known.astype(INT32) == -shift).all() and known.ndim <= 2:
         return x, None

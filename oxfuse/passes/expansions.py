@@ -21,6 +21,7 @@ from oxfuse.ops.attention import with_a_mask
 from oxfuse.ops.convolution import SpatialAxis, convolve_last, window_settings
 from oxfuse.ops.integer_matmul import centred, integer_matmul
 from oxfuse.ops.recording import Recorder, known_numbers
+from oxfuse.passes.byte_conv import in_direct_form
 
 EXPANDED = ("attend", "convolve_transposed", "convolve_bytes")
 
@@ -42,7 +43,9 @@ def expand_primitives(
         recorder = Recorder(builder.limits, evaluate, generic=True)
         recorder.builder = builder
         with recorder.recording(node.origin):
-            y = _WRITERS[node.op](fast, *map(Array, node.inputs), **node.attributes)
+            y = in_direct_form(node, supports) if fast and node.op == "convolve_bytes" else None
+            if y is None:
+                y = _WRITERS[node.op](fast, *map(Array, node.inputs), **node.attributes)
             return [ops.reshape(y, node.output.shape).value]
 
     return rewrite(graph, expand) if any(node.op in EXPANDED for node in graph.nodes) else (graph, 0)

@@ -117,7 +117,9 @@ class WindowAxis(NamedTuple):
 def window_axes(node: Node) -> tuple[WindowAxis, ...]:
     image, *weights = node.inputs
     window = weights[0].shape[:-2] if weights else node.attributes["window"]
-    settings = (node.attributes[name] for name in ("starts", "strides", "dilations"))
+    pads = node.attributes.get("pads")
+    starts = node.attributes["starts"] if pads is None else [-pad for pad in pads]
+    settings = starts, node.attributes["strides"], node.attributes["dilations"]
     return tuple(map(WindowAxis, image.shape[1:-1], node.output.shape[1:-1], window, *settings))
 
 

@@ -179,7 +179,7 @@ class _Scheduler:
             step = _ranged_attention(nodes, self._operands(node), self._program(group))
         elif node.op in _GEMMS:
             step = Gemm(nodes, origin, of_matmul(node.output, *self._operands(node)), self._program(group))
-        elif node.op in _WINDOWS:
+        elif node.op in (*_WINDOWS, "convolve_bytes"):  # A backend may take some of those too.
             image, *kernel = self._operands(node)
             work = of_window(node, image, kernel[0] if kernel else None)
             step = Conv(nodes, origin, work, self._program(group), image, window_axes(node))

@@ -15,6 +15,7 @@ from oxfuse.testing.checks import (
     loops,
     matmul,
     movement,
+    quantization,
     reductions,
     searching,
 )
@@ -32,6 +33,7 @@ _MODULES = (
     movement,
     searching,
     convolution,
+    quantization,
     loops,
     invariance,
 )

@@ -3,7 +3,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import ops
-from oxfuse.ops.integer_matmul import integer_matmul
+from oxfuse.ops.integer_matmul import integer_conv, integer_matmul
 
 
 @pytest.mark.parametrize("seed", range(32))
@@ -25,3 +25,40 @@ def test_bytes_multiply_exactly_whatever_their_signs_and_zero_points(target, see
     graph = ox.trace(product, *(ox.Spec(x.shape, x.dtype) for x in (a, b, a_zero)))
     expected = (a.astype(np.int32) - a_zero) @ (b.astype(np.int32) - b_zero)
     np.testing.assert_array_equal(target.compile(graph).run([a, b, a_zero])[0], expected, strict=True)
+
+
+# The channels of the image and of the result, and the groups.
+CHANNELS = [(3, 8, 1), (1, 5, 1), (20, 72, 1), (16, 24, 2), (6, 4, 2), (88, 88, 88), (35, 35, 35), (4, 8, 4)]
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_bytes_convolve_exactly_whatever_their_signs_zero_points_and_groups(target, seed):
+    rng = np.random.default_rng(seed)
+    (channels, width, groups), window = CHANNELS[seed % 8], [(3, 3), (1, 1), (2, 3), (4,)][rng.integers(4)]
+
+    def codes(dtype, *shape):
+        return rng.integers(0, 256, shape).astype(dtype)
+
+    x = codes(["uint8", "int8"][seed // 8 % 2], 2, channels, *(7, 9)[: len(window)])
+    w = codes(["int8", "uint8"][seed // 16], width, channels // groups, *window)
+    x_zero, bias = codes(x.dtype), rng.integers(-9999, 9999, (width, *[1] * len(window)), np.int32)
+    w_zero = codes(w.dtype, width) if rng.random() < 0.5 else np.array([128 * (seed // 16)], w.dtype)
+    strides, dilations, pads = (
+        rng.integers(low, 3, n * len(window)).tolist() for low, n in [(1, 1), (1, 1), (0, 2)]
+    )
+    geometry, zero_is_fed = {"strides": strides, "dilations": dilations, "pads": pads}, rng.random() < 0.3
+
+    def layer(x, fed):
+        zeros = fed if zero_is_fed else ops.asarray(x_zero), ops.asarray(w_zero)
+        sums = integer_conv(x, ops.asarray(w), *zeros, groups=groups, **geometry)
+        return sums, ops.astype(sums + bias, "float32") * 0.25
+
+    def in_int32(x, w):
+        return ops.convolution.conv(x, w, groups=groups, **geometry)
+
+    wide = [x.astype(np.int32) - x_zero, w.astype(np.int32) - w_zero.reshape(-1, 1, *[1] * len(window))]
+    plain = ox.compile(ox.trace(in_int32, *(ox.Spec(a.shape, a.dtype) for a in wide)), "reference")
+    graph = ox.trace(layer, ox.Spec(["batch", *x.shape[1:]], x.dtype), ox.Spec((), x.dtype))
+    (expected,), (sums, scaled) = plain.run(wide), target.compile(graph).run([x, x_zero])
+    np.testing.assert_array_equal(sums, expected, strict=True)
+    np.testing.assert_array_equal(scaled, (expected + bias).astype(np.float32) * 0.25, strict=True)

@@ -12,13 +12,17 @@ from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.backends.routines import Linked, Routine
 from oxfuse.errors import BackendError
-from oxfuse.graph.model import Graph
+from oxfuse.graph.model import Graph, Node
+from oxfuse.passes.byte_conv import is_direct
 
 
 class CpuBackend(PlanningBackend):
     name = "cpu"
     isas = instruction_sets()
     """The instruction sets that this processor runs, slowest first."""
+
+    def supports(self, node: Node) -> bool:
+        return super().supports(node) or is_direct(node)
 
     def compile(
         self, graph: Graph, threads: int | None = None, isa: str | None = None, **options: Any

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from oxfuse._kernels.fused import Bank, Bytecode, Reach
 from oxfuse._kernels.loops import Loop
+from oxfuse.backends.cpu.chains import Chain, with_chains
 from oxfuse.backends.cpu.loops import computed_in, copy_loop, loops_for
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
@@ -64,8 +65,11 @@ def compile_bytecode(
         writer.keep(sums, Location(Bank.ACCUMULATORS, 0, sums.dtype), Reach.ELEMENTS)
     for value in memory.stores.keys() & memory.loads.keys():
         writer.keep(value, _location(value, memory.loads), Reach.ELEMENTS)
-    for node in program.nodes:
-        writer.compute(node, in_place and node is program.nodes[-1])
+    for each in with_chains(program, isa):
+        if isinstance(each, Chain):
+            writer.run(each, in_place and each.result is program.nodes[-1].output)
+        else:
+            writer.compute(each, in_place and each is program.nodes[-1])
     return Bytecode(*_share_registers(writer.instructions), writer.cycles)
 
 
@@ -84,20 +88,31 @@ class _Writer:
         self._loaded: dict[tuple[Value, Reach], Location] = {}
 
     def compute(self, node: Node, in_place: bool) -> None:
-        value, kind, stores = node.output, kind_of(node), self._memory.stores
+        value, kind = node.output, kind_of(node)
         reach = Reach.ELEMENTS if value.shape == self._domain else Reach.ROWS
         elementwise = kind is Kind.ELEMENTWISE
         operands = [self._read(x, reach if elementwise else Reach.ELEMENTS, elementwise) for x in node.inputs]
         for i, x in enumerate(operands):
             if (dtype := computed_in(node.op, x.dtype)) != x.dtype:
                 operands[i] = self._apply("cast", [x], dtype, reach)
-        result = None
-        if in_place:
-            result = Location(Bank.ACCUMULATORS, 0, value.dtype)
-        elif value in stores and reach == Reach.ELEMENTS and stores[value].col == 1:
-            result = _location(value, stores)
+        result = self._destination(value, reach, in_place)
         covers = Reach.REDUCTION if kind is Kind.REDUCTION else reach
         self.keep(value, self._apply(node.op, operands, value.dtype, reach, covers, result), reach)
+
+    def run(self, chain: Chain, in_place: bool) -> None:
+        reach, value = Reach.ELEMENTS, chain.result
+        operands = tuple(self._read(x, reach, stretches=i > 0) for i, x in enumerate(chain.operands))
+        result = self._destination(value, reach, in_place) or self._register(value.dtype, reach)
+        self._add(Instruction(chain.loop, reach, result, operands), _CHEAP)
+        self.keep(value, result, reach)
+
+    def _destination(self, value: Value, reach: Reach, in_place: bool) -> Location | None:
+        """Where a loop can write a value without a register."""
+        stores = self._memory.stores
+        if in_place:
+            return Location(Bank.ACCUMULATORS, 0, value.dtype)
+        direct = value in stores and reach == Reach.ELEMENTS and stores[value].col == 1
+        return _location(value, stores) if direct else None
 
     def keep(self, value: Value, location: Location, reach: Reach) -> None:
         self._computed[value] = location

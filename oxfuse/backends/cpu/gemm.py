@@ -9,6 +9,7 @@ from oxfuse._kernels.conv import ConvAxis, ConvKernel
 from oxfuse._kernels.gemm import GemmKernel
 from oxfuse._kernels.microkernels import KernelKind, MacroKernel
 from oxfuse.backends.cpu.addressing import Addressing
+from oxfuse.backends.cpu.byte_conv import without_zero_points
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.loops import loops_for
 from oxfuse.backends.cpu.post_ops import split_epilogue
@@ -83,12 +84,18 @@ def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
 
 
 def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
+    of_bytes, padding = step.nodes[0].op == "convolve_bytes", 0
+    if of_bytes:
+        step, padding = without_zero_points(step)
     work, image = step.work, step.image
     (batch, *_, groups, width), depth = work.domain, work.terms[-1]
     depthwise = groups != 1 and (depth, width) == (1, 1) and work.dtype in WIDE_FLOATS
     kind = _POOLS.get(step.nodes[0].op, KernelKind.DEPTHWISE if depthwise else KernelKind.DENSE)
+    if of_bytes:
+        kind = KernelKind.DEPTHWISE_BYTES if depth == 1 else KernelKind.BYTES
+    dense = kind in (KernelKind.DENSE, KernelKind.BYTES)
     macro, order = _macro_kernel(kind, work.dtype, isa), list(range(len(work.domain)))
-    if kind == KernelKind.DENSE:
+    if dense:
         order.insert(0, order.pop(-2))  # With the groups first, each is a GEMM of its own.
     else:
         work, order = work.by_channel(), order[:-1]
@@ -97,7 +104,7 @@ def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
 
     # The kernel finds each pixel's taps itself, from the image's first pixel.
     strides: list[Dim] = [0] * len(work.domain)
-    if kind == KernelKind.DENSE:
+    if dense:
         strides[-2] = work.left.strides[len(work.domain) - 2]
     left = View(image.buffer, work.domain, tuple(strides), image.offset)
     views = [left, _right(work) if work.right else left, *map(work.over_domain, step.epilogue.views())]
@@ -105,7 +112,7 @@ def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
     nest = gemm_nest(views[0].shape, views, shared=[0, 1])
 
     *axes, last = WindowAxis(batch, batch, taps=1, start=0, stride=1, dilation=0), *step.axes
-    if kind == KernelKind.DENSE and not last.is_padded and (last.dilation, image.strides[-2]) == (1, depth):
+    if dense and not last.is_padded and (last.dilation, image.strides[-2]) == (1, depth):
         # The taps of one line lie side by side, so they may as well be one long tap.
         depth, last = depth * last.taps, last._replace(taps=1)
     axes.append(last)
@@ -117,7 +124,8 @@ def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
             for axis, stride in zip(axes, image.strides)
         ],
         taps=addressing.size(dims.product(axis.taps for axis in axes)),
-        depth=addressing.size(depth),
+        depth=addressing.size(depth // 4 if kind == KernelKind.BYTES else depth),
+        padding=padding,
         right_row=addressing.size(_term_bytes(work) if work.right else 0),
         packed=not step.work.right or step.work.matrices.is_fixed,
         **_epilogue(step, nest, isa),

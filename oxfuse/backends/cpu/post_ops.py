@@ -23,6 +23,9 @@ _KINDS = {
     "multiply": PostOpKind.MULTIPLY,
     "maximum": PostOpKind.AT_LEAST,
     "minimum": PostOpKind.AT_MOST,
+}
+_INTEGER_KINDS = {
+    "add": PostOpKind.INTEGER_ADD,
     "subtract": PostOpKind.INTEGER_SUBTRACT,
     "cast": PostOpKind.TO_FLOAT,
 }
@@ -42,7 +45,7 @@ class Epilogue(NamedTuple):
 
 def split_epilogue(step: Gemm, memory: Operands, cols: Dim, isa: str) -> Epilogue:
     program, sums, op = step.epilogue, step.sums, step.nodes[0].op
-    in_vectors = sums.dtype in WIDE_FLOATS or op == "matmul_bytes"
+    in_vectors = sums.dtype in WIDE_FLOATS or op in ("matmul_bytes", "convolve_bytes")
     if not (
         in_vectors
         and dims.at_most(step.work.depth, CHUNK)
@@ -59,7 +62,9 @@ def split_epilogue(step: Gemm, memory: Operands, cols: Dim, isa: str) -> Epilogu
         if len(readers) != 1 or not _is_post_op(node := readers[0], sums, memory, signed_zero):
             break
         other = memory.loads.get(_other(node, sums))
-        post_ops.append(PostOp(_KINDS[node.op], other.number if other else 0))
+        post_ops.append(
+            PostOp((_INTEGER_KINDS if sums.dtype == INT32 else _KINDS)[node.op], other.number if other else 0)
+        )
         nodes.remove(node)
         sums, signed_zero = node.output, signed_zero or node.op == "multiply"
     if not nodes and list(program.stores) == [sums] and memory.stores[sums].col == 1:
@@ -79,7 +84,7 @@ def _is_post_op(node: Node, sums: Value, memory: Operands, signed_zero: bool) ->
     if loaded is None or not (loaded.col == 1 or (loaded.row, loaded.col) == (0, 0)):
         return False
     if sums.dtype == INT32:
-        return node.op == "subtract" and node.inputs[0] is sums
+        return node.op == "add" or (node.op == "subtract" and node.inputs[0] is sums)
     if node.op not in ("maximum", "minimum") or other.weight is None or other.weight.size != 1:
         return node.op in ("add", "multiply")
     # A post-op compares once, which follows rule 9 unless the bound is NaN or meets a zero of the other sign.

@@ -26,7 +26,7 @@ def _by_column(setting: Array) -> Array:
     return ops.reshape(setting, ()) if setting.size == 1 else setting
 
 
-def _as_matrices(a: Array, b: Array) -> tuple[Array, Array, list[int]]:
+def as_matrices(a: Array, b: Array) -> tuple[Array, Array, list[int]]:
     """Vectors as a row and a column, for scales to broadcast against, and the axes that this adds."""
     gained = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     return a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, gained
@@ -40,7 +40,7 @@ def matmul_integer(
     check_bytes(b, b_zero_point)
     a_zero = None if a_zero_point is None else _by_row(a_zero_point)
     b_zero = None if b_zero_point is None else _by_column(b_zero_point)
-    a, b, gained = _as_matrices(a, b)
+    a, b, gained = as_matrices(a, b)
     return ops.squeeze(integer_matmul(a, b, a_zero, b_zero), gained)
 
 
@@ -60,7 +60,7 @@ def qlinear_matmul(
     y_scale: Array,
     y_zero_point: Array,
 ) -> Array:
-    a, b, gained = _as_matrices(a, b)
+    a, b, gained = as_matrices(a, b)
     if {a.dtype, b.dtype} <= BYTES:
         total = matmul_integer(a, b, a_zero_point, b_zero_point)
     else:

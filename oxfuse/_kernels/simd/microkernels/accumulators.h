@@ -37,7 +37,7 @@ INLINE void store_tile(vreal sums[][WIDEST], const KernelArgs *args, int first, 
     /* Adding +0 turns the -0 of an underflow into +0, and changes nothing else. */
     if (kind == DENSE || kind == DEPTHWISE) EACH_SUM sums[i][v] += (vreal){0};
 
-    const int of_bytes = kind == BYTES || kind == SMALL_BYTES;
+    const int of_bytes = kind == BYTES || kind == SMALL_BYTES || kind == DEPTHWISE_BYTES;
     for (const PostOp *post_op = args->store.post_ops, *end = post_op + args->store.count; post_op < end; post_op++) {
         const ptrdiff_t row = post_op->row;
         const char *data = post_op->data + args->row * row + first;
@@ -51,6 +51,7 @@ INLINE void store_tile(vreal sums[][WIDEST], const KernelArgs *args, int first, 
         else if (post_op->kind == AT_LEAST) EACH_SUM sums[i][v] = larger(load(post_op->data, LANES), sums[i][v]);
         else if (post_op->kind == AT_MOST) EACH_SUM sums[i][v] = smaller(load(post_op->data, LANES), sums[i][v]);
         else if (post_op->kind == MULTIPLY) APPLY(x * y)
+        else if (of_bytes && post_op->kind == INTEGER_ADD) APPLY((vi32)x + (vi32)y)
         else if (of_bytes && post_op->kind == INTEGER_SUBTRACT) APPLY((vi32)x - (vi32)y)
         else if (of_bytes) EACH_SUM sums[i][v] = (vreal)__builtin_convertvector((vi32)sums[i][v], vf32);
 #undef APPLY

@@ -8,7 +8,7 @@
 /* The width of the right operand's panels, on every instruction set. */
 enum { PANEL_BYTES = 256 };
 
-typedef enum PostOpKind { ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_SUBTRACT, TO_FLOAT } PostOpKind;
+typedef enum PostOpKind { ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_ADD, INTEGER_SUBTRACT, TO_FLOAT } PostOpKind;
 
 /* An elementwise operation on finished sums that are still in registers. Its other operand has dense rows,
  * and a bound is one number, repeated. */
@@ -54,6 +54,9 @@ typedef enum KernelKind {
     SMALL_BYTES, /* No byte on the right is beyond 64 either way. */
     /* From here on each column is a channel of its own: a tap is `bytes` long, and `depth` is 1. */
     DEPTHWISE,
+    /* The same with int32 sums, of unsigned bytes times int32 weights that would fit int16. `bytes` and `skip`
+     * still count as if the left operand were as wide as the sums. */
+    DEPTHWISE_BYTES,
     /* Pools have no right operand. */
     SUM_POOL,
     MAX_POOL,

@@ -15,10 +15,14 @@
         heights[args->rows - 1](args);                                                                  \
     }
 
+#if REAL_BITS == 32
+static void depthwise_bytes(const KernelArgs *args) { channel_kernel(args, DEPTHWISE_BYTES); }
+#endif
+
 #if defined(WITH_VNNI) || defined(WITH_I8MM)
 DEFINE_TILES(bytes, BYTES, MR)
 
-MicroKernelTable KERNELS = {[BYTES] = {bytes, MR}, [SMALL_BYTES] = {bytes, MR}};
+MicroKernelTable KERNELS = {[BYTES] = {bytes, MR}, [SMALL_BYTES] = {bytes, MR}, [DEPTHWISE_BYTES] = {depthwise_bytes, MR}};
 #else
 /* Without one instruction for it, a product of bytes needs registers for its steps. */
 enum { BYTE_MR = 4 };
@@ -38,6 +42,7 @@ MicroKernelTable KERNELS = {
 #if REAL_BITS == 32
     [BYTES] = {bytes, BYTE_MR},
     [SMALL_BYTES] = {small_bytes, BYTE_MR},
+    [DEPTHWISE_BYTES] = {depthwise_bytes, MR},
 #endif
     [DEPTHWISE] = {depthwise, MR},
     [SUM_POOL] = {sum_pool, MR},

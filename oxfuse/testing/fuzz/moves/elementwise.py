@@ -1,10 +1,11 @@
 """Moves that treat each element alone."""
 
 from oxfuse import ops
-from oxfuse.graph.dtypes import FLOAT32, INT64, NUMBERS
+from oxfuse.graph.dtypes import FLOAT32, INT8, INT64, NUMBERS, UINT8
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
+from oxfuse.ops.quantization import dequantize, encode
 from oxfuse.testing import signatures
 from oxfuse.testing.fuzz.moves.table import move
 from oxfuse.testing.fuzz.sketch import ALL_DTYPES, Sketch
@@ -54,6 +55,14 @@ def select(s: Sketch) -> Array:
 @move(2)
 def cast(s: Sketch) -> Array:
     return ops.astype(s.pick(), s.choose(ALL_DTYPES))
+
+
+@move(1)
+def quantize_and_dequantize(s: Sketch) -> Array:
+    x, dtype = s.pick(dtypes=[FLOAT32]), s.choose((UINT8, INT8))
+    scale, zero = s.leaf((), FLOAT32, constant=0.8), s.leaf((), dtype, constant=0.8)
+    real = dequantize(encode(x / scale, zero, dtype), scale, zero)
+    return real if s.chance(0.5) else encode(activated(s, real) * 9, zero, dtype)
 
 
 @move(1)

@@ -1,0 +1,18 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxfuse._kernels.loops import Loop
+
+class CodeLoop(Loop):
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[np.dtype[Any]],
+        result: np.dtype[Any],
+        isa: str,
+        table: NDArray[np.uint8] | None = None,
+        has_scale: bool = False,
+    ) -> None: ...

@@ -1,0 +1,157 @@
+"""Finds the chains of a fused program that one loop computes: those that make codes of a byte, or read them.
+
+The loops give the bits of the nodes that they replace, and save storing a tile after each.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from oxfuse._kernels.casts import LookUp
+from oxfuse._kernels.codes import CodeLoop
+from oxfuse._kernels.loops import Loop
+from oxfuse.graph.dtypes import FLOAT32, INT8, UINT8, Data, DType
+from oxfuse.graph.model import Node, Value
+from oxfuse.graph.primitives import Kind, kind_of
+from oxfuse.numerics.functions import FUNCTIONS
+from oxfuse.numerics.mode import ieee_mode
+from oxfuse.numerics.tables import ELEMENTWISE
+from oxfuse.plan.steps import FusedProgram
+
+_BYTES = (UINT8, INT8)
+
+
+class Chain(NamedTuple):
+    """Its first operand and its result fill the program's domain. Any other operand is one number."""
+
+    loop: Loop
+    operands: tuple[Value, ...]
+    result: Value
+
+
+def with_chains(program: FusedProgram, isa: str) -> Sequence[Node | Chain]:
+    """The program's work in order. A node inside a chain stays only if something else needs it."""
+    if not any(x.dtype in _BYTES for node in program.nodes for x in (*node.inputs, node.output)):
+        return program.nodes
+    finder = _Finder(program, isa)
+    needed, work = {*program.stores, program.nodes[-1].output}, list[Node | Chain]()
+    for node in reversed(program.nodes):
+        if node.output in needed:
+            chain = finder.ending_in(node.output)
+            work.append(chain or node)
+            needed.update(chain.operands if chain else node.inputs)
+    return work[::-1]
+
+
+class _Table(NamedTuple):
+    """A value that depends on one byte and on constants alone."""
+
+    codes: Value
+    nodes: tuple[Node, ...]
+
+
+class _Finder:
+    def __init__(self, program: FusedProgram, isa: str) -> None:
+        self._program, self._isa = program, isa
+        self._producers = {
+            node.output: node
+            for node in program.nodes
+            if kind_of(node) is Kind.ELEMENTWISE and node.output.shape == program.domain
+        }
+        self._tables: dict[Value, _Table] = {}
+        for node in self._producers.values():
+            self._follow(node)
+
+    def ending_in(self, y: Value) -> Chain | None:
+        return self._looked_up(y) or (self._encoded(y) if y.dtype in _BYTES else self._dequantized(y))
+
+    def _follow(self, node: Node) -> None:
+        varying = [x for x in node.inputs if x.weight is None or x.weight.size != 1]
+        tables = [self._tables.get(x) or _Table(x, ()) for x in varying]
+        if len({table.codes for table in tables}) == 1 and tables[0].codes.dtype in _BYTES:
+            nodes = dict.fromkeys(each for table in tables for each in table.nodes)
+            self._tables[node.output] = _Table(tables[0].codes, (*nodes, node))
+
+    def _looked_up(self, y: Value) -> Chain | None:
+        """A table of bytes is quicker than any way through floats, and a wider one than a function."""
+        if (table := self._tables.get(y)) is None:
+            return None
+        if y.dtype in _BYTES and any(node.output.dtype.itemsize > 1 for node in table.nodes):
+            loop = CodeLoop("look_up", [table.codes.dtype], y.dtype, self._isa, _entries(table).view(UINT8))
+            return Chain(loop, (table.codes,), y)
+        if any(node.op in FUNCTIONS for node in table.nodes):
+            return Chain(LookUp(table.codes.dtype, _entries(table)), (table.codes,), y)
+        return None
+
+    def _operand(self, y: Value, op: str) -> Value | None:
+        node = self._producers.get(y)
+        return node.inputs[0] if node and node.op == op else None
+
+    def _before(self, y: Value, op: str) -> tuple[Value, Value | None]:
+        """The operands of `y = op(x, number)`, or else `y` itself and no number."""
+        node = self._producers.get(y)
+        if node and node.op == op:
+            x, number = node.inputs
+            if (
+                number in self._program.loads
+                and all(size == 1 for size in number.shape)
+                and x.shape == y.shape
+            ):
+                return x, number
+        return y, None
+
+    def _encoded(self, y: Value) -> Chain | None:
+        """`cast(round(x / scale) + zero)`, where the division and the addition may be missing.
+
+        An int8 result may go on to become the uint8 code that is larger by 128.
+        """
+        name, (codes, mask) = f"to_{y.dtype.name}", self._before(y, "bitwise_xor")
+        if mask is not None:
+            signed = self._operand(codes, "cast")
+            if (
+                signed is None
+                or (signed.dtype, y.dtype) != (INT8, UINT8)
+                or mask.data is None
+                or mask.data != 128
+            ):
+                return None
+            name, codes = "to_shifted_int8", signed
+        if (total := self._operand(codes, "cast")) is None or total.dtype != FLOAT32:
+            return None
+        rounded, zero = self._before(total, "add")
+        if (steps := self._operand(rounded, "round")) is None:
+            return None
+        x, scale = self._before(steps, "divide")
+        return self._chain(name, x, scale, zero, y)
+
+    def _dequantized(self, y: Value) -> Chain | None:
+        """`(cast(codes) - zero) * scale`, where the subtraction may be missing."""
+        steps, scale = self._before(y, "multiply")
+        wide, zero = self._before(steps, "subtract")
+        codes = self._operand(wide, "cast")
+        if scale is None or codes is None or codes.dtype not in _BYTES or y.dtype != FLOAT32:
+            return None
+        return self._chain(f"from_{codes.dtype.name}", codes, scale, zero, y)
+
+    def _chain(self, name: str, x: Value, scale: Value | None, zero: Value | None, y: Value) -> Chain:
+        loop = _loop(name, x.dtype, y.dtype, self._isa, scale is not None, zero is not None)
+        return Chain(loop, tuple(each for each in (x, scale, zero) if each is not None), y)
+
+
+@cache
+def _loop(name: str, source: DType, target: DType, isa: str, scale: bool, zero: bool) -> Loop:
+    return CodeLoop(name, [source, *[FLOAT32] * (scale + zero)], target, isa, has_scale=scale)
+
+
+@ieee_mode()
+def _entries(table: _Table) -> Data:
+    """The last node's result for each byte, in the order of their bits."""
+    known = {table.codes: np.arange(256, dtype=UINT8).view(table.codes.dtype)}
+    for node in table.nodes:
+        operands = [
+            known[x] if x.weight is None or x in known else x.weight.array().reshape(1) for x in node.inputs
+        ]
+        known[node.output] = ELEMENTWISE[node.op](*operands, **node.attributes)
+    return np.array(known[table.nodes[-1].output])
