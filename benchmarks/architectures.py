@@ -1,5 +1,7 @@
 """Convolutional networks in PyTorch, which model_zoo.py exports with seeded weights."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -113,7 +115,7 @@ class Codec(nn.Module):
         super().__init__()
         widths = (3, width, width, width, latent)
         self.encode, self.decode = nn.Sequential(), nn.Sequential()
-        for before, after in zip(widths, widths[1:]):
+        for before, after in itertools.pairwise(widths):
             self.encode.append(nn.Conv2d(before, after, 5, 2, 2))
             self.decode.insert(0, nn.ConvTranspose2d(after, before, 5, 2, 2, 1))
             if after != latent:
@@ -154,7 +156,7 @@ def vae_decoder(widths: tuple[int, ...] = (256, 128, 64)) -> nn.Module:
     """In the manner of Stable Diffusion's: group norm, SiLU, one attention, and nearest upsampling."""
     top = widths[0]
     layers = [nn.Conv2d(4, top, 3, padding=1), _Residual(top, top), _PixelAttention(top), _Residual(top, top)]
-    for before, after in zip(widths, widths[1:]):
+    for before, after in itertools.pairwise(widths):
         layers += [
             nn.Upsample(scale_factor=2),
             nn.Conv2d(before, before, 3, padding=1),

@@ -17,7 +17,7 @@ cdef extern from "microkernels/microkernels.h" nogil:
         ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_ADD, INTEGER_SUBTRACT, TO_FLOAT
 
     cpdef enum KernelKind:
-        DENSE, BYTES, SMALL_BYTES, DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL
+        DENSE, NARROW, BYTES, SMALL_BYTES, DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL
 
     ctypedef struct PostOp:
         PostOpKind kind

@@ -84,7 +84,7 @@ cdef class MacroKernel:
         self.of_bytes = kind in (BYTES, SMALL_BYTES)
         self.by_channel = kind in (DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL)
         # Rule 5 adds a window in one go, and the order of integers does not matter.
-        self.chunk = CHUNK if kind in (DENSE, DEPTHWISE) else PY_SSIZE_T_MAX
+        self.chunk = CHUNK if kind in (DENSE, NARROW, DEPTHWISE) else PY_SSIZE_T_MAX
         self.copy, self.add = Copy(dtype, isa), add
         self.size, self.width = dtype.itemsize, PANEL_BYTES // dtype.itemsize
 

@@ -1,9 +1,10 @@
 """The layout pass: a chain of transposes becomes at most one, and so does a chain of reshapes."""
 
 from oxfuse.graph.builder import Builder
-from oxfuse.graph.dims import Shape
+from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.rewrite import rewrite
+from oxfuse.graph.views import matching_axes
 
 
 def merge_layouts(graph: Graph) -> tuple[Graph, int]:
@@ -36,6 +37,19 @@ def transposed(builder: Builder, x: Value, perm: tuple[int, ...]) -> Value:
     if before := made_by(builder, x, "transpose"):
         x, perm = before.inputs[0], tuple(before.attributes["perm"][axis] for axis in perm)
     return x if _is_identity(perm) else builder.emit("transpose", x, perm=perm).output
+
+
+def broadcast_shape_after(before: Shape, after: Shape, operand: Shape) -> Shape | None:
+    """The shape in which an operand broadcasts to `after` as it does to `before`, if there is one."""
+    shape: list[Dim] = []
+    for old, new in matching_axes(before, after):
+        if operand[old] == before[old]:
+            shape += after[new]
+        elif all(size == 1 for size in operand[old]):
+            shape += [1] * len(after[new])
+        else:
+            return None
+    return tuple(shape)
 
 
 def _is_identity(perm: tuple[int, ...]) -> bool:

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oxfuse.graph.builder import Builder
-from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dims import Shape
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.views import inverse, matching_axes
-from oxfuse.passes.layout import made_by, reshaped, transposed
+from oxfuse.passes.layout import broadcast_shape_after, made_by, reshaped, transposed
 
 # How many views one operation sinks. It bounds the recursion on a long chain of them.
 _MAX_DEPTH = 8
@@ -72,7 +72,8 @@ class _Sinker:
         if elementwise and self._per_row.isdisjoint(inputs):
             leaders = [x for x in inputs if x.shape == shape]
         else:
-            leaders = list(inputs) if op in ("slice", "concatenate") else []
+            parts = inputs if op in ("slice", "concatenate") else []
+            leaders = [x for x in parts if made_by(self.builder, x, "transpose")]
         leader = max((x for x in leaders if self._age(x)), key=self._age, default=None)
         view = None if leader is None or depth == _MAX_DEPTH else self.builder.producers[leader]
         if view is None:
@@ -95,7 +96,7 @@ class _Sinker:
             return self._transpose(apply(operands, tuple(shape[axis] for axis in back), **moved), perm)
         # The reshape of an empty array does not say which sizes its axes share.
         if view.op == "reshape" and elementwise and source is not None and 0 not in shape:
-            shapes = [_shape_before(view, p) for p in padded]
+            shapes = [broadcast_shape_after(shape, source.shape, p) for p in padded]
             if None not in shapes:
                 operands = [
                     reshaped(self.builder, x, s) if x.shape and s is not None else x
@@ -117,17 +118,3 @@ def _before_reshape(reshape: Node, perm: tuple[int, ...]) -> tuple[int, ...] | N
             return None
         moves.append((place, range(len(before))[old]))
     return tuple(axis for _, axes_before in sorted(moves, key=lambda move: move[0]) for axis in axes_before)
-
-
-def _shape_before(reshape: Node, operand: Shape) -> Shape | None:
-    """The shape in which an operand broadcasts to the reshape's operand as it does to its result."""
-    before, after = reshape.inputs[0].shape, reshape.output.shape
-    shape: list[Dim] = []
-    for old, new in matching_axes(before, after):
-        if operand[new] == after[new]:
-            shape += before[old]
-        elif all(size == 1 for size in operand[new]):
-            shape += [1] * len(before[old])
-        else:
-            return None
-    return tuple(shape)

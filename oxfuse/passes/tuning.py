@@ -8,6 +8,7 @@ from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.graph.rewrite import prune
 from oxfuse.passes.conv_forms import cheapen_windows
+from oxfuse.passes.inline import inline_into_columns
 from oxfuse.passes.manager import Pass
 from oxfuse.passes.rows import along_rows, split_long_rows
 from oxfuse.passes.sink import sink_views
@@ -22,7 +23,7 @@ def legalized(graph: Graph) -> Graph:
 
 
 def tuned(graph: Graph) -> Graph:
-    return _after(graph, [along_rows, sink_views, cheapen_windows, split_long_rows])
+    return _after(graph, [along_rows, sink_views, cheapen_windows, split_long_rows, inline_into_columns])
 
 
 def _after(graph: Graph, passes: Iterable[Pass]) -> Graph:

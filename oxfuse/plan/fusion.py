@@ -113,7 +113,11 @@ def _has_room(node: Node, group: Group) -> bool:
         return True
     plain = kind_of(node) is Kind.ELEMENTWISE and group.source is None and not group.whole_rows
     scalars = sum(x.weight is not None and not x.shape for x in group.reads)
-    return plain and node.output.shape == group.domain and count <= min(_MAX_OPERANDS + scalars, _MAX_WITH_SCALARS)
+    return (
+        plain
+        and node.output.shape == group.domain
+        and count <= min(_MAX_OPERANDS + scalars, _MAX_WITH_SCALARS)
+    )
 
 
 def _fits(node: Node, domain: Shape, group: Group) -> bool:

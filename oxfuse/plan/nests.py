@@ -7,6 +7,9 @@ from typing import NamedTuple
 from oxfuse.graph.dims import Dim, Shape, less
 from oxfuse.graph.views import View, typical
 
+# Fewer elements than this cost less than finding them.
+_MIN_TILE = 256
+
 
 class Axis(NamedTuple):
     size: Dim
@@ -44,10 +47,15 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
 
 
 def _around(axes: list[Axis], cols: Axis) -> Nest:
-    """The rows are the axis along which an operand lies that is strided along the columns, or the last."""
+    """The rows are the axis along which an operand lies that is strided along the columns, or the last.
+
+    One that would leave tiles tiny is passed over.
+    """
     axes = axes or [Axis(1, (0,) * len(cols.strides))]
     nests = [Nest((*axes[:i], *axes[i + 1 :]), rows, cols) for i, rows in enumerate(axes)]
-    return next((nest for nest in nests if nest.transposes), nests[-1])
+    preferred = [*(nest for nest in nests if nest.transposes), *reversed(nests)]
+    roomy = (nest for nest in preferred if typical(nest.rows.size) * typical(cols.size) >= _MIN_TILE)
+    return next(roomy, preferred[0])
 
 
 def elementwise_nest(shape: Shape, views: Sequence[View]) -> Nest:

@@ -97,6 +97,17 @@ def _parts(concatenate: Node, whole: View) -> Iterator[tuple[Value, View]]:
         start += part.shape[axis]
 
 
+def _scanned(graph: Graph) -> set[Value]:
+    """The results of scans, and of the elementwise work that follows them."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        if (kind := kind_of(node)) is Kind.SCAN or (
+            kind is Kind.ELEMENTWISE and not found.isdisjoint(node.inputs)
+        ):
+            found.add(node.output)
+    return found
+
+
 class _Scheduler:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -131,6 +142,7 @@ class _Scheduler:
         graph, destinations = self._graph, self._destinations
         uses = Counter(x for node in graph.nodes for x in node.inputs) + Counter(graph.results)
         reshaped = {node.inputs[0] for node in graph.nodes if node.op == "reshape"}
+        scanned = _scanned(graph)
         for node in reversed(graph.nodes):
             result = node.outputs[0]
             if node.op == "concatenate":
@@ -139,7 +151,8 @@ class _Scheduler:
             elif node.op == "transpose":
                 (x,), perm = node.inputs, node.attributes["perm"]
                 keeps_rows = perm[-1] == len(perm) - 1
-                if keeps_rows and result in reshaped and uses[x] == 1:
+                # A scan down columns writes its results as its operand lay.
+                if (keeps_rows and result in reshaped) or (x in scanned and uses[x] == 1):
                     destinations.setdefault(result, _fresh(result))
                 if result in destinations and (keeps_rows or uses[x] == 1):
                     destinations.setdefault(x, destinations[result].transpose(inverse(perm)))

@@ -16,17 +16,25 @@ from oxfuse.backends.cpu.post_ops import split_epilogue
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import WIDE_FLOATS, DType
-from oxfuse.graph.views import Buffer, View, dense_strides
+from oxfuse.graph.views import Buffer, View, dense_strides, typical
 from oxfuse.plan.contractions import Contraction, WindowAxis
 from oxfuse.plan.nests import Nest, gemm_nest, with_more_rows
 from oxfuse.plan.steps import Attention, Conv, Gemm
 
 _POOLS = {"window_sum": KernelKind.SUM_POOL, "window_max": KernelKind.MAX_POOL}
+_NARROW_BYTES = 16
+# A shorter sum does not repay transposing its results.
+_MIN_NARROW_DEPTH = 8
 
 
 @cache
 def _macro_kernel(kind: KernelKind, dtype: DType, isa: str) -> MacroKernel:
     return MacroKernel(kind, dtype, isa, loops_for("add", (dtype, dtype), dtype, isa)[0].loop)
+
+
+def _dense_kind(work: Contraction) -> KernelKind:
+    narrow = work.dtype in WIDE_FLOATS and dims.at_most(work.domain[-1] * work.dtype.itemsize, _NARROW_BYTES)
+    return KernelKind.NARROW if narrow and typical(work.depth) >= _MIN_NARROW_DEPTH else KernelKind.DENSE
 
 
 def _right(work: Contraction) -> View:
@@ -62,7 +70,7 @@ def _epilogue(step: Gemm, nest: Nest, isa: str) -> dict[str, Any]:
 
 def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
     work, of_bytes = step.work, step.nodes[0].op == "matmul_bytes"
-    macro = _macro_kernel(KernelKind.BYTES if of_bytes else KernelKind.DENSE, work.dtype, isa)
+    macro = _macro_kernel(KernelKind.BYTES if of_bytes else _dense_kind(work), work.dtype, isa)
     matrix = work.encoded_right
     if packed := matrix is None and work.matrices.is_fixed:
         work, macro = _packed(work, macro, addressing, isa)
@@ -90,10 +98,10 @@ def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
     work, image = step.work, step.image
     (batch, *_, groups, width), depth = work.domain, work.terms[-1]
     depthwise = groups != 1 and (depth, width) == (1, 1) and work.dtype in WIDE_FLOATS
-    kind = _POOLS.get(step.nodes[0].op, KernelKind.DEPTHWISE if depthwise else KernelKind.DENSE)
+    kind = _POOLS.get(step.nodes[0].op, KernelKind.DEPTHWISE if depthwise else _dense_kind(work))
     if of_bytes:
         kind = KernelKind.DEPTHWISE_BYTES if depth == 1 else KernelKind.BYTES
-    dense = kind in (KernelKind.DENSE, KernelKind.BYTES)
+    dense = kind in (KernelKind.DENSE, KernelKind.NARROW, KernelKind.BYTES)
     macro, order = _macro_kernel(kind, work.dtype, isa), list(range(len(work.domain)))
     if dense:
         order.insert(0, order.pop(-2))  # With the groups first, each is a GEMM of its own.

@@ -8,6 +8,7 @@ from oxfuse._kernels.kernel import Kernel
 from oxfuse._kernels.loops import Loop
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
+from oxfuse.backends.cpu.columns import lower_columns
 from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
 from oxfuse.plan.nests import elementwise_nest, row_nest
@@ -55,9 +56,11 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
     raise TypeError(f"no kernel runs {type(step).__name__}")
 
 
-def _fused(program: FusedProgram, addressing: Addressing, isa: str) -> FusedKernel:
+def _fused(program: FusedProgram, addressing: Addressing, isa: str) -> Kernel:
     views = program.views()
     nest = (row_nest if program.whole_rows else elementwise_nest)(program.domain, views)
+    if program.whole_rows and (down_columns := lower_columns(program, nest, addressing, isa)):
+        return down_columns
     bytecode = compile_bytecode(program, in_memory(program, nest), isa)
     loop_nest = addressing.loop_nest(nest, views)
     return FusedKernel(loop_nest, bytecode, whole_rows=program.whole_rows, square=nest.transposes)

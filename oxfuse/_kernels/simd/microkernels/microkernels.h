@@ -49,6 +49,7 @@ typedef struct {
 
 typedef enum KernelKind {
     DENSE,
+    NARROW, /* The same, for floats whose rows of results have at most 16 bytes. */
     /* An element is four bytes along k, unsigned on the left and signed on the right. Sums are int32. */
     BYTES,
     SMALL_BYTES, /* No byte on the right is beyond 64 either way. */

@@ -27,6 +27,10 @@ MicroKernelTable KERNELS = {[BYTES] = {bytes, MR}, [SMALL_BYTES] = {bytes, MR}, 
 /* Without one instruction for it, a product of bytes needs registers for its steps. */
 enum { BYTE_MR = 4 };
 
+#if VECTOR_BYTES >= 32
+#include "narrow.h"
+#endif
+
 DEFINE_TILES(dense, DENSE, MR)
 #if REAL_BITS == 32
 DEFINE_TILES(bytes, BYTES, BYTE_MR)
@@ -39,6 +43,11 @@ static void max_pool(const KernelArgs *args) { channel_kernel(args, MAX_POOL); }
 
 MicroKernelTable KERNELS = {
     [DENSE] = {dense, MR},
+#if VECTOR_BYTES >= 32
+    [NARROW] = {narrow_kernel, LANES},
+#else
+    [NARROW] = {dense, MR},
+#endif
 #if REAL_BITS == 32
     [BYTES] = {bytes, BYTE_MR},
     [SMALL_BYTES] = {small_bytes, BYTE_MR},

@@ -1,0 +1,80 @@
+"""Reductions and scans down columns, which go without transposing, and products with a few columns."""
+
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse import nn, ops
+
+
+def checked(function, *arrays, symbolic=False):
+    specs = [ox.Spec([f"n{n}" if symbolic and n != 1 else n for n in x.shape], x.dtype) for x in arrays]
+    graph = ox.trace(function, *specs)
+    expected = [ox.digest(y) for y in ox.compile(graph, "reference").run(list(arrays))]
+    for isa, threads in zip(ox.available_backends()["cpu"].isas, (1, 3, 2)):
+        model = ox.compile(graph, isa=isa, threads=threads, strict=True)
+        assert [ox.digest(y) for y in model.run(list(arrays))] == expected, isa
+    return str(model.plan).splitlines()[1:]
+
+
+def sample(shape, dtype="f4"):
+    rng = np.random.default_rng(0)
+    if np.dtype(dtype).kind != "f":
+        return rng.integers(-100, 100, shape).astype(dtype)
+    # Magnitudes so far apart make the order of a sum show, even in float64.
+    return (rng.standard_normal(shape) * 2.0 ** rng.integers(-30, 30, shape)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
+@pytest.mark.parametrize("shape", [(2, 0, 40), (2, 3, 1100), (3, 33, 35), (1, 200, 300), (1, 33000, 3)])
+def test_each_fold(shape, dtype):
+    def function(x):
+        folds = [ops.sum, ops.prod, ops.cumulative_sum, ops.cumulative_prod]
+        folds += [ops.mean] * (dtype[0] == "f") + [ops.max, ops.min] * (0 not in shape)
+        return [fold(x, axis=1) for fold in folds]
+
+    checked(function, sample(shape, dtype), symbolic=dtype in ("f8", "i1"))
+
+
+def test_zeros_keep_their_signs():
+    x = np.zeros((40, 64), np.float32)
+    x[:, ::2], x[7, ::4], x[9, 5] = -0.0, 0.0, np.nan
+    checked(lambda x: [f(x, axis=0) for f in (ops.sum, ops.max, ops.min, ops.cumulative_sum)], x)
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_work_before_and_after_a_sum_is_not_stored(symbolic):
+    x, y = sample((70, 50)), sample((1, 50))
+    steps = checked(lambda x, y: ops.sqrt(ops.sum(abs(x * y), 0)), x, y, symbolic=symbolic)
+    assert len(steps) == 1
+
+
+def test_a_scan_writes_its_results_in_place():
+    steps = checked(lambda x: ops.cumulative_sum(x, axis=0) * 2, sample((70, 50)))
+    assert len(steps) == 1
+
+
+@pytest.mark.parametrize("side", [9, 260])
+def test_instance_norm_between_convolutions_stays_channels_last(side):
+    weights = sample((16, 16, 1, 1))
+    steps = checked(
+        lambda x: nn.conv(nn.instance_norm(nn.conv(x, weights)), weights), sample((1, 16, side, side))
+    )
+    whole = [step for step in steps if f"{side}, {side}" in step]
+    assert [step.split()[0] for step in whole] == ["copy", "matmul", "subtract", "matmul"]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("cols", [1, 2, 3, 4])
+@pytest.mark.parametrize(("rows", "depth"), [(1, 9), (37, 30), (18, 1027)])
+def test_a_product_with_few_columns(rows, depth, cols, dtype):
+    right = sample((depth, cols), dtype)
+    checked(lambda a, b: [a @ b, a @ right + 1], sample((rows, depth), dtype), right)
+
+
+def test_a_narrow_product_ends_its_chain_after_a_chunk():
+    checked(ops.matmul, sample((3, 16390)), sample((16390, 2)))
+
+
+def test_a_narrow_product_that_underflows_is_plus_zero():
+    checked(ops.matmul, np.full((20, 9), -1e-30, np.float32), np.full((9, 1), 1e-30, np.float32))
