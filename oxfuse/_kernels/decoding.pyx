@@ -30,6 +30,13 @@ def pack_codes(const uint32_t[:, ::1] codes not None, int bits, uint32_t[:, :, :
     with nogil:
         for row in range(codes.shape[0]):
             panel, col = row // PANEL_COLUMNS, row % PANEL_COLUMNS
+            if bits == 4 and codes.shape[1] % 2 == 0:  # The commonest width, eight codes at a time.
+                for word in range(codes.shape[1] // 2):
+                    pending = codes[row, 2 * word] | <uint64_t>codes[row, 2 * word + 1] << 32
+                    pending = (pending | pending >> 4) & 0x00FF00FF00FF00FFULL
+                    pending = (pending | pending >> 8) & 0x0000FFFF0000FFFFULL
+                    out[panel, word, col] = <uint32_t>(pending | pending >> 16)
+                continue
             pending = filled = word = 0
             for k in range(codes.shape[1]):
                 pairs = codes[row, k] & 0x00FF00FF | (codes[row, k] >> 8 & 0x00FF00FF) << bits

@@ -27,6 +27,7 @@ from oxfuse.onnx.files import ModelFile, initializers
 from oxfuse.onnx.messages import GraphProto
 from oxfuse.onnx.wire import tensor_of
 from oxfuse.runtime.api import Source, compile
+from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.model import run_donating
 
 _DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
@@ -67,6 +68,7 @@ class InferenceSession(Versioned):
         self._profiling_start_time_ns = self._profiler.start_time_ns if self._profiler else 0
 
     @allocating()
+    @collector_paused()
     def _load(self, gpu: int | None) -> None:
         options = self._sess_options
         source = self._model_bytes if self._model_path is None else self._model_path

@@ -19,8 +19,8 @@ class BodyBuilder(Builder):
         super().__init__(outer.limits)
         self._outer, self.origin = outer, outer.origin
 
-    def count_value(self, in_body: bool = False) -> None:
-        self._outer.count_value(in_body=True)
+    def count_values(self, count: int, in_body: bool = False) -> None:
+        self._outer.count_values(count, in_body=True)
 
     def check_owned(self, values: Sequence[Value]) -> None:
         for value in values:
@@ -67,7 +67,7 @@ def map_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
             return node
         return replace(node, attributes=FrozenDict({**node.attributes, "bodies": bodies}))
 
-    nodes = tuple(map(changed, graph.nodes))
+    nodes = tuple([changed(node) if "bodies" in node.attributes else node for node in graph.nodes])
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
 
 

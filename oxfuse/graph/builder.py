@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import starmap
+from operator import attrgetter
 from typing import Any
 
 from oxfuse.errors import ForeignValue, ShapeRule
@@ -11,10 +13,14 @@ from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import Data, as_dtype
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import FrozenDict, Graph, GuardMessage, Node, Origin, Value
-from oxfuse.graph.primitives import infer, work_of
+from oxfuse.graph.primitives import PRIMITIVES, Kind, infer, work_of
+from oxfuse.graph.primitives.registry import Type
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.graph.spec import Spec
 from oxfuse.weights.store import Weight
+
+_CORE, _LABORIOUS = Kind.CORE, (Kind.PRODUCT, Kind.POOL)
+_type_of = attrgetter("dtype", "shape")
 
 
 class Builder:
@@ -31,6 +37,7 @@ class Builder:
         self._macs = 0
         self._in_bodies = 0
         self._admitted: set[tuple[Shape, int]] = set()
+        self._types: dict[Hashable, Sequence[Type]] = {}
 
     @classmethod
     def reopen(cls, graph: Graph) -> Builder:
@@ -68,15 +75,22 @@ class Builder:
     def emit(self, op: str, *inputs: Value, **attributes: Any) -> Node:
         """Check a primitive against its type rule and the limits, and add it."""
         self.check_owned(inputs)
-        types = infer(op, inputs, attributes, self.require)
-        outputs = tuple([self._admit(Value(dtype, shape)) for dtype, shape in types])
-        node = Node(op, inputs, outputs, FrozenDict(attributes), self.origin)
+        # Layers repeat their types, and the guards that those need are in place already.
+        key = signature(op, inputs, attributes)
+        if (types := self._types.get(key)) is None:
+            types = infer(op, inputs, attributes, self.require)
+            for dtype, shape in types:
+                self._check_size(shape, dtype.itemsize)
+            if key is not None:
+                self._types[key] = types
+        node = Node(op, inputs, tuple(starmap(Value, types)), FrozenDict(attributes), self.origin)
+        self.count_values(len(types))
         self.append(node)
         return node
 
     def append(self, node: Node) -> None:
         """Add a node that has been checked already."""
-        if isinstance(macs := work_of(node), int) and macs:
+        if PRIMITIVES[node.op].kind in _LABORIOUS and isinstance(macs := work_of(node), int):
             limit.check_macs(self.limits, self._macs + macs)
             self._macs += macs
         self.nodes.append(node)
@@ -84,6 +98,8 @@ class Builder:
             self.producers[value] = node
 
     def require(self, left: Dim, relation: Relation, right: Dim, problem: Callable[[], str]) -> None:
+        if left == right:
+            return
         guard = Guard(left, relation, right)
         if guard in self.guards or (verdict := guard.decide()):
             return
@@ -99,10 +115,11 @@ class Builder:
     def checkpoint(self) -> Callable[[], None]:
         """A function that removes whatever is added from now on."""
         tables: list[Any] = [self.inputs, self.constants, self.nodes, self.guards, self.producers]
-        lengths, macs = [len(table) for table in tables], self._macs
+        lengths, macs = list(map(len, tables)), self._macs
 
         def roll_back() -> None:
             self._macs = macs
+            self._types.clear()
             for table, length in zip(tables, lengths):
                 while len(table) > length:
                     table.pop() if isinstance(table, list) else table.popitem()
@@ -122,14 +139,25 @@ class Builder:
             limits=self.limits,
         )
 
-    def count_value(self, in_body: bool = False) -> None:
-        """Count one more towards the limit. A loop's body counts each time that it is built."""
-        limit.check_values(self.limits, len(self.producers) + self._in_bodies + 1)
-        self._in_bodies += in_body
+    def count_values(self, count: int, in_body: bool = False) -> None:
+        """Count more towards the limit. A loop's body counts each time that it is built."""
+        if len(self.producers) + self._in_bodies + count > self.limits.max_values:
+            limit.check_values(self.limits, self.limits.max_values + 1)
+        self._in_bodies += count * in_body
 
     def _admit(self, value: Value) -> Value:
-        self.count_value()
-        if (size := (value.shape, value.dtype.itemsize)) not in self._admitted:
-            limit.check_tensor(self.limits, *size)
-            self._admitted.add(size)
+        self.count_values(1)
+        self._check_size(value.shape, value.dtype.itemsize)
         return value
+
+    def _check_size(self, shape: Shape, itemsize: int) -> None:
+        if (shape, itemsize) not in self._admitted:
+            limit.check_tensor(self.limits, shape, itemsize)
+            self._admitted.add((shape, itemsize))
+
+
+def signature(op: str, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> Hashable:
+    """All that a type rule depends on. None for control flow and boxes, whose attributes are not data."""
+    if PRIMITIVES[op].kind is _CORE:
+        return None
+    return op, *map(_type_of, inputs), *attributes.items()

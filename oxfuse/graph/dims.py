@@ -9,8 +9,10 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import operator
 import os
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from threading import RLock
 from typing import Any, NoReturn, TypeAlias
@@ -24,38 +26,46 @@ MAX_SIZE = 2**53
 _MAX_TEXT_LENGTH = 240
 # Bounds on one expression. Squaring a sum doubles its degree, and evaluating it recurses into each level.
 _MAX_TERMS, _HIGHEST_DEGREE, _MAX_DEPTH = 1 << 13, 256, 128
+# Beyond this depth, degree or number of terms, a model's reader gives a size a name of its own.
+_MAX_SIMPLE = 24
 # A model asks the same few questions about sizes in every layer.
 _remembered = lru_cache(maxsize=4096, typed=True)
 
 
-class Factor:
-    """A symbol (with a `name`), or an opaque `function` of `operands`. Its text identifies it."""
+class Factor(str):
+    """A symbol (with a `name`), or an opaque `function` of `operands`.
 
-    __slots__ = ("degree", "depth", "function", "high", "low", "name", "operands", "symbols", "text")
+    It is the text that identifies it, so that factors are compared and hashed without running any Python.
+    """
+
+    __slots__ = ("degree", "depth", "function", "high", "low", "name", "operands", "samples", "symbols")
+
+    def __new__(cls, name: str = "", function: str = "", operands: tuple[Dim, ...] = ()) -> Factor:
+        if not function:
+            return super().__new__(cls, name if name.isidentifier() else json.dumps(name))
+        text = f"{function}({', '.join(map(str, operands))})"
+        if len(text) > _MAX_TEXT_LENGTH:
+            text = f"{function}(#{hashlib.sha256(text.encode()).hexdigest()[:24]})"
+        return super().__new__(cls, text)
 
     def __init__(self, name: str = "", function: str = "", operands: tuple[Dim, ...] = ()) -> None:
         self.name, self.function, self.operands = name, function, operands
         self.symbols: frozenset[str] = symbols(operands) if function else frozenset([name])
-        inner = [factors for operand in operands for factors in terms_of(operand)]
-        self.degree: int = max(map(_degree, inner), default=1)
-        self.depth: int = 1 + max((factor.depth for factors in inner for factor in factors), default=0)
+        inner = [operand for operand in operands if isinstance(operand, Expr)]
+        self.degree: int = max([operand.degree for operand in inner], default=1)
+        self.depth: int = 1 + max([operand.depth for operand in inner], default=0)
         _check_intricacy(self.depth <= _MAX_DEPTH)
-        self.low, self.high = _factor_bounds(function, [bounds(operand) for operand in operands])
+        self.low, self.high = _factor_bounds(function, list(map(bounds, operands)))
         if function:
-            self.text = f"{function}({', '.join(map(str, operands))})"
-            if len(self.text) > _MAX_TEXT_LENGTH:
-                self.text = f"{function}(#{hashlib.sha256(self.text.encode()).hexdigest()[:24]})"
+            values = [evaluate(function, numbers) for numbers in zip(*map(_samples, operands))]
         else:
-            self.text = name if name.isidentifier() else json.dumps(name)
+            scatter = zlib.crc32(self.encode(errors="replace"))
+            values = [0, 2 + scatter % 29, 2**20 + scatter % 2**20]
+        self.samples: list[int] = [min(max(value, self.low), self.high) for value in values]
+        """Its values for a few values of the symbols. Most false claims fail for one of them."""
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Factor) and self.text == other.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def __lt__(self, other: Factor) -> bool:
-        return self.text < other.text
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Factor, (self.name, self.function, self.operands)
 
 
 Terms: TypeAlias = dict[tuple[Factor, ...], int]
@@ -67,40 +77,52 @@ class Expr:
     Each form exists once, so shapes are compared and hashed without running any Python.
     """
 
-    __slots__ = ("__weakref__", "symbols", "terms", "text")
+    __slots__ = ("__weakref__", "degree", "depth", "factor", "symbols", "terms", "text")
+    degree: int
+    depth: int
+    factor: Factor | None
+    """The factor that this expression consists of, if it is nothing more."""
     symbols: frozenset[str]
     terms: Terms
     text: str
 
     def __new__(cls, terms: Terms) -> Expr:
-        self = super().__new__(cls)
-        self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
-        self.symbols = NO_SYMBOLS.union(*[f.symbols for factors in terms for f in factors])
-        first, *rest = [
-            "*".join(([] if count == 1 and factors else [str(count)]) + [f.text for f in factors])
-            for factors, count in self.terms.items()
+        if len(terms) > 1:
+            terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
+        parts = [
+            "*".join(factors if count == 1 and factors else (str(count), *factors))
+            for factors, count in terms.items()
         ]
-        self.text = first + "".join([f" - {part[1:]}" if part[0] == "-" else f" + {part}" for part in rest])
+        text = parts[0] + "".join(
+            [f" - {part[1:]}" if part[0] == "-" else f" + {part}" for part in parts[1:]]
+        )
+        if (known := _forms.get(text)) is not None:
+            return known
+        self = super().__new__(cls)
+        self.terms, self.text, self.factor, self.symbols = terms, text, None, NO_SYMBOLS
+        self.degree = self.depth = 0
+        for factors in terms:
+            degree = 0
+            for factor in factors:
+                self.symbols |= factor.symbols
+                self.depth, degree = max(self.depth, factor.depth), degree + factor.degree
+                if factor == text:
+                    self.factor = factor
+            self.degree = max(self.degree, degree)
         with _forms_lock:
-            return _forms.setdefault(self.text, self)
+            return _forms.setdefault(text, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.terms,)
-
-    @property
-    def factor(self) -> Factor | None:
-        """The factor that this expression consists of, if it is nothing more."""
-        (factors, count), *rest = self.terms.items()
-        return factors[0] if not rest and count == 1 and len(factors) == 1 else None
 
     def __repr__(self) -> str:
         return self.text
 
     def __add__(self, other: Dim) -> Dim:
-        return _add(self, other) if isinstance(other, Dim) else self._fraction(other)
+        return _add(self, other) if isinstance(other, _DIM) else self._fraction(other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other) if isinstance(other, Dim) else self._fraction(other)
+        return _multiply(self, other) if isinstance(other, _DIM) else self._fraction(other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -109,19 +131,19 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, int | Expr) else self._fraction(other)
+        return _subtract(self, other) if isinstance(other, _DIM) else self._fraction(other)
 
     def __rsub__(self, other: Dim) -> Dim:
-        return -self + other
+        return _subtract(other, self) if isinstance(other, _DIM) else self._fraction(other)
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _floor_divide(self, other) if isinstance(other, _DIM) else NotImplemented
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _floor_divide(other, self) if isinstance(other, int) else NotImplemented
 
     def __mod__(self, other: Dim) -> Dim:
-        return self - self // other * other if isinstance(other, int | Expr) else NotImplemented
+        return self - self // other * other if isinstance(other, _DIM) else NotImplemented
 
     def __rmod__(self, other: Dim) -> Dim:
         return other - other // self * self
@@ -155,6 +177,8 @@ class Expr:
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 
+_DIM = int, Expr
+
 NO_SYMBOLS = frozenset[str]()
 _forms: WeakValueDictionary[str, Expr] = WeakValueDictionary()
 _forms_lock = RLock()
@@ -164,6 +188,7 @@ os.register_at_fork(
 )
 
 
+@_remembered
 def symbol(name: str) -> Expr:
     return Expr({(Factor(name),): 1})
 
@@ -183,6 +208,11 @@ def is_static(shape: Iterable[Dim]) -> bool:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
+    return _product(*dims)
+
+
+@_remembered
+def _product(*dims: Dim) -> Dim:
     result: Dim = math.prod(dims)
     return result
 
@@ -209,8 +239,9 @@ def _from_terms(terms: Terms) -> Dim:
     return Expr(terms) if any(terms) else terms.get((), 0)
 
 
-def _degree(factors: Iterable[Factor]) -> int:
-    return sum([factor.degree for factor in factors])
+def is_intricate(dim: Dim) -> bool:
+    """Whether reasoning about it would cost more than to take it as a new symbol."""
+    return type(dim) is Expr and max(dim.depth, dim.degree, len(dim.terms)) > _MAX_SIMPLE
 
 
 def _check_intricacy(bearable: bool) -> None:
@@ -229,9 +260,18 @@ def _add(a: Dim, b: Dim) -> Dim:
 
 
 @_remembered
-def _multiply(a: Dim, b: Dim) -> Dim:
-    counts = len(terms_of(a)), len(terms_of(b))
-    degree = max(map(_degree, terms_of(a))) + max(map(_degree, terms_of(b)))
+def _subtract(a: Dim, b: Dim) -> Dim:
+    terms = dict(terms_of(a))
+    for factors, count in terms_of(b).items():
+        terms[factors] = terms.get(factors, 0) - count
+    return _from_terms(terms)
+
+
+@_remembered
+def _multiply(a: Expr, b: Dim) -> Dim:
+    if isinstance(b, int):
+        return Expr({factors: count * b for factors, count in a.terms.items()}) if b else 0
+    counts, degree = (len(a.terms), len(b.terms)), a.degree + b.degree
     _check_intricacy((1 in counts or math.prod(counts) <= _MAX_TERMS) and degree <= _HIGHEST_DEGREE)
     terms: Terms = {}
     for left, m in terms_of(a).items():
@@ -321,6 +361,7 @@ def differs(a: Dim, b: Dim) -> Dim:
     return less(a, b) + less(b, a)
 
 
+@_remembered
 def broadcast(a: Dim, b: Dim) -> Dim:
     """The size that a and b broadcast to, given that they do."""
     if a == b or b == 1:
@@ -331,6 +372,9 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         # A table cut to min(n, 512) rows has one row only when n is 1.
         cut = _as_call(other, "min")
         if isinstance(this, int) or (this in cut and all(d == this or at_most(2, d) for d in cut)):
+            return this
+        # A size is never negative, so a clamp at 0 changes nothing.
+        if set(_as_call(other, "max")) == {this, 0}:
             return this
     return _unordered("broadcast", a, b)
 
@@ -346,6 +390,30 @@ def bounds(dim: Dim) -> tuple[int, int]:
             ends = [min(corners), max(corners)]
         low, high = low + ends[0], high + ends[1]
     return low, high
+
+
+def evaluate(function: str, operands: Sequence[int]) -> int:
+    """The value of an opaque factor."""
+    match function:
+        case "min":
+            return min(operands)
+        case "max":
+            return max(operands)
+        case "broadcast":
+            return next((size for size in operands if size != 1), 1)
+    return operands[0] // operands[1] if operands[1] else 0
+
+
+@_remembered
+def _samples(dim: Dim) -> tuple[int, int, int]:
+    first = second = third = 0
+    for factors, count in terms_of(dim).items():
+        a = b = c = count
+        for factor in factors:
+            x, y, z = factor.samples
+            a, b, c = a * x, b * y, c * z
+        first, second, third = first + a, second + b, third + c
+    return first, second, third
 
 
 def _factor_bounds(function: str, operands: list[tuple[int, int]]) -> tuple[int, int]:
@@ -368,14 +436,16 @@ def _factor_bounds(function: str, operands: list[tuple[int, int]]) -> tuple[int,
 @_remembered
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b can be proved for every value of the symbols."""
-    return a <= b if isinstance(a, int) and isinstance(b, int) else _never_negative(b - a, 3)
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
+    return all(map(operator.le, _samples(a), _samples(b))) and _never_negative(b - a, 3)
 
 
 @_remembered
 def _never_negative(dim: Dim, depth: int) -> bool:
     if bounds(dim)[0] >= 0:
         return True
-    if depth == 0:
+    if depth == 0 or min(_samples(dim)) < 0:
         return False
     # Replace one opaque factor by something that bounds it on the side that matters.
     for factors, count in terms_of(dim).items():

@@ -70,10 +70,13 @@ NARROW_INTEGERS = DTypes(["int4", "uint4", "int2", "uint2"])
 FLOATS = NARROW_FLOATS | WIDE_FLOATS
 NUMBERS = INTEGERS | WIDE_FLOATS
 CASTABLE = FLOATS | INTEGERS | NARROW_INTEGERS | {BOOL}
+_COMMON = NUMBERS | {BOOL}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """The element type that a name, NumPy type or dtype stands for."""
+    if isinstance(dtype, np.dtype) and dtype in _COMMON:
+        return dtype
     try:
         found = find_dtype(dtype)
     except (TypeError, ValueError, SyntaxError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -21,6 +22,8 @@ from oxfuse.weights.store import Weight
 Error = TypeVar("Error", bound=OxfuseError)
 Key = TypeVar("Key")
 Item = TypeVar("Item")
+
+_symbols_of = lru_cache(4096)(dims.symbols)
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -104,10 +107,13 @@ class Node:
         return bodies
 
     def needed_symbols(self) -> frozenset[str]:
-        found = [dim for value in self.inputs + self.outputs for dim in value.shape]
+        found = dims.NO_SYMBOLS
+        for value in self.inputs + self.outputs:
+            found |= _symbols_of(value.shape)
         for attribute in self.attributes.values():
-            found.extend(attribute if isinstance(attribute, tuple) else [attribute])
-        return dims.symbols(found).difference(self.new_symbols)
+            if isinstance(attribute, (tuple, dims.Expr)):
+                found |= dims.symbols(attribute if isinstance(attribute, tuple) else [attribute])
+        return found.difference(self.attributes.get("symbols", ()))
 
 
 class GuardMessage(NamedTuple):
@@ -159,7 +165,7 @@ class Graph(Versioned):
     @property
     def values(self) -> tuple[Value, ...]:
         """Every value: arguments, constants, then what the nodes compute."""
-        return (*self.arguments, *self.constants, *(value for node in self.nodes for value in node.outputs))
+        return (*self.arguments, *self.constants, *[value for node in self.nodes for value in node.outputs])
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"

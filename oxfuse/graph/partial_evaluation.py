@@ -24,6 +24,9 @@ Evaluator: TypeAlias = Callable[[Node, Sequence[Data]], Sequence[Data]]
 Specialize: TypeAlias = Callable[[Iterable[tuple[Dim, Dim]], Callable[[], str]], bool]
 
 _LARGEST = 1024
+# Each comparison of symbolic sizes takes a proof. No list of sizes or pads is longer than this.
+_MAX_PROOFS = 64
+_POLYNOMIAL = ("add", "subtract", "multiply", "negative", "cast", "sum", "prod")
 _SIZE_TYPES = {INT32, INT64, BOOL}
 
 
@@ -68,26 +71,39 @@ class PartialEvaluator:
     def __init__(self, evaluate: Evaluator, specialize: Specialize) -> None:
         self.evaluate, self._specialize = evaluate, specialize
         self._contents: dict[Value, Data] = {}
+        self._waiting: dict[Value, Node] = {}
         self._conditions: dict[Value, dict[tuple[Dim, Dim], None]] = {}
         """Ordered sets of pairs, of which the first must be at most the second."""
         self.elements: dict[Value, tuple[Value, ...]] = {}
         """The tensors in each box that is known to hold a sequence of just those."""
 
     def contents(self, value: Value) -> Data | None:
-        conditions = self._conditions.get(value)
+        contents, conditions = self._followed(value), self._conditions.get(value)
         if conditions and not self._specialize(
             conditions, lambda: "a computed size overflows its integer type"
         ):
             return None
-        return self._followed(value)
+        return contents
 
     def _followed(self, value: Value) -> Data | None:
+        # Most values are never asked for, so each is computed only now, after those that it needs.
+        wanted = [value]
+        while wanted:
+            node = self._waiting.get(wanted[-1])
+            if node is not None and (first := [x for x in node.inputs if x in self._waiting]):
+                wanted += first
+                continue
+            if node is not None:
+                self._compute(node)
+                del self._waiting[node.output]
+            wanted.pop()
         return self._contents.get(value, value.data)
 
     def assume(self, value: Value, contents: Data) -> None:
         """Take it that the value has these contents in every run of the graph."""
         self._contents[value] = contents
         self._conditions.pop(value, None)
+        self._waiting.pop(value, None)
 
     def numbers(self, value: Value) -> Data | None:
         """The contents, if they depend on no symbol."""
@@ -96,13 +112,18 @@ class PartialEvaluator:
 
     def learn(self, node: Node) -> None:
         """Follow one node, whose inputs have been seen."""
-        known = all(x.weight is not None or x in self._contents for x in node.inputs)
-        if not known or len(node.outputs) != 1 or not can_precompute(node):
+        for x in node.inputs:
+            if x.weight is None and x not in self._waiting and x not in self._contents:
+                return
+        if len(node.outputs) == 1 and can_precompute(node):
+            shape = node.output.shape
+            if dims.is_static(shape) and dims.at_most(dims.product(shape), _LARGEST):
+                self._waiting[node.output] = node
+
+    def _compute(self, node: Node) -> None:
+        if not all(x.weight is not None or x in self._contents for x in node.inputs):
             return
         result = node.output
-        if not dims.is_static(result.shape) or not dims.at_most(dims.product(result.shape), _LARGEST):
-            return
-        # Only now, since a large weight may have to be unpacked.
         operands = [each for x in node.inputs if (each := self._followed(x)) is not None]
         conditions = {pair: None for x in node.inputs for pair in self._conditions.get(x, ())}
         moves = kind_of(node) is Kind.VIEW or node.op in ("concatenate", "take")
@@ -158,6 +179,9 @@ def _keep_in_range(contents: Data, dtype: DType) -> list[tuple[Dim, Dim]]:
 
 def _symbolic(node: Node, operands: Sequence[Data]) -> Data | None:
     if not {value.dtype for value in (*node.inputs, node.output)} <= _SIZE_TYPES:
+        return None
+    is_polynomial = node.output.dtype != BOOL and node.op in _POLYNOMIAL
+    if not is_polynomial and not dims.at_most(dims.product(node.output.shape), _MAX_PROOFS):
         return None
     rules = _ARITHMETIC | _LOGIC if node.output.dtype == BOOL else _ARITHMETIC
     operands = [x if x.dtype == OBJECT else x.astype(INT64).astype(OBJECT) for x in operands]

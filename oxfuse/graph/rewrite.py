@@ -17,8 +17,9 @@ def replay(builder: Builder, nodes: Sequence[Node], rule: Rule, replaced: dict[V
 
     The rule sees a node with its operands already replaced.
     """
+    is_intact = replaced.keys().isdisjoint
     for node in nodes:
-        if not replaced.keys().isdisjoint(node.inputs):
+        if not is_intact(node.inputs):
             inputs = tuple(map(replaced.get, node.inputs, node.inputs))
             node = Node(node.op, inputs, node.outputs, node.attributes, node.origin)
         builder.origin = node.origin
@@ -42,12 +43,12 @@ def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = 
 
 def prune(graph: Graph) -> Graph:
     """The graph without the nodes and constants that no output or guard depends on."""
-    sized_by_data = any(node.new_symbols for node in graph.nodes)
+    sized_by_data = any(node.new_symbols for node in graph.nodes if node.attributes)
     live = set(graph.results)
     symbols = set(dims.symbols(dim for guard in graph.guards for dim in guard))
     kept = []
     for node in reversed(graph.nodes):
-        if not (live.isdisjoint(node.outputs) and symbols.isdisjoint(node.new_symbols)):
+        if not live.isdisjoint(node.outputs) or not symbols.isdisjoint(node.new_symbols):
             kept.append(node)
             live.update(node.inputs)
             if sized_by_data:

@@ -35,19 +35,9 @@ class Sizes:
     def _factor(self, factor: Factor) -> int:
         if not factor.function:
             return self.symbols[factor.name]
-        result = self._results.get(factor.text)
+        result = self._results.get(factor)
         if result is None:
-            operands = self.shape(factor.operands)
-            match factor.function:
-                case "min":
-                    result = min(operands)
-                case "max":
-                    result = max(operands)
-                case "broadcast":
-                    result = next((size for size in operands if size != 1), 1)
-                case _:
-                    result = operands[0] // operands[1] if operands[1] else 0
-            self._results[factor.text] = result
+            result = self._results[factor] = dims.evaluate(factor.function, self.shape(factor.operands))
         return result
 
 

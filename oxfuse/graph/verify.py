@@ -1,17 +1,18 @@
 """The verifier: a graph must be what its type rules would build again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
 from oxfuse.errors import OxfuseError, ShapeRule, VerifierFailure
 from oxfuse.graph import dims
+from oxfuse.graph.builder import signature
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, infer
 from oxfuse.graph.sizes import Guard, Relation
 
-# Nodes whose type rule is known to hold, with the symbols that each needs.
-Typed: TypeAlias = dict[Node, frozenset[str]]
+# Nodes whose type rule is known to hold, and their signatures, with the symbols that each needs.
+Typed: TypeAlias = dict[Hashable, frozenset[str]]
 
 
 def verify(graph: Graph, typed: Typed | None = None) -> None:
@@ -29,12 +30,14 @@ def verify(graph: Graph, typed: Typed | None = None) -> None:
     defined = {*graph.arguments, *graph.constants}
     bound = set(dims.symbols(dim for value in graph.arguments for dim in value.shape))
     for node in graph.nodes:
-        if problem := _problem(node, defined, bound, typed):
+        sound = node in typed and typed[node] <= bound and defined.issuperset(node.inputs)
+        if not sound and (problem := _problem(node, defined, bound, typed)):
             raise node.origin.blame(VerifierFailure(f"{node.op}: {problem}"))
-        for body in node.bodies:
-            verify(body, typed)
         defined.update(node.outputs)
-        bound.update(node.new_symbols)
+        if node.attributes:
+            for body in node.bodies:
+                verify(body, typed)
+            bound.update(node.new_symbols)
     if not defined.issuperset(graph.results):
         raise VerifierFailure("an output is never computed")
     if not all(dims.symbols(guard) <= bound for guard in graph.guards):
@@ -46,10 +49,15 @@ def _problem(node: Node, defined: set[Value], bound: set[str], typed: Typed) -> 
         return "no such primitive"
     if not defined.issuperset(node.inputs):
         return "an operand is used before it is computed"
-    needed = typed[node] if node in typed else node.needed_symbols()
+    try:
+        key = signature(node.op, node.inputs + node.outputs, node.attributes) or node, len(node.inputs)
+        needed = typed[key] if key in typed else node.needed_symbols()
+    except TypeError as error:
+        return str(error)
     if not needed <= bound:
         return f"nothing gives a size to {sorted(needed - bound)}"
-    if node in typed:
+    if key in typed:
+        typed[node] = needed
         return None
     try:
         types = infer(node.op, node.inputs, node.attributes, _refuse_the_impossible)
@@ -57,7 +65,7 @@ def _problem(node: Node, defined: set[Value], bound: set[str], typed: Typed) -> 
         return str(error)
     if list(types) != [(value.dtype, value.shape) for value in node.outputs]:
         return f"the results are typed {list(node.outputs)}, against the type rule"
-    typed[node] = needed
+    typed[node] = typed[key] = needed
     return None
 
 

@@ -15,6 +15,7 @@ def record(
 ) -> Graph:
     """Unlike `ox.trace`, it neither copies constants nor looks up a line of source for each node."""
     recorder = Recorder(limits, evaluate)
+    recorder.merges = True
     with recorder.recording(Origin()):
         results = function(*(Array(recorder.builder.input(spec)) for spec in inputs))
         return recorder.builder.finish([result.value for result in results], outputs)

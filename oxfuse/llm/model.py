@@ -26,6 +26,7 @@ from oxfuse.llm.text_stream import TextStream
 from oxfuse.llm.tokenizer import Tokenizer
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.runtime.api import make_compiler
+from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.driver import Compiler
 from oxfuse.runtime.model import Model
 
@@ -48,6 +49,7 @@ def load(
 
 @ieee_mode()
 @allocating()
+@collector_paused()
 def load_with(source: AnyPath, compiler: Compiler, limits: Limits | None) -> "LanguageModel":
     checkpoint = read_checkpoint(source)
     decoder = Model(decoder_graph(checkpoint, or_default(limits)), compiler, None)

@@ -22,7 +22,7 @@ def is_ignored(name: str, operator: Operator, attribute: str) -> bool:
         return operator.definition.parameter_of(attribute) is None
     if "." not in name and attribute == "consumed_inputs":  # A hint for working in place.
         return operator.opset < 6
-    if name in {*_LEGACY_BROADCAST, "Gemm"} and attribute == "broadcast":
+    if attribute == "broadcast" and name in {*_LEGACY_BROADCAST, "Gemm"}:
         return operator.opset < 7
     return attribute.startswith("__")  # ONNX leaves these names to tools, for their own notes.
 

@@ -1,6 +1,6 @@
 """What each node of a model stands for: an operator of ours, or a function to expand."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oxfuse.errors import Cycle, InvalidModel, UnsupportedOperator
@@ -71,6 +71,7 @@ class Catalog:
     def __init__(self, model: ModelProto, limits: Limits) -> None:
         self._limits = limits
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+        self._found: dict[Hashable, Operator | FunctionProto | Schema] = {}
         self._missing: dict[str, tuple[str, Origin]] = {}
         self._extents: dict[tuple[str, str], _Extent | None] = {}
         self._survey(model.graph.node, opsets_of(model), 0)
@@ -81,8 +82,17 @@ class Catalog:
                 problem += "; ONNX Runtime saved this model for one processor: use ORT_ENABLE_EXTENDED"
             raise origins[0].blame(UnsupportedOperator(problem, operators=tuple(sorted(self._missing))))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_found": {}}  # Operators cannot be pickled, and are found again.
+
     def find(self, node: NodeProto, opsets: Opsets) -> Operator | FunctionProto | Schema:
         """Our own definition comes first, then the model's, and last the function body in ONNX's schema."""
+        key = node.op_type, node.domain, node.overload, *opsets.items()
+        if key not in self._found:
+            self._found[key] = self._find(node, opsets)
+        return self._found[key]
+
+    def _find(self, node: NodeProto, opsets: Opsets) -> Operator | FunctionProto | Schema:
         domain, name = _domain(node.domain), full_name(node)
         if name in OPERATORS and not opsets:
             raise origin_of(node).blame(InvalidModel("the model imports no opset"))
@@ -100,16 +110,17 @@ class Catalog:
         check_nodes(self._limits, len(nodes))
         inner = []
         for node in nodes:
-            name = full_name(node)
             try:
                 found = self.find(node, opsets)
             except UnsupportedOperator:
+                name = full_name(node)
                 shown = f"{name} (in opset {_opset(node, opsets)})" if name in OPERATORS else name
                 self._missing.setdefault(name, (shown, origin_of(node)))
             else:
                 if isinstance(found, FunctionProto):
                     inner.append(self._survey_function(node, found, opsets, depth + 1))
-            inner += [self._survey(graph.node, opsets, depth + 1) for graph in subgraphs(node).values()]
+            for graph in subgraphs(node).values():
+                inner.append(self._survey(graph.node, opsets, depth + 1))
         count = len(nodes) + sum(each.nodes for each in inner)
         levels = max((each.levels + 1 for each in inner), default=0)
         check_nesting(self._limits, depth + levels)

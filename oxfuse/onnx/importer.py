@@ -1,7 +1,7 @@
 """An ONNX model in, a Graph out."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -20,8 +20,13 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
 
 
-def import_model(source: object, limits: Limits, evaluate: Evaluator, fold_defaults: bool = False) -> Graph:
-    """With `fold_defaults`, an input that has an initializer is a constant, and only a variant takes it."""
+def import_model(
+    source: object, limits: Limits, evaluate: Evaluator, fold_defaults: bool = False, merges: bool = False
+) -> Graph:
+    """With `fold_defaults`, an input that has an initializer is a constant, and only a variant takes it.
+
+    A reading that `merges` records each repeated computation once, which leaves less for every pass to do.
+    """
     file = ModelFile(source, limits)
     _check_distinct((info.name for info in file.model.graph.input), "input")
     _check_distinct((name for name, _ in initializers(file.model.graph)), "initializer")
@@ -30,16 +35,16 @@ def import_model(source: object, limits: Limits, evaluate: Evaluator, fold_defau
     symbols = [dim for spec in declared.values() for dim in spec.shape if isinstance(dim, str)]
     shares_symbols = len(set(symbols)) < len(symbols)
 
-    read = partial(_read, file, evaluate, fed=() if fold_defaults else stored)
+    read, fed = partial(_read, file, evaluate, merges), () if fold_defaults else stored
     try:
-        graph, recorder = read(separate=False)
+        graph, recorder = read(fed, separate=False)
     except ShapeRule:
         if not shares_symbols:
             raise
-        (graph, recorder), shares_symbols = read(separate=True), False
+        (graph, recorder), shares_symbols = read(fed, separate=True), False
     caches = frozenset(spec.name for spec, x in zip(graph.inputs, graph.arguments) if x in recorder.caches)
     if shares_symbols or recorder.specializing or caches or (fold_defaults and stored):
-        return replace(graph, variants=_Variants(file, evaluate, declared, graph, shares_symbols, caches))
+        return replace(graph, variants=_Variants(file, read, declared, graph, shares_symbols, caches))
     return graph
 
 
@@ -49,13 +54,13 @@ class _Variants:
     def __init__(
         self,
         file: ModelFile,
-        evaluate: Evaluator,
+        read: Callable[..., tuple[Graph, Recorder]],
         declared: dict[str, Spec],
         first: Graph,
         shares_symbols: bool,
         caches: frozenset[str],
     ) -> None:
-        self._file, self._evaluate = file, evaluate
+        self._read = read
         self.shares_symbols, self.caches = shares_symbols, caches
         taken = {spec.name: spec for spec in first.inputs}
         self.inputs = tuple(
@@ -67,7 +72,7 @@ class _Variants:
         self, fed: Collection[str], separate: bool, generic: bool = False, in_place: bool = False, /
     ) -> Graph:
         separate = separate or not self.shares_symbols
-        return _read(self._file, self._evaluate, fed, separate, generic, in_place)[0]
+        return self._read(fed, separate, generic, in_place)[0]
 
 
 def _default(file: ModelFile, name: str) -> Data:
@@ -91,6 +96,7 @@ def _inputs(file: ModelFile, separate: bool) -> dict[str, Spec]:
 def _read(
     file: ModelFile,
     evaluate: Evaluator,
+    merges: bool,
     fed: Collection[str],
     separate: bool,
     generic: bool = False,
@@ -98,10 +104,10 @@ def _read(
 ) -> tuple[Graph, Recorder]:
     """The graph, and its recorder. Of the inputs with initializers, it takes those in `fed`."""
     proto = file.model.graph
-    reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model), generic)
+    reader = Reader(file, Catalog(file.model, file.limits), opsets_of(file.model), generic, merges)
     stored = dict(initializers(proto))
     recorder = Recorder(file.limits, evaluate, generic)
-    recorder.in_place = in_place
+    recorder.in_place, recorder.merges = in_place, merges
     inputs = {}
     for name, spec in _inputs(file, separate).items():
         with recorder.recording(Origin(spec.name)):

@@ -15,7 +15,7 @@ def origin_of(node: NodeProto) -> Origin:
 
 
 def subgraphs(node: NodeProto) -> dict[str, GraphProto]:
-    return {attribute.name: attribute.g for attribute in node.attribute if attribute.has("g")}
+    return {each.name: each.g for each in node.attribute if each.has("g")} if node.attribute else {}
 
 
 def names_read(node: NodeProto) -> Iterator[str]:

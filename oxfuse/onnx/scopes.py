@@ -8,18 +8,18 @@ which records them when the graph runs and the answer is at hand.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from oxfuse import ops
-from oxfuse.errors import UnknownOutput, WrongArity
+from oxfuse.errors import OxfuseError, UnknownOutput, WrongArity, allocating
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import not_given
 from oxfuse.graph.dtypes import HOST, Data
 from oxfuse.graph.model import Graph, Origin, Value
 from oxfuse.graph.partial_evaluation import Evaluator
-from oxfuse.graph.primitives import carrier
+from oxfuse.graph.primitives import Kind, carrier, kind_of
 from oxfuse.graph.primitives.control import Form
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.spec import Spec
@@ -33,7 +33,7 @@ from oxfuse.onnx.operators.registry import Operator
 from oxfuse.onnx.ordering import in_order, names_read, origin_of, subgraphs
 from oxfuse.ops.array import Array
 from oxfuse.ops.boxes import BOX, unboxed
-from oxfuse.ops.recording import Recorder, recorder
+from oxfuse.ops.recording import Recorder, recorder, with_simple_sizes
 
 # None stands for an optional input that the call of a function left out.
 Names: TypeAlias = MutableMapping[str, Array | None]
@@ -50,6 +50,7 @@ class Reader:
     catalog: Catalog
     opsets: Opsets
     generic: bool
+    merges: bool
 
     def graph(
         self,
@@ -62,8 +63,11 @@ class Reader:
         own: Names = dict(inputs)
         for name, tensor in initializers(graph):
             if name not in inputs:
-                with recorder().recording(Origin(name)):
-                    own[name] = ops.constant(self.file.weight(tensor))
+                try:
+                    with allocating():
+                        own[name] = ops.constant(self.file.weight(tensor))
+                except OxfuseError as error:
+                    raise Origin(name).blame(error) from None
         return self._nodes(graph.node, own, outer, [info.name for info in graph.output], position)
 
     def _nodes(
@@ -75,7 +79,7 @@ class Reader:
         position: tuple[int, ...],
     ) -> list[Array]:
         steps = [PlacedNode((*position, index), nodes[index]) for index in in_order(nodes, own, outer)]
-        return self.steps(steps, ChainMap(own, outer), wanted)
+        return self.steps(steps, ChainMap(own, outer) if outer else own, wanted)
 
     def steps(
         self,
@@ -109,32 +113,47 @@ class Reader:
         self, step: PlacedNode, names: Names, answers: Sequence[Data] | None
     ) -> Undecided | StillBoxed | None:
         """Record a node, or say what it must wait for."""
-        with recorder().recording(origin_of(step.node), step.position):
-            try:
-                with answering(answers or ()):
-                    results = self._apply(step, names)
-            except (Undecided, StillBoxed) as obstacle:
-                if isinstance(obstacle, StillBoxed) and answers is not None:
-                    raise  # The boxes have been opened, and this one holds no tensor.
-                return obstacle
-        names.update(zip(step.node.output, results))
+        position, node = step
+        active, inputs = recorder(), [names[name] if name else None for name in node.input]
+        key = self._identity(node, inputs) if self.merges and answers is None else None
+        if (results := active.recorded.get(key)) is None:
+            start = len(active.builder.nodes)
+            with active.recording(origin_of(node), position):
+                try:
+                    with answering(answers or ()):
+                        results = list(map(with_simple_sizes, self._apply(step, inputs, names)))
+                except (Undecided, StillBoxed) as obstacle:
+                    if isinstance(obstacle, StillBoxed) and answers is not None:
+                        raise  # The boxes have been opened, and this one holds no tensor.
+                    return obstacle
+            # Random numbers, for one, depend on the node's position too.
+            if key is not None and Kind.CORE not in map(kind_of, active.builder.nodes[start:]):
+                active.recorded[key] = results
+        names.update(zip(node.output, results))
         return None
 
-    def _apply(self, step: PlacedNode, names: Names) -> list[Array]:
+    def _identity(self, node: NodeProto, inputs: Sequence[Array | None]) -> Hashable:
+        """Equal for nodes that have equal results, such as those that find a shape in every layer."""
+        if subgraphs(node):
+            return None
+        values = [None if x is None else x.value for x in inputs]
+        what = node.op_type, node.domain, node.overload, *self.opsets.items()
+        return what, len(node.output), *values, *node.attribute
+
+    def _apply(self, step: PlacedNode, inputs: Sequence[Array | None], names: Names) -> list[Array]:
         position, node = step
-        inputs = [names[name] if name else None for name in node.input]
         found = self.catalog.find(node, self.opsets)
         if isinstance(found, FunctionProto):
             return self._call(found, step, inputs)
         if not isinstance(found, Operator):
             return self._call(schema_function(found, node, inputs, self.opsets), step, inputs)
         op = full_name(node)
-        attributes: dict[str, Any] = {
-            each.name: self.file.attribute(each, as_weight=op == "Constant") for each in node.attribute
-        }
-        for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
-            attributes[name] = Subgraph(self, graph, names, (*position, number))
-        attributes = {name: value for name, value in attributes.items() if not is_ignored(op, found, name)}
+        attributes: dict[str, Any] = {}
+        if node.attribute:
+            attributes = {each.name: self.file.attribute(each, op == "Constant") for each in node.attribute}
+            for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
+                attributes[name] = Subgraph(self, graph, names, (*position, number))
+            attributes = {name: x for name, x in attributes.items() if not is_ignored(op, found, name)}
         return found.apply(*without_legacy_axis(op, found.opset, inputs, attributes), len(node.output))
 
     def _call(self, function: FunctionProto, step: PlacedNode, inputs: Sequence[Array | None]) -> list[Array]:
@@ -223,7 +242,7 @@ class _Region:
 
     def __call__(self, answer: Data | None, forms: Sequence[Form], /) -> Graph:
         inner = Recorder(self.reader.file.limits, self.evaluate, self.reader.generic)
-        inner.scope = self.scope
+        inner.scope, inner.merges = self.scope, self.reader.merges
         for value in self.values:
             inner.builder.adopt(value)
         for dtype, shape in map(carrier, self.symbols):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -42,9 +43,8 @@ class Array(ArrayMethods):
         return "Array(<opaque>)"
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        from oxfuse import ops  # The vocabulary is written with this class.
-
-        return getattr(ops, name)(*args, **kwargs)
+        # The vocabulary is written with this class, so it cannot be imported here.
+        return getattr(sys.modules["oxfuse.ops"], name)(*args, **kwargs)
 
     def _lacking(self, call: NumPyCall) -> NoReturn:
         raise TypeRule(f"{call} cannot be traced; write it with the functions of `ox`")

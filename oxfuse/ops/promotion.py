@@ -1,6 +1,7 @@
 """Operands become arrays of one type, by NumPy's rules with float32 as the default float."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
@@ -22,6 +23,7 @@ from oxfuse.graph.dtypes import (
     DType,
     as_dtype,
     check_unmasked,
+    frozen,
 )
 from oxfuse.numerics.casts import cast
 from oxfuse.ops.array import Array, refusal
@@ -33,6 +35,7 @@ Parameters = ParamSpec("Parameters")
 
 # Python's scalars take the type of the arrays beside them; alone they have these.
 _DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, Expr: INT64, float: FLOAT32}
+_TYPED = ArrayMethods, np.ndarray, np.generic
 _OPERATORS = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"}
 _OPERATORS |= {"negative", "positive", "abs", "bitwise_left_shift", "bitwise_right_shift"}
 _OPERATORS |= {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
@@ -98,13 +101,23 @@ def _holds_float64(x: Any) -> bool:
 
 
 def _holds_values(x: Any) -> bool:
-    return isinstance(x, Array | Expr) or (isinstance(x, list | tuple) and any(map(_holds_values, x)))
+    return isinstance(x, (Array, Expr)) or (isinstance(x, (list, tuple)) and any(map(_holds_values, x)))
+
+
+@functools.lru_cache(1024, typed=True)
+def _scalar(x: float, sign_of_zero: float, dtype: DType | None) -> Data:
+    return frozen(host_data(x, dtype))
 
 
 def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
     """An array of the graph from anything array-like, symbolic sizes included. Data is copied."""
+    if type(x) in (bool, int, float):
+        dtype = None if dtype is None else as_dtype(dtype)
+        return constant(_scalar(x, math.copysign(1, x) if x == 0 else 0, dtype))
     if isinstance(x, Array):
-        recorder().builder.check_owned([x.value])
+        recorder().builder.check_owned((x.value,))
+        if type(x) is Array and (dtype is None or dtype is x.value.dtype):
+            return x
         array = Array(x.value) if isinstance(x, Number) else x
         dtype = weak_dtype(x) if dtype is None else dtype
     elif isinstance(x, Expr):
@@ -131,12 +144,20 @@ def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
 
 def result_type(*operands: Any) -> DType:
     """The type in which these arrays, dtypes and Python scalars combine."""
-    weak = [dtype for x in operands if (dtype := weak_dtype(x)) is not None]
-    strong = {_dtype_of(x) for x in operands if weak_dtype(x) is None}
+    weak, strong = [], set()
+    for x in operands:
+        if type(x) is Array:
+            strong.add(x.value.dtype)
+        elif (alone := weak_dtype(x)) is None:
+            strong.add(_dtype_of(x))
+        else:
+            weak.append(alone)
     try:
         dtype = np.result_type(*strong) if len(strong) > 1 else strong.pop() if strong else BOOL
     except TypeError:
         raise TypeRule(f"no type holds all of {sorted(map(str, strong))}; use astype") from None
+    if not weak:
+        return dtype
     if FLOAT32 in weak and dtype not in FLOATS:
         return FLOAT32
     return INT64 if INT64 in weak and dtype == BOOL else dtype
@@ -168,9 +189,12 @@ def widened(function: Callable[Parameters, Array]) -> Callable[Parameters, Array
     @functools.wraps(function)
     def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Array:
         given = (*args, *kwargs.values())
-        typed = [x for x in given if isinstance(x, ArrayMethods | np.ndarray | np.generic)]
-        if not any(x.dtype in NARROW_FLOATS for x in typed):
+        for x in given:
+            if isinstance(x, _TYPED) and x.dtype.itemsize < 4 and x.dtype in NARROW_FLOATS:
+                break
+        else:
             return function(*args, **kwargs)
+        typed = [x for x in given if isinstance(x, _TYPED)]
 
         def widen(x: Any) -> Any:
             return astype(x, FLOAT32) if any(x is y and y.dtype in NARROW_FLOATS for y in typed) else x

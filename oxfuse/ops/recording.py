@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from oxfuse.errors import ForeignValue, OxfuseError, allocating
@@ -17,12 +18,16 @@ from oxfuse.graph.dtypes import Data
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import GuardMessage, Origin, Value
 from oxfuse.graph.partial_evaluation import Evaluator, PartialEvaluator
+from oxfuse.graph.primitives import PRIMITIVES, Kind
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
 from oxfuse.weights.store import Weight
 
 _active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+_CORE, _value_of = Kind.CORE, attrgetter("value")
+# Scalars and lists of sizes repeat. Longer constants are left to `cse`.
+_MAX_MERGED = 16
 
 
 class CustomVjp(NamedTuple):
@@ -58,6 +63,10 @@ class Recorder:
         """Whether a run that fails a guard of `specialize` gets the generic graph, and not an error."""
         self.specializing: set[Origin] = set()
         """The operators, also those in bodies, that may differ in the generic graph."""
+        self.merges = False
+        """Whether what is recorded again gives the same values, as it would after the pass `cse`."""
+        self.recorded: dict[Hashable, Any] = {}
+        """What the builder has already, by how it was asked for."""
 
     def fresh_symbol(self) -> str:
         return f"{self.scope}{len(self.builder.nodes)}"
@@ -66,7 +75,14 @@ class Recorder:
         """A recorder for a body of the next node. It can read this one's values, and knows as much."""
         inner = copy(self)
         inner.builder, inner.scope = BodyBuilder(self.builder), f"{self.fresh_symbol()}/"
+        inner.recorded = {}
         return inner
+
+    def assume(self, value: Value, contents: Data) -> None:
+        """Take it that the value has these contents in every run of the graph."""
+        self.evaluator.assume(value, contents)
+        # An operator that met this value again would skip a question, which it asks when it is read anew.
+        self.recorded.clear()
 
     @contextmanager
     def recording(self, origin: Origin, position: tuple[int, ...] | None = None) -> Iterator[None]:
@@ -85,6 +101,7 @@ class Recorder:
             raise
         except BaseException as error:
             roll_back()
+            self.recorded.clear()
             if isinstance(error, OxfuseError):
                 origin.blame(error)
             raise
@@ -105,15 +122,25 @@ def recorder() -> Recorder:
 
 
 def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:
-    active = recorder()
-    node = active.builder.emit(op, *(operand.value for operand in operands), **attributes)
-    active.evaluator.learn(node)
-    return [Array(value) for value in node.outputs]
+    return list(map(Array, _results(op, operands, attributes)))
 
 
 def emit(op: str, *operands: Array, **attributes: Any) -> Array:
     """Apply a primitive."""
-    return emit_all(op, *operands, **attributes)[0]
+    return Array(_results(op, operands, attributes)[0])
+
+
+def _results(op: str, operands: Sequence[Array], attributes: dict[str, Any]) -> tuple[Value, ...]:
+    active, inputs = recorder(), tuple(map(_value_of, operands))
+    key = (op, inputs, *attributes.items()) if active.merges and PRIMITIVES[op].kind is not _CORE else None
+    results: tuple[Value, ...] | None = active.recorded.get(key)
+    if results is None:
+        node = active.builder.emit(op, *inputs, **attributes)
+        active.evaluator.learn(node)
+        results = node.outputs
+        if key is not None:
+            active.recorded[key] = results
+    return results
 
 
 def with_custom_vjp(name: str, result: Array, *operands: Array, **settings: Any) -> Array:
@@ -124,7 +151,14 @@ def with_custom_vjp(name: str, result: Array, *operands: Array, **settings: Any)
 
 def constant(data: Data | Weight) -> Array:
     """A constant that takes over `data`, which must never change."""
-    return Array(recorder().builder.constant(data))
+    active = recorder()
+    if not active.merges or data.size > _MAX_MERGED or data.dtype.hasobject:
+        return Array(active.builder.constant(data))
+    # By bytes, since 0.0 == -0.0.
+    key = data.dtype, data.shape, (data.array() if isinstance(data, Weight) else data).tobytes()
+    if (value := active.recorded.get(key)) is None:
+        value = active.recorded[key] = active.builder.constant(data)
+    return Array(value)
 
 
 def require(left: Dim, relation: Relation, right: Dim, problem: Callable[[], str]) -> None:
@@ -186,4 +220,19 @@ def measure(size: Array) -> Dim:
 
 def measure_anew(size: Array) -> Dim:
     """As a new symbol, whatever is known of it."""
-    return emit("measure", size, symbols=(fresh_symbol(),)).shape[0]
+    active, key = recorder(), ("measure", size.value)
+    if not (active.merges and key in active.recorded):
+        active.recorded[key] = emit("measure", size, symbols=(fresh_symbol(),)).shape[0]
+    symbol: Dim = active.recorded[key]
+    return symbol
+
+
+def with_simple_sizes(x: Array) -> Array:
+    """With a new symbol for each intricate size, so that no expression grows with a model's depth."""
+    if not any(map(dims.is_intricate, x.shape)):
+        return x
+    recorded = recorder().recorded
+    for size in filter(dims.is_intricate, x.shape):
+        if size not in recorded:
+            recorded[size] = measure_anew(emit("reshape", emit("sizes", values=(size,)), shape=()))
+    return emit("reshape", x, shape=tuple(recorded[n] if dims.is_intricate(n) else n for n in x.shape))

@@ -15,6 +15,8 @@ from oxfuse.ops.elementwise import minimum
 from oxfuse.ops.promotion import Operand, asarray, astype, promote
 from oxfuse.ops.recording import emit, require
 
+_DIMS = {int, Expr}
+
 
 def to_dim(size: Any) -> Dim:
     try:
@@ -26,6 +28,8 @@ def to_dim(size: Any) -> Dim:
 
 
 def to_shape(shape: Dim | Iterable[Dim]) -> Shape:
+    if type(shape) in (tuple, list) and _DIMS.issuperset(map(type, shape)):  # type: ignore[arg-type]
+        return tuple(shape)  # type: ignore[arg-type]
     several = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
     return tuple(map(to_dim, shape)) if several else (to_dim(shape),)  # type: ignore[arg-type]
 

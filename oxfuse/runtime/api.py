@@ -20,6 +20,7 @@ from oxfuse.graph.model import Graph
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.onnx.files import ModelFile
 from oxfuse.passes.manager import Optimized, pipeline, run_passes
+from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.driver import Compiler
 from oxfuse.runtime.model import Model
 
@@ -39,14 +40,17 @@ def load(source: Source, *, limits: Limits | None = None) -> Graph:
 
 @ieee_mode()
 @allocating()
-def read(source: Source | ModelFile, limits: Limits | None, fold_defaults: bool) -> Graph:
+@collector_paused()
+def read(
+    source: Source | ModelFile, limits: Limits | None, fold_defaults: bool, merges: bool = False
+) -> Graph:
     """With `fold_defaults`, the graph as `compile` takes it: initializers are constants, not defaults."""
     opened = _open(source, limits)
     if isinstance(opened, Graph):
         return opened
     from oxfuse.onnx.importer import import_model
 
-    return import_model(opened, opened.limits, evaluate, fold_defaults)
+    return import_model(opened, opened.limits, evaluate, fold_defaults, merges)
 
 
 def _open(source: Source | ModelFile, limits: Limits | None) -> Graph | ModelFile:
@@ -91,13 +95,13 @@ def compile(
     Other options go to the backend: `cpu` has `isa`.
     """
     compiler = make_compiler(backend, threads=threads, optimize=optimize, strict=strict, **options)
-    with ieee_mode(), allocating():
+    with ieee_mode(), allocating(), collector_paused():
         opened = _open(source, limits)
         # The instruction set belongs to this machine.
         portable = {name: option for name, option in compiler.options.items() if name != "isa"}
         portable |= {"optimize": optimize, "limits": limits, "strict": strict}
         recipe = partial(compile, cast(Source, opened), backend, **portable) if picklable else None
-        return Model(read(opened, limits, fold_defaults=True), compiler, recipe)
+        return Model(read(opened, limits, fold_defaults=True, merges=optimize), compiler, recipe)
 
 
 def make_compiler(

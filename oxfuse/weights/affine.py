@@ -26,6 +26,8 @@ class Affine:
     block: tuple[int, int]
     release_codes: Callable[[Callable[[], Array]], None]
     """Is given another way to get the codes, once they have been encoded."""
+    stream: Weight | None = None
+    """The bytes that hold the codes end to end, if each row is a whole number of 32-bit words."""
 
     def weight(self, again: Callable[[], Weight]) -> Weight:
         zeros = [self.zeros] if isinstance(self.zeros, Weight) else []
@@ -69,21 +71,23 @@ class Affine:
     @ieee_mode()
     def _encode(self, shape: tuple[int, ...], turned: bool) -> Encoded:
         columns, depth = shape
-        codes, scales, zeros = (
-            x.T if turned else x for x in (self.codes.array(), self.scales.array(), self._zeros())
-        )
+        if self.stream is not None and not turned:
+            codes = np.ascontiguousarray(self.stream.array()).reshape(columns, -1).view("<u4")
+        else:
+            codes = self.codes.array().T if turned else self.codes.array()
+        scales, zeros = (x.T if turned else x for x in (self.scales.array(), self._zeros()))
         across, block = self.block[::-1] if turned else self.block
         block = block if block < depth else depth + -depth % GROUP_SIZE
         # Signed codes have whole zero points, so moving both up changes no difference.
-        zeros = zeros - np.float32(self._lowest)
-        symmetric = bool((zeros == 1 << self.bits - 1).all())
-        scales, zeros = _narrowest(scales.astype(np.float32)), _narrowest(zeros[:1] if symmetric else zeros)
+        symmetric = bool((zeros == (1 << self.bits - 1) + self._lowest).all())
+        zeros = _narrowest((zeros[:1] if symmetric else zeros) - np.float32(self._lowest))
+        scales = scales if scales.dtype == np.float16 else _narrowest(scales.astype(np.float32, copy=False))
 
         def batch(rows: slice) -> Quantized:
             blocks = np.arange(columns)[rows] // across
             unsigned = (
                 codes[rows]
-                if codes.dtype == np.uint8
+                if codes.dtype in (np.uint8, np.uint32)
                 else (codes[rows].astype(np.int16) - self._lowest).astype(np.uint8)
             )
             return Quantized(unsigned, Factors(scales[blocks]), None if symmetric else Factors(zeros[blocks]))
@@ -93,8 +97,10 @@ class Affine:
 
 
 def _narrowest(numbers: Array) -> Array:
-    halves = numbers.astype(np.float16)
-    return halves if (halves == numbers).all() else numbers
+    for some in numbers[:1], numbers:  # NumPy converts slowly, and the first row usually decides.
+        if ((halves := some.astype(np.float16)) != some).any():
+            return numbers
+    return halves
 
 
 def of_codes(codes: Weight, scales: Weight, zeros: Weight | int, block: tuple[int, int]) -> Weight:
@@ -107,16 +113,17 @@ def of_stream(
 ) -> Weight:
     """Each row of `stream` holds its codes end to end, lowest bits first, and may end in padding."""
     rows = scales.shape[0]
+    is_unpadded = stream.size * 8 == rows * depth * bits
 
     def release(codes: Callable[[], Array]) -> None:
         shape = stream.shape
-        if stream.size * 8 == rows * depth * bits:
+        if is_unpadded:
             stream.rely_on(lambda: pack_bits(codes(), bits).reshape(shape))
 
     again = partial(of_stream, stream, bits, depth, scales, zeros, block)
-    return Affine(unpacked(stream, bits, (rows, depth)), bits, scales, zeros, (1, block), release).weight(
-        again
-    )
+    codes = unpacked(stream, bits, (rows, depth))
+    in_words = stream if is_unpadded and depth * bits % 32 == 0 else None
+    return Affine(codes, bits, scales, zeros, (1, block), release, in_words).weight(again)
 
 
 def unpacked(stream: Weight, bits: int, shape: tuple[int, int]) -> Weight:

@@ -36,6 +36,7 @@ class Quantized(NamedTuple):
     """Some rows of a matrix, before they are encoded. Codes are unsigned."""
 
     codes: Array
+    """A byte each, or else end to end in 32-bit words."""
     scales: Factors
     offsets: Factors | None = None
 
@@ -103,8 +104,12 @@ def encoded(matrix: Weight) -> Encoded | None:
 def unpack_bits(stream: Array, bits: int) -> Array:
     """Numbers of up to 8 bits from bytes along the last axis, lowest bits first."""
     if 8 % bits == 0:
-        fields = [stream >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
-        return np.stack(fields, -1).reshape(*stream.shape[:-1], -1)
+        # Each byte widens to a word, with one of its numbers in each of the word's bytes.
+        words = stream.astype(f"<u{8 // bits}", order="C")
+        for step in range(1, 8 // bits):
+            words |= stream.astype(words.dtype) >> step * bits << step * 8
+        words &= int.from_bytes(bytes([(1 << bits) - 1]) * words.itemsize)
+        return words.view(np.uint8)
     digits = np.unpackbits(stream, -1, bitorder="little").reshape(*stream.shape[:-1], -1, bits)
     return np.packbits(digits, -1, bitorder="little")[..., 0]
 
@@ -130,8 +135,11 @@ def encode(
     words = _panels(shape[0], depth * bits // 32, np.dtype(np.uint32))
     factors: list[Array | None] = [None] * 4
     for rows, (codes, scales, offsets) in zip(row_batches(shape[0]), batches, strict=True):
-        fours = np.pad(codes, [(0, 0), (0, -shape[1] % 4)]) if shape[1] % 4 else codes
-        pack_codes(np.ascontiguousarray(fours).view(np.uint32), bits, words[rows.start // PANEL_WIDTH :])
+        if codes.dtype == np.uint32:
+            _lay_down(codes, words[rows.start // PANEL_WIDTH :])
+        else:
+            fours = np.pad(codes, [(0, 0), (0, -shape[1] % 4)]) if shape[1] % 4 else codes
+            pack_codes(np.ascontiguousarray(fours).view(np.uint32), bits, words[rows.start // PANEL_WIDTH :])
         for i, given in enumerate([*scales, *(offsets or ())]):
             if given is not None:
                 part = factors[i]

@@ -39,7 +39,7 @@ def answering(answers: Sequence[Data]) -> Iterator[None]:
         _dialogue.reset(token)
     # Only now, or an operator that is called again would not ask the same questions.
     for value, answer in zip(asked, answers):
-        ops.recorder().evaluator.assume(value, answer)
+        ops.recorder().assume(value, answer)
 
 
 def ask(x: Array, what: str) -> Data:
