@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import oxfuse.onnx.operators  # noqa: F401 (registers them)
+from oxfuse.onnx.operators import rarer  # noqa: F401
 from oxfuse.onnx.operators.registry import OPERATORS
 
 PAGE = Path(__file__).parent.parent / "docs/onnx.md"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from oxfuse.graph.primitives import PRIMITIVES
-from oxfuse.onnx.operators import registry
+from oxfuse.onnx.operators import rarer, registry  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

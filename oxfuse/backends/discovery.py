@@ -1,13 +1,15 @@
 """Finds backends through the entry-point group `oxfuse`."""
 
+from __future__ import annotations
+
 import sys
 import warnings
 from collections.abc import Container
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib.metadata import EntryPoint, entry_points
-from typing import Any, NoReturn
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pluggy
 
@@ -16,6 +18,11 @@ from oxfuse.backends.protocol import Backend
 from oxfuse.errors import BackendError, PluginWarning
 from oxfuse.graph.model import Graph, Node
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+# No plugin can take these names, so they are found without a search of the installed packages.
+_BUILT_IN = ("cpu", "cuda", "reference")
 # What a plugin sees if it asks for the backends while it is being loaded.
 _found_so_far: ContextVar[dict[str, Backend]] = ContextVar("found_so_far")
 
@@ -49,6 +56,8 @@ def available_backends() -> dict[str, Backend]:
 
 
 def find_backend(backend: str | Backend) -> Backend:
+    if isinstance(backend, str) and backend in _BUILT_IN:
+        (backend,) = import_module(f"oxfuse.backends.{backend}").oxfuse_backends()
     if isinstance(backend, str):
         installed = installed_backends()
         if backend not in installed:
@@ -77,6 +86,8 @@ def _check_shape(backend: Any) -> None:
 
 @lru_cache(maxsize=1)
 def _discover(search_path: tuple[str, ...]) -> dict[str, Backend]:
+    from importlib.metadata import entry_points  # Slow to import, and only a search needs it.
+
     # The built-in backends go first, so that no plugin can take their names.
     entries = sorted(entry_points(group="oxfuse"), key=lambda e: (not e.value.startswith("oxfuse."), e.name))
     found: dict[str, Backend] = {}

@@ -94,16 +94,17 @@ class Catalog:
 
     def _find(self, node: NodeProto, opsets: Opsets) -> Operator | FunctionProto | Schema:
         domain, name = _domain(node.domain), full_name(node)
-        if name in OPERATORS and not opsets:
-            raise origin_of(node).blame(InvalidModel("the model imports no opset"))
         try:
-            return find_operator(name, _opset(node, opsets))
+            operator = find_operator(name, _opset(node, opsets))
         except UnsupportedOperator:
             if (function := self._functions.get((domain, node.op_type, node.overload))) is not None:
                 return function
             if (schema := _schema_with_body(node, _opset(node, opsets))) is None:
                 raise
             return schema
+        if not opsets:
+            raise origin_of(node).blame(InvalidModel("the model imports no opset"))
+        return operator
 
     def _survey(self, nodes: Sequence[NodeProto], opsets: Opsets, depth: int) -> _Extent:
         check_nesting(self._limits, depth)

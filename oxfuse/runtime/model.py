@@ -1,7 +1,6 @@
 """The compiled model."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -50,6 +49,8 @@ class Model(Compiled):
         first = self.run(feeds[0], seed)
         if _numpy_bytes(feeds[0]) + _numpy_bytes(first) < LARGE_TRANSFER:
             return [first, *super().run_many(feeds[1:], seed)]
+        from concurrent.futures import ThreadPoolExecutor  # Slow to import, and seldom needed.
+
         with ThreadPoolExecutor(_RUNS_IN_FLIGHT) as pool:
             return [first, *pool.map(partial(self.run, seed=seed), feeds[1:])]
 

@@ -7,6 +7,7 @@ import pytest
 import oxfuse as ox
 from oxfuse import errors
 from oxfuse.onnx.attributes import is_ignored, without_legacy_axis
+from oxfuse.onnx.operators import rarer  # noqa: F401
 from oxfuse.onnx.operators.registry import OPERATORS, find_operator
 
 

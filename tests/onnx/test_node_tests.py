@@ -14,6 +14,7 @@ from onnx.backend.test.runner import Runner
 
 import oxfuse as ox
 from oxfuse.onnx import backend
+from oxfuse.onnx.operators import rarer  # noqa: F401
 from oxfuse.onnx.operators.registry import OPERATORS
 
 # The tests that must fail, the way in which they fail, and why.

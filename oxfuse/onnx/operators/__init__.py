@@ -1,39 +1,32 @@
-"""The operator table. Importing a family registers its operators."""
+"""The operator table. Importing a family registers its operators.
+
+Most models need only the families here. Those in `rarer.py` wait for a model that needs one of them.
+"""
+
+from importlib import import_module
 
 from oxfuse.numerics.mode import ieee_mode
 
 with ieee_mode():
     from oxfuse.onnx.operators import activations as activations
-    from oxfuse.onnx.operators import attention as attention
     from oxfuse.onnx.operators import casts as casts
     from oxfuse.onnx.operators import control as control
     from oxfuse.onnx.operators import conv_and_pool as conv_and_pool
     from oxfuse.onnx.operators import elementwise as elementwise
-    from oxfuse.onnx.operators import gguf as gguf
     from oxfuse.onnx.operators import images as images
     from oxfuse.onnx.operators import indexing as indexing
-    from oxfuse.onnx.operators import legacy as legacy
     from oxfuse.onnx.operators import linalg as linalg
-    from oxfuse.onnx.operators import linear_attention as linear_attention
-    from oxfuse.onnx.operators import losses as losses
-    from oxfuse.onnx.operators import microsoft as microsoft
-    from oxfuse.onnx.operators import ml as ml
     from oxfuse.onnx.operators import norms as norms
-    from oxfuse.onnx.operators import optimizers as optimizers
-    from oxfuse.onnx.operators import packing as packing
-    from oxfuse.onnx.operators import quantization as quantization
-    from oxfuse.onnx.operators import quantized_matmul as quantized_matmul
-    from oxfuse.onnx.operators import random as random
-    from oxfuse.onnx.operators import recurrent as recurrent
     from oxfuse.onnx.operators import reductions as reductions
-    from oxfuse.onnx.operators import regions as regions
-    from oxfuse.onnx.operators import resize as resize
-    from oxfuse.onnx.operators import sampling as sampling
-    from oxfuse.onnx.operators import searching as searching
-    from oxfuse.onnx.operators import sequences as sequences
     from oxfuse.onnx.operators import shapes as shapes
     from oxfuse.onnx.operators import softmax as softmax
-    from oxfuse.onnx.operators import spectral as spectral
-    from oxfuse.onnx.operators import text as text
-    from oxfuse.onnx.operators import transposed as transposed
-    from oxfuse.onnx.operators.registry import find_operator as find_operator
+    from oxfuse.onnx.operators import registry
+
+COMMON = {name: min(versions) for name, versions in registry.OPERATORS.items()}
+"""The operators of these families, each with the opset from which they alone define it."""
+
+
+def find_operator(name: str, opset: int) -> registry.Operator:
+    if name not in COMMON or opset < COMMON[name]:
+        import_module(f"{__name__}.rarer")
+    return registry.find_operator(name, opset)

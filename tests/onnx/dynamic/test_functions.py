@@ -3,6 +3,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import errors
+from oxfuse.onnx.operators import rarer  # noqa: F401
 from oxfuse.onnx.operators.registry import OPERATORS
 
 
