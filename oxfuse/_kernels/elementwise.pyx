@@ -217,10 +217,11 @@ cdef class Logic(Elementwise):
     """Of two booleans. A caller's true may be any byte but 0."""
 
     cdef int table  # Bit 2a + b is the result.
+    cdef readonly str name
 
     def __init__(self, operands, result, str op):
         super().__init__(operands, result)
-        self.table = TRUTH_TABLES[op]
+        self.table, self.name = TRUTH_TABLES[op], op
 
     cdef void apply(self, Memory out, Memory a, Memory b, Memory c, Row at) noexcept nogil:
         if not at.b_step:

@@ -19,7 +19,15 @@ cdef struct Location:
     int number
     int size  # Of an item.
 
+# A superinstruction, which can stand for the `length` instructions from its own on.
+cdef struct Shortcut:
+    PyObject* superinstruction
+    int length
+    int count
+    Location* tiles
+
 cdef struct Instruction:
+    Shortcut shortcut
     PyObject* loop
     Reach reach
     int arity

@@ -6,6 +6,7 @@ from cpython.mem cimport PyMem_Free
 from .kernel cimport MAX_OPERANDS, Extent, Frame, Kernel, LoopNest, Partition, share, threads_for, zeroed
 from .loops cimport Call, Loop
 from .memory cimport CACHE_LINE, ceiling, moved, part_of, round_up
+from .superinstructions cimport MAX_BLOCKS, Superinstruction
 
 cdef enum:
     # Of the first-level cache, for the registers and one stream from memory.
@@ -37,10 +38,23 @@ cdef inline Tile tile_for(
     return part_of(scratch, at.number * register_bytes, region.cols * at.size, at.size)
 
 
+cdef bint takes(
+    const Shortcut* shortcut, const Region* region, Tile scratch, Py_ssize_t register_bytes
+) noexcept nogil:
+    cdef Tile tiles[MAX_BLOCKS]
+    cdef int k
+    if region.rows * region.cols & ((<Superinstruction>shortcut.superinstruction).burst - 1):
+        return False
+    for k in range(shortcut.count):
+        tiles[k] = tile_for(shortcut.tiles[k], region, scratch, register_bytes)
+    return (<Superinstruction>shortcut.superinstruction).run(tiles, region.rows, region.cols)
+
+
 @cython.final
 cdef class Bytecode:
-    def __init__(self, instructions, Py_ssize_t registers, double cycles):
-        """`instructions` are those of backends/cpu/bytecode.py."""
+    def __init__(self, instructions, Py_ssize_t registers, double cycles, shortcuts=()):
+        """`instructions` are those of backends/cpu/instructions.py, and so are `shortcuts`."""
+        cdef Shortcut* shortcut
         cdef Instruction* instruction
         self.code, self.loops = <Instruction*>zeroed(len(instructions), sizeof(Instruction)), []
         self.length, self.registers, self.cycles, self.widest = len(instructions), registers, cycles, 1
@@ -52,10 +66,21 @@ cdef class Bytecode:
             for k in range(instruction.arity):
                 instruction.operands[k] = as_location(given.operands[k])
             self.widest = max(self.widest, instruction.result.size)
+        for given in shortcuts:
+            self.loops.append(<Superinstruction?>given.superinstruction)
+            shortcut = &self.code[given.first].shortcut
+            shortcut.tiles = <Location*>zeroed(len(given.tiles), sizeof(Location))
+            shortcut.length, shortcut.count = given.length, len(given.tiles)
+            shortcut.superinstruction = <PyObject*>self.loops[len(self.loops) - 1]
+            for k in range(shortcut.count):
+                shortcut.tiles[k] = as_location(given.tiles[k])
         self.elements = max(CACHE_BYTES // ((registers + 1) * self.widest), <Py_ssize_t>MIN_ELEMENTS)
         self.elements -= self.elements % MIN_ELEMENTS
 
     def __dealloc__(self):
+        cdef Py_ssize_t i
+        for i in range(self.length):
+            PyMem_Free(self.code[i].shortcut.tiles)
         PyMem_Free(self.code)
 
     cdef Py_ssize_t register_bytes(self, Py_ssize_t cols, Py_ssize_t min_rows) noexcept nogil:
@@ -76,8 +101,13 @@ cdef class Bytecode:
         cdef Py_ssize_t i, k
         while region.row < whole.row + whole.rows:
             region.rows = min(height, whole.row + whole.rows - region.row)
-            for i in range(self.length):
+            i = 0
+            while i < self.length:
                 instruction = &self.code[i]
+                if instruction.shortcut.length and takes(&instruction.shortcut, &region, scratch, register_bytes):
+                    i += instruction.shortcut.length
+                    continue
+                i += 1
                 call.rows, call.cols = region.rows, region.cols
                 call.result = tile_for(instruction.result, &region, scratch, register_bytes)
                 for k in range(instruction.arity):

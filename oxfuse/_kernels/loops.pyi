@@ -8,6 +8,9 @@ class Loop:
     def __init__(self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]) -> None: ...
     def __call__(self, operands: Sequence[NDArray[Any]], out: NDArray[Any]) -> None: ...
 
+class VectorLoop(Loop):
+    name: str
+
 class FunctionLoop(Loop):
     def __init__(
         self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any], isa: str, name: str

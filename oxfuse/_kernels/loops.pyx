@@ -87,6 +87,7 @@ cdef inline Block block_of(Tile tile, Py_ssize_t rows, Py_ssize_t cols, Py_ssize
 cdef class VectorLoop(Loop):
     cdef VectorFunction function
     cdef bint reduces
+    cdef readonly str name
 
     cdef void run(self, const Call* call) noexcept nogil:
         cdef VectorCall given
@@ -101,7 +102,7 @@ cdef class VectorLoop(Loop):
 def vector_loop(operands, result, str isa, str name, Py_ssize_t width):
     """The loop of simd/loops that has this name, for lanes of `width` bytes. None if there is none."""
     cdef VectorLoop loop = VectorLoop(operands, result)
-    loop.function = find_vector_function(isa, name, width)
+    loop.function, loop.name = find_vector_function(isa, name, width), name
     loop.reduces = name in ("sum", "mean", "max", "min", "argmax", "argmin")
     return loop if loop.function else None
 

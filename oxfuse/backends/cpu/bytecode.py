@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from oxfuse._kernels.fused import Bank, Bytecode, Reach
-from oxfuse._kernels.loops import Loop
 from oxfuse.backends.cpu.chains import Chain, with_chains
+from oxfuse.backends.cpu.instructions import REGISTERS, Instruction, Location
 from oxfuse.backends.cpu.loops import computed_in, copy_loop, loops_for
+from oxfuse.backends.cpu.superinstructions import shortcuts
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import DType
@@ -19,19 +20,6 @@ from oxfuse.plan.steps import FusedProgram
 # Rough cycles for an element, which decide only how many threads a step wakes.
 _CYCLES = dict.fromkeys(FUNCTIONS, 2.5) | {"divide": 0.5, "sqrt": 0.5, "remainder": 10}
 _CHEAP = 0.2
-
-
-class Location(NamedTuple):
-    bank: Bank
-    number: int
-    dtype: DType
-
-
-class Instruction(NamedTuple):
-    loop: Loop
-    reach: Reach
-    result: Location
-    operands: tuple[Location, ...]
 
 
 class InMemory(NamedTuple):
@@ -70,7 +58,8 @@ def compile_bytecode(
             writer.run(each, in_place and each.result is program.nodes[-1].output)
         else:
             writer.compute(each, in_place and each is program.nodes[-1])
-    return Bytecode(*_share_registers(writer.instructions), writer.cycles)
+    instructions, registers = _share_registers(writer.instructions)
+    return Bytecode(instructions, registers, writer.cycles, shortcuts(instructions, isa))
 
 
 def _location(value: Value, operands: Mapping[Value, InMemory]) -> Location:
@@ -164,17 +153,16 @@ class _Writer:
 
 def _share_registers(instructions: list[Instruction]) -> tuple[list[Instruction], int]:
     """Renumber the registers so that each is used again once its last reader is done."""
-    registers = (Bank.REGISTER, Bank.COLUMN)
     last_read = {x: i for i, instruction in enumerate(instructions) for x in instruction.operands}
     renamed: dict[Location, Location] = {}
     free: list[int] = []
     count = 0
     shared = []
     for i, (loop, reach, result, operands) in enumerate(instructions):
-        dying = [x for x in dict.fromkeys(operands) if x.bank in registers and last_read[x] == i]
+        dying = [x for x in dict.fromkeys(operands) if x.bank in REGISTERS and last_read[x] == i]
         # A result may overwrite an operand only if their elements coincide.
         alike = [x for x in dying if (x.bank, x.dtype.itemsize) == (result.bank, result.dtype.itemsize)]
-        if result.bank in registers:
+        if result.bank in REGISTERS:
             if alike and reach != Reach.REDUCTION:
                 dying.remove(alike[0])
                 number = renamed[alike[0]].number

@@ -93,7 +93,7 @@ def _cast(source: DType, target: DType, isa: str) -> tuple[Stage, ...]:
     def through(loop: Loop, between: DType) -> tuple[Stage, ...]:
         return (Stage(loop, between), *(() if between == target else _cast(between, target, isa)))
 
-    if source == target:
+    if source == target or ({source.kind, target.kind} == {"i", "u"} and source.itemsize == target.itemsize):
         return only(copy_loop(source, isa))
     if in_vectors := _vector_cast(source, target, isa):
         return only(in_vectors)

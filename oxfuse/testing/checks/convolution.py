@@ -7,6 +7,7 @@ import numpy as np
 from oxfuse import ops
 from oxfuse.errors import IndexOutOfRange
 from oxfuse.graph.dims import Shape
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from oxfuse.ops.array import Array
 from oxfuse.testing.case import Case, by_hand, case, each_case, record
 from oxfuse.testing.data import Sampler, float32
@@ -145,6 +146,21 @@ def check_a_scatter_applies_its_updates_in_order() -> Iterator[Case]:
     feeds = float32([7, _LARGE]), np.array([1, -1, 1]), float32([1, 1, -2])
     wanted = -2, _LARGE - 2, -2 * _LARGE, _LARGE, -2
     yield by_hand(_scatters, feeds, *(float32([7, last]) for last in wanted))
+
+
+@each_case
+def check_a_scatter_of_short_and_long_rows_meets_edge_values() -> Iterator[Case]:
+    sample = Sampler()
+    for dtype in (FLOAT32, FLOAT64, INT32, INT64):
+        runs = [
+            [
+                sample(150, n, dtype=dtype, edges=0.7),
+                sample.indices(150, 200),
+                sample(200, n, dtype=dtype, edges=0.7),
+            ]
+            for n in (1, 3, 7, 8, 19)
+        ]
+        yield case(_scatters, *runs, shapes=[[150, "n"], [200], [200, "n"]])
 
 
 def check_a_scatter_refuses_an_index_out_of_range(target: Target) -> None:

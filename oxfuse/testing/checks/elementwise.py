@@ -8,7 +8,8 @@ from math import inf, nan
 import numpy as np
 
 from oxfuse import ops
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops.array import Array
 from oxfuse.ops.nn import relu
 from oxfuse.testing import signatures
@@ -106,6 +107,42 @@ def check_every_length_around_vectors_and_blocks() -> Iterator[Case]:
         return [ops.where(larger, ops.exp(x), relu(y) * 3) - x, larger, ops.astype(x * 9, INT64) + 1]
 
     yield case(chain, *([sample(n), sample(n)] for n in lengths), shapes=[["n"], ["n"]])
+
+
+def _long_program(seed: int, *operands: Array) -> list[Array]:
+    """Operations on recent values, as in a polynomial, with masks and with scalars and older values."""
+    random = np.random.default_rng(seed)
+    dtype = operands[0].dtype
+    whole = INT32 if dtype == FLOAT32 else INT64
+    values = {each: [x for x in operands if x.dtype == each] for each in (dtype, whole, BOOL)}
+    calls = [
+        call
+        for each in values
+        for call in signatures.elementwise(each)
+        if call.op not in FUNCTIONS and call.op != "remainder"
+    ]
+    results = []
+    for _ in range(60):
+        call = calls[random.integers(len(calls))]
+        ages = np.minimum(random.geometric(0.4, len(call.operands)), 4)
+        y = call(*(values[each][-age] for each, age in zip(call.operands, ages)))
+        values.get(y.dtype, []).append(y)
+        results.append(y)
+    # Every value counts, since some result chooses it.
+    total = operands[0]
+    for i, y in enumerate(results):
+        total = ops.where(ops.equal(operands[-1], i), ops.astype(y, dtype), total)
+    return [total, results[-1], results[30]]
+
+
+@each_case
+def check_long_programs_of_masks_integers_and_floats() -> Iterator[Case]:
+    sample = Sampler()
+    for seed, types in enumerate([(FLOAT32, INT32, BOOL), (FLOAT64, INT64, BOOL)] * 3):
+        shapes = [(5, 384), (5, 1), (), (384,) if seed < 4 else (5, 384)]
+        feeds = [sample(*shape, dtype=dtype, edges=0.2) for dtype in types for shape in shapes]
+        choices = sample.random.integers(60, size=(5, 384)).astype(types[1])
+        yield case(partial(_long_program, seed), [*feeds, choices])
 
 
 def _mixed(x: Array, y: Array) -> list[Array]:

@@ -1,0 +1,13 @@
+#ifdef __x86_64__
+#include "avx512.h"
+
+#define REAL_BITS 64
+#define INTERPRETER avx512_f64_interpreter
+#include "interpreter.h"
+
+END_OF_TARGET
+#else
+#include "superinstructions.h"
+
+const Interpreter avx512_f64_interpreter = {0};
+#endif
