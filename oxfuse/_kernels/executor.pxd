@@ -17,6 +17,7 @@ cdef struct Job:
     PyObject* frame
     Partition partition
     Tile scratch
+    bint backwards  # Whether each thread takes its tasks from last to first.
     Py_ssize_t stopped
     Py_ssize_t* cancelled  # Set by any thread of the caller's.
     char gap[128]  # The workers read what is above, and never what is below.

@@ -39,7 +39,18 @@ class IndexFault(Exception):
 
 cdef void start_job(Job* job, list raised, Py_ssize_t* cancelled) noexcept:
     job.stopped, job.signals_due, job.raised = False, now() + SIGNAL_NANOSECONDS, <PyObject*>raised
-    job.cancelled = cancelled if cancelled else &job.stopped
+    job.cancelled, job.backwards = cancelled if cancelled else &job.stopped, False
+
+
+cdef inline Py_ssize_t mirrored(Py_ssize_t task, Py_ssize_t tasks, Py_ssize_t threads) noexcept nogil:
+    """The task that lies as far from the end of a thread's share as this one does from its start.
+
+    A loop whose weights overflow a cache so starts each iteration on those that it has read last.
+    """
+    cdef Py_ssize_t length = tasks // threads, longer = tasks % threads * (length + 1)
+    if task < longer:
+        return task + length - 2 * (task % (length + 1))
+    return task + length - 1 - 2 * ((task - longer) % length)
 
 
 cdef void run_task(void* argument, Py_ssize_t task, Py_ssize_t thread) noexcept nogil:
@@ -48,6 +59,8 @@ cdef void run_task(void* argument, Py_ssize_t task, Py_ssize_t thread) noexcept 
         atomic_write(&job.stopped, True)
     if atomic_read(&job.stopped):
         return
+    if job.backwards and job.partition.tasks > job.partition.threads:
+        task = mirrored(task, job.partition.tasks, max(job.partition.threads, 1))
     cdef Tile scratch = part_of(job.scratch, thread * job.partition.scratch)
     (<Kernel>job.kernel).run(<Frame>job.frame, job.partition, task, scratch)
     if thread == 0 and job.partition.tasks > 1:

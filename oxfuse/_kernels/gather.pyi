@@ -18,6 +18,16 @@ class GatherKernel(Kernel):
         inner: Size,
     ) -> None: ...
 
+class PickKernel(Kernel):
+    def __init__(
+        self, *, table: Operand, indices: Operand, result: Operand, count: Size, size: Size, inner: Size
+    ) -> None: ...
+
+class PositionsKernel(Kernel):
+    def __init__(
+        self, *, indices: Operand, result: Operand, count: Size, size: Size, inner: Size
+    ) -> None: ...
+
 class DecodingGatherKernel(Kernel):
     def __init__(
         self,

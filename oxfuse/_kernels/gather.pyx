@@ -158,6 +158,34 @@ cdef class GatherKernel(IndexedKernel):
 
 
 @cython.final
+cdef class PickKernel(IndexedKernel):
+    """Makes one row of a table the result's buffer, for the rest of this run."""
+
+    cdef Strided table
+
+    def __init__(self, *, Operand table not None, **indexing):
+        super().__init__(**indexing)
+        self.table = table.at
+
+    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+        cdef Tile table = tile_at(frame, self.table)
+        cdef Py_ssize_t row = row_at(tile_at(frame, self.indices), 0, frame.sizes[self.size])
+        frame.buffers[self.result.buffer].memory = table.memory
+        frame.buffers[self.result.buffer].offset = table.offset + row * frame.sizes[self.inner] * table.step
+
+
+@cython.final
+cdef class PositionsKernel(IndexedKernel):
+    """Writes each index as an int64 that counts from the front."""
+
+    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+        cdef Tile result = tile_at(frame, self.result), indices = tile_at(frame, self.indices)
+        cdef Py_ssize_t size = frame.sizes[self.size], first = result.offset // 8, i
+        for i in range(frame.sizes[self.count]):
+            (<Memory>result.memory).i64[first + i] = row_at(indices, i, size)
+
+
+@cython.final
 cdef class DecodingGatherKernel(IndexedKernel):
     """Picks rows of an encoded weight. Each is a column of a panel, all of which is decoded."""
 

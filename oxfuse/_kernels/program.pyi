@@ -39,7 +39,7 @@ class Segment(Statement):
         *,
         reads: _Registers,
         writes: _Registers,
-        takeovers: Mapping[int, tuple[int, int]],
+        takeovers: Mapping[int, tuple[int, int, bool]],
         repeats: bool,
     ) -> None: ...
 

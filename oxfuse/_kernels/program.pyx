@@ -202,11 +202,11 @@ cdef class Segment(Statement):
     """Runs an executor's kernels."""
 
     cdef Executor executor
-    cdef const int[::1] symbols, reads, writes, takes, copies
+    cdef const int[::1] symbols, reads, writes, takes, copies, resizes
     cdef bint repeats
 
     def __init__(self, Executor executor not None, symbols, *, reads, writes, takeovers, bint repeats):
-        """`takeovers` gives some outputs a register that is read for the last time, and a kernel's number.
+        """`takeovers` gives some outputs a register that is spent, a kernel, and whether the shapes differ.
 
         If nothing else refers to that register's tensor, it becomes the output, and the kernel is skipped.
         A segment `repeats` inside a loop.
@@ -217,8 +217,8 @@ cdef class Segment(Statement):
             raise ValueError(f"an array has at most {<int>MAX_RANK} axes")
         self.executor, self.repeats = executor, repeats
         self.symbols, self.reads, self.writes = numbers(symbols), numbers(reads), numbers(writes)
-        pairs = [takeovers.get(j, (-1, -1)) for j in range(len(writes))]
-        self.takes, self.copies = numbers([pair[0] for pair in pairs]), numbers([pair[1] for pair in pairs])
+        rows = [takeovers.get(j, (-1, -1, False)) for j in range(len(writes))]
+        self.takes, self.copies, self.resizes = [numbers([row[k] for row in rows]) for k in range(3)]
 
     cdef Table new_table(self):
         cdef Table table = Table()
@@ -241,8 +241,7 @@ cdef class Segment(Statement):
                 raise_misfit(tensor.bytes, size)
             table.frame.buffers[k] = Place(tensor.memory, 0)
         for k in range(self.writes.shape[0]):
-            if not self.takes_over(run, table, k):
-                self.define(run, table, k)
+            self.define(run, table, k)
             table.frame.buffers[self.executor.inputs + k] = Place(run.values[self.writes[k]].memory, 0)
         size = table.binding.arena_bytes
         run.arena_used = max(run.arena_used, size)
@@ -255,16 +254,17 @@ cdef class Segment(Statement):
         self.executor.run_kernels(table.binding, table.frame, &run.job, NULL)
         return run.stop() if run.job.stopped else 0
 
-    cdef inline bint takes_over(self, Run run, Table table, Py_ssize_t output) noexcept nogil:
-        if self.takes[output] < 0:
-            return False
+    cdef inline bint takes_over(self, Run run, Py_ssize_t output, const Tensor* like) noexcept nogil:
         cdef Tensor* tensor = run.values[self.takes[output]]
-        cdef bint taken = tensor.references == 1 and tensor.writable
-        table.binding.skipped[self.copies[output]] = taken
-        if taken:
-            tensor.references, tensor.has_array = 2, tensor.size_class == 0
-            run.values[self.writes[output]] = tensor
-        return taken
+        if tensor.references > 1 or not tensor.writable:
+            return False
+        # An array keeps its shape, and the heap's memory has room to grow.
+        if self.resizes[output] and (tensor.size_class == 0 or like.bytes > (<Memory>tensor.memory).size):
+            return False
+        tensor.references, tensor.bytes, tensor.has_array = 2, like.bytes, tensor.size_class == 0
+        set_shape(tensor, like.shape, like.rank)
+        run.values[self.writes[output]] = tensor
+        return True
 
     cdef inline int define(self, Run run, Table table, Py_ssize_t output) except -1 nogil:
         cdef Py_ssize_t axis, first = self.executor.shape_starts[output]
@@ -273,7 +273,14 @@ cdef class Segment(Statement):
         like.rank = self.executor.shape_starts[output + 1] - first
         for axis in range(like.rank):
             like.shape[axis] = table.sizes[self.executor.shapes[first + axis]]
-        return run.define(self.writes[output], &like, not self.repeats)
+        cdef bint lasts = not self.repeats
+        if self.takes[output] >= 0:
+            table.binding.skipped[self.copies[output]] = self.takes_over(run, output, &like)
+            if table.binding.skipped[self.copies[output]]:
+                return 0
+            # This copy of a caller's array is likely to be updated in place until the loop ends.
+            lasts |= not (self.resizes[output] or run.values[self.takes[output]].writable)
+        return run.define(self.writes[output], &like, lasts)
 
 
 @cython.final
@@ -355,16 +362,18 @@ cdef class Loop(Statement):
 
     cdef int run(self, Run run) except -1 nogil:
         cdef Py_ssize_t count = run.integer(self.count), i = 0
-        cdef bint go_on
+        cdef bint go_on, backwards = run.job.backwards
         cdef Tensor like
         like.bytes, like.rank = 8, 0
         while True:
             go_on = run.truth(self.condition)
             run.heap.release(run.values[self.condition])
             if not go_on or i >= count:
+                run.job.backwards = backwards
                 return 0 if i else self.if_never.run(run)
             run.define(self.iteration, &like, False)
             (<Memory>run.values[self.iteration].memory).i64[0] = run.symbols[self.counter] = i
+            run.job.backwards = i % 2
             self.body.run(run)
             i, run.iterations = i + 1, run.iterations + 1
             if run.iterations % ITERATIONS_PER_POLL == 0:

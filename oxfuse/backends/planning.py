@@ -10,7 +10,8 @@ from oxfuse.backends.routines import Linked, Routine
 from oxfuse.errors import BackendError, OxfuseError, index_out_of_range
 from oxfuse.graph.feeds import Adopt
 from oxfuse.graph.model import Graph, Node
-from oxfuse.plan.schedule import Schedule, Takeover, can_plan, schedule
+from oxfuse.plan.in_place import Takeover, takeovers
+from oxfuse.plan.schedule import Schedule, can_plan, schedule
 
 
 class PlanningBackend(Backend):
@@ -30,7 +31,13 @@ class PlanningBackend(Backend):
 
 
 class PlannedExecutable(Executable):
-    def __init__(self, graph: Graph, plan: Schedule, adopt: Adopt | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        plan: Schedule,
+        adopt: Adopt | None = None,
+        possible: Mapping[int, Takeover] | None = None,
+    ) -> None:
         super().__init__(graph, [str(step) for step in plan.steps], adopt)
         self._origins = [step.origin for step in plan.steps]
         self._labels = [
@@ -42,7 +49,8 @@ class PlannedExecutable(Executable):
             )
             for step in plan.steps
         ]
-        self._takeovers = lru_cache(4)(partial(_takeovers, plan.takeovers))
+        self.takeovers = takeovers(plan, {}) if possible is None else possible
+        self._takeovers = lru_cache(4)(partial(_takeovers, self.takeovers))
 
     def _bad_index(self, step: int, index: int, size: int) -> OxfuseError:
         return self._origins[step].blame(index_out_of_range(index, size))
@@ -50,5 +58,5 @@ class PlannedExecutable(Executable):
 
 def _takeovers(possible: Mapping[int, Takeover], donated: Donated) -> tuple[dict[int, int], frozenset[int]]:
     """The input that each output takes over, and the steps that are skipped."""
-    taken = {i: possible[i] for i in donated if i in possible}
+    taken = {i: possible[i] for i in donated if i in possible and not possible[i].resizes}
     return {each.output: i for i, each in taken.items()}, frozenset(each.step for each in taken.values())

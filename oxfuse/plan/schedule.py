@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import lru_cache
 
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
@@ -37,13 +36,6 @@ _WINDOWS = ("convolve", "window_sum", "window_max")
 _OTHERS = ("attend", "concatenate", "take", "scatter", "iota", "sizes")
 
 
-class Takeover(NamedTuple):
-    """An output that can be an input's own array, if the caller gives that up. One step is then skipped."""
-
-    output: int
-    step: int
-
-
 @dataclass(frozen=True)
 class Schedule:
     """Each input and each output has a buffer of its own."""
@@ -51,27 +43,6 @@ class Schedule:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     steps: tuple[Step, ...]
-
-    @cached_property
-    def takeovers(self) -> dict[int, Takeover]:
-        """By the number of an input that is read only to be copied, whole, to an output."""
-        readers = Counter(view.buffer for step in self.steps for view in step.views())
-        inputs, outputs = (
-            {buffer: i for i, buffer in enumerate(each)} for each in (self.inputs, self.outputs)
-        )
-        found = {}
-        for number, step in enumerate(self.steps):
-            if isinstance(step, Fused) and not step.nodes:
-                source, target = step.views()
-                alone = source.buffer in inputs and target.buffer in outputs and readers[source.buffer] == 1
-                if (
-                    alone
-                    and source.buffer.shape == target.buffer.shape
-                    and source.is_whole
-                    and target.is_whole
-                ):
-                    found[inputs[source.buffer]] = Takeover(outputs[target.buffer], number)
-        return found
 
 
 def can_plan(node: Node) -> bool:

@@ -1,7 +1,7 @@
 """Shares the arena among buffers whose lives do not overlap."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from oxfuse.graph.views import Buffer, typical
@@ -12,12 +12,14 @@ from oxfuse.plan.steps import Step
 _CANDIDATES = 16
 
 
-def assign_slots(schedule: Schedule, overwrite: bool = False) -> list[list[Buffer]]:
-    """The buffers of each slot. Inputs, outputs and constants have none.
+def assign_slots(
+    schedule: Schedule, overwrite: bool = False, elsewhere: Iterable[Buffer] = ()
+) -> list[list[Buffer]]:
+    """The buffers of each slot. Inputs, outputs, constants and those that lie `elsewhere` have none.
 
     With `overwrite`, a result may take the place of an operand, element for element, to save traffic.
     """
-    outside = {*schedule.inputs, *schedule.outputs}
+    outside = {*schedule.inputs, *schedule.outputs, *elsewhere}
     last_use = {view.buffer: i for i, step in enumerate(schedule.steps) for view in step.views()}
     ending: dict[int, dict[Buffer, int]] = defaultdict(dict)
     slots: list[list[Buffer]] = []

@@ -19,6 +19,7 @@ from oxfuse.graph.dtypes import Data
 from oxfuse.graph.limits import ADDRESSABLE
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
+from oxfuse.plan.in_place import in_place
 from oxfuse.plan.parameters import Parameters
 from oxfuse.plan.schedule import Schedule
 from oxfuse.plan.slots import assign_slots
@@ -26,12 +27,17 @@ from oxfuse.plan.slots import assign_slots
 
 class CpuExecutable(PlannedExecutable):
     def __init__(self, graph: Graph, plan: Schedule, isa: str, threads: int) -> None:
-        super().__init__(graph, plan)
-        arrays, slots = [*plan.inputs, *plan.outputs], assign_slots(plan, overwrite=True)
-        places = [[buffer] for buffer in arrays] + slots
+        plan, homes, picked, takeovers = in_place(plan)
+        super().__init__(graph, plan, possible=takeovers)
+        arrays = {buffer: [buffer] for buffer in (*plan.inputs, *plan.outputs)}
+        for buffer, output in homes.items():
+            arrays[output].append(buffer)
+        slots = assign_slots(plan, overwrite=True, elsewhere=[*homes, *picked])
+        places = [*arrays.values(), *slots, *([buffer] for buffer in picked)]
         addressing = Addressing(places)
         kernels = [lower(step, addressing, isa) for step in plan.steps]
-        place_bytes = tuple(reduce(dims.maximum, {buffer.bytes for buffer in shared}) for shared in places)
+        needs = (reduce(dims.maximum, {buffer.bytes for buffer in shared}) for shared in slots)
+        place_bytes = (*(buffer.bytes for buffer in arrays), *needs, *[0] * len(picked))
         buffer_bytes = [addressing.size(size) for size in place_bytes]
         shapes = [[addressing.size(size) for size in buffer.shape] for buffer in plan.outputs]
         formulas = Parameters(addressing.sizes, partial(_check_bytes, place_bytes)).formulas
@@ -44,7 +50,7 @@ class CpuExecutable(PlannedExecutable):
             constants=addressing.constants,
             threads=threads,
         )
-        self.symbols, self.takeovers = formulas.symbols, plan.takeovers
+        self.symbols = formulas.symbols
         self._binding = lru_cache(BINDING_CACHE_SIZE)(partial(_bind, self.executor))
         self._forms = addressing.forms
 

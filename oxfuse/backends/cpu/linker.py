@@ -176,7 +176,7 @@ class _Linker:
                 return self._loop(scope, call, call.work, spent)
             case CpuExecutable() as executable:
                 takeovers = {
-                    each.output: (reads[k], each.step)
+                    each.output: (reads[k], each.step, each.resizes)
                     for k, each in executable.takeovers.items()
                     if k < len(reads) and reads[k] in spent
                 }

@@ -3,7 +3,14 @@
 from typing import Any
 
 from oxfuse._kernels.fused import FusedKernel
-from oxfuse._kernels.gather import DecodingGatherKernel, GatherKernel, NumbersKernel, ScatterKernel
+from oxfuse._kernels.gather import (
+    DecodingGatherKernel,
+    GatherKernel,
+    NumbersKernel,
+    PickKernel,
+    PositionsKernel,
+    ScatterKernel,
+)
 from oxfuse._kernels.kernel import Kernel
 from oxfuse._kernels.loops import Loop
 from oxfuse.backends.cpu.addressing import Addressing
@@ -11,6 +18,7 @@ from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.columns import lower_columns
 from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
+from oxfuse.plan.in_place import Pick, Positions
 from oxfuse.plan.nests import elementwise_nest, row_nest
 from oxfuse.plan.steps import (
     Attention,
@@ -37,6 +45,10 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
             return lower_gemm(step, addressing, isa)
         case Attention():
             return lower_attention(step, addressing, isa)
+        case Pick():
+            return PickKernel(table=operand(step.table), **_indexing(step, addressing))
+        case Positions():
+            return PositionsKernel(**_indexing(step, addressing))
         case Gather() if matrix := step.encoded_table:
             copy = copy_loop(step.table.dtype, isa)
             return DecodingGatherKernel(copy, addressing.decoder(matrix, isa), **_indexing(step, addressing))

@@ -143,8 +143,8 @@ class Layer:
             inputs, first = projected if wb is None else projected + wb, [state[i] for state in states]
             results.append(_sweep(functools.partial(step, cell), inputs, first, lengths, reverse))
         ys, *last = zip(*results)
-        y = ops.stack([self._in_layout(y) for y in ys], axis=1 + self.layout)
-        return [ops.astype(z, dtype) for z in (y, *(ops.stack(state, axis=self.layout) for state in last))]
+        y = _stacked([self._in_layout(y) for y in ys], 1 + self.layout)
+        return [ops.astype(z, dtype) for z in (y, *(_stacked(state, self.layout) for state in last))]
 
     def _in_layout(self, x: Array) -> Array:
         if self.layout not in (0, 1):
@@ -162,6 +162,11 @@ def directions(direction: str) -> list[bool]:
     return chosen(_DIRECTIONS, direction, "direction")
 
 
+def _stacked(parts: Sequence[Array], axis: int) -> Array:
+    """One part is only viewed."""
+    return ops.stack(parts, axis=axis) if len(parts) > 1 else ops.expand_dims(parts[0], axis)
+
+
 def _sweep(
     step: Callable[[Array, Sequence[Array]], list[Array]],
     inputs: Array,
@@ -173,9 +178,9 @@ def _sweep(
 
     def body(carries: Sequence[Array], xs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         new = step(xs[0], carries)
-        if lengths is None:
-            return new, new[:1]
-        return [ops.where(xs[1], *pair) for pair in zip(new, carries)], [ops.where(xs[1], new[0], 0)]
+        if lengths is not None:
+            new = [ops.where(xs[1], *pair) for pair in zip(new, carries)]
+        return new, new[:1]
 
     steps, batch, _ = inputs.shape
     xs = [inputs]
@@ -185,4 +190,6 @@ def _sweep(
         lengths = ops.reshape(rows(ops.iota(steps + 1), lengths), (batch, 1))
         xs.append(ops.reshape(ops.iota(steps), (steps, 1, 1)) < lengths)
     last, (y,) = ops.scan(body, states, xs, reverse=reverse)
-    return [y, *(last if lengths is None else (ops.where(lengths > 0, state, 0) for state in last))]
+    if lengths is None:
+        return [y, *last]
+    return [ops.where(xs[1], y, 0), *(ops.where(lengths > 0, state, 0) for state in last)]

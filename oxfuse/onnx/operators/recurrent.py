@@ -56,7 +56,8 @@ def gru(
     def step(cell: Cell, given: Array, states: Sequence[Array]) -> list[Array]:
         (h,) = states
         own = cell.recurrent(h, 0, 3 if linear_before_reset else 2)
-        update, reset = (cell.activate(0, cell.gates(given, i) + cell.gates(own, i)) for i in range(2))
+        both = cell.activate(0, cell.gates(given, 0, 2) + cell.gates(own, 0, 2))
+        update, reset = cell.gates(both, 0), cell.gates(both, 1)
         kept = reset * cell.gates(own, 2) if linear_before_reset else cell.recurrent(reset * h, 2, 1)
         return [(1 - update) * cell.activate(1, cell.gates(given, 2) + kept) + update * h]
 
@@ -131,9 +132,13 @@ def _lstm(
         h, c = states
         sums = given + cell.recurrent(h, 0, 4)
 
+        # Without peepholes, one long loop activates three gates.
+        three = cell.activate(0, cell.gates(sums, 0, 3))
+
         def gate(i: int, seen: Array) -> Array:
-            total = cell.gates(sums, i)
-            return cell.activate(0, total if p is None else total + cell.gates(p[cell.direction], i) * seen)
+            if p is None:
+                return cell.gates(three, i)
+            return cell.activate(0, cell.gates(sums, i) + cell.gates(p[cell.direction], i) * seen)
 
         # ONNX stores the gates in the order input, output, forget, cell.
         admit = gate(0, c)

@@ -1,0 +1,108 @@
+"""Finds the copies that a plan can do without, so that reading or updating a slice costs only that slice."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from oxfuse.graph.views import Buffer, View
+from oxfuse.plan.schedule import Schedule
+from oxfuse.plan.steps import Fused, Gather, Numbers, Scatter
+
+
+class Takeover(NamedTuple):
+    """An output that can be an input's own memory, if the caller gives that up. One step is then skipped."""
+
+    output: int
+    step: int
+    resizes: bool
+    """Whether the output has another shape. The input is then its first part, as when it is appended to."""
+
+
+@dataclass(frozen=True)
+class Pick(Gather):
+    """Takes one row, and moves nothing: its result's buffer is that row of the table."""
+
+
+@dataclass(frozen=True)
+class Positions(Gather):
+    """Takes from 0, 1, 2 and so on, which no step writes. So it checks indices, and counts from the front."""
+
+    def operands(self) -> list[View]:
+        return [self.indices, self.result]
+
+
+class InPlace(NamedTuple):
+    plan: Schedule
+    homes: dict[Buffer, Buffer]
+    """The buffers that lie in an output's memory, and that output."""
+    picked: list[Buffer]
+    """Those that need no memory."""
+    takeovers: dict[int, Takeover]
+
+
+def in_place(plan: Schedule) -> InPlace:
+    """For a backend that has Pick and Positions."""
+    plan = _without_tables_of_positions(plan)
+    # In a chain of scatters that ends in an output, each works on what the one before it left.
+    homes: dict[Buffer, Buffer] = {}
+    inputs, outputs, needless = set(plan.inputs), set(plan.outputs), set()
+    for number, source, target in reversed(list(_last_copies(plan))):
+        home, is_own = homes.get(target.buffer, target.buffer), source not in inputs and source not in outputs
+        if is_own and source.weight is None and home in outputs and target.is_whole:
+            homes[source] = home
+            needless.add(number)
+    plan = replace(plan, steps=tuple(step for i, step in enumerate(plan.steps) if i not in needless))
+
+    taken = takeovers(plan, homes)
+    unchanging = inputs.difference(plan.inputs[i] for i in taken)
+    written = {*outputs, *homes, *(step.result.buffer for step in plan.steps if isinstance(step, Scatter))}
+
+    def picks(step: Gather) -> bool:
+        stays = step.table.buffer in unchanging or step.table.buffer.weight is not None
+        alone = step.result.is_whole and step.result.buffer not in written
+        return step.count == step.outer == 1 and stays and alone and not step.encoded_table
+
+    steps = tuple(Pick(**vars(step)) if type(step) is Gather and picks(step) else step for step in plan.steps)
+    picked = [step.result.buffer for step in steps if isinstance(step, Pick)]
+    return InPlace(replace(plan, steps=steps), homes, picked, taken)
+
+
+def takeovers(plan: Schedule, homes: Mapping[Buffer, Buffer]) -> dict[int, Takeover]:
+    """By the number of an input whose last use is to be copied to the start of an output."""
+    inputs, outputs = ({buffer: i for i, buffer in enumerate(each)} for each in (plan.inputs, plan.outputs))
+    found = {}
+    for number, source, target in _last_copies(plan):
+        home = homes.get(target.buffer, target.buffer)
+        if source in inputs and home in outputs:
+            resizes = source.shape != home.shape or not target.is_whole
+            found[inputs[source]] = Takeover(outputs[home], number, resizes)
+    return found
+
+
+def _last_copies(plan: Schedule) -> Iterator[tuple[int, Buffer, View]]:
+    """The steps that copy a whole buffer, which nothing uses afterwards, to the start of another."""
+    copies = []
+    for i, step in enumerate(plan.steps):
+        if isinstance(step, Fused) and not step.nodes:
+            source, target = step.views()
+            if source.is_whole and target.is_dense and target.offset == 0:
+                copies.append((i, source, target))
+    if copies:
+        first = copies[0][0]
+        last_use = {x.buffer: i for i, step in enumerate(plan.steps[first:], first) for x in step.views()}
+        yield from ((i, x.buffer, to) for i, x, to in copies if last_use[x.buffer] == i)
+
+
+def _without_tables_of_positions(plan: Schedule) -> Schedule:
+    counting = {
+        step.result: step
+        for step in plan.steps
+        if isinstance(step, Numbers) and step.nodes[0].op == "iota" and step.result.is_whole
+    }
+    if not counting:
+        return plan
+    steps = [Positions(**vars(x)) if type(x) is Gather and x.table in counting else x for x in plan.steps]
+    uses = Counter([*plan.outputs, *(view.buffer for step in steps for view in step.views())])
+    unread = {id(step) for view, step in counting.items() if uses[view.buffer] == 1}
+    return replace(plan, steps=tuple(step for step in steps if id(step) not in unread))
