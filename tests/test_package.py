@@ -27,6 +27,48 @@ def test_importing_building_and_running_load_neither_onnx_nor_the_test_tools():
     assert not {"onnx", "google.protobuf", "pytest", "hypothesis"} & set(modules)
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import oxfuse as ox; ox.compile('model.onnx').run([[1, 2]])",
+        "import oxfuse as ox; ox.InferenceSession('model.onnx').run(None, {'x': [1, 2]})",
+        "from oxfuse.cli import command; command(['run', 'model.onnx', '--random'], standalone_mode=False)",
+    ],
+    ids=["compile", "session", "command"],
+)
+def test_running_a_plain_model_imports_nothing_slow_that_it_does_not_need(program, parse, tmp_path):
+    model = parse("(float[2] x) => (float[2] y) {y = Softmax(x)}")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    code = f"{program}; import sys; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split())
+    assert "oxfuse.backends.cpu" in modules
+    assert not {"ml_dtypes", "onnx", "google.protobuf", "re2", "mpmath", "concurrent.futures"} & modules
+    assert not {"oxfuse._public", "oxfuse.onnx.operators.rarer", "oxfuse.evidence.verification"} & modules
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "ox.bfloat16",
+        "ox.tensor([1.0]).astype('bfloat16').numpy().dtype",
+        "ox.compile('model.onnx').run([[1]])[0].dtype",
+    ],
+)
+def test_a_narrow_type_is_found_in_a_process_that_has_not_met_one(expression, parse, tmp_path):
+    model = parse("(float[1] x) => (bfloat16[1] y) {y = Cast<to = 16>(x)}")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    code = f"import oxfuse as ox; print({expression})"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "bfloat16\n"
+
+
+def test_the_rarer_families_change_no_operator_that_the_common_ones_serve():
+    from oxfuse.onnx.operators import COMMON, rarer, registry
+
+    for name, since in COMMON.items():
+        later = [each for opset, each in registry.OPERATORS[name].items() if opset >= since]
+        assert not {each.function.__module__.rpartition(".")[2] for each in later} & vars(rarer).keys(), name
+
+
 def test_no_submodule_can_hide_a_public_function():
     submodules = {module.name for module in pkgutil.iter_modules(ox.__path__)}
     assert submodules & set(ox.__all__) == {"errors", "nn"}

@@ -3,10 +3,13 @@
 import operator
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import count
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 # The release of ONNX Runtime whose interface this follows. Libraries compare it with their minimum.
 INTERFACE_VERSION = "1.32.0"
@@ -31,11 +34,13 @@ def next_seed(model: object) -> int:
 
 def in_background(work: Callable[[], object]) -> None:
     # Nobody waits for the future, so asking for its result is what logs an exception.
-    _pool().submit(work).add_done_callback(Future.result)
+    _pool().submit(work).add_done_callback(lambda future: future.result())
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def _pool() -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor  # Slow to import, and seldom needed.
+
     return ThreadPoolExecutor(MAX_ASYNC_RUNS, "oxfuse-run_async")
 
 
