@@ -13,6 +13,8 @@ class CodeLoop(Loop):
         operands: Sequence[np.dtype[Any]],
         result: np.dtype[Any],
         isa: str,
-        table: NDArray[np.uint8] | None = None,
+        *,
         has_scale: bool = False,
+        table: NDArray[np.uint8] | None = None,
+        constants: Sequence[tuple[float, float]] | None = None,
     ) -> None: ...

@@ -49,6 +49,7 @@ def fuse(graph: Graph) -> list[Group]:
     domains = _domains(graph)
     results = set(graph.results)
     products = {node.output for node in graph.nodes if kind_of(node) in WITH_EPILOGUE}
+    requantized = _requantized(graph)
     readers: dict[Value, set[Group]] = defaultdict(set)
     # The first group that reads a value through a view, and so needs it in memory.
     needed_by: dict[Value, int] = {}
@@ -62,6 +63,8 @@ def fuse(graph: Graph) -> list[Group]:
         due = needed_by.get(value, len(graph.nodes))
         # What follows one product is better off as its epilogue than as part of another's.
         rival = first is not None and first.source is not None and not products.isdisjoint(node.inputs)
+        # So is all that turns integer sums into bytes, which take a quarter of the memory.
+        rival |= first is not None and value in requantized and (first.whole_rows or first.source is not None)
         if first is not None and first.position < due and not rival and _fits(node, domains[value], first):
             group = first
         else:
@@ -91,6 +94,23 @@ def fuse(graph: Graph) -> list[Group]:
     for group in groups:
         group.nodes.reverse()
     return _join_attention(graph, groups, home)
+
+
+def _requantized(graph: Graph) -> set[Value]:
+    """The casts of floats to bytes that follow a product of bytes through elementwise work alone."""
+    following, casts = set[Value](), set[Value]()
+    for node in graph.nodes:
+        follows = kind_of(node) is Kind.ELEMENTWISE and not following.isdisjoint(node.inputs)
+        if follows or node.op in ("matmul_bytes", "convolve_bytes"):
+            following.add(node.output)
+        if (
+            follows
+            and node.op == "cast"
+            and node.output.dtype.itemsize == 1
+            and node.inputs[0].dtype.kind == "f"
+        ):
+            casts.add(node.output)
+    return casts
 
 
 def _domains(graph: Graph) -> dict[Value, Shape]:

@@ -90,7 +90,10 @@ class _Writer:
 
     def run(self, chain: Chain, in_place: bool) -> None:
         reach, value = Reach.ELEMENTS, chain.result
-        operands = tuple(self._read(x, reach, stretches=i > 0) for i, x in enumerate(chain.operands))
+        operands = (
+            *(self._read(x, reach, stretches=False) for x in chain.tiles),
+            *(self._read(x, reach, stretches=True) for x in chain.numbers),
+        )
         result = self._destination(value, reach, in_place) or self._register(value.dtype, reach)
         self._add(Instruction(chain.loop, reach, result, operands), _CHEAP)
         self.keep(value, result, reach)

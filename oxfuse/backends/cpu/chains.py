@@ -24,11 +24,12 @@ _BYTES = (UINT8, INT8)
 
 
 class Chain(NamedTuple):
-    """Its first operand and its result fill the program's domain. Any other operand is one number."""
+    """Its operands are the tiles, which fill the domain as its result does, and then the numbers."""
 
     loop: Loop
-    operands: tuple[Value, ...]
     result: Value
+    tiles: tuple[Value, ...]
+    numbers: tuple[Value, ...] = ()
 
 
 def with_chains(program: FusedProgram, isa: str) -> Sequence[Node | Chain]:
@@ -41,7 +42,7 @@ def with_chains(program: FusedProgram, isa: str) -> Sequence[Node | Chain]:
         if node.output in needed:
             chain = finder.ending_in(node.output)
             work.append(chain or node)
-            needed.update(chain.operands if chain else node.inputs)
+            needed.update(chain.tiles + chain.numbers if chain else node.inputs)
     return work[::-1]
 
 
@@ -50,6 +51,19 @@ class _Table(NamedTuple):
 
     codes: Value
     nodes: tuple[Node, ...]
+
+
+class _Coded(NamedTuple):
+    """What is encoded or decoded, with the numbers that it takes."""
+
+    x: Value
+    scale: Value | None
+    zero: Value | None
+
+    def constants(self) -> tuple[float, float] | None:
+        scale = None if self.scale is None else self.scale.data
+        zero = np.zeros(()) if self.zero is None else self.zero.data
+        return None if scale is None or zero is None else (scale.item(), zero.item())
 
 
 class _Finder:
@@ -79,10 +93,12 @@ class _Finder:
         if (table := self._tables.get(y)) is None:
             return None
         if y.dtype in _BYTES and any(node.output.dtype.itemsize > 1 for node in table.nodes):
-            loop = CodeLoop("look_up", [table.codes.dtype], y.dtype, self._isa, _entries(table).view(UINT8))
-            return Chain(loop, (table.codes,), y)
+            loop = CodeLoop(
+                "look_up", [table.codes.dtype], y.dtype, self._isa, table=_entries(table).view(UINT8)
+            )
+            return Chain(loop, y, (table.codes,))
         if any(node.op in FUNCTIONS for node in table.nodes):
-            return Chain(LookUp(table.codes.dtype, _entries(table)), (table.codes,), y)
+            return Chain(LookUp(table.codes.dtype, _entries(table)), y, (table.codes,))
         return None
 
     def _operand(self, y: Value, op: str) -> Value | None:
@@ -124,25 +140,43 @@ class _Finder:
         if (steps := self._operand(rounded, "round")) is None:
             return None
         x, scale = self._before(steps, "divide")
-        return self._chain(name, x, scale, zero, y)
+        result = _Coded(x, scale, zero)
+        return self._added(name, result, codes.dtype, y) or self._chain(name, result, y)
+
+    def _added(self, name: str, result: _Coded, dtype: DType, y: Value) -> Chain | None:
+        """Where what is encoded is the sum of two tensors of such codes, and all else is constant."""
+        node = self._producers.get(result.x)
+        if node is None or node.op != "add":
+            return None
+        terms = [term for x in node.inputs if (term := self._decoded(x)) and term.x.dtype == dtype]
+        constants = [pair for each in (*terms, result) if (pair := each.constants())]
+        if len(constants) < 3:
+            return None
+        loop = CodeLoop(f"add_{name}", [dtype] * 2, y.dtype, self._isa, has_scale=True, constants=constants)
+        return Chain(loop, y, tuple(term.x for term in terms))
 
     def _dequantized(self, y: Value) -> Chain | None:
+        codes = self._decoded(y)
+        return codes and self._chain(f"from_{codes.x.dtype.name}", codes, y)
+
+    def _decoded(self, y: Value) -> _Coded | None:
         """`(cast(codes) - zero) * scale`, where the subtraction may be missing."""
         steps, scale = self._before(y, "multiply")
         wide, zero = self._before(steps, "subtract")
         codes = self._operand(wide, "cast")
         if scale is None or codes is None or codes.dtype not in _BYTES or y.dtype != FLOAT32:
             return None
-        return self._chain(f"from_{codes.dtype.name}", codes, scale, zero, y)
+        return _Coded(codes, scale, zero)
 
-    def _chain(self, name: str, x: Value, scale: Value | None, zero: Value | None, y: Value) -> Chain:
-        loop = _loop(name, x.dtype, y.dtype, self._isa, scale is not None, zero is not None)
-        return Chain(loop, tuple(each for each in (x, scale, zero) if each is not None), y)
+    def _chain(self, name: str, coded: _Coded, y: Value) -> Chain:
+        numbers = tuple(filter(None, (coded.scale, coded.zero)))
+        loop = _loop(name, coded.x.dtype, y.dtype, self._isa, len(numbers), coded.scale is not None)
+        return Chain(loop, y, (coded.x,), numbers)
 
 
 @cache
-def _loop(name: str, source: DType, target: DType, isa: str, scale: bool, zero: bool) -> Loop:
-    return CodeLoop(name, [source, *[FLOAT32] * (scale + zero)], target, isa, has_scale=scale)
+def _loop(name: str, source: DType, target: DType, isa: str, numbers: int, has_scale: bool) -> Loop:
+    return CodeLoop(name, [source, *[FLOAT32] * numbers], target, isa, has_scale=has_scale)
 
 
 @ieee_mode()

@@ -31,6 +31,24 @@ def check_codes_round_and_saturate() -> Iterator[Case]:
 
 
 @each_case
+def check_sums_of_codes() -> Iterator[Case]:
+    def function(a: Array, b: Array) -> list[Array]:
+        def total(scale: float) -> Array:
+            terms = (
+                dequantize(a, ops.asarray(0.03), ops.asarray(100, a.dtype)),
+                dequantize(b, ops.asarray(-0.02)),
+            )
+            return encode((terms[0] + terms[1]) / scale, ops.asarray(7.0), a.dtype)
+
+        return [total(0.04), recoded(total(0.01), UINT8), total(0)]
+
+    sample = Sampler()
+    for dtype in UINT8, INT8:
+        runs = [[sample.bits(2 * n, dtype).reshape(2, n) for _ in "ab"] for n in (1, 24, 333)]
+        yield case(function, *runs, shapes=[[2, "count"]] * 2)
+
+
+@each_case
 def check_functions_of_one_byte() -> Iterator[Case]:
     def function(codes: Array) -> list[Array]:
         x = dequantize(codes, ops.asarray(0.03), ops.asarray(100, codes.dtype))

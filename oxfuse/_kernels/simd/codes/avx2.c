@@ -4,7 +4,7 @@
 #include "avx2.h"
 
 /* As in avx512.c. */
-INLINE void store_saturated(char *to, const vf32 x[4], int is_signed, uint8_t flip) {
+INLINE vi32 saturated(const vf32 x[4], int is_signed) {
     __m256i words[4];
     UNROLL for (int i = 0; i < 4; i++) {
         const vf32 kept = is_signed ? (vf32)((vi32)x[i] & (x[i] == x[i])) : x[i];
@@ -13,18 +13,18 @@ INLINE void store_saturated(char *to, const vf32 x[4], int is_signed, uint8_t fl
     const __m256i low = _mm256_packs_epi32(words[0], words[1]), high = _mm256_packs_epi32(words[2], words[3]);
     const __m256i bytes = is_signed ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
     const vi32 order = {0, 4, 1, 5, 2, 6, 3, 7};
-    _mm256_storeu_si256((__m256i *)to, _mm256_permutevar8x32_epi32(bytes, (__m256i)order) ^ _mm256_set1_epi8(flip));
+    return (vi32)_mm256_permutevar8x32_epi32(bytes, (__m256i)order);
 }
 
 /* Sixteen entries at a time. A shuffle gives 0 for an index from 128 on, as all others become. */
-INLINE void look_up_bytes(char *to, const char *from, const uint8_t *table) {
-    __m256i x = _mm256_loadu_si256((const __m256i *)from), found = _mm256_setzero_si256();
+INLINE vi32 looked_up(vi32 codes, const uint8_t *table) {
+    __m256i x = (__m256i)codes, found = _mm256_setzero_si256();
     UNROLL for (int i = 0; i < 256; i += 16) {
         const __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(table + i)));
         found |= _mm256_shuffle_epi8(entries, _mm256_adds_epu8(x, _mm256_set1_epi8(128 - 16)));
         x = _mm256_sub_epi8(x, _mm256_set1_epi8(16));
     }
-    _mm256_storeu_si256((__m256i *)to, found);
+    return (vi32)found;
 }
 
 #define ROUTINES avx2_code_routines

@@ -1,17 +1,24 @@
-/* Loops that make the byte codes of a quantized tensor, or read them. Each takes one row. */
+/* Loops that make the byte codes of a quantized tensor, or read them. Every operand has a step. */
 #ifndef OXFUSE_CODES_H
 #define OXFUSE_CODES_H
 
-#include <stddef.h>
 #include <stdint.h>
+
+#include "call.h"
+
+/* A code stands for (code - zero) * scale. */
+typedef struct {
+    float scale, zero;
+} Affine;
 
 typedef struct {
     int has_scale;
-    float scale, zero;
-    const uint8_t *table; /* Of 256 entries, for look_up. */
+    Affine own;      /* Of the result, or else of the only operand. */
+    Affine terms[2]; /* Of a sum's operands. */
+    const uint8_t *table;
 } Coding;
 
-typedef void (*CodeRoutine)(char *to, const char *from, ptrdiff_t count, const Coding *coding);
+typedef void (*CodeRoutine)(const Call *call, const Coding *coding);
 
 /* A null name ends the list. */
 typedef struct {
