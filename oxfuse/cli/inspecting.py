@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 @click.command()
 @options.model
 @options.dims
+@options.qdq
 @options.compiling
 @options.dump_ir
 @options.as_json
 def check(model: str, dump_ir: bool, as_json: bool, **given: Any) -> None:
     """Compile a model, and list its inputs and outputs."""
     from oxfuse import evidence
+    from oxfuse.evidence.inspection import advice
     from oxfuse.formats.sources import located
 
     source = located(model)
@@ -32,12 +34,12 @@ def check(model: str, dump_ir: bool, as_json: bool, **given: Any) -> None:
         tell_graphs(source, given)
     compiled = evidence.check(source, **given)
     inputs, outputs = _interface(compiled.inputs), _interface(compiled.outputs)
+    notes = advice(source, given["qdq"])
     if as_json:
-        say_json({"inputs": inputs, "outputs": outputs})
+        say_json({"inputs": inputs, "outputs": outputs} | ({"notes": notes} if notes else {}))
     else:
-        say(
-            *(f"input {_line(each)}" for each in inputs), *(f"output {_line(each)}" for each in outputs), "ok"
-        )
+        lines = [f"input {_line(each)}" for each in inputs] + [f"output {_line(each)}" for each in outputs]
+        say(*lines, *(f"note: {note}" for note in notes), "ok")
 
 
 def _line(entry: Mapping[str, Any]) -> str:
@@ -66,6 +68,7 @@ def _interface(specs: Sequence[Spec]) -> list[dict[str, Any]]:
 @options.model
 @options.dims
 @click.option("--picture", metavar="FILE", help="Draw the graph: .dot, or with Graphviz .svg, .png or .pdf.")
+@options.qdq
 @options.compiling
 @options.dump_ir
 @options.as_json

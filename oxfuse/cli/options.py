@@ -61,6 +61,11 @@ limits = click.option(
     callback=_limits,
     help="Refuse a run of more multiply-adds.",
 )
+qdq = click.option(
+    "--qdq",
+    type=click.Choice(["float", "integer"]),
+    help="How products of dequantized bytes are read. Each way has its own bits.",
+)
 backends = click.option(
     "--backend", "backends", multiple=True, metavar="NAME", help="Only this backend. May be repeated."
 )

@@ -41,6 +41,7 @@ _NAME_WIDTH = 60
     help="Write the outputs, or the one named, to .npz, .npy, .safetensors, .pb or .json. May be repeated.",
 )
 @click.option("--manifest", metavar="FILE", help="Record what produced the result, for `replay`.")
+@options.qdq
 @options.compiling
 @options.dump_ir
 @options.as_json
@@ -102,6 +103,7 @@ def _output_file(file: str, tensors: Named) -> tuple[str, bytes]:
 @click.argument("manifest")
 @options.model
 @options.inputs
+@options.qdq
 @options.compiling
 @options.as_json
 def replay(as_json: bool, **given: Any) -> None:
@@ -138,9 +140,10 @@ def _environment(record: Mapping[str, Any]) -> str:
 @click.option(
     "--seconds", type=click.FloatRange(0), default=2.0, metavar="S", help="How long to run. The default is 2."
 )
+@options.qdq
 @options.compiling
 @options.as_json
-def bench(as_json: bool, **given: Any) -> None:
+def bench(model: str, as_json: bool, **given: Any) -> None:
     """Time a model, each kind of its steps, and the slowest of them.
 
     Inputs that are not given are random. An ONNX decoder gets one token after 128. A language model, which is
@@ -148,10 +151,16 @@ def bench(as_json: bool, **given: Any) -> None:
     prompt and generated. --json has every step.
     """
     from oxfuse import evidence
+    from oxfuse.evidence.inspection import advice
+    from oxfuse.evidence.prompts import is_language_model
+    from oxfuse.formats.sources import located
 
-    timing = evidence.bench(**given)
+    is_graph = not is_language_model(model)
+    source = located(model) if is_graph else model  # A pipe can be read only once.
+    timing = evidence.bench(source, **given)
+    notes = advice(source, given["qdq"]) if is_graph else []
     if as_json:
-        say_json(timing)
+        say_json(timing, **({"notes": notes} if notes else {}))
         return
     if timing.profile:
         _say_steps(timing)
@@ -166,6 +175,8 @@ def bench(as_json: bool, **given: Any) -> None:
         say(f"tokens a second: prefill {prefill:.1f}, decoding {decoding:.1f}")
     elif timing.tokens_per_second is not None:
         say(f"tokens a second: {timing.tokens_per_second:.1f}")
+    for note in notes:
+        say(f"note: {note}")
 
 
 def _say_steps(timing: Timing) -> None:

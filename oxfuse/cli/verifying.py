@@ -49,6 +49,7 @@ _CHECKS = ("rows", "padding", "decoding", "cached")
     metavar="S",
     help="The seconds after which a backend or instruction set starts no run. The default is 60.",
 )
+@options.qdq
 @options.limits
 @options.as_json
 def verify(as_json: bool, **given: Any) -> None:

@@ -25,12 +25,14 @@ from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
 from oxfuse.onnx.files import ModelFile, initializers
 from oxfuse.onnx.messages import GraphProto
+from oxfuse.onnx.qdq import AS_WRITTEN
 from oxfuse.onnx.wire import tensor_of
 from oxfuse.runtime.api import Source, compile
 from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.model import run_donating
 
 _DATA_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+_QDQ_ENTRY = "oxfuse.qdq"
 
 
 class InferenceSession(Versioned):
@@ -78,7 +80,8 @@ class InferenceSession(Versioned):
         _override(graph, options)
         threads = int(options.intra_op_num_threads) if options.intra_op_num_threads > 0 else None
         target: dict[str, Any] = {} if gpu is None else {"backend": "cuda", "device": gpu}
-        self._compiled, self._gpu = compile(cast(Source, file), threads=threads, **target), gpu
+        qdq = options._entries.get(_QDQ_ENTRY, AS_WRITTEN)
+        self._compiled, self._gpu = compile(cast(Source, file), threads=threads, qdq=qdq, **target), gpu
 
         defaults = dict(initializers(graph))
         declared = [describe_input(info) for info in graph.input]

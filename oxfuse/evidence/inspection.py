@@ -12,9 +12,11 @@ from oxfuse.evidence.settings import Settings
 from oxfuse.evidence.sizing import bound, complete_sizes, known_sizes, symbols_of
 from oxfuse.evidence.workload import total_multiply_adds
 from oxfuse.formats.files import AnyPath, write_whole
+from oxfuse.formats.sources import json_text
 from oxfuse.formats.text import printable
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
+from oxfuse.onnx.storage import read_bytes, read_file
 from oxfuse.passes.manager import PassReport, pipeline
 from oxfuse.plan.schedule import schedule
 from oxfuse.plan.slots import assign_slots
@@ -36,6 +38,19 @@ def check(
     if dims or not symbols_of(graph.inputs):
         complete_sizes(graph, known_sizes(graph, dims or {}, {}))
     return settings.compile(graph)
+
+
+def advice(source: AnyPath | bytes, qdq: str | None) -> list[str]:
+    """What a user may not know about a located model, which has been read without an error."""
+    if qdq is not None or json_text(source) is not None:
+        return []
+    from oxfuse.onnx.qdq.patterns import has_patterns  # It imports the operators.
+
+    model, _ = (
+        read_bytes(source) if isinstance(source, bytes) else read_file(Path(source), with_weights=False)
+    )
+    note = "its quantized products run in float32, as written; --qdq integer is faster, and has its own bits"
+    return [note] if has_patterns(model) else []
 
 
 @dataclass(frozen=True)

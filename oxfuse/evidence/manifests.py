@@ -15,6 +15,7 @@ from oxfuse.backends.executable import Outputs
 from oxfuse.errors import InputsNeeded, InvalidAttribute, InvalidManifest, OxfuseError
 from oxfuse.evidence.comparison import tensors_of
 from oxfuse.evidence.inputs import Fed, Inputs, gather
+from oxfuse.evidence.prompts import refuse_graph_options
 from oxfuse.evidence.records import Record, changed_digest, described, mismatch, read_described, read_digest
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.documents import Part, parse
@@ -22,6 +23,7 @@ from oxfuse.formats.files import AnyPath, accessing, read_bytes
 from oxfuse.formats.sources import external_files, json_text, located
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph
+from oxfuse.onnx.qdq import AS_WRITTEN, READINGS
 from oxfuse.runtime.api import Source
 
 Manifest: TypeAlias = dict[str, Any]
@@ -82,6 +84,8 @@ def manifest_of(model: Manifest, settings: Settings, seed: int, fed: Fed, output
         **environment(settings),
         "seed": seed,
         "model": model,
+        # Absent by default, so that an older release refuses only the manifests that it cannot follow.
+        **({} if settings.qdq == AS_WRITTEN else {"qdq": settings.qdq}),
         "random": {"inputs": list(fed.made_up), "dims": fed.sizes},
         "inputs": described(tensors_of(fed.feeds)),
         "outputs": described(tensors_of(outputs)),
@@ -129,7 +133,7 @@ def replay(
     """Run the model as the manifest records, but with these `options`, and compare every digest.
 
     Random inputs are made again. A manifest holds only the digests of any others, so give those.
-    A manifest from `oxfuse generate` holds its prompts.
+    A manifest from `oxfuse generate` holds its prompts. `qdq` is the recorded one, unless it is given.
     """
     root = parse(
         json.dumps(manifest).encode() if isinstance(manifest, dict) else read_bytes(manifest), InvalidManifest
@@ -140,8 +144,14 @@ def replay(
 
         if inputs:
             raise InvalidAttribute("the manifest of a generation holds its prompts, and takes no inputs")
+        refuse_graph_options(qdq=options.get("qdq") not in (None, AS_WRITTEN))
         return replay_generation(root, model, Settings.of(skip, options))
-    fields = root.fields("format_version", "seed", "model", "random", "inputs", "outputs", *DESCRIPTIVE)
+    fields = root.fields(
+        "format_version", "seed", "model", "random", "inputs", "outputs", *DESCRIPTIVE, optional=["qdq"]
+    )
+    qdq = fields["qdq"].of(str) if "qdq" in fields else AS_WRITTEN
+    if qdq not in READINGS:
+        raise fields["qdq"].refuse(f"expected {' or '.join(READINGS)}, found {fields['qdq']}")
     files = fields["model"].fields("sha256", "external_data")
     sha256, external = read_digest(files["sha256"]), list(map(read_digest, files["external_data"].items()))
     random = fields["random"].fields("inputs", "dims")
@@ -151,11 +161,14 @@ def replay(
     seed = fields["seed"].of(int)
     recorded = read_environment(fields)
 
-    settings, source = Settings.of(skip, options), located(model)
+    settings, source = Settings.of(skip, options | {"qdq": options.get("qdq") or qdq}), located(model)
     now = model_digests(source)
     findings = [Finding("model", changed_digest([now["sha256"]], [sha256]))]
     if external or now["external_data"]:
         findings.append(Finding("external data", changed_digest(now["external_data"], external)))
+    if {qdq, settings.qdq} != {AS_WRITTEN}:
+        other = None if settings.qdq == qdq else f"{settings.qdq}, and {qdq} was recorded"
+        findings.append(Finding("qdq option", other))
     same_model = not any(each.problem for each in findings)
     needed = [name for name in then_inputs if name not in made_up and name.partition("[")[0] not in made_up]
     if needed and not inputs and same_model:

@@ -95,6 +95,7 @@ class Peer:
                 lambda graph: settings.compile(graph).run(feeds, seed),
                 lambda model: self._runner(model, 1, passes=False)(feeds),
                 tolerance,
+                settings.qdq,
             )
         except OxfuseError as error:
             return None, f"the nodes are not checked: {error}"

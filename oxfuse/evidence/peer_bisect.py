@@ -55,6 +55,7 @@ def first_distant_node(
     run_ours: Callable[[Graph], object],
     run_theirs: Callable[["onnx.ModelProto"], Tensors],
     tolerance: float,
+    qdq: str,
 ) -> tuple[Culprit, Distance] | None:
     """Both runtimes return every node's results, a portion at a time."""
     file = ModelFile(source, Limits())
@@ -63,7 +64,7 @@ def first_distant_node(
     nodes = [proto.node[index] for index in in_order(proto.node, defined, ())]
     makers = {name: origin_of(node) for node in nodes for name in node.output if name}
     file.model = file.model.but(graph=proto.but(output=[ValueInfoProto(name=name) for name in makers]))
-    graph = taking(read(cast(Source, file), None, fold_defaults=True), feeds)
+    graph = taking(read(cast(Source, file), None, fold_defaults=True, qdq=qdq), feeds)
 
     model = _own_copy(source)
     watched = [(name, value) for name, value in zip(makers, graph.results) if value.dtype != HOST]

@@ -10,6 +10,7 @@ from oxfuse.backends.discovery import find_backend, installed_backends, why_unav
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.graph.model import Graph
+from oxfuse.onnx.qdq import AS_WRITTEN
 from oxfuse.passes.manager import pipeline, run_passes
 from oxfuse.runtime.api import Source, compile_without, read
 from oxfuse.runtime.model import Model
@@ -22,17 +23,20 @@ REFERENCE = "reference"
 
 @dataclass(frozen=True)
 class Settings:
-    """A backend, the options of `oxfuse.compile`, and the passes to skip."""
+    """A backend, the options of `oxfuse.compile`, the passes to skip, and how a model is read."""
 
     backend: Backend
     options: Mapping[str, Any] = field(default_factory=dict)
     skip: tuple[str, ...] = ()
+    qdq: str = AS_WRITTEN
+    """The only one that changes bits."""
 
     @classmethod
     def of(cls, skip: Iterable[str], options: Mapping[str, Any]) -> "Settings":
         rest = {name: value for name, value in options.items() if value is not None}
         skipped = (skip,) if isinstance(skip, str) else tuple(skip)
-        return cls(find_backend(rest.pop("backend", "cpu")), rest, skipped)
+        backend, qdq = find_backend(rest.pop("backend", "cpu")), rest.pop("qdq", AS_WRITTEN)
+        return cls(backend, rest, skipped, qdq)
 
     @property
     def isa(self) -> str | None:
@@ -58,7 +62,7 @@ class Settings:
         ]
 
     def load(self, source: Source) -> Graph:
-        graph = read(source, self.options.get("limits"), fold_defaults=True)
+        graph = read(source, self.options.get("limits"), fold_defaults=True, qdq=self.qdq)
         if not pipeline(evaluate).keys() >= set(self.skip):
             run_passes(graph, pipeline(evaluate), self.skip)  # It names the unknown pass.
         return graph

@@ -23,6 +23,7 @@ from oxfuse.evidence.sizing import declared_inputs, known_sizes
 from oxfuse.formats.sources import located
 from oxfuse.graph.model import Graph
 from oxfuse.graph.primitives import PRIMITIVES, Kind
+from oxfuse.onnx.qdq import AS_WRITTEN
 from oxfuse.runtime.api import Source
 
 _MIN_RUNS = 3
@@ -75,7 +76,7 @@ def bench(
     """Time runs for about `seconds`, after a profiled one. Inputs that are not given are random."""
     settings = Settings.of(skip, options)
     if is_language_model(model):
-        refuse_graph_options(inputs=inputs)
+        refuse_graph_options(inputs=inputs, qdq=settings.qdq != AS_WRITTEN)
         return _bench_generation(model, settings, dims or {}, seed, seconds)
     source = located(model)
     feeds, tokens = _workload(settings.load(source), inputs, dims or {}, seed)

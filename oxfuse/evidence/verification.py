@@ -46,6 +46,7 @@ from oxfuse.graph.dtypes import FLOATS
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
+from oxfuse.onnx.qdq import AS_WRITTEN
 from oxfuse.runtime.api import Source, read
 
 _PROMPT_LENGTH = 12
@@ -100,6 +101,7 @@ def verify(
     tolerance: float = 1e-4,
     time_limit: float = 60,
     limits: Limits | None = None,
+    qdq: str | None = None,
     progress: Progress | None = None,
 ) -> Verification:
     """Check that a model's bits depend on nothing but its inputs. Those not given are random.
@@ -109,14 +111,17 @@ def verify(
     """
     available, unavailable = chosen_backends(backends)
     ways = [way for backend in available for way in every_way(backend)]
+    qdq = qdq or AS_WRITTEN
     tell = progress or (lambda *_: None)
     if is_language_model(model):
-        refuse_graph_options(inputs=inputs, batch_dim=batch_dim, mask=mask, against=against)
+        refuse_graph_options(
+            inputs=inputs, batch_dim=batch_dim, mask=mask, against=against, qdq=qdq != AS_WRITTEN
+        )
         ways = [replace(way, options={**way.options, "limits": limits}) for way in ways]
         generation = GenerationChecks(model, dims or {}, seed)
         return _verify_generation(generation, ways, unavailable, without, time_limit, tell)
     source = located(model)
-    graph = read(source, limits, fold_defaults=True)
+    graph = read(source, limits, fold_defaults=True, qdq=qdq)
     peer = None if against is None else Peer(against, source)
     specs = declared_inputs(graph)
     _require_among(batch_dim, symbols_of(specs), "dimension")
@@ -164,7 +169,8 @@ def verify(
         tell(str(against), steps - 1, steps)
         theirs = Grid(feeds, [pair for pair in grid.pairs if pair.kind != DECODING], time_limit, grid.kinds)
         decoding = partial(decoding_check, decoder, prefill) if decoder and DECODING in checks else None
-        report = peer.report(theirs, grid.outputs[str(baseline.digest)], ways[0], seed, tolerance, decoding)
+        ours = replace(ways[0], qdq=qdq)
+        report = peer.report(theirs, grid.outputs[str(baseline.digest)], ours, seed, tolerance, decoding)
     return replace(result, front_padding=front, against=report)
 
 

@@ -35,6 +35,8 @@ class ModelFile:
     """
 
     model: ModelProto
+    integer_products = False
+    """Whether it is read as `qdq="integer"` asks."""
     _weights: dict[Hashable, Weight | OxfuseError]
     """An error waits until its tensor is asked for, which one in a dead branch never is."""
 
@@ -43,6 +45,7 @@ class ModelFile:
         self.limits = limits
         if isinstance(source, ModelFile):
             self.model, self._weights = source.model, source._weights
+            self.integer_products = source.integer_products
             return
         path = None
         if isinstance(source, str | os.PathLike):

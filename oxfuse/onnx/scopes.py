@@ -31,6 +31,7 @@ from oxfuse.onnx.messages import FunctionProto, GraphProto, NodeProto
 from oxfuse.onnx.operators.questions import StillBoxed, Undecided, answering
 from oxfuse.onnx.operators.registry import Operator
 from oxfuse.onnx.ordering import in_order, names_read, origin_of, subgraphs
+from oxfuse.onnx.qdq.patterns import Pattern, with_patterns
 from oxfuse.ops.array import Array
 from oxfuse.ops.boxes import BOX, unboxed
 from oxfuse.ops.recording import Recorder, recorder, with_simple_sizes
@@ -42,6 +43,8 @@ Names: TypeAlias = MutableMapping[str, Array | None]
 class PlacedNode(NamedTuple):
     position: tuple[int, ...]
     node: NodeProto
+    pattern: Pattern | None = None
+    """The nodes for which it stands, if those may be an integer product."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,11 @@ class Reader:
         position: tuple[int, ...],
     ) -> list[Array]:
         steps = [PlacedNode((*position, index), nodes[index]) for index in in_order(nodes, own, outer)]
+        if self.file.integer_products:
+            steps = [
+                PlacedNode(steps[i].position, pattern.as_node, pattern) if pattern else steps[i]
+                for i, pattern in with_patterns([step.node for step in steps], wanted)
+            ]
         return self.steps(steps, ChainMap(own, outer) if outer else own, wanted)
 
     def steps(
@@ -113,9 +121,9 @@ class Reader:
         self, step: PlacedNode, names: Names, answers: Sequence[Data] | None
     ) -> Undecided | StillBoxed | None:
         """Record a node, or say what it must wait for."""
-        position, node = step
+        position, node, pattern = step
         active, inputs = recorder(), [names[name] if name else None for name in node.input]
-        key = self._identity(node, inputs) if self.merges and answers is None else None
+        key = self._identity(node, inputs) if self.merges and answers is None and not pattern else None
         if (results := active.recorded.get(key)) is None:
             start = len(active.builder.nodes)
             with active.recording(origin_of(node), position):
@@ -141,7 +149,14 @@ class Reader:
         return what, len(node.output), *values, *node.attribute
 
     def _apply(self, step: PlacedNode, inputs: Sequence[Array | None], names: Names) -> list[Array]:
-        position, node = step
+        position, node, pattern = step
+        if pattern:
+            from oxfuse.onnx.qdq.recording import PatternRecorder  # It imports some of the rarer operators.
+
+            def as_written(inner: NodeProto, operands: Sequence[Array | None]) -> Array:
+                return self._apply(PlacedNode(position, inner), operands, names)[0]
+
+            return [PatternRecorder(pattern, names, self.file, as_written).record()]
         found = self.catalog.find(node, self.opsets)
         if isinstance(found, FunctionProto):
             return self._call(found, step, inputs)

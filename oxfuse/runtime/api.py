@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
-from oxfuse.errors import BackendError, allocating
+from oxfuse.errors import BackendError, InvalidAttribute, allocating
 from oxfuse.formats.graphs import read_graph
 from oxfuse.formats.sources import json_text, located
 from oxfuse.graph import limits as limit
@@ -19,6 +19,7 @@ from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.onnx.files import ModelFile
+from oxfuse.onnx.qdq import AS_WRITTEN, INTEGER, READINGS
 from oxfuse.passes.manager import Optimized, pipeline, run_passes
 from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.driver import Compiler
@@ -30,24 +31,34 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
 
 
-def load(source: Source, *, limits: Limits | None = None) -> Graph:
+def load(source: Source, *, limits: Limits | None = None, qdq: str = AS_WRITTEN) -> Graph:
     """The graph of an ONNX model or a JSON graph.
 
-    `source` is a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`.
+    `source` is a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`. With `qdq="integer"`, an ONNX
+    model's products of dequantized bytes are exact integer ones: another graph, with its own bits.
     """
-    return read(source, limits, fold_defaults=False)
+    return read(source, limits, fold_defaults=False, qdq=qdq)
 
 
 @ieee_mode()
 @allocating()
 @collector_paused()
 def read(
-    source: Source | ModelFile, limits: Limits | None, fold_defaults: bool, merges: bool = False
+    source: Source | ModelFile,
+    limits: Limits | None,
+    fold_defaults: bool,
+    merges: bool = False,
+    qdq: str = AS_WRITTEN,
 ) -> Graph:
     """With `fold_defaults`, the graph as `compile` takes it: initializers are constants, not defaults."""
+    if qdq not in READINGS:
+        raise InvalidAttribute(f"qdq is {' or '.join(map(repr, READINGS))}, not {qdq!r}")
     opened = _open(source, limits)
     if isinstance(opened, Graph):
+        if qdq != AS_WRITTEN:
+            raise InvalidAttribute(f"qdq={qdq!r} is a way to read an ONNX model, and cannot change a graph")
         return opened
+    opened.integer_products = qdq == INTEGER
     from oxfuse.onnx.importer import import_model
 
     return import_model(opened, opened.limits, evaluate, fold_defaults, merges)
@@ -85,6 +96,7 @@ def compile(
     limits: Limits | None = None,
     strict: bool = False,
     picklable: bool = True,
+    qdq: str = AS_WRITTEN,
     **options: Any,
 ) -> Model:
     """Compile a model once, for every size of its symbolic dimensions.
@@ -92,16 +104,16 @@ def compile(
     A node that the backend does not support runs on the reference backend, with the same bits;
     `strict=True` makes that an error. `threads` defaults to the cores that this process may use.
     To be `picklable`, a model keeps its source, whose weights it shares with its plans.
-    Other options go to the backend: `cpu` has `isa`.
+    `qdq` is that of `load`. Other options go to the backend: `cpu` has `isa`.
     """
     compiler = make_compiler(backend, threads=threads, optimize=optimize, strict=strict, **options)
     with ieee_mode(), allocating(), collector_paused():
         opened = _open(source, limits)
         # The instruction set belongs to this machine.
         portable = {name: option for name, option in compiler.options.items() if name != "isa"}
-        portable |= {"optimize": optimize, "limits": limits, "strict": strict}
+        portable |= {"optimize": optimize, "limits": limits, "strict": strict, "qdq": qdq}
         recipe = partial(compile, cast(Source, opened), backend, **portable) if picklable else None
-        return Model(read(opened, limits, fold_defaults=True, merges=optimize), compiler, recipe)
+        return Model(read(opened, limits, fold_defaults=True, merges=optimize, qdq=qdq), compiler, recipe)
 
 
 def make_compiler(
