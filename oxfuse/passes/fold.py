@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from oxfuse.errors import OxfuseError
+from oxfuse.graph import dims
 from oxfuse.graph.bodies import move_constants_in
 from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOAT32, OBJECT
@@ -24,12 +25,14 @@ _GROWTH = 8
 # and a few for each bit of the model's constants.
 _SPARE_ELEMENTS = 1 << 23
 _ELEMENTS_PER_BYTE = 4 * _GROWTH
-# The evaluator takes nanoseconds for each; a larger product is left to the backend.
-_MAX_MULTIPLY_ADDS = 1 << 26
+# NumPy takes nanoseconds for each. A larger product is left for a run.
+MAX_MULTIPLY_ADDS = 1 << 26
 
 
-def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
-    results, left, count = _evaluated(graph, evaluate)
+def fold_constants(
+    graph: Graph, evaluate: Evaluator, max_multiply_adds: int = MAX_MULTIPLY_ADDS
+) -> tuple[Graph, int]:
+    results, left, count = _evaluated(graph, evaluate, max_multiply_adds)
     if count:
         builder = Builder.reopen(graph)
         constants = {value: builder.constant(weight) for value, weight in results.items()}
@@ -39,7 +42,9 @@ def fold_constants(graph: Graph, evaluate: Evaluator) -> tuple[Graph, int]:
     return rewrite(graph, _with_constants_inside)
 
 
-def _evaluated(graph: Graph, evaluate: Evaluator) -> tuple[dict[Value, Weight], list[Node], int]:
+def _evaluated(
+    graph: Graph, evaluate: Evaluator, max_multiply_adds: int
+) -> tuple[dict[Value, Weight], list[Node], int]:
     """The results that stay as constants, the nodes that are left, and how many values were computed."""
     stored = sum(value.weight.size * value.dtype.itemsize for value in graph.constants if value.weight)
     room, count = _SPARE_ELEMENTS + _ELEMENTS_PER_BYTE * stored, 0
@@ -49,7 +54,8 @@ def _evaluated(graph: Graph, evaluate: Evaluator) -> tuple[dict[Value, Weight], 
     left = []
     for node in graph.nodes:
         operands = [weight for value in node.inputs if (weight := results.get(value, value.weight))]
-        made = _folded(node, operands, room, evaluate) if len(operands) == len(node.inputs) else None
+        known = len(operands) == len(node.inputs) and dims.at_most(multiply_adds(node), max_multiply_adds)
+        made = _folded(node, operands, room, evaluate) if known else None
         if made is None:
             left.append(node)
             needed.update(node.inputs)
@@ -70,7 +76,7 @@ def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) 
     given = sum(operand.size for operand in operands)
     # A run pays nothing for a broadcast, and memory would.
     most = max(_FREE_ELEMENTS // 4, given) if node.op == "broadcast" else max(_FREE_ELEMENTS, _GROWTH * given)
-    if elements > min(most, room) or STATIC[multiply_adds(node)] > _MAX_MULTIPLY_ADDS:
+    if elements > min(most, room):
         return None
     picks = kind_of(node) is Kind.VIEW and elements > SMALL and node.output.dtype != OBJECT
     if picks and (view := View.of(operands[0]).through(node)):

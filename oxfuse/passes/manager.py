@@ -12,7 +12,7 @@ from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.verify import Typed, verify
 from oxfuse.passes.cse import merge_duplicates
-from oxfuse.passes.fold import fold_constants
+from oxfuse.passes.fold import MAX_MULTIPLY_ADDS, fold_constants
 from oxfuse.passes.layout import merge_layouts
 
 # Returns the new graph and the number of values that it replaced or removed.
@@ -53,9 +53,9 @@ def remove_dead_code(graph: Graph) -> tuple[Graph, int]:
     return pruned, len(graph.values) - len(pruned.values)
 
 
-def pipeline(evaluate: Evaluator) -> dict[str, Pass]:
+def pipeline(evaluate: Evaluator, max_multiply_adds: int = MAX_MULTIPLY_ADDS) -> dict[str, Pass]:
     return {
-        "fold": partial(fold_constants, evaluate=evaluate),
+        "fold": partial(fold_constants, evaluate=evaluate, max_multiply_adds=max_multiply_adds),
         "layout": merge_layouts,
         "cse": merge_duplicates,
         "dce": remove_dead_code,

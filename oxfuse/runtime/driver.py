@@ -34,6 +34,7 @@ from oxfuse.passes.expansions import expand_primitives
 from oxfuse.passes.manager import everywhere, pipeline, run_passes
 from oxfuse.passes.tuning import tuned
 from oxfuse.runtime.control import ACTIONS, work_of
+from oxfuse.runtime.folding import passes_with_kernels
 from oxfuse.runtime.parts import CORE, Part, Plan
 from oxfuse.runtime.plugins import PluginAdapter, blaming
 from oxfuse.runtime.segments import Runner, Segment, partition
@@ -62,7 +63,10 @@ class Compiler:
 
     def _after_passes(self, graph: Graph) -> Graph:
         if self.optimize:
-            return run_passes(graph, pipeline(evaluate), self.skip).graph
+            passes = pipeline(evaluate)
+            if isinstance(self.backend, PlanningBackend):
+                passes = passes_with_kernels(self.options.get("threads"))
+            return run_passes(graph, passes, self.skip).graph
         verify(graph)
         return graph
 

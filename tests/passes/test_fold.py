@@ -76,3 +76,13 @@ def test_a_node_that_fails_is_left_to_fail_when_it_runs(builder):
     model = ox.compile(builder.finish([y]), "reference")
     with pytest.raises(IndexOutOfRange, match="node `y`"):
         model.run()
+
+
+def test_a_fast_backend_folds_a_product_that_is_too_large_for_numpy():
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((2, 420, 420), np.float32)
+    graph = ox.trace(lambda x: x + ox.asarray(a) @ ox.asarray(b), ox.Spec([]))
+    folded, plain = ox.compile(graph), ox.compile(graph, optimize=False)
+    assert "matmul" in str(plain.plan)
+    assert "matmul" not in str(folded.plan)
+    assert ox.digest(folded.run([np.float32(1)])[0]) == ox.digest(plain.run([np.float32(1)])[0])

@@ -1,8 +1,9 @@
-"""Finds the chains of a fused program that one loop computes: those that make codes of a byte, or read them.
+"""Finds the chains of a fused program that one loop computes: sigmoids, and making or reading byte codes.
 
 The loops give the bits of the nodes that they replace, and save storing a tile after each.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from oxfuse._kernels.casts import LookUp
 from oxfuse._kernels.codes import CodeLoop
-from oxfuse._kernels.loops import Loop
+from oxfuse._kernels.loops import FunctionLoop, Loop
 from oxfuse.graph.dtypes import FLOAT32, INT8, UINT8, Data, DType
 from oxfuse.graph.model import Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
@@ -34,7 +35,8 @@ class Chain(NamedTuple):
 
 def with_chains(program: FusedProgram, isa: str) -> Sequence[Node | Chain]:
     """The program's work in order. A node inside a chain stays only if something else needs it."""
-    if not any(x.dtype in _BYTES for node in program.nodes for x in (*node.inputs, node.output)):
+    of_bytes = any(x.dtype in _BYTES for node in program.nodes for x in (*node.inputs, node.output))
+    if not (of_bytes or {"negative", "exp"} <= {node.op for node in program.nodes}):
         return program.nodes
     finder = _Finder(program, isa)
     needed, work = {*program.stores, program.nodes[-1].output}, list[Node | Chain]()
@@ -74,12 +76,36 @@ class _Finder:
             for node in program.nodes
             if kind_of(node) is Kind.ELEMENTWISE and node.output.shape == program.domain
         }
+        self._readers = Counter([*program.stores, *(x for node in program.nodes for x in node.inputs)])
         self._tables: dict[Value, _Table] = {}
         for node in self._producers.values():
             self._follow(node)
 
     def ending_in(self, y: Value) -> Chain | None:
-        return self._looked_up(y) or (self._encoded(y) if y.dtype in _BYTES else self._dequantized(y))
+        if y.dtype in _BYTES:
+            return self._looked_up(y) or self._encoded(y)
+        return self._looked_up(y) or self._dequantized(y) or self._logistic(y)
+
+    def _logistic(self, y: Value) -> Chain | None:
+        """`sigmoid(x)`, or `x` times that."""
+        if y.dtype != FLOAT32 or (node := self._producers.get(y)) is None:
+            return None
+        for x, gate in (node.inputs, node.inputs[::-1]) if node.op == "multiply" else ():
+            if self._readers[gate] == 1 and self._under_sigmoid(gate) is x:
+                return Chain(_function("silu", self._isa), (x,), (), y)
+        under = self._under_sigmoid(y)
+        return Chain(_function("sigmoid", self._isa), (under,), (), y) if under else None
+
+    def _under_sigmoid(self, y: Value) -> Value | None:
+        """The `x` of `y = 1 / (1 + exp(-x))`, unless something else needs the exponential."""
+        for op, ones in (("divide", 1), ("add", 1), ("exp", 0), ("negative", 0)):
+            node = self._producers.get(y)
+            if node is None or node.op != op or (op in ("add", "exp") and self._readers[y] > 1):
+                return None
+            *before, y = node.inputs
+            if [x.data.item() for x in before if not x.shape and x.data is not None] != [1] * ones:
+                return None
+        return y
 
     def _follow(self, node: Node) -> None:
         varying = [x for x in node.inputs if x.weight is None or x.weight.size != 1]
@@ -172,6 +198,11 @@ class _Finder:
         numbers = tuple(filter(None, (coded.scale, coded.zero)))
         loop = _loop(name, coded.x.dtype, y.dtype, self._isa, len(numbers), coded.scale is not None)
         return Chain(loop, y, (coded.x,), numbers)
+
+
+@cache
+def _function(name: str, isa: str) -> Loop:
+    return FunctionLoop([FLOAT32], FLOAT32, isa, name)
 
 
 @cache

@@ -63,9 +63,11 @@ def lower_columns(program: FusedProgram, nest: Nest, addressing: Addressing, isa
         return Node(op, inputs, (output,), FrozenDict(attributes), fold.origin)
 
     if totals is not result:
-        sweep.append(node_of("cast", (x,), terms, dtype=wide))
         finish.insert(0, node_of("cast", (totals,), result, dtype=result.dtype))
-    sweep.append(node_of(op, (before, x if totals is result else terms), after))
+    if totals is result or op == "add":  # One loop widens and adds.
+        sweep.append(node_of(op, (before, x), after))
+    else:
+        sweep += [node_of("cast", (x,), terms, dtype=wide), node_of(op, (before, terms), after)]
 
     memory = in_memory(program, turned)
     sweeping, finishing = (

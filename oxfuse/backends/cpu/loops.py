@@ -13,6 +13,7 @@ from oxfuse._kernels.reductions import FOLD_OPS, Fold
 from oxfuse.graph.dtypes import (
     BOOL,
     FLOAT32,
+    FLOAT64,
     FLOATS,
     INTEGERS,
     NARROW_INTEGERS,
@@ -63,6 +64,8 @@ def loops_for(op: str, operands: tuple[DType, ...], result: DType, isa: str) -> 
 
 def _loop(op: str, operands: tuple[DType, ...], result: DType, isa: str) -> Loop:
     dtype = operands[-1]
+    if (op, operands) == ("add", (FLOAT64, FLOAT32)):  # A sum down columns has these.
+        op = "add_widened"
     plain = dtype in WIDE_FLOATS or op == "where"
     for name in [op] if plain else [f"{word}_{op}" for word in _WORDS.get(dtype.kind, [])]:
         if in_vectors := vector_loop(operands, result, isa, name, dtype.itemsize):

@@ -38,6 +38,10 @@ INLINE vf32 attempt_exp(vf32 x, __mmask16 *sure) {
     return _mm512_maskz_scalef_ps(scaled, y, k);
 }
 
+/* The division overlaps with the next exponential. */
+INLINE vf32 attempt_sigmoid(vf32 x, __mmask16 *sure) { return 1 / (1 + attempt_exp(-x, sure)); }
+INLINE vf32 attempt_silu(vf32 x, __mmask16 *sure) { return x * attempt_sigmoid(x, sure); }
+
 INLINE vf32 attempt_erf(vf32 x, __mmask16 *sure) {
     const float rounder = 0x1.8p20f; /* to a multiple of 1/8 */
     vf32 a = smaller_f32(splat_f32(3.93f), _mm512_abs_ps(x)), rounded = a + rounder;
@@ -101,12 +105,13 @@ INLINE void apply_in_pairs(const float *x, float *y, ptrdiff_t count, Attempt *a
     }
 }
 
-INTERLEAVED static void exp_in_pairs(const float *x, float *y, ptrdiff_t count) {
-    apply_in_pairs(x, y, count, attempt_exp, apply_exp);
-}
+#define EACH_IN_PAIRS(X) X(exp) X(erf) X(sigmoid) X(silu)
 
-INTERLEAVED static void erf_in_pairs(const float *x, float *y, ptrdiff_t count) {
-    apply_in_pairs(x, y, count, attempt_erf, apply_erf);
-}
+#define DEFINE_IN_PAIRS(name)                                                            \
+    INTERLEAVED static void name##_in_pairs(const float *x, float *y, ptrdiff_t count) { \
+        apply_in_pairs(x, y, count, attempt_##name, apply_##name);                       \
+    }
+EACH_IN_PAIRS(DEFINE_IN_PAIRS)
 
-#define FASTER_ROUTINES {"exp", exp_in_pairs}, {"erf", erf_in_pairs},
+#define LIST_IN_PAIRS(name) {#name, name##_in_pairs},
+#define FASTER_ROUTINES EACH_IN_PAIRS(LIST_IN_PAIRS)

@@ -60,6 +60,20 @@ static void round_rest(const float *x, float *y, int count, void (*apply)(const 
     }
 EACH_FUNCTION(DEFINE_ROUTINE)
 
+/* 1 / (1 + exp(-x)), or x times that, with each step rounded. */
+INLINE void logistic(const float *x, float *y, ptrdiff_t count, int times_x) {
+    enum { PIECE = 256 };
+    for (float e[PIECE]; count > 0; count -= PIECE, x += PIECE, y += PIECE) {
+        const int n = count < PIECE ? count : PIECE;
+        for (int i = 0; i < n; i++) e[i] = -x[i];
+        apply_exp(e, e, n);
+        for (int i = 0; i < n; i++) y[i] = times_x ? x[i] * (1 / (1 + e[i])) : 1 / (1 + e[i]);
+    }
+}
+
+static void apply_sigmoid(const float *x, float *y, ptrdiff_t count) { logistic(x, y, count, 0); }
+static void apply_silu(const float *x, float *y, ptrdiff_t count) { logistic(x, y, count, 1); }
+
 #ifdef WITH_PAIRS
 #include "pairs.h"
 #else
@@ -67,4 +81,4 @@ EACH_FUNCTION(DEFINE_ROUTINE)
 #endif
 
 #define LIST_ROUTINE(name) {#name, apply_##name},
-const Routine ROUTINES[] = {FASTER_ROUTINES EACH_FUNCTION(LIST_ROUTINE){NULL, NULL}};
+const Routine ROUTINES[] = {FASTER_ROUTINES EACH_FUNCTION(LIST_ROUTINE) LIST_ROUTINE(sigmoid) LIST_ROUTINE(silu){NULL, NULL}};

@@ -14,6 +14,14 @@ INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, 
     vreal b[WIDEST];
     UNROLL for (int v = 0; v < vectors; v++) b[v] = load(right + v * VECTOR_BYTES, LANES);
     UNROLL for (int i = 0; i < rows; i++) {
+#if defined(__x86_64__) && VECTOR_BYTES == 64
+        /* A broadcast of its own, for one multiply-add, costs a third of the speed. */
+        if (kind == DENSE && vectors == 1) {
+            if (SIZE == 4) __asm__("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sums[i][0]) : "v"(b[0]), "m"(left[i][k]));
+            else __asm__("vfmadd231pd %2%{1to8%}, %1, %0" : "+v"(sums[i][0]) : "v"(b[0]), "m"(left[i][k]));
+            continue;
+        }
+#endif
         vreal a = kind == DENSE ? left[i][k] - (vreal){0} : load_splat(left[i] + k);
         UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = accumulate(kind, a, b[v], sums[i][v]);
     }
