@@ -125,6 +125,8 @@ class Spec:
 
     def _strings(self, feed: Any) -> Data:
         array = np.asarray(feed, OBJECT)
+        if set(map(type, array.flat)) == {str}:
+            return array
         if others := [text for text in array.flat if not isinstance(text, str | bytes)]:
             raise self._wrong_type(type(others[0]).__name__, expected="strings")
         texts = [x if isinstance(x, str) else x.decode(errors="surrogateescape") for x in array.flat]

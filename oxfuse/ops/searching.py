@@ -19,13 +19,14 @@ from oxfuse.ops.reductions import cumulative_sum
 from oxfuse.ops.shapes import moveaxis, reshape, take
 
 
-def _comparable(x: Array) -> Array:
+def as_comparable(x: Array) -> Array:
+    """Narrow floats are compared as float32."""
     return astype(x, FLOAT32) if x.dtype in NARROW_FLOATS else x
 
 
 def first_in_order(x: Array, count: Dim, axis: int, descending: bool) -> Array:
     """The start of `argsort`, which is quicker to find than the whole."""
-    lines = moveaxis(_comparable(x), axis, -1)
+    lines = moveaxis(as_comparable(x), axis, -1)
     *outer, size = lines.shape
     keys = reshape(lines, (dims.product(outer), size, 1))
     order = emit("argsort", keys, count=count, descending=bool(descending))
@@ -62,7 +63,7 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
         if x.dtype == UINT64:
             return where(x >= 2**63, table.size, search(astype(table, INT64), astype(x, INT64)))
         return where(x < 0, 0, search(table, astype(x, UINT64)))
-    return search(*map(_comparable, promote(x1, x2)))
+    return search(*map(as_comparable, promote(x1, x2)))
 
 
 def flat_nonzero(x: Array) -> Array:
@@ -103,7 +104,7 @@ class UniqueInverse(NamedTuple):
 
 def unique_slices(x: Array, axis: int) -> UniqueAll:
     """The distinct slices along an axis, in lexicographic order."""
-    slices = moveaxis(_comparable(x), axis, 0)
+    slices = moveaxis(as_comparable(x), axis, 0)
     size, width = slices.shape[0], dims.product(slices.shape[1:])
     order = reshape(emit("argsort", reshape(slices, (1, size, width)), count=size, descending=False), size)
     rows, steps = reshape(slices, (size, width)), iota(size)

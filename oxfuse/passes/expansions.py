@@ -1,6 +1,7 @@
-"""Writes attention and the special convolutions with simpler primitives, for a backend that lacks them."""
+"""Writes attention, trees and special convolutions with simpler primitives, for a backend that lacks them."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from oxfuse import ops
 from oxfuse.graph import dims
@@ -15,10 +16,11 @@ from oxfuse.ops.attention import with_a_mask
 from oxfuse.ops.convolution import SpatialAxis, convolve_last, window_settings
 from oxfuse.ops.integer_matmul import centred, integer_matmul
 from oxfuse.ops.recording import Recorder
+from oxfuse.ops.trees import level_by_level
 from oxfuse.passes.byte_conv import in_direct_form
 from oxfuse.passes.transposed import transposed_convolution
 
-EXPANDED = ("attend", "convolve_transposed", "convolve_bytes")
+EXPANDED = ("attend", "convolve_transposed", "convolve_bytes", "tree_votes")
 
 # With fewer channels, im2col costs more than multiplying bytes saves.
 _MIN_CHANNELS = 16
@@ -84,6 +86,10 @@ def _attention(fast: bool, *operands: Array, additive: bool) -> Array:
     return with_a_mask(*operands)
 
 
+def _trees(fast: bool, rows: Array, **attributes: Any) -> Array:
+    return level_by_level(rows, **attributes)
+
+
 _WRITERS: dict[str, Callable[..., Array]] = dict(
-    zip(EXPANDED, (_attention, transposed_convolution, _of_bytes))
+    zip(EXPANDED, (_attention, transposed_convolution, _of_bytes, _trees))
 )

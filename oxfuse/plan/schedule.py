@@ -28,12 +28,15 @@ from oxfuse.plan.steps import (
     Numbers,
     Ranges,
     Scatter,
+    Standalone,
     Step,
 )
 
 _GEMMS = ("matmul", "matmul_bytes")
 _WINDOWS = ("convolve", "window_sum", "window_max")
 _OTHERS = ("attend", "concatenate", "take", "scatter", "iota", "sizes")
+# These are planned only for a backend that says it supports them.
+STANDALONE = ("argsort", "tree_votes")
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,9 @@ class _Scheduler:
             return Scatter(
                 nodes, origin, indices, result, size, inner, updates, None if combine == "copy" else combine
             )
+        if node.op in STANDALONE:
+            (operand,) = self._operands(node)
+            return Standalone(nodes, origin, operand, self._place(node.output, dense=True))
         return Numbers(nodes, origin, self._place(node.output, dense=True), node.attributes.get("values", ()))
 
     def _operands(self, node: Node) -> list[View]:

@@ -182,3 +182,14 @@ class Numbers(Step):
 
     def operands(self) -> list[View]:
         return [self.result]
+
+
+@dataclass(frozen=True)
+class Standalone(Step):
+    """A primitive that has a kernel to itself on some backend. Both views are in row-major order."""
+
+    operand: View
+    result: View
+
+    def operands(self) -> list[View]:
+        return [self.operand, self.result]

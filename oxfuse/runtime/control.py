@@ -10,6 +10,7 @@ import numpy as np
 
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.executable import Seed
+from oxfuse.backends.host import Action
 from oxfuse.backends.routines import Branch, Loop, Routine, carriers, check_stackable
 from oxfuse.errors import InvalidAttribute, OxfuseError, TypeRule
 from oxfuse.graph import dims
@@ -30,7 +31,6 @@ class Body(Protocol):
 
 
 Compile: TypeAlias = Callable[[Graph], Body]
-Action: TypeAlias = Callable[[Sequence[Data], Sizes, Seed], list[Data]]
 
 
 def _branch(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:

@@ -14,6 +14,7 @@ from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Executable, Seed
+from oxfuse.backends.host import Action, HostBackend
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.profile import profiled
 from oxfuse.backends.protocol import Backend
@@ -76,7 +77,7 @@ class Compiler:
 
     def partition(self, graph: Graph) -> list[Segment]:
         with blaming(self.backend.name, "failed to compile"):
-            segments = partition(graph, self.backend.supports)
+            segments = partition(graph, self.backend)
         if self.strict:
             self._refuse_fallback(segments)
         return segments
@@ -97,10 +98,14 @@ class Compiler:
             Part(backend.name, tuple(node.op for node in segment.graph.nodes), executable.steps)
         ]
 
-    def core(self, node: Node) -> tuple[list[Driver], list[Part]]:
-        bodies = [Driver(body, self) for body in node.bodies]
+    def core(self, node: Node) -> tuple[Action, Work, list[Part]]:
         part = Part(CORE, (node.op,), (node_summary(node),))
-        return bodies, [part, *(replace(each, depth=each.depth + 1) for body in bodies for each in body.plan)]
+        if node.op not in ACTIONS and isinstance(self.backend, HostBackend):
+            with blaming(self.backend.name, "failed to compile"):
+                return self.backend.action(node), None, [replace(part, backend=self.backend.name)]
+        bodies = [Driver(body, self) for body in node.bodies]
+        inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
+        return ACTIONS[node.op](node, bodies, self.compile), work_of(node, bodies), [part, *inner]
 
     def _refuse_fallback(self, segments: Sequence[Segment]) -> None:
         left = [node for each in segments if each.runner is Runner.REFERENCE for node in each.graph.nodes]
@@ -131,8 +136,7 @@ class Driver(Executable):
             action: Callable[..., list[Data]]
             work: Work
             if segment.runner is Runner.CORE:
-                bodies, own_parts = compiler.core(first)
-                action, work = ACTIONS[first.op](first, bodies, compiler.compile), work_of(first, bodies)
+                action, work, own_parts = compiler.core(first)
             else:
                 executable, own_parts = compiler.segment(segment)
                 action, work = executable.execute, Measure() if segment.only_measures else executable
@@ -269,7 +273,7 @@ def _moved(result: Any, neighbour: DeviceBuffer) -> Any:
 def _handed_over(result: Any, seen: set[int]) -> Any:
     """A result out of its box, sharing memory with no input, constant or earlier result."""
     if isinstance(result, list):
-        return [_handed_over(item, seen) for item in result]
+        return [item.copy() if type(item) is dict else _handed_over(item, seen) for item in result]
     if not isinstance(result, np.ndarray):
         return dict(result) if isinstance(result, dict) else result
     if result.dtype == HOST:

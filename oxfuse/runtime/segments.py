@@ -1,14 +1,16 @@
 """Cuts a graph into segments, each of which one backend runs in one call.
 
 A segment ends where the backend changes, and where a size is taken from data, since a
-backend lays out its memory before it starts. Each node that the core runs is a segment.
+backend lays out its memory before it starts. Each node that the core calls is a segment.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from oxfuse.backends.host import HostBackend
+from oxfuse.backends.protocol import Backend
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import not_given
 from oxfuse.graph.builder import Builder
@@ -55,7 +57,7 @@ class Segment:
         return len(nodes) == 1 and nodes[0].op == "measure" and self.reads == nodes[0].inputs
 
 
-def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
+def partition(graph: Graph, backend: Backend) -> list[Segment]:
     # Each node takes the earliest stage that it can.
     stages: dict[int, list[Node]] = defaultdict(list)
     ready: dict[Value, int] = {}
@@ -64,7 +66,7 @@ def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
         stage = max((ready.get(value, 0) for value in node.inputs), default=0)
         # Guards on a new symbol protect nodes that do not mention it, so all later ones wait.
         stage = max(stage, guarded)
-        stage += (_runner(node, supports) - stage) % len(Runner)
+        stage += (_runner(node, backend) - stage) % len(Runner)
         stages[stage].append(node)
         ready.update(dict.fromkeys(node.outputs, stage))
         if node.new_symbols:
@@ -83,10 +85,10 @@ def partition(graph: Graph, supports: Callable[[Node], bool]) -> list[Segment]:
     return segments
 
 
-def _runner(node: Node, supports: Callable[[Node], bool]) -> Runner:
-    if kind_of(node) is Kind.CORE:
+def _runner(node: Node, backend: Backend) -> Runner:
+    if kind_of(node) is Kind.CORE or (isinstance(backend, HostBackend) and backend.has_action(node)):
         return Runner.CORE
-    return Runner.BACKEND if supports(node) else Runner.REFERENCE
+    return Runner.BACKEND if backend.supports(node) else Runner.REFERENCE
 
 
 def _alone(node: Node) -> Segment:

@@ -18,6 +18,7 @@ from oxfuse.testing.checks import (
     quantization,
     reductions,
     searching,
+    trees,
 )
 from oxfuse.testing.target import Target, Work, targets
 
@@ -32,6 +33,7 @@ _MODULES = (
     reductions,
     movement,
     searching,
+    trees,
     convolution,
     quantization,
     loops,

@@ -14,8 +14,6 @@ from oxfuse.errors import GraphLimit, InvalidAttribute, OutOfMemory, ShapeRule, 
 OPSETS = 'opset_import: ["": 20, "own": 1]'
 SCALAR = "(float[1] x) => (float[1] y)"
 IMAGE = "(float[1, 1, n] x) => (float[?] y) <float[1, 1, 2] w = {1, 2}>"
-PAIRS = """min_gram_length = 2, max_gram_length = 2, mode = "TF", ngram_counts = [0, 0], ngram_indexes = [0],
-    pool_int64s = [1, 2]"""
 ONE = np.ones(1, "f")
 
 
@@ -85,11 +83,6 @@ REFUSED = {
     "axes": (f"(float[1] x, int64[{10**8}] s) => (float y) {{y = Unsqueeze(x, s)}}", TensorLimit, "max_rank"),
     "calls": (calls(30, "t = own.FNEXT(a) b = own.FNEXT(t)"), GraphLimit, "max_values"),
     "deep calls": (calls(2000, "b = own.FNEXT(a)"), GraphLimit, "max_nesting"),
-    "skips": (
-        f"(int64[n] x) => (float[1] y) {{y = TfIdfVectorizer<max_skip_count = {2**40}, {PAIRS}>(x)}}",
-        GraphLimit,
-        "max_values",
-    ),
     "window": (pool(2**62), ShapeRule, "at most"),
     "stride": (f"{IMAGE} {{y = Conv<strides = [{2**62}]>(x, w)}}", ShapeRule, "at most"),
     "pattern": (

@@ -13,12 +13,14 @@ from oxfuse._kernels.gather import (
 )
 from oxfuse._kernels.kernel import Kernel
 from oxfuse._kernels.loops import Loop
+from oxfuse._kernels.sorting import SortKernel
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.columns import lower_columns
 from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
 from oxfuse.plan.in_place import Pick, Positions
+from oxfuse.backends.cpu.trees import lower_trees
 from oxfuse.plan.nests import elementwise_nest, row_nest
 from oxfuse.plan.steps import (
     Attention,
@@ -30,6 +32,7 @@ from oxfuse.plan.steps import (
     Indexed,
     Numbers,
     Scatter,
+    Standalone,
     Step,
 )
 
@@ -62,6 +65,10 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
             return ScatterKernel(
                 _combiner(step, isa), step.combine, updates=updates, **_indexing(step, addressing)
             )
+        case Standalone() if step.nodes[0].op == "tree_votes":
+            return lower_trees(step, addressing)
+        case Standalone():
+            return _sort(step, addressing)
         case Numbers():
             values = [size(value) for value in step.values]
             return NumbersKernel(result=operand(step.result), count=size(step.result.shape[0]), values=values)
@@ -76,6 +83,17 @@ def _fused(program: FusedProgram, addressing: Addressing, isa: str) -> Kernel:
     bytecode = compile_bytecode(program, in_memory(program, nest), isa)
     loop_nest = addressing.loop_nest(nest, views)
     return FusedKernel(loop_nest, bytecode, whole_rows=program.whole_rows, square=nest.transposes)
+
+
+def _sort(step: Standalone, addressing: Addressing) -> SortKernel:
+    return SortKernel(
+        step.operand.dtype,
+        step.nodes[0].attributes["descending"],
+        keys=addressing.operand(step.operand),
+        result=addressing.operand(step.result),
+        shape=[addressing.size(size) for size in step.operand.shape],
+        count=addressing.size(step.result.shape[1]),
+    )
 
 
 def _indexing(step: Indexed, addressing: Addressing) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from oxfuse.backends.reference import numerals
 from oxfuse.backends.reference.searching import SEARCHES
 from oxfuse.backends.reference.strings import STRINGS
+from oxfuse.backends.reference.trees import tree_votes
 from oxfuse.errors import ShapeRule, index_out_of_range
 from oxfuse.graph.dims import MAX_SIZE
 from oxfuse.graph.dtypes import Data
@@ -67,6 +68,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "convolve_bytes": convolution.convolve_bytes,
     "window_sum": convolution.window_sum,
     "window_max": convolution.window_max,
+    "tree_votes": tree_votes,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm: x.transpose(perm),
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),

@@ -102,9 +102,20 @@ def _suppress(
     return np.array(selected, np.int64).reshape(-1, 3)
 
 
+def _lookup(x: Data, keys: Data) -> Data:
+    elements, listed = (each if each.dtype == OBJECT else _as_integers(each) for each in (x.ravel(), keys))
+    if not len(listed):
+        return np.full(x.shape, -1, np.int64)
+    order = np.argsort(listed, kind="stable")
+    # Before the first key this is the last, which is not equal either.
+    nearest = order[np.searchsorted(listed[order], elements, "right") - 1]
+    return np.where(listed[nearest] == elements, nearest, -1).reshape(x.shape)
+
+
 SEARCHES: dict[str, Callable[..., Any]] = {
     "argsort": _argsort,
     "searchsorted": lambda table, x, right: np.searchsorted(table, x, "right" if right else "left"),
+    "lookup": _lookup,
     "nonzero": lambda mask, symbols: np.flatnonzero(mask),
     "suppress": _suppress,
 }

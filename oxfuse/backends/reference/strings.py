@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import BOOL, INT64, OBJECT, Data, DType
-from oxfuse.graph.primitives.strings import compiled
+from oxfuse.graph.dtypes import BOOL, FLOAT32, INT64, OBJECT, Data, DType
+from oxfuse.graph.primitives.strings import MARKS, Tokenizer, compiled, ngram_tables
 
 
 def _each(function: Callable[[Any], Any], x: Data, dtype: DType = OBJECT) -> Data:
@@ -89,13 +89,45 @@ def _splitter(by: str, text: Any, limit: int) -> Callable[[str], list[str]]:
     return lambda subject: subject.split(text, limit) if subject else []
 
 
-def _split(x: Data, *, by: str, text: Any, limit: int, symbols: tuple[str]) -> tuple[Data, Data]:
-    pieces = _each(_splitter(by, text, limit), x)
-    counts = _each(len, pieces, INT64)
-    padded = np.full((*x.shape, counts.max(initial=0)), "", OBJECT)
+def _padded(pieces: Data, pad: str) -> Data:
+    padded = np.full((*pieces.shape, max(map(len, pieces.flat), default=0)), np.array(pad, OBJECT))
     for index, found in np.ndenumerate(pieces):
         padded[index][: len(found)] = found
-    return padded, counts
+    return padded
+
+
+def _split(x: Data, *, by: str, text: Any, limit: int, symbols: tuple[str]) -> tuple[Data, Data]:
+    pieces = _each(_splitter(by, text, limit), x)
+    return _padded(pieces, ""), _each(len, pieces, INT64)
+
+
+def _tokenize(x: Data, *, tokenizer: Tokenizer, symbols: tuple[str, ...] = ()) -> Data:
+    patterns = ("separators", tokenizer.patterns) if tokenizer.separates else ("tokens", *tokenizer.patterns)
+    pieces = _each(_splitter(patterns[0], patterns[1], tokenizer.shortest), x)
+    if tokenizer.marks and any(pieces.flat):
+        pieces = _each(lambda found: [MARKS[0], *found, MARKS[1]], pieces)
+    return _padded(pieces, tokenizer.pad)
+
+
+def _count_ngrams(
+    x: Data,
+    pool: Data,
+    columns: Data,
+    *,
+    counts: tuple[int, ...],
+    skips: int,
+    width: int,
+    tokenizer: Tokenizer | None,
+) -> Data:
+    rows = _tokenize(x, tokenizer=tokenizer) if tokenizer else x
+    found = np.zeros((len(rows), width), INT64)
+    for grams, places in ngram_tables(pool, columns, counts, width):
+        column_of, length = dict(zip(map(tuple, grams.tolist()), places.tolist())), grams.shape[1]
+        for row, tally in zip(rows.tolist(), found):
+            for stride in range(1, 2 if length == 1 else min(skips + 2, len(row))):
+                seen = zip(*(row[i * stride :] for i in range(length)))
+                np.add.at(tally, np.array([column_of[gram] for gram in seen if gram in column_of], INT64), 1)
+    return found.astype(FLOAT32)
 
 
 STRINGS: dict[str, Callable[..., Any]] = {
@@ -103,4 +135,6 @@ STRINGS: dict[str, Callable[..., Any]] = {
     "string_case": _case,
     "string_match": _match,
     "string_split": _split,
+    "tokenize": _tokenize,
+    "count_ngrams": _count_ngrams,
 }

@@ -55,8 +55,8 @@ def _unchanged(i: int, g: Array, y: Array, *operands: Array, **_: object) -> Arr
     return g
 
 
-@rule("floor", "ceil", "round")
-def _flat(i: int, g: Array, y: Array, x: Array) -> None:
+@rule("floor", "ceil", "round", "tree_votes")
+def _flat(i: int, g: Array, y: Array, x: Array, **_: object) -> None:
     return None
 
 

@@ -14,6 +14,7 @@ from oxfuse.graph.primitives import (  # noqa: F401
     searching,
     sizes,
     strings,
+    trees,
 )
 from oxfuse.graph.primitives.registry import (
     PRIMITIVES,

@@ -72,12 +72,15 @@ def work_of(node: Node) -> Dim:
     """The operations of a node whose time the sizes of its tensors do not bound."""
     if kind_of(node) is Kind.POOL:
         return dims.product((*node.output.shape, *node.attributes["window"]))
+    if node.op == "tree_votes":
+        return dims.product((node.output.shape[0], len(node.attributes["forest"].roots)))
     return multiply_adds(node)
 
 
 def can_precompute(node: Node) -> bool:
     """Not the core's, nor one that can take any time or memory on a few elements."""
-    return kind_of(node) not in (Kind.CORE, Kind.POOL) and node.op not in ("string_concat", "string_match")
+    unbounded = "string_concat", "string_match", "count_ngrams", "tree_votes"
+    return kind_of(node) not in (Kind.CORE, Kind.POOL) and node.op not in unbounded
 
 
 def shared_dtype(operands: Sequence[Value], allowed: Collection[DType] | None = None) -> DType:

@@ -9,14 +9,14 @@ from oxfuse.graph.primitives.registry import Kind, Require, Type, check_sizes, p
 _ORDERED = NUMBERS | {BOOL, OBJECT}
 
 
-def _check_rank(require: Require, x: Value, rank: int, what: str) -> None:
+def check_rank(require: Require, x: Value, rank: int, what: str) -> None:
     require(len(x.shape), "equals", rank, lambda: f"{what} must have rank {rank}, not shape {show(x.shape)}")
 
 
 @primitive(Kind.HOST, "argsort")
 def _argsort(require: Require, keys: Value, *, count: Dim, descending: bool) -> list[Type]:
     shared_dtype([keys], _ORDERED)
-    _check_rank(require, keys, 3, "the keys")
+    check_rank(require, keys, 3, "the keys")
     lines, size, _ = keys.shape
     require(count, "is at most", size, lambda: f"cannot take the first {count} of {size} elements")
     return [(INT64, check_sizes(require, (lines, count)))]
@@ -25,14 +25,21 @@ def _argsort(require: Require, keys: Value, *, count: Dim, descending: bool) -> 
 @primitive(Kind.HOST, "searchsorted")
 def _searchsorted(require: Require, table: Value, x: Value, *, right: bool) -> list[Type]:
     shared_dtype([table, x], _ORDERED)
-    _check_rank(require, table, 1, "the sorted array")
+    check_rank(require, table, 1, "the sorted array")
+    return [(INT64, x.shape)]
+
+
+@primitive(Kind.HOST, "lookup")
+def _lookup(require: Require, x: Value, keys: Value) -> list[Type]:
+    shared_dtype([x, keys], _ORDERED)
+    check_rank(require, keys, 1, "the keys")
     return [(INT64, x.shape)]
 
 
 @primitive(Kind.HOST, "nonzero")
 def _nonzero(require: Require, mask: Value, *, symbols: tuple[str]) -> list[Type]:
     shared_dtype([mask], {BOOL})
-    _check_rank(require, mask, 1, "the mask")
+    check_rank(require, mask, 1, "the mask")
     return [(INT64, (dims.symbol(symbols[0]),))]
 
 
@@ -54,7 +61,7 @@ def _suppress(
     shared_dtype([eligible], {BOOL})
     shared_dtype([most], {INT64})
     for x, rank in ((boxes, 3), (scores, 3), (eligible, 3), (overlap, 0), (most, 0)):
-        _check_rank(require, x, rank, "an operand")
+        check_rank(require, x, rank, "an operand")
     images, _, count = scores.shape
     for have, want in zip((*boxes.shape, *eligible.shape), (images, count, 4, *scores.shape)):
         require(have, "equals", want, problem)

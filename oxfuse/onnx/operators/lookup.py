@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from oxfuse import ops
 from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import FLOATS, INT64, OBJECT, Data
+from oxfuse.graph.dtypes import INT64, OBJECT, Data
 from oxfuse.ops.array import Array
+from oxfuse.ops.searching import as_comparable
 
 
 def find(x: Array, keys: Data | Sequence[Any]) -> Array:
@@ -18,15 +17,8 @@ def find(x: Array, keys: Data | Sequence[Any]) -> Array:
     listed = ops.host_data(keys)
     if (listed.dtype == OBJECT) != (x.dtype == OBJECT):
         raise TypeRule(f"cannot look for {x.dtype} among keys of type {listed.dtype}")
-    order = np.argsort(listed, kind="stable")
-    table, x = ops.promote(listed[order], x)
-    # Before the first key this is -1, and the last key is not equal either.
-    nearest = ops.searchsorted(table, x, side="right") - 1
-    key = ops.take(table, nearest)
-    same = ops.equal(key, x)
-    if x.dtype in FLOATS:
-        same |= ops.isnan(key) & ops.isnan(x)
-    return ops.where(same, ops.take(order, nearest), -1)
+    x, table = map(as_comparable, ops.promote(x, listed))
+    return ops.emit("lookup", x, table)
 
 
 def rows(table: Array, indices: Array) -> Array:

@@ -142,7 +142,7 @@ def _check_kind(key: str, value: Any, annotation: object) -> None:
     listed = isinstance(plain, list | tuple | range)
     items = plain if listed else [plain]
     if listed != bool(get_args(kind)) or not all(
-        isinstance(x, (*types, np.generic, dims.Expr)) for x in items
+        issubclass(each, (*types, np.generic, dims.Expr)) for each in set(map(type, items))
     ):
         raise InvalidAttribute(f"`{key}` must be {wanted}, not {reprlib.repr(value)}")
 

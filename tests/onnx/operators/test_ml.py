@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx.numpy_helper import from_array
 
+import oxfuse as ox
 from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule
 
 ML = "ai.onnx.ml."
@@ -92,6 +93,26 @@ def test_a_broken_forest_is_refused(run, floats, rows, change, error, message):
             n_targets=1,
             **forest(floats, "target", lambda _: [0]) | change,
         )
+
+
+@pytest.mark.parametrize(("aggregate", "wanted"), [("SUM", 0.0), ("MIN", -0.0), ("MAX", 0.0)])
+def test_the_votes_of_one_leaf_combine_first(run, rows, aggregate, wanted):
+    # In float32 the 1 is lost, which a sum over the trees would keep.
+    weights = (
+        [2.0**30, 1.0, -(2.0**30)] if aggregate == "SUM" else [0.0, -0.0, 0.0, -0.0][aggregate == "MIN" :]
+    )
+    votes = {f"target_{name}": [0] * len(weights) for name in ("ids", "nodeids", "treeids")}
+    names = "treeids", "nodeids", "featureids", "truenodeids", "falsenodeids"
+    leaf = {f"nodes_{name}": [0] for name in names} | {"nodes_modes": ["LEAF"], "nodes_values": [0.0]}
+    settings = {"n_targets": 1, "aggregate_function": aggregate, "target_weights": weights}
+    (found,) = run(ML + "TreeEnsembleRegressor", rows[:1], **leaf, **votes, **settings)
+    assert found.tobytes() == np.float32(wanted).tobytes()
+
+
+def test_a_forest_is_one_step_that_stores_nothing_for_each_tree(node, floats, rows):
+    trees = forest(floats, "target", lambda _: [0])
+    model = node(ML + "TreeEnsembleRegressor", [rows], n_targets=1, **trees).model
+    assert [part.primitives for part in ox.compile(model).plan] == [("tree_votes",)]
 
 
 def test_trees_may_share_leaves(like_onnxruntime, rows):

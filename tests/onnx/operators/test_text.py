@@ -1,8 +1,10 @@
 """Strings and tokens."""
 
 import numpy as np
+import onnx
 import pytest
 
+import oxfuse as ox
 from oxfuse.errors import InvalidAttribute
 
 TEXTS = np.array(["The cat,  the hat", "", "Straße 12", " a,b ", "THE"], object)
@@ -98,3 +100,40 @@ def test_nested_repeats_finish(run):
 def test_the_tokenizer_takes_the_longest_match_of_each_pattern_in_turn(like_onnxruntime, settings):
     texts = np.array(["ab c\nd", "", "é,,abc,éé"], object)
     like_onnxruntime("com.microsoft.Tokenizer", texts, mark=1, pad_value="#", **{"mincharnum": 1} | settings)
+
+
+def test_skips_beyond_the_text_cost_nothing(run):
+    pairs = {"min_gram_length": 2, "max_gram_length": 2, "ngram_counts": [0, 0], "ngram_indexes": [0]}
+    (found,) = run(
+        "TfIdfVectorizer", [1, 1, 5, 2], mode="TF", max_skip_count=2**40, pool_int64s=[1, 2], **pairs
+    )
+    assert found.tolist() == [2]
+
+
+def tf_idf_pipeline(tokenizer):
+    return onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>
+        pipeline (string[n, 1] x) => (float[n, 6] y) {{
+            tokens = com.microsoft.Tokenizer <mincharnum = 1, pad_value = "#", {tokenizer}> (x)
+            rows = Flatten (tokens)
+            y = TfIdfVectorizer <
+                mode = "TF", min_gram_length = 1, max_gram_length = 2, max_skip_count = 1,
+                pool_strings = ["a", "#", "\x03", "a", "b", "b", "#", "#", "#"],
+                ngram_counts = [0, 3], ngram_indexes = [0, 1, 2, 3, 4, 5]
+            > (rows)
+        }}""")
+
+
+@pytest.mark.parametrize("tokenizer", ['mark = 0, tokenexp = "[a-z]+"', 'mark = 1, separators = [" ", ","]'])
+def test_a_pipeline_counts_the_padding_as_onnxruntime_does(tokenizer):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model, feeds = tf_idf_pipeline(tokenizer), {"x": np.array([["a b,b é a"], [""], ["b"]], object)}
+    (wanted,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for backend in ("cpu", "reference"):
+        assert ox.compile(model, backend).run(feeds)[0].tolist() == wanted.tolist()
+
+
+def test_one_long_text_does_not_pad_the_others():
+    model = ox.compile(tf_idf_pipeline('mark = 0, tokenexp = "[a-z]+"'), limits=ox.Limits(max_elements=10**6))
+    (found,) = model.run([np.array([["a " * 10**5]] + [["a"]] * 10**4, object)])
+    assert found[:2, :2].tolist() == [[10**5, 0], [1, 10**5 - 1]]

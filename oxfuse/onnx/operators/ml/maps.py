@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oxfuse import ops
+from oxfuse._kernels.lookup import zipped
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph.boxes import BoxSpec
 from oxfuse.graph.dtypes import FLOAT32, INT64, OBJECT, Data, DType
@@ -17,8 +18,8 @@ from oxfuse.ops.boxes import on_host
 _CASTS = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": OBJECT}
 
 
-def _zipped(rows: Data, keys: Sequence[Hashable]) -> list[dict[Hashable, float]]:
-    return [dict(zip(keys, row)) for row in rows.tolist()]
+def _zipped(rows: Data, keys: tuple[Hashable, ...]) -> list[dict[Hashable, float]]:
+    return zipped(rows, keys)
 
 
 @operator("ai.onnx.ml.ZipMap")

@@ -2,14 +2,17 @@
 
 import inspect
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from oxfuse import ops
+from oxfuse._kernels.lookup import Positions
 from oxfuse.errors import InvalidAttribute
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Data
-from oxfuse.onnx.operators.ml.forest import AGGREGATES, LEAF, MODES, Forest, Votes
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Data, DType
+from oxfuse.graph.limits import check_tensor
+from oxfuse.graph.primitives.trees import LEAF, NEUTRAL, Forest, Votes, check_range
 from oxfuse.onnx.operators.ml.scores import (
     TRANSFORMS,
     feature_rows,
@@ -24,16 +27,63 @@ from oxfuse.ops.array import Array
 Integers = Sequence[int]
 Floats = Sequence[float]
 
+# Both are in the order in which TreeEnsemble numbers them.
+_MODES = (
+    "BRANCH_LEQ",
+    "BRANCH_LT",
+    "BRANCH_GTE",
+    "BRANCH_GT",
+    "BRANCH_EQ",
+    "BRANCH_NEQ",
+    "BRANCH_MEMBER",
+    "LEAF",
+)
+_AGGREGATES = {"AVERAGE": "add", "SUM": "add", "MIN": "minimum", "MAX": "maximum"}
+
 
 def _floats(plain: Floats, tensor: Data | None) -> Data:
     return ops.host_data(plain, FLOAT32) if tensor is None else tensor.ravel()
+
+
+def _flags(given: Integers, count: int) -> Data:
+    return np.array(given, BOOL) if len(given) else np.zeros(count, BOOL)
 
 
 def _rows(x: Array) -> Array:
     return feature_rows(x, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
 
 
+def _scores(
+    rows: Array, forest: Forest, leaves: Data, targets: Data, weights: Data, count: int, aggregate: str
+) -> Array:
+    """For each row and each of `count` targets, the aggregate of the votes. No votes give 0."""
+    if aggregate not in _AGGREGATES:
+        raise InvalidAttribute(f"aggregate_function is one of {list(_AGGREGATES)}, not {aggregate!r}")
+    check_tensor(ops.recorder().builder.limits, (count,), rows.dtype.itemsize)
+    check_range(targets, count, "target")
+    combine, reached = _AGGREGATES[aggregate], forest.tree_of[leaves] >= 0
+    pairs, pair_of = np.unique(leaves[reached] * count + targets[reached], return_inverse=True)
+    merged = _merged(weights[reached], pair_of, len(pairs), combine)
+    votes = Votes(pairs // max(count, 1), pairs % max(count, 1), ops.host_data(merged, rows.dtype))
+    total = ops.emit("tree_votes", rows, forest=forest, votes=votes, targets=count, combine=combine)
+    if combine != "add":
+        return ops.where(total == NEUTRAL[combine], 0, total)
+    return total / len(forest.roots) if aggregate == "AVERAGE" else total
+
+
+def _merged(weights: Data, places: Data, count: int, combine: str) -> Data:
+    """A leaf may vote for a target more than once. Those weights combine first, in order."""
+    wide = ops.host_data(weights, FLOAT64 if weights.dtype == FLOAT64 else FLOAT32)
+    merged = np.full(count, NEUTRAL[combine], wide.dtype)
+    getattr(np, combine).at(merged, places, wide)
+    if combine != "add":  # NumPy does not order the zeros.
+        wins = (wide == 0) & (merged[places] == 0) & (np.signbit(wide) == (combine == "minimum"))
+        merged[places[wins]] = wide[wins]
+    return ops.host_data(merged, weights.dtype)
+
+
 def _named_forest(
+    dtype: DType,
     vote_trees: Integers,
     vote_nodes: Integers,
     *,
@@ -50,23 +100,35 @@ def _named_forest(
     nodes_hitrates_as_tensor: Data | None = None,
 ) -> tuple[Forest, Data]:
     """A forest whose nodes are named by a tree's id and their own, and the number of each vote's leaf."""
-    numbers = {name: number for number, name in enumerate(zip(nodes_treeids, nodes_nodeids, strict=True))}
+    trees, nodes = np.asarray(nodes_treeids, INT64), np.asarray(nodes_nodeids, INT64)
+    tree_ids, roots = np.unique(trees, return_index=True)
+    node_ids = np.unique(nodes)
+    tree_numbers, node_numbers = Positions(tree_ids), Positions(node_ids)
 
-    def numbered(trees: Integers, nodes: Integers) -> Data:
-        return np.array([numbers.get(name, -1) for name in zip(trees, nodes, strict=True)], INT64)
+    def names(trees: Any, nodes: Any) -> Data:
+        """One number for two ids. It is negative, or else no node's, if either is unknown."""
+        if len(trees) != len(nodes):
+            raise InvalidAttribute("the attributes that describe the nodes differ in length")
+        first, second = tree_numbers.of(np.asarray(trees, INT64)), node_numbers.of(np.asarray(nodes, INT64))
+        return np.asarray(first * (len(node_ids) + 1) + second)
 
-    mode_numbers = {mode: number for number, mode in enumerate(MODES)}
+    numbered = Positions(names(trees, nodes)).of
+    mode_numbers = {mode: number for number, mode in enumerate(_MODES)}
+    modes = np.fromiter(map(mode_numbers.get, nodes_modes, repeat(-1)), np.int8, len(nodes_modes))
+    if (modes < 0).any():
+        raise InvalidAttribute(f"a node's mode is one of {_MODES}")
     forest = Forest(
-        roots=np.sort(np.unique(nodes_treeids, return_index=True)[1]),
-        modes=np.array([mode_numbers.get(mode, -1) for mode in nodes_modes], INT64),
+        roots=np.sort(roots),
+        modes=modes,
         features=np.array(nodes_featureids, INT64),
-        splits=_floats(nodes_values, nodes_values_as_tensor),
+        splits=ops.host_data(_floats(nodes_values, nodes_values_as_tensor), dtype),
         children=np.stack(
-            [numbered(nodes_treeids, ids) for ids in (nodes_falsenodeids, nodes_truenodeids)], 1
+            [numbered(names(trees, ids)) for ids in (nodes_falsenodeids, nodes_truenodeids)], 1
         ),
-        missing_holds=np.array(nodes_missing_value_tracks_true or [0] * len(nodes_modes), BOOL),
+        missing_holds=_flags(nodes_missing_value_tracks_true, len(modes)),
+        members=np.empty(0, dtype),
     )
-    leaves = numbered(vote_trees, vote_nodes)
+    leaves = numbered(names(vote_trees, vote_nodes))
     if (leaves < 0).any():
         raise InvalidAttribute("a weight belongs to a node that does not exist")
     return forest, leaves
@@ -75,7 +137,7 @@ def _named_forest(
 def _with_node_attributes(function: Function) -> Function:
     """Spells out `**nodes` as the keywords of `_named_forest`, since a signature declares the attributes."""
     *own, _ = inspect.signature(function).parameters.values()
-    _, _, *shared = inspect.signature(_named_forest).parameters.values()
+    _, _, _, *shared = inspect.signature(_named_forest).parameters.values()
     vars(function)["__signature__"] = inspect.Signature([*own, *shared])
     return function
 
@@ -97,9 +159,11 @@ def tree_ensemble_regressor(
     post_transform: str = "NONE",
     **nodes: Any,
 ) -> Array:
-    forest, leaves = _named_forest(target_treeids, target_nodeids, **nodes)
-    votes = Votes(leaves, np.array(target_ids, INT64), _floats(target_weights, target_weights_as_tensor))
-    scores = forest.scores(_rows(x), votes, n_targets, aggregate_function)
+    rows, weights = _rows(x), _floats(target_weights, target_weights_as_tensor)
+    forest, leaves = _named_forest(rows.dtype, target_treeids, target_nodeids, **nodes)
+    scores = _scores(
+        rows, forest, leaves, np.array(target_ids, INT64), weights, n_targets, aggregate_function
+    )
     return transformed(_based(scores, _floats(base_values, base_values_as_tensor)), post_transform)
 
 
@@ -125,15 +189,16 @@ def tree_ensemble_classifier(
     **nodes: Any,
 ) -> list[Array]:
     labels = listed(classlabels_int64s, classlabels_strings, "classlabels")
-    forest, leaves = _named_forest(class_treeids, class_nodeids, **nodes)
+    rows, classes = _rows(x), np.array(class_ids, INT64)
+    forest, leaves = _named_forest(rows.dtype, class_treeids, class_nodeids, **nodes)
     weights, base = (
         _floats(class_weights, class_weights_as_tensor),
         _floats(base_values, base_values_as_tensor),
     )
     # With two labels, trees that vote for class 0 alone give the score of class 1.
-    lone_score = len(labels) == 2 and not any(class_ids) and base.size < 2
-    votes = Votes(leaves, np.array(class_ids, INT64), weights)
-    scores = _based(forest.scores(_rows(x), votes, 1 if lone_score else len(labels), "SUM"), base)
+    lone_score = len(labels) == 2 and not classes.any() and base.size < 2
+    scores = _scores(rows, forest, leaves, classes, weights, 1 if lone_score else len(labels), "SUM")
+    scores = _based(scores, base)
     if not lone_score:
         return [label_of(labels, ops.argmax(scores, 1)), transformed(scores, post_transform)]
     is_probability = bool((weights >= 0).all())
@@ -174,15 +239,16 @@ def tree_ensemble(
         given = np.asarray(values)
         return np.concatenate([given, np.full((count, *given.shape[1:]), filler, given.dtype)])
 
+    rows = _rows(x)
     forest = Forest(
         roots=np.array(tree_roots, INT64),
-        modes=with_leaves(nodes_modes, LEAF),
+        modes=with_leaves(nodes_modes, LEAF).astype(INT64, casting="same_kind"),
         features=with_leaves(nodes_featureids),
-        splits=with_leaves(nodes_splits),
+        splits=ops.host_data(with_leaves(nodes_splits), rows.dtype),
         children=with_leaves(children),
-        missing_holds=with_leaves(nodes_missing_value_tracks_true or [0] * branches).astype(BOOL),
-        members=membership_values,
+        missing_holds=with_leaves(_flags(nodes_missing_value_tracks_true, branches)),
+        members=ops.host_data(_floats((), membership_values), rows.dtype),
     )
-    votes = Votes(leaves, np.array(leaf_targetids, INT64)[mentioned], leaf_weights[mentioned])
-    scores = forest.scores(_rows(x), votes, n_targets, AGGREGATES[aggregate_function])
+    targets, aggregate = np.array(leaf_targetids, INT64)[mentioned], list(_AGGREGATES)[aggregate_function]
+    scores = _scores(rows, forest, leaves, targets, leaf_weights[mentioned], n_targets, aggregate)
     return ops.astype(transformed(scores, list(TRANSFORMS)[post_transform]), x.dtype)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxfuse import ops
+from oxfuse.graph import dims
 from oxfuse.graph.boxes import box
 from oxfuse.graph.dtypes import (
     BOOL,
@@ -17,11 +18,14 @@ from oxfuse.graph.dtypes import (
 )
 from oxfuse.graph.model import Graph
 from oxfuse.graph.primitives.control import Form
+from oxfuse.graph.primitives.strings import Tokenizer
 from oxfuse.ops.array import Array
 from oxfuse.ops.boxes import BOX, boxed, unboxed
 from oxfuse.ops.control import branch, loop
 from oxfuse.ops.random import random_key
+from oxfuse.ops.searching import first_in_order
 from oxfuse.testing.case import record
+from oxfuse.testing.checks.trees import random_forest, random_votes
 from oxfuse.testing.fuzz.moves.table import move
 from oxfuse.testing.fuzz.sketch import RUNS, Sketch
 
@@ -49,8 +53,9 @@ def masked_rows(s: Sketch) -> Array:
 @move(1)
 def order(s: Sketch) -> Array:
     x = s.pick(rank=1)
-    if s.chance(0.5):
-        return ops.argsort(x, s.axis(x), descending=s.chance(0.5))
+    if s.chance(0.6):
+        size = x.shape[axis := s.axis(x)]
+        return first_in_order(x, dims.minimum(size, s.choose((size, size, 2, 30))), axis, s.chance(0.5))
     return ops.searchsorted(ops.sort(s.operand((s.dim(),), x.dtype)), x, s.choose(("left", "right")))
 
 
@@ -74,6 +79,33 @@ def numerals(s: Sketch) -> list[Array]:
     s.expect(pieces.shape[1], [4] * RUNS)  # At most, as above.
     negative = ops.any(ops.emit("string_match", pieces, pattern="-.*"), axis=1)
     return [counts, ops.where(negative, x, ops.emit("parse_numbers", text, dtype=x.dtype))]
+
+
+@move(1)
+def ngrams(s: Sketch) -> list[Array]:
+    texts = ops.emit("format_numbers", s.operand((s.choose((1, 3, 8)),), INT64))
+    pattern, separates = s.choose(((r"\d", False), ("[1-5]+", False), ("[0-7]", True)))
+    tokenizer = Tokenizer((pattern,), separates, s.choose((1, 2)), s.chance(0.3), s.choose("1#"))
+    pool = ops.asarray([s.choose("1289#") for _ in range(14)])
+    tables = pool, ops.asarray([s.choose(range(5)) for _ in range(8)])
+    settings = {"counts": (3, 4, 1), "skips": s.choose((0, 2)), "width": 5}
+    if s.chance(0.5):
+        return [ops.emit("count_ngrams", texts, *tables, tokenizer=tokenizer, **settings)]
+    tokens = ops.emit("tokenize", texts, tokenizer=tokenizer, symbols=(ops.fresh_symbol(),))
+    s.expect(tokens.shape[1], [22] * RUNS)  # At most, as above.
+    counted = ops.emit("count_ngrams", tokens, *tables, tokenizer=None, **settings)
+    return [counted, ops.sum(ops.emit("lookup", tokens, pool), axis=1)]
+
+
+@move(1)
+def trees(s: Sketch) -> Array:
+    x = s.pick(rank=1, dtypes=(FLOAT32, FLOAT64))
+    rows = ops.reshape(x, (dims.product(x.shape[:-1]), x.shape[-1]))
+    splits = s.sample(9, dtype=x.dtype)
+    forest = random_forest(s.sample.random, s.choose((1, 5, 40)), min(s.extents(x.shape[-1])) or 1, splits)
+    votes = random_votes(s.sample.random, forest, targets := s.choose((1, 3)))
+    combine = s.choose(("add", "add", "minimum", "maximum"))
+    return ops.emit("tree_votes", rows, forest=forest, votes=votes, targets=targets, combine=combine)
 
 
 @move(1)
