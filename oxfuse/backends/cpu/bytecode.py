@@ -95,7 +95,7 @@ class _Writer:
             *(self._read(x, reach, stretches=True) for x in chain.numbers),
         )
         result = self._destination(value, reach, in_place) or self._register(value.dtype, reach)
-        self._add(Instruction(chain.loop, reach, result, operands), _CHEAP)
+        self._add(Instruction(chain.loop, reach, result, operands), chain.cycles or _CHEAP)
         self.keep(value, result, reach)
 
     def _destination(self, value: Value, reach: Reach, in_place: bool) -> Location | None:

@@ -31,6 +31,8 @@ class Chain(NamedTuple):
     result: Value
     tiles: tuple[Value, ...]
     numbers: tuple[Value, ...] = ()
+    cycles: float = 0
+    """For each element, if it costs more than an addition."""
 
 
 def with_chains(program: FusedProgram, isa: str) -> Sequence[Node | Chain]:
@@ -92,9 +94,9 @@ class _Finder:
             return None
         for x, gate in (node.inputs, node.inputs[::-1]) if node.op == "multiply" else ():
             if self._readers[gate] == 1 and self._under_sigmoid(gate) is x:
-                return Chain(_function("silu", self._isa), (x,), (), y)
+                return Chain(_function("silu", self._isa), y, (x,), cycles=3)
         under = self._under_sigmoid(y)
-        return Chain(_function("sigmoid", self._isa), (under,), (), y) if under else None
+        return Chain(_function("sigmoid", self._isa), y, (under,), cycles=3) if under else None
 
     def _under_sigmoid(self, y: Value) -> Value | None:
         """The `x` of `y = 1 / (1 + exp(-x))`, unless something else needs the exponential."""
