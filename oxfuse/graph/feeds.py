@@ -49,12 +49,15 @@ class Signature:
         self.limits = graph.limits
         self._checks: dict[tuple[frozenset[str] | None, frozenset[str]], Formulas] = {}
         origins: dict[tuple[Shape, int], Origin] = {}
-        self._macs = dims.total(map(work_of, graph.nodes))
+        self._macs = dims.total([work for work in map(work_of, graph.nodes) if work != 0])
         for values, origin in [(graph.arguments, Origin()), *((n.outputs, n.origin) for n in graph.nodes)]:
             for value in values:
-                if not dims.is_static(value.shape):
-                    origins.setdefault((value.shape, value.dtype.itemsize), origin)
-        self._tensors = [(*each, dims.symbols(each[0]), origin) for each, origin in origins.items()]
+                origins.setdefault((value.shape, value.dtype.itemsize), origin)
+        self._tensors = [
+            (*each, dims.symbols(each[0]), origin)
+            for each, origin in origins.items()
+            if not dims.is_static(each[0])
+        ]
 
     def collect(self, feeds: Feeds) -> list[Data]:
         """An array of the declared type for every input, in order."""

@@ -12,7 +12,7 @@ import numpy as np
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.dtypes import HOST, Data, DType
+from oxfuse.graph.dtypes import HOST, Data, DType, dtype_name
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.pickling import Versioned
 from oxfuse.graph.sizes import Guard
@@ -40,7 +40,7 @@ class Value:
         return None if self.weight is None else self.weight.array()
 
     def __repr__(self) -> str:
-        return "box" if self.dtype == HOST else f"{self.dtype}{dims.show(self.shape)}"
+        return "box" if self.dtype == HOST else f"{dtype_name(self.dtype)}{dims.show(self.shape)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled_value, (self.dtype, self.shape, self.weight)

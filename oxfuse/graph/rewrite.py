@@ -30,8 +30,21 @@ def replay(builder: Builder, nodes: Sequence[Node], rule: Rule, replaced: dict[V
             replaced.update(zip(node.outputs, values))
 
 
-def rewrite(graph: Graph, rule: Rule, replacements: dict[Value, Value] | None = None) -> tuple[Graph, int]:
-    """The graph as `rule` replays it, and the number of replacements. What it leaves unused stays."""
+def rewrite(
+    graph: Graph,
+    rule: Rule,
+    replacements: dict[Value, Value] | None = None,
+    *,
+    only: Callable[[Node], object] | None = None,
+) -> tuple[Graph, int]:
+    """The graph as `rule` replays it, and the number of replacements. What it leaves unused stays.
+
+    The rule sees `only` some nodes, if that is given. A graph that has none is not replayed.
+    """
+    if only is not None:
+        if not replacements and not any(map(only, graph.nodes)):
+            return graph, 0
+        return rewrite(graph, lambda builder, node: rule(builder, node) if only(node) else None, replacements)
     builder, replaced = Builder.reopen(graph), dict(replacements or {})
     replay(builder, graph.nodes, rule, replaced)
     if not replaced:

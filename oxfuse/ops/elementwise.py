@@ -11,6 +11,7 @@ from oxfuse.graph.dtypes import (
     FLOATS,
     INT64,
     INTEGERS,
+    NUMBERS,
     SIGNED,
     UINT64,
     UNSIGNED,
@@ -40,7 +41,8 @@ def _compute(op: str, *operands: Array) -> Array:
 
 
 def _apply(op: str, *operands: Operand) -> Array:
-    return _compute(op, *promote(*operands))
+    arrays = promote(*operands)
+    return emit(op, *arrays) if arrays[0].dtype in NUMBERS else _compute(op, *arrays)
 
 
 @keeping_integers(mixed.add, cancels=True)

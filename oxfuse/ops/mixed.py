@@ -9,7 +9,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple, TypeVar, cast
 
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType
@@ -88,7 +87,7 @@ def _directed(x: Operand, up: bool) -> Array:
 
 def _rounded_integers(operands: Sequence[Operand], dtype: DType) -> list[int]:
     """The positions of the operands that may lose digits on their way to a result of this type."""
-    if dtype not in FLOATS or not any(map(may_round, operands, repeat(dtype))):
+    if all(type(x) is Array and x.dtype is dtype for x in operands) or dtype not in FLOATS:
         return []
     # As in NumPy, a Python integer beside an array of floats is a float of that type.
     literals = not any(weak_dtype(x) is None and result_type(x) in FLOATS for x in operands)

@@ -139,6 +139,8 @@ def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
 
     `copy` makes no difference, since no array ever changes.
     """
+    if type(x) is Array:
+        return asarray(x, dtype)
     return asarray(asarray(x, FLOAT64 if weak_dtype(x) is FLOAT32 else None), dtype)
 
 
@@ -173,14 +175,16 @@ def _dtype_of(x: Any) -> DType:
     return as_dtype(x.dtype if isinstance(x, ArrayMethods) else np.asarray(x).dtype)
 
 
+def _all_as(operands: Sequence[Operand], dtype: DType) -> list[Array]:
+    return [x if type(x) is Array and x.value.dtype is dtype else asarray(x, dtype) for x in operands]
+
+
 def promote(*operands: Operand) -> list[Array]:
-    dtype = result_type(*operands)
-    return [asarray(operand, dtype) for operand in operands]
+    return _all_as(operands, result_type(*operands))
 
 
 def promote_to_float(*operands: Operand) -> list[Array]:
-    dtype = result_type(*operands, 0.0)
-    return [asarray(operand, dtype) for operand in operands]
+    return _all_as(operands, result_type(*operands, 0.0))
 
 
 def widened(function: Callable[Parameters, Array]) -> Callable[Parameters, Array]:

@@ -18,13 +18,11 @@ _MANY_TAPS = 25
 
 
 def cheapen_windows(graph: Graph) -> tuple[Graph, int]:
-    return rewrite(graph, _cheaper)
+    return rewrite(graph, _cheaper, only=lambda node: node.op in ("convolve", "window_max"))
 
 
 def _cheaper(builder: Builder, node: Node) -> list[Value] | None:
-    if node.op == "convolve":
-        return _with_padded_lines(builder, node)
-    return _by_axes(builder, node) if node.op == "window_max" else None
+    return (_with_padded_lines if node.op == "convolve" else _by_axes)(builder, node)
 
 
 def _with_padded_lines(builder: Builder, node: Node) -> list[Value] | None:

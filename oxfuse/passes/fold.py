@@ -37,9 +37,9 @@ def fold_constants(
         builder = Builder.reopen(graph)
         constants = {value: builder.constant(weight) for value, weight in results.items()}
         graph = replace(graph, nodes=tuple(left), constants=tuple(builder.constants))
-        graph, changes = rewrite(graph, _with_constants_inside, constants)
+        graph, changes = rewrite(graph, _with_constants_inside, constants, only=_has_bodies)
         return graph, count + changes - len(constants)
-    return rewrite(graph, _with_constants_inside)
+    return rewrite(graph, _with_constants_inside, only=_has_bodies)
 
 
 def _evaluated(
@@ -94,7 +94,11 @@ def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) 
     return [Weight.of(result, (key, number)) for number, result in enumerate(results)]
 
 
+def _has_bodies(node: Node) -> bool:
+    return "bodies" in node.attributes
+
+
 def _with_constants_inside(builder: Builder, node: Node) -> list[Value] | None:
-    if not node.bodies or (moved := move_constants_in(node)) is node:
+    if (moved := move_constants_in(node)) is node:
         return None
     return list(builder.emit(moved.op, *moved.inputs, **moved.attributes).outputs)

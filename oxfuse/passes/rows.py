@@ -10,18 +10,24 @@ from oxfuse.graph.views import has_few_long_rows, inverse
 from oxfuse.numerics.reductions import CHUNK
 from oxfuse.passes.layout import reshaped, transposed
 
+_ALONG_AXES = Kind.REDUCTION, Kind.SCAN
+
 
 def along_rows(graph: Graph) -> tuple[Graph, int]:
-    return rewrite(graph, _along_rows)
+    return rewrite(graph, _along_rows, only=_crosses_rows)
 
 
-def _along_rows(builder: Builder, node: Node) -> list[Value] | None:
-    if kind_of(node) not in (Kind.REDUCTION, Kind.SCAN):
-        return None
-    (x,) = node.inputs
-    axes = node.attributes.get("axes", (node.attributes.get("axis"),))
-    if axes == (len(x.shape) - 1,):
-        return None
+def _axes(node: Node) -> tuple[int, ...]:
+    axes: tuple[int, ...] = node.attributes.get("axes", (node.attributes.get("axis"),))
+    return axes
+
+
+def _crosses_rows(node: Node) -> bool:
+    return kind_of(node) in _ALONG_AXES and _axes(node) != (len(node.inputs[0].shape) - 1,)
+
+
+def _along_rows(builder: Builder, node: Node) -> list[Value]:
+    (x,), axes = node.inputs, _axes(node)
     kept = tuple(axis for axis in range(len(x.shape)) if axis not in axes)
     shape = (*(x.shape[axis] for axis in kept), dims.product(x.shape[axis] for axis in axes))
     last = {"axes": (len(kept),)} if "axes" in node.attributes else {"axis": len(kept)}
@@ -35,16 +41,16 @@ def _along_rows(builder: Builder, node: Node) -> list[Value] | None:
 
 def split_long_rows(graph: Graph) -> tuple[Graph, int]:
     """Rule 4's totals of chunks become values of their own, so that threads can share one long row."""
-    return rewrite(graph, _by_chunks)
+    return rewrite(graph, _by_chunks, only=_folds_long_rows)
 
 
-def _by_chunks(builder: Builder, node: Node) -> list[Value] | None:
-    if node.op not in ("sum", "mean", "max", "min"):
-        return None
+def _folds_long_rows(node: Node) -> bool:
+    return node.op in ("sum", "mean", "max", "min") and has_few_long_rows(node.inputs[0].shape)
+
+
+def _by_chunks(builder: Builder, node: Node) -> list[Value]:
     (rows,) = node.inputs
     *leading, count = rows.shape
-    if not has_few_long_rows(rows.shape):
-        return None
 
     def cast(x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else builder.emit("cast", x, dtype=dtype).output

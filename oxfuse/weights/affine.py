@@ -85,11 +85,11 @@ class Affine:
 
         def batch(rows: slice) -> Quantized:
             blocks = np.arange(columns)[rows] // across
-            unsigned = (
-                codes[rows]
-                if codes.dtype in (np.uint8, np.uint32)
-                else (codes[rows].astype(np.int16) - self._lowest).astype(np.uint8)
-            )
+            unsigned = codes[rows]
+            if self._lowest:  # Flipping the sign bit adds half the range.
+                unsigned = (unsigned.view(np.uint8) ^ -self._lowest) & (1 << self.bits) - 1
+            elif unsigned.dtype != np.uint32:
+                unsigned = unsigned.astype(np.uint8, copy=False)
             return Quantized(unsigned, Factors(scales[blocks]), None if symmetric else Factors(zeros[blocks]))
 
         form = Form.SYMMETRIC if symmetric else Form.ZERO_POINT

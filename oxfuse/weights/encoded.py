@@ -135,6 +135,8 @@ def encode(
     words = _panels(shape[0], depth * bits // 32, np.dtype(np.uint32))
     factors: list[Array | None] = [None] * 4
     for rows, (codes, scales, offsets) in zip(row_batches(shape[0]), batches, strict=True):
+        if codes.dtype == np.uint8 and codes.strides[0] == 1 and 32 % bits == shape[1] * bits % 32 == 0:
+            codes = _words_across(codes.T, bits).T
         if codes.dtype == np.uint32:
             _lay_down(codes, words[rows.start // PANEL_WIDTH :])
         else:
@@ -148,6 +150,15 @@ def encode(
                 )
                 _lay_down(given, part[rows.start // PANEL_WIDTH :])
     return Encoded(form, bits, shape, block, (words, *factors))
+
+
+def _words_across(lines: Array, bits: int) -> Array:
+    """The words of codes that lie a line of columns at a time, as in a panel. No byte is transposed."""
+    count = 32 // bits
+    words = lines[::count].astype(np.uint32)
+    for place in range(1, count):
+        words |= np.left_shift(lines[place::count], place * bits, dtype=np.uint32)
+    return words
 
 
 def _padded(count: int, size: int) -> int:

@@ -73,7 +73,11 @@ class Packer:
         size = macro.packed_size(depth, cols)
         memory = self._allocate(math.prod(batch) * size).reshape(*batch, size)
         for index in np.ndindex(*batch):
-            macro.pack_matrix(elements[index].reshape(depth, cols), memory[index])
+            terms = elements[index]
+            if terms.strides[-1] == max(terms.strides):
+                # As for a convolution's filters. NumPy then copies within each column, and never transposes.
+                terms = np.moveaxis(terms, -1, 0).reshape(cols, depth).T
+            macro.pack_matrix(terms.reshape(depth, cols), memory[index])
         interleaved = macro.size // elements.itemsize
         small = interleaved > 1 and bool(elements.min(initial=0) >= -64 and elements.max(initial=0) <= 64)
         return Panels(memory, elements.dtype, elements.shape, macro.width, interleaved, small)
