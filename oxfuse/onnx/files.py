@@ -117,15 +117,21 @@ class ModelFile:
             dense.reshape(-1)[np.ravel_multi_index(tuple(coordinates), shape)] = values
         return dense
 
-    def attribute(self, proto: AttributeProto, as_weight: bool = False) -> Any:
+    def attribute(self, proto: AttributeProto, as_weight: bool = False, packed: bool = False) -> Any:
+        """With `packed`, a list of numbers stays an `array.array`, which must not be changed."""
         if proto.ref_attr_name or (value := proto.value) is None:
             raise InvalidAttribute(f"the attribute `{proto.name}` has no value")
+        if packed and isinstance(value, array):
+            return value
         return self.weight(value) if as_weight and type(value) is TensorProto else self._plain(value)
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, array):
             return value.tolist()
         if isinstance(value, (list, tuple)):
+            if value and type(value[0]) is bytes:  # A forest has a string for each node, and few differ.
+                decoded = {text: self._plain(text) for text in set(value)}
+                return list(map(decoded.__getitem__, value))
             return [self._plain(item) for item in value]
         if isinstance(value, (TensorProto, SparseTensorProto)):
             return self.tensor(value)

@@ -165,7 +165,9 @@ class Reader:
         op = full_name(node)
         attributes: dict[str, Any] = {}
         if node.attribute:
-            attributes = {each.name: self.file.attribute(each, op == "Constant") for each in node.attribute}
+            # Classical models keep their weights in attributes, millions of them.
+            forms = op == "Constant", op.startswith("ai.onnx.ml.")
+            attributes = {each.name: self.file.attribute(each, *forms) for each in node.attribute}
             for number, (name, graph) in enumerate(sorted(subgraphs(node).items())):
                 attributes[name] = Subgraph(self, graph, names, (*position, number))
             attributes = {name: x for name, x in attributes.items() if not is_ignored(op, found, name)}

@@ -8,6 +8,7 @@ so an attribute with one of those names takes a trailing underscore.
 
 import inspect
 import reprlib
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import UnionType
@@ -139,6 +140,7 @@ def _check_kind(key: str, value: Any, annotation: object) -> None:
         return
     wanted, types = _KINDS[kind]
     plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    plain = plain[:1].tolist() if isinstance(plain, array) else plain  # Its items have one type.
     listed = isinstance(plain, list | tuple | range)
     items = plain if listed else [plain]
     if listed != bool(get_args(kind)) or not all(
