@@ -6,7 +6,6 @@ import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -56,6 +55,8 @@ def file_digest(path: Path) -> str:
 
 
 def environment(settings: Settings) -> Manifest:
+    from importlib import metadata  # Slow to import, and most runs write no manifest.
+
     # The metadata of an editable install lags behind its checkout.
     versions = {"oxfuse": __version__} | {name: metadata.version(name) for name in ("numpy", "onnx")}
     return {

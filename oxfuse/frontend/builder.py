@@ -80,6 +80,7 @@ class GraphBuilder:
                 if value is not None:
                     self._name_of(value)
             results = find_operator(op, self._opset).apply(inputs, attributes, len(names))
+            results = list(map(ops.with_simple_sizes, results))
         self._node_count += 1
         named = tuple(self._named(str(each), result) for each, result in zip(names, results))
         return named[0] if isinstance(name, str) else named

@@ -82,6 +82,17 @@ def test_sizes_stay_simple_however_deep_the_model(parse, end):
         ox.compile(graph).run([x[..., :100]])
 
 
+def test_a_builder_keeps_its_sizes_simple_too():
+    b = ox.GraphBuilder()
+    x = b.input("x", ["n"])
+    for i in range(150):
+        x = b.node(f"x{i}", "Slice", [x], starts=[1], ends=[1000])
+    model = ox.compile(b.finish([x]))
+    for length in 0, 152, 2000:
+        whole = np.arange(length, dtype="f")
+        assert model.run([whole])[0].tolist() == whole[150:1000].tolist()
+
+
 def test_shape_arithmetic_that_every_layer_repeats_is_read_once(parse, calls):
     def counts(layers):
         text = " ".join(
