@@ -11,10 +11,14 @@ import numpy as np
 from oxfuse import ops
 from oxfuse.graph.dtypes import INT8, INT32, UINT8, Data
 from oxfuse.graph.model import Node, Value
+from oxfuse.graph.views import typical
 from oxfuse.ops.array import Array
 from oxfuse.ops.integer_matmul import recoded
 from oxfuse.ops.recording import known_numbers
 from oxfuse.weights.store import Weight, derived_key
+
+# Longer padding could take far more memory than the image and the result.
+_SHORT_PADDING = 64
 
 
 def is_direct(node: Node) -> bool:
@@ -44,13 +48,15 @@ def in_direct_form(node: Node, supports: Callable[[Node], bool]) -> Array | None
     if attributes["groups"] > 1 and not _is_depthwise(node) and (missing or offsets.any()):
         return None
 
-    known = known_numbers(x_zero)
+    known, pads, rank = known_numbers(x_zero), attributes["pads"], x.ndim - 2
+    # Stored padding can be any number, and lets the few channels of a line's taps be read in one go.
+    stored = (known is None or missing > 0) and max(map(typical, pads)) <= _SHORT_PADDING
+    if known is None and not stored:
+        return None
     x, x_zero = recoded(x, UINT8), recoded(x_zero, UINT8)
-    if known is None or missing:
-        # Stored padding can be any number, and lets the few channels of a line's taps be read in one go.
-        pads, rank = attributes["pads"], x.ndim - 2
-        x = ops.pad(x, [(0, 0), *zip(pads[:rank], pads[rank:]), (0, missing)], constant_values=x_zero)
-        attributes["pads"] = (0,) * len(pads)
+    around = zip(pads[:rank], pads[rank:]) if stored else [(0, 0)] * rank
+    x = ops.pad(x, [(0, 0), *around, (0, missing)], constant_values=x_zero)
+    attributes["pads"] = (0,) * len(pads) if stored else pads
     zero = np.array(0 if known is None else int(known) - np.iinfo(known.dtype).min, UINT8)
 
     def convolved(weights: Weight, zeros: Data) -> Array:

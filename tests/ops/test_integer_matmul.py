@@ -62,3 +62,16 @@ def test_bytes_convolve_exactly_whatever_their_signs_zero_points_and_groups(targ
     (expected,), (sums, scaled) = plain.run(wide), target.compile(graph).run([x, x_zero])
     np.testing.assert_array_equal(sums, expected, strict=True)
     np.testing.assert_array_equal(scaled, (expected + bias).astype(np.float32) * 0.25, strict=True)
+
+
+@pytest.mark.parametrize("channels", [0, 3])
+def test_a_convolution_of_bytes_stores_no_long_padding(target, channels):
+    far, w, zero = 10**6, np.full((2, channels, 1, 1), 5, np.int8), np.uint8(1)
+    geometry = {"strides": [far] * 2, "pads": [far] * 4, "dilations": None, "groups": 1}
+    x = np.full((1, channels, 1, 1), 8, np.uint8)
+    graph = ox.trace(
+        lambda x: integer_conv(x, ops.asarray(w), ops.asarray(zero), None, **geometry), ox.Spec(x.shape, x.dtype)
+    )
+    expected = np.zeros((1, 2, 3, 3), np.int32)
+    expected[..., 1, 1] = 35 * channels
+    np.testing.assert_array_equal(target.compile(graph).run([x])[0], expected, strict=True)

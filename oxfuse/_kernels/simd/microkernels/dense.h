@@ -9,6 +9,15 @@ INLINE vreal accumulate(KernelKind kind, vreal a, vreal b, vreal sum) {
     return (vreal)dot_small_bytes((vi32)a, (vi32)b, (vi32)sum);
 }
 
+/* Where a product of bytes takes several instructions, GCC would split the left operand in scalar registers, and
+ * put off the additions until their terms spill. This fixes a vector in a register, at its place in the order. */
+INLINE vreal pinned(KernelKind kind, vreal x) {
+#if defined(__x86_64__) && VECTOR_BYTES >= 32 && !defined(WITH_VNNI)
+    if (kind != DENSE) __asm__ volatile("" : "+v"(x));
+#endif
+    return x;
+}
+
 INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, const char *right,
                     KernelKind kind, int rows, int vectors) {
     vreal b[WIDEST];
@@ -22,8 +31,8 @@ INLINE void advance(vreal sums[][WIDEST], const real *const *left, ptrdiff_t k, 
             continue;
         }
 #endif
-        vreal a = kind == DENSE ? left[i][k] - (vreal){0} : load_splat(left[i] + k);
-        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = accumulate(kind, a, b[v], sums[i][v]);
+        vreal a = kind == DENSE ? left[i][k] - (vreal){0} : pinned(kind, load_splat(left[i] + k));
+        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = pinned(kind, accumulate(kind, a, b[v], sums[i][v]));
     }
 }
 
