@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -14,10 +14,10 @@ from oxfuse.backends.host import Action
 from oxfuse.backends.routines import Branch, Loop, Routine, carriers, check_stackable
 from oxfuse.errors import InvalidAttribute, OxfuseError, TypeRule
 from oxfuse.graph import dims
-from oxfuse.graph.boxes import box, unbox
+from oxfuse.graph.boxes import Form, box, form_of, unbox
 from oxfuse.graph.dtypes import FLOAT32, HOST, OBJECT, Data
+from oxfuse.graph.limits import check_tensor
 from oxfuse.graph.model import Graph, Node
-from oxfuse.graph.primitives.control import Form
 from oxfuse.graph.sizes import Sizes
 
 # How many bodies one deferred region keeps compiled.
@@ -59,7 +59,7 @@ def _carries(loop: Node) -> int:
 
 def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
     (body,), needed, carried, no_rows = bodies, node.attributes["sizes"], _carries(node), _no_rows(node)
-    stacks = len(node.outputs) > carried
+    stacks, limits = len(node.outputs) > carried, node.bodies[0].limits
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         count, go_on, *arguments = *operands, *carriers(needed, sizes)
@@ -72,6 +72,8 @@ def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
             go_on, arguments[:carried] = results[0], results[1 : 1 + carried]
             if stacks:
                 rows.append(results[1 + carried :])
+                for row in rows[-1]:
+                    check_tensor(limits, (len(rows), *row.shape), row.itemsize)
         return [*arguments[:carried], *(map(_stacked, zip(*rows)) if rows else no_rows((), sizes, seed))]
 
     return run
@@ -109,11 +111,6 @@ class _Answer:
         return cls((x.shape, tuple(x.flat) if x.dtype == OBJECT else x.tobytes()), x.copy())
 
 
-def _form(boxed: Data) -> Form:
-    contents = unbox(boxed)
-    return (contents.dtype, contents.ndim) if isinstance(contents, np.ndarray) else None
-
-
 def _deferred(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
     region, asks, needed = (node.attributes[name] for name in ("region", "asks", "sizes"))
     boxes = [i for i, value in enumerate(node.inputs) if value.dtype == HOST]
@@ -123,7 +120,9 @@ def _deferred(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
         return compile(region(None if answer is None else answer.contents, forms))
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
-        body = body_for(_Answer.of(operands[0]) if asks else None, tuple([_form(operands[i]) for i in boxes]))
+        body = body_for(
+            _Answer.of(operands[0]) if asks else None, tuple([form_of(unbox(operands[i])) for i in boxes])
+        )
         results = body([*operands[asks:], *carriers(needed, sizes)], seed)
         return [result if result.dtype == HOST else box(result) for result in results]
 
@@ -132,11 +131,14 @@ def _deferred(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
 
 def _host(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
     function, settings, dtype = node.attributes["function"], node.attributes["settings"], node.output.dtype
-    wrap: Callable[[object], Data] = box if dtype == HOST else partial(np.asarray, dtype=dtype)
+    boxes, gives_box = [i for i, value in enumerate(node.inputs) if value.dtype == HOST], dtype == HOST
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
+        given = [*operands, *settings]
+        for i in boxes:
+            given[i] = unbox(given[i])
         try:
-            return [wrap(function(*[unbox(x) if x.dtype == HOST else x for x in operands], *settings))]
+            return [box(function(*given)) if gives_box else np.asarray(function(*given), dtype)]
         except OxfuseError:
             raise
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:

@@ -22,7 +22,7 @@ from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.backends.routines import Call, Linked, Measure, Routine, Work, carriers
 from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
-from oxfuse.graph.boxes import unbox
+from oxfuse.graph.boxes import is_sequence, unbox
 from oxfuse.graph.device_buffers import DeviceBuffer
 from oxfuse.graph.dtypes import HOST, OBJECT, Data
 from oxfuse.graph.model import Graph, Node, Origin
@@ -189,8 +189,9 @@ class Driver(Executable):
             return [_moved(result, on_device[0]) for result in results]
         try:
             results = self._run_routine(arrays, sizes, seed, donated)
-            seen, given_up = {id(array) for array in arrays}, {id(arrays[i]) for i in donated}
-            return [result if id(result) in given_up else _handed_over(result, seen) for result in results]
+            seen = {id(array) for i, array in enumerate(arrays) if i not in donated}
+            given_up = {id(arrays[i]) for i in donated}
+            return [_handed_over(result, seen, given_up) for result in results]
         except MemoryError as error:
             raise error if isinstance(error, OxfuseError) else OutOfMemory(str(error)) from None
 
@@ -270,15 +271,17 @@ def _moved(result: Any, neighbour: DeviceBuffer) -> Any:
     return neighbour.beside(result) if isinstance(result, np.ndarray) and result.dtype != OBJECT else result
 
 
-def _handed_over(result: Any, seen: set[int]) -> Any:
-    """A result out of its box, sharing memory with no input, constant or earlier result."""
-    if isinstance(result, list):
-        return [item.copy() if type(item) is dict else _handed_over(item, seen) for item in result]
+def _handed_over(result: Any, seen: set[int], given_up: set[int]) -> Any:
+    """A result out of its box. It shares memory with nothing, unless it is an input that is `given_up`."""
     if not isinstance(result, np.ndarray):
+        if is_sequence(result):
+            return [
+                item.copy() if type(item) is dict else _handed_over(item, seen, given_up) for item in result
+            ]
         return dict(result) if isinstance(result, dict) else result
     if result.dtype == HOST:
-        return _handed_over(unbox(result), seen)
-    if id(result) in seen or not (result.flags.owndata and result.flags.carray):
+        return _handed_over(unbox(result), seen, given_up)
+    if id(result) in seen or not (id(result) in given_up or (result.flags.owndata and result.flags.carray)):
         return result.copy()
     seen.add(id(result))
     return result

@@ -30,12 +30,14 @@ SETTINGS: tuple[Mapping[str, Any], ...] = (
 _SHOWN_NODES = 40
 
 
-def record(function: Function, feeds: Feeds = (), shapes: Shapes | None = None) -> Graph:
+def record(
+    function: Function, feeds: Feeds = (), shapes: Shapes | None = None, limits: Limits | None = None
+) -> Graph:
     """The graph of a function over the vocabulary. Its inputs x0, x1, ... are like `feeds`.
 
     `shapes` declares other shapes for them, with symbols.
     """
-    recorder = Recorder(Limits(), evaluate)
+    recorder = Recorder(limits or Limits(), evaluate)
     declared = [feed.shape for feed in feeds] if shapes is None else shapes
     with recorder.recording(Origin()):
         specs = [Spec(shape, feed.dtype, f"x{i}") for i, (feed, shape) in enumerate(zip(feeds, declared))]

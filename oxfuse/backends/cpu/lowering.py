@@ -19,8 +19,8 @@ from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.columns import lower_columns
 from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
-from oxfuse.plan.in_place import Pick, Positions
 from oxfuse.backends.cpu.trees import lower_trees
+from oxfuse.plan.in_place import Pick, Positions
 from oxfuse.plan.nests import elementwise_nest, row_nest
 from oxfuse.plan.steps import (
     Attention,

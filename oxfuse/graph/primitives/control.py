@@ -6,16 +6,14 @@ A body is a graph that stands alone. Its arguments are its own parameters, then 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from oxfuse.errors import TypeRule
+from oxfuse.graph.boxes import Form as Form
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import BOOL, INT64, Data, DType
 from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.primitives.registry import Kind, Require, Type, primitive
-
-# The type and rank of the array in a box, or None if it holds something else.
-Form: TypeAlias = tuple[DType, int] | None
 
 
 class Region(Protocol):

@@ -18,9 +18,9 @@ with ieee_mode():
     from oxfuse.onnx.operators import linalg as linalg
     from oxfuse.onnx.operators import norms as norms
     from oxfuse.onnx.operators import reductions as reductions
+    from oxfuse.onnx.operators import registry
     from oxfuse.onnx.operators import shapes as shapes
     from oxfuse.onnx.operators import softmax as softmax
-    from oxfuse.onnx.operators import registry
 
 COMMON = {name: min(versions) for name, versions in registry.OPERATORS.items()}
 """The operators of these families, each with the opset from which they alone define it."""

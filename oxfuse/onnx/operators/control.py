@@ -9,6 +9,7 @@ import numpy as np
 from oxfuse import ops
 from oxfuse.errors import IndexOutOfRange, InvalidAttribute, InvalidShape, LimitExceeded, ShapeRule, TypeRule
 from oxfuse.graph.dtypes import BOOL, INT64, Data, DType
+from oxfuse.onnx.operators.item_forms import knowing_item_forms
 from oxfuse.onnx.operators.operands import fixed
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import control
@@ -66,14 +67,19 @@ def loop(m: Array | None = None, cond: Array | None = None, *initial: Array, bod
         go_on, *results = body(*(ops.reshape(x, 1) if shape else x for x, (_, shape) in pair), *carries)
         return _scalar(go_on, BOOL), results[: len(carries)], results[len(carries) :]
 
-    try:
+    def record() -> Arrays:
         last, stacked = control.loop(step, count, condition, initial)
+        return [*last, *stacked]
+
+    try:
+        return knowing_item_forms(record)
     except _MISFITS:
         if fixed(condition & (count > 0), "whether the loop runs"):
             raise
-        last = list(initial)
-        stacked = [ops.zeros((0, *shape), dtype) for dtype, shape in body.outputs[1 + len(initial) :]]
-    return [*last, *stacked]
+        return [
+            *initial,
+            *(ops.zeros((0, *shape), dtype) for dtype, shape in body.outputs[1 + len(initial) :]),
+        ]
 
 
 def _settings(given: Sequence[int] | None, count: int, name: str) -> Sequence[int]:

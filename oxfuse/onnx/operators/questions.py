@@ -50,6 +50,12 @@ def ask(x: Array, what: str) -> Data:
     return answers[len(asked) - 1]
 
 
+def next_answer() -> Data | None:
+    """What `ask` would return, if the operator has been resumed with it."""
+    answers, asked = _dialogue.get(((), []))
+    return answers[len(asked)] if len(asked) < len(answers) else None
+
+
 def require_tensors(*operands: Array | None) -> None:
     if any(x is not None and is_box(x) for x in operands):
         raise StillBoxed("expected a tensor, not a sequence, a map or an empty optional")

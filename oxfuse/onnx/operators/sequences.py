@@ -5,14 +5,17 @@ nodes. Otherwise they run on the host.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule, index_out_of_range
+from oxfuse.graph.boxes import Items, is_sequence
 from oxfuse.graph.dtypes import BOOL, INT64, Data
 from oxfuse.onnx.operators.control import Body
+from oxfuse.onnx.operators.item_forms import item_type, knowing_item_forms
 from oxfuse.onnx.operators.operands import same_type, sizes
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops import control
@@ -38,14 +41,13 @@ def _known_items(sequence: Array) -> Arrays | None:
     return None if values is None else [Array(value) for value in values]
 
 
-def _edit(function: Any, sequence: Array, position: Array | None, *others: Array) -> Any:
-    """Apply a function of a list: now if the list and the position are known, or else as the graph runs."""
-    items = _known_items(sequence)
-    if position is None:
-        return on_host(function, sequence, *others) if items is None else function(items, *others)
-    if items is None or (known := ops.known_numbers(position)) is None:
-        return on_host(function, sequence, *others, position)
-    return function(items, *others, known)
+def _edit(function: Any, sequence: Array, position: Array | None, *others: Array) -> Array:
+    """Make another sequence: now if the items and the position are known, or else as the graph runs."""
+    items, positions = _known_items(sequence), [] if position is None else [position]
+    known = [ops.known_numbers(x) for x in positions]
+    if items is None or any(x is None for x in known):
+        return on_host(function, sequence, *others, *positions)
+    return _sequence(function(items, *others, *known))
 
 
 # What follows works on lists of arrays at run time, and on lists of Arrays while building.
@@ -55,8 +57,8 @@ def _listed(*items: Any) -> list[Any]:
     return list(items)
 
 
-def _checked(items: object) -> list[Any]:
-    if not isinstance(items, list):
+def _checked(items: object) -> Sequence[Any]:
+    if not is_sequence(items):
         raise TypeRule("expected a sequence")
     return items
 
@@ -70,31 +72,30 @@ def _index(items: object, position: Data, room: int = 0) -> int:
     return index + size if index < 0 else index
 
 
-def _at(items: list[Any], position: Data) -> Any:
+def _at(items: Sequence[Any], position: Data) -> Any:
     return items[_index(items, position)]
 
 
-def _inserted(items: list[Any], item: Any, position: Data | None = None) -> list[Any]:
-    index = len(_checked(items)) if position is None else _index(items, position, room=1)
-    return [*items[:index], item, *items[index:]]
+def _inserted(items: object, item: Any, position: Data | None = None) -> Items:
+    window = items if type(items) is Items else Items.of(_checked(items))
+    return window.appended(item) if position is None else window.inserted(_index(window, position, 1), item)
 
 
-def _erased(items: list[Any], position: Data | None = None) -> list[Any]:
-    index = _index(items, np.array(-1) if position is None else position)
-    return [*items[:index], *items[index + 1 :]]
+def _erased(items: object, position: Data | None = None) -> Items:
+    return Items.of(_checked(items)).erased(_index(items, np.array(-1) if position is None else position))
 
 
 def _length(*sequences: object) -> int:
     """Of the first. The others are tensors, or sequences of that length."""
     length = len(_checked(sequences[0]))
-    if any(isinstance(other, list) and len(other) != length for other in sequences):
+    if any(is_sequence(other) and len(other) != length for other in sequences):
         raise ShapeRule("the sequences differ in length")
     return length
 
 
 def _joined(items: object, axis: int, new_axis: int) -> Data:
     try:
-        return (np.stack if new_axis else np.concatenate)(_checked(items), axis, casting="no")
+        return (np.stack if new_axis else np.concatenate)(list(_checked(items)), axis, casting="no")
     except (ValueError, TypeError) as error:
         raise ShapeRule(f"cannot join the sequence: {error}") from None
 
@@ -104,7 +105,7 @@ def _piece_sizes(whole: int, split: Data) -> list[int]:
         return [int(size) for size in split.flat]
     if (each := int(split)) < 1:
         raise InvalidAttribute(f"cannot split into pieces of {each}")
-    return [min(each, whole - start) for start in range(0, whole, each)]
+    return [each] * (whole // each) + [whole % each] * (whole % each > 0)
 
 
 def _drops_axis(split: Data | None, keepdims: int) -> bool:
@@ -116,12 +117,14 @@ def _pieces(x: Data, split: Data, axis: int, keepdims: int) -> list[Data]:
     counts = _piece_sizes(x.shape[axis], split)
     if sum(counts) != x.shape[axis] or min(counts, default=0) < 0:
         raise ShapeRule(f"cannot split a size of {x.shape[axis]} into {counts}")
-    pieces = np.split(x, np.cumsum(counts, dtype=INT64), axis)[:-1]
-    return [piece.squeeze(axis) for piece in pieces] if _drops_axis(split, keepdims) else pieces
+    before = (slice(None),) * axis
+    if _drops_axis(split, keepdims):
+        return [x[*before, i, ...] for i in range(len(counts))]
+    return [x[*before, start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
 def _mapped_item(operand: Any, position: Data) -> Any:
-    return _at(operand, position) if isinstance(operand, list) else operand
+    return operand[position.item()] if is_sequence(operand) else operand
 
 
 @operator("SequenceEmpty", since=11, boxes=True)
@@ -136,20 +139,20 @@ def sequence_construct(first: Array, *others: Array) -> Array:
 
 @operator("SequenceAt", since=11, boxes=True)
 def sequence_at(input_sequence: Array, position: Array) -> Array:
-    item: Array = _edit(_at, input_sequence, position)
-    return item
+    items = _known_items(input_sequence)
+    if items is None or (known := ops.known_numbers(position)) is None:
+        return on_host(_at, input_sequence, position, result=item_type(input_sequence))
+    return items[_index(items, known)]
 
 
 @operator("SequenceInsert", since=11, boxes=True)
 def sequence_insert(input_sequence: Array, tensor: Array, position: Array | None = None) -> Array:
-    edited = _edit(_inserted, input_sequence, position, tensor)
-    return edited if isinstance(edited, Array) else _sequence(edited)
+    return _edit(_inserted, input_sequence, position, tensor)
 
 
 @operator("SequenceErase", since=11, boxes=True)
 def sequence_erase(input_sequence: Array, position: Array | None = None) -> Array:
-    edited = _edit(_erased, input_sequence, position)
-    return edited if isinstance(edited, Array) else _sequence(edited)
+    return _edit(_erased, input_sequence, position)
 
 
 @operator("SequenceLength", since=11, boxes=True)
@@ -191,11 +194,16 @@ def sequence_map(input_sequence: Array, *others: Array, body: Body) -> Arrays:
             return [_sequence(column) for column in zip(*rows)]
 
     def step(number: Array, made: Arrays) -> tuple[bool, Arrays, Arrays]:
-        results = body(*(on_host(_mapped_item, x, number) if is_box(x) else x for x in operands))
+        row = [
+            on_host(_mapped_item, x, number, result=item_type(x, k)) if is_box(x) else x
+            for k, x in enumerate(operands)
+        ]
+        results = body(*row)
         return True, list(map(sequence_insert, made, results)), []
 
     count = on_host(_length, *operands, result=(INT64, ()))
-    return control.loop(step, count, ops.asarray(True), [_sequence([]) for _ in body.outputs])[0]
+    empty = [_sequence([]) for _ in body.outputs]
+    return knowing_item_forms(lambda: control.loop(step, count, ops.asarray(True), empty)[0])
 
 
 def _nothing() -> None:

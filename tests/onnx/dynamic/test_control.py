@@ -1,11 +1,13 @@
 import pickle
 import signal
+import sys
 
 import numpy as np
 import pytest
 
 import oxfuse as ox
 from oxfuse import errors
+from oxfuse.runtime.model import run_donating
 
 GROWING = """(int64 n, float[k] x) => (float[?] y, int64[?] numbers) {
     y, numbers = Loop(n, "", x) <body = g (int64 i, bool c, float[?] a) => (bool c, float[?] b, int64 i) {
@@ -156,3 +158,55 @@ def test_an_interrupt_stops_an_endless_loop(runner):
             run(1)
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+def test_a_loop_whose_sizes_change_never_returns_to_python(parse):
+    model = ox.compile(
+        parse("""(int64 n, float[k] x) => (float[?] y, int64[?] numbers) <int64[1] zero = {0}> {
+        y, numbers = Loop(n, "", x) <body = g (int64 i, bool c, float[?] a) => (bool d, float[?] b, int64 i) {
+            d = Less(i, n)  j = Unsqueeze(i, zero)  s = Slice(a, zero, j)
+            b = If(d) <then_branch = t () => (float[?] u) { u = Concat<axis = 0>(s, x) },
+                       else_branch = e () => (float[?] a) {}>
+        }>
+    }""")
+    )
+
+    def calls(count):
+        events = []
+        sys.setprofile(lambda _, event, __: events.append(event))
+        try:
+            y, numbers = model.run([np.array(count), np.ones(2, "f")])
+        finally:
+            sys.setprofile(None)
+        assert (len(y), numbers.tolist()) == (count + 1, [*range(count)])
+        return events.count("call")
+
+    calls(1)
+    assert calls(300) == calls(2)
+
+
+def test_nested_loops_that_grow_are_not_recorded_twice_as_often_at_each_level(parse):
+    depth, nodes = 14, "y14 = Identity(x14)"
+    for i in reversed(range(depth)):
+        nodes = f"""y{i} = Loop(n, "", x0) <body = g (int64 i{i}, bool c{i}, float[?] x{i + 1})
+            => (bool c{i}, float[?] z{i}) {{ {nodes}  z{i} = Concat<axis = 0>(x{i + 1}, y{i + 1}) }}>"""
+    source = parse(f"(int64 n, float[1] x0) => (float[?] y0) {{ {nodes} }}")
+    # A body's values count each time that it is recorded.
+    model = ox.compile(source, limits=ox.Limits(max_values=2000))
+    assert model.run([1, [7]])[0].tolist() == [7] * (depth + 1)
+
+
+def test_a_donated_carry_is_updated_where_it_lies(parse):
+    model = ox.compile(
+        parse("""(int64 n, float[k] x) => (float[k] y, float[k] y2) <int64[1] zero = {0}, float[1] one = {1}> {
+        y = Loop(n, "", x) <body = g (int64 i, bool c, float[?] a) => (bool c, float[?] b) {
+            j = Unsqueeze(i, zero)  old = Gather(a, j)  new = Add(old, one)  b = ScatterElements(a, j, new)
+        }>
+        y2 = Identity(y)
+    }""")
+    )
+    x = np.zeros(5, "f")
+    assert (model.run([3, x])[0].tolist(), x.any()) == ([1, 1, 1, 0, 0], False)
+    y, again = run_donating(model, [np.array(3), x], [1])
+    assert y is x and not np.shares_memory(x, again)
+    assert x.tolist() == again.tolist() == [1, 1, 1, 0, 0]

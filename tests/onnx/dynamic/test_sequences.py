@@ -3,6 +3,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import errors
+from oxfuse.graph.boxes import Items
 
 
 def test_a_sequence_of_known_structure_leaves_no_node(parse):
@@ -68,3 +69,39 @@ def test_an_optional_input_may_be_none_or_left_out(runner):
                      else_branch = f () => (float x) {}>
     }""")
     assert (run(1, 2), run(1, None), run(1)) == ([3, 2], [1, None], [1, None])
+
+
+def test_sequences_that_share_their_items_keep_their_own():
+    rng, versions = np.random.default_rng(0), [(Items.of([]), [])]
+    for item in range(2000):
+        items, plain = versions[-rng.integers(min(len(versions), 3)) - 1]
+        index = rng.choice([0, len(plain) // 2, max(len(plain) - 1, 0), len(plain), len(plain)])
+        if index < len(plain) and rng.random() < 0.7:
+            versions.append((items.erased(index), plain[:index] + plain[index + 1 :]))
+        else:
+            versions.append((items.inserted(index, item), [*plain[:index], item, *plain[index:]]))
+    assert all(list(items) == [items[i] for i in range(len(items))] == plain for items, plain in versions)
+
+
+def test_a_loop_learns_the_rank_of_a_sequences_tensors_once_unless_they_differ(runner, late_graphs):
+    run = runner("""(seq(float) s, seq(int64) t) => (float y) <float start = {0}> {
+        n = SequenceLength(s)
+        y = Loop(n, "", start) <body = g (int64 i, bool c, float a) => (bool c, float b) {
+            x = SequenceAt(s, i)  k = SequenceAt(t, i)  f = Cast<to = 1>(k)
+            p = Mul(x, f)  e = ReduceSum<keepdims = 0>(p)  b = Add(a, e)
+        }>
+    }""")
+    assert (run([[1, 2], [3]], [2, 10]), run([[5]], [1])) == ([36], [5])
+    (graph,) = late_graphs
+    assert "deferred" not in str(graph)
+    assert (run([[1, 2], [[3]]], [2, 10]), run([], [])) == ([36], [0])
+
+
+def test_a_map_takes_sequences_beside_a_tensor_of_unknown_rank(runner):
+    run = runner("""(seq(float) s, seq(float) boxes, seq(float) t) => (seq(float) y) <int64 first = {0}> {
+        scale = SequenceAt(boxes, first)
+        y = SequenceMap(s, scale, t) <body = g (float a, float b, float c) => (float d) {
+            p = Mul(a, b)  d = Add(p, c)
+        }>
+    }""")
+    assert run([1, 2], [[10]], [[[3]], [[4]]]) == [[[[13]], [[24]]]]
