@@ -117,9 +117,10 @@ def _pieces(x: Data, split: Data, axis: int, keepdims: int) -> list[Data]:
     counts = _piece_sizes(x.shape[axis], split)
     if sum(counts) != x.shape[axis] or min(counts, default=0) < 0:
         raise ShapeRule(f"cannot split a size of {x.shape[axis]} into {counts}")
-    before = (slice(None),) * axis
     if _drops_axis(split, keepdims):
-        return [x[*before, i, ...] for i in range(len(counts))]
+        rows = np.moveaxis(x, axis, 0)
+        return [rows[i, ...] for i in range(len(counts))]
+    before = (slice(None),) * axis
     return [x[*before, start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
