@@ -18,6 +18,9 @@ ctypedef fused index:
 cdef enum:
     LONG_ROW_BYTES = 256  # From here on, a vector loop repays its call.
     LONG_UPDATE = 8  # Likewise, in items, for a scatter.
+    # Small tables are taken together, as many as stay in the first-level cache with their results.
+    TABLES_BYTES = 16 << 10
+    MIN_TABLES = 8
     DECODED_ROWS = 64  # Of a panel, at a time.
 
 
@@ -42,7 +45,7 @@ cdef bint find_bad_index(
     return False
 
 
-# Some picks from one table. The first three count bytes.
+# The same picks from each of some tables. The first three count bytes.
 cdef struct Picks:
     Py_ssize_t result
     Py_ssize_t table
@@ -50,19 +53,27 @@ cdef struct Picks:
     Py_ssize_t count
     Py_ssize_t size
     Py_ssize_t inner
+    Py_ssize_t tables
 
 
 cdef void gather(item[::1] out, const item[::1] table, const index[::1] indices, Picks at) noexcept nogil:
     cdef Py_ssize_t o = at.result // sizeof(item), t = at.table // sizeof(item)
-    cdef Py_ssize_t k = at.indices // sizeof(index), i, j, row
-    if at.inner == 1:
+    cdef Py_ssize_t k = at.indices // sizeof(index), i, j, row, _
+    if at.inner == 1 and at.tables > 1:  # Columns of a matrix: each index is read once for many rows.
+        for i in range(at.count):
+            row = t + position(indices[k + i], at.size)
+            for j in range(at.tables):
+                out[o + j * at.count + i] = table[row + j * at.size]
+    elif at.inner == 1:
         for i in range(at.count):
             out[o + i] = table[t + position(indices[k + i], at.size)]
-        return
-    for i in range(at.count):
-        row = t + position(indices[k + i], at.size) * at.inner
-        for j in range(at.inner):
-            out[o + i * at.inner + j] = table[row + j]
+    else:
+        for _ in range(at.tables):
+            for i in range(at.count):
+                row = t + position(indices[k + i], at.size) * at.inner
+                for j in range(at.inner):
+                    out[o + i * at.inner + j] = table[row + j]
+            o, t = o + at.count * at.inner, t + at.size * at.inner
 
 
 cdef inline void gather_items(
@@ -142,8 +153,12 @@ cdef class GatherKernel(IndexedKernel):
         cdef Picks at
         at.size, at.inner = frame.sizes[self.size], frame.sizes[self.inner]
         table.row = result.row = at.inner * size
+        cdef Py_ssize_t together = TABLES_BYTES // max((at.size + count) * table.row, 1)
+        if table.row >= LONG_ROW_BYTES or together < MIN_TABLES:
+            together = 1
         while pick < end:
             at.count = min(end - pick, count - pick % count)
+            at.tables = min((end - pick) // count, together) if at.count == count else 1
             at.indices = indices.offset + pick % count * indices.step
             at.table = moved(table, pick // count * at.size, 0).offset
             at.result = moved(result, pick, 0).offset
@@ -154,7 +169,7 @@ cdef class GatherKernel(IndexedKernel):
                     self.copy.copy(moved(result, pick + i, 0), moved(table, row, 0), 1, at.inner)
             else:
                 gather_short_rows(<Memory>result.memory, <Memory>table.memory, indices, size, at)
-            pick += at.count
+            pick += at.count * at.tables
 
 
 @cython.final

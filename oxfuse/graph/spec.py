@@ -38,7 +38,9 @@ def as_shape(shape: Iterable[Any]) -> Shape:
 
 
 def _holds_arrays(feed: object) -> bool:
-    return isinstance(feed, np.ndarray) or (isinstance(feed, list | tuple) and any(map(_holds_arrays, feed)))
+    if isinstance(feed, list | tuple):
+        return not set(map(type, feed)) <= {int, float} and any(map(_holds_arrays, feed))
+    return isinstance(feed, np.ndarray)
 
 
 def _as_floats(numbers: Data, dtype: DType) -> Data | None:

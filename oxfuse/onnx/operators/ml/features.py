@@ -8,11 +8,14 @@ import numpy as np
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, MissingAttribute
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, OBJECT, Data
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, OBJECT, Data
 from oxfuse.onnx.operators.lookup import find
 from oxfuse.onnx.operators.ml.scores import listed
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
+
+# Copying a short one-hot row from a table is quicker than computing it.
+_MAX_TABLED = 256
 
 
 @operator("ai.onnx.ml.Scaler")
@@ -85,7 +88,9 @@ def one_hot_encoder(
     if not zeros:
         # An unknown category becomes an index out of range.
         found = ops.take(ops.iota(count), ops.where(found < 0, count, found))
-    return ops.astype(found[..., None] == ops.iota(count), FLOAT32)
+    if count <= _MAX_TABLED:  # -1 takes the last row, which is all zeros.
+        return ops.take(np.eye(count + 1, count, dtype=FLOAT32), found, axis=0)
+    return ops.astype(ops.astype(found, INT32)[..., None] == ops.astype(ops.iota(count), INT32), FLOAT32)
 
 
 def _mapped(x: Array, keys: Any, values: Data, default: Any) -> Array:

@@ -1,6 +1,7 @@
 """Between tensors and maps, which are dicts on the host."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,10 @@ def zip_map(
 
 def _row(entries: Mapping[Any, Any], keys: Sequence[Hashable] | None, dtype: DType, absent: object) -> Data:
     """The values of the keys, or of all keys in order."""
-    values = [entries.get(key, absent) for key in (sorted(entries) if keys is None else keys)]
-    return np.array([[f"{x:f}" if dtype == OBJECT and not isinstance(x, str) else x for x in values]], dtype)
+    values = list(map(entries.get, sorted(entries) if keys is None else keys, repeat(absent)))
+    if dtype == OBJECT:
+        values = [x if isinstance(x, str) else f"{x:f}" for x in values]
+    return np.array(values, dtype).reshape(1, len(values))
 
 
 @operator("ai.onnx.ml.DictVectorizer", boxes=True)
