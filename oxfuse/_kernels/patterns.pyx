@@ -7,6 +7,8 @@ cimport cython
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, uint8_t
 
+import sys
+
 import numpy as np
 
 
@@ -15,8 +17,10 @@ cdef extern from "Python.h":
 
 cdef enum:
     EDGE = 256  # The symbol before the first byte and after the last.
+    LEADS = 0xC0  # The bytes that start a longer character are from here on.
     NO_MATCH = -1
     UNDECIDED = -2
+    FAILED = -3
 
 cdef struct Span:
     Py_ssize_t start
@@ -51,6 +55,13 @@ cdef class Subject:
     cdef inline Py_ssize_t symbol(self, Py_ssize_t at) noexcept:
         return <Py_ssize_t>self.data[at] if <size_t>at < <size_t>self.size else <Py_ssize_t>EDGE
 
+    cdef inline Py_ssize_t code_point(self, Py_ssize_t at) noexcept:
+        """Of a character of several bytes."""
+        cdef Py_ssize_t length = self.next_character(at) - at, code = self.data[at] & 0x7F >> length, i
+        for i in range(1, length):
+            code = code << 6 | self.data[at + i] & 0x3F
+        return code
+
     cdef inline Py_ssize_t next_character(self, Py_ssize_t at) noexcept:
         at += 1
         while at < self.size and self.data[at] & 0xC0 == 0x80:
@@ -76,26 +87,37 @@ cdef class Pattern:
 
     `starts` has the first state, by the symbol before a match. A state is where its row of `moves` starts,
     and 0 matches nothing. A move is twice the next state, plus 1 if a match ends before the symbol. It is
-    negative where RE2 must decide.
+    negative where RE2 must decide. If the pattern tells characters beyond ASCII apart, `classify` gives
+    the symbol that takes the place of such a character's first byte.
     """
 
-    cdef object expression
+    cdef object expression, classify
     cdef const int32_t[::1] starts, moves
+    cdef uint8_t[::1] symbols  # By code point, or 0 until that has been met.
 
-    def __init__(self, expression, starts, moves):
-        self.expression, self.starts, self.moves = expression, starts, moves
+    def __init__(self, expression, starts, moves, classify=None):
+        self.expression, self.starts, self.moves, self.classify = expression, starts, moves, classify
+        self.symbols = np.zeros(0 if classify is None else sys.maxunicode + 1, np.uint8)
 
-    cdef inline Py_ssize_t longest(self, Subject subject, Py_ssize_t start, Py_ssize_t* steps) noexcept:
+    cdef inline Py_ssize_t longest(self, Subject subject, Py_ssize_t start, Py_ssize_t* steps) except FAILED:
         """Where the longest match from `start` ends."""
-        cdef Py_ssize_t state = self.starts[subject.symbol(start - 1)], end = NO_MATCH, i = start
+        cdef Py_ssize_t state = self.starts[subject.symbol(start - 1)], end = NO_MATCH, i = start, symbol
         cdef int32_t move
         while state:
-            move = self.moves[state + subject.symbol(i)]
+            symbol = subject.symbol(i)
+            if LEADS <= symbol < EDGE and self.classify is not None:
+                symbol = self.symbol_of(subject.code_point(i))
+            move = self.moves[state + symbol]
             if move < 0:
                 return UNDECIDED
             state, end, i = move >> 1, i if move & 1 else end, i + 1
         steps[0] += i - start
         return end
+
+    cdef Py_ssize_t symbol_of(self, Py_ssize_t code) except FAILED:
+        if not self.symbols[code]:
+            self.symbols[code] = self.classify(chr(code))
+        return self.symbols[code]
 
     cdef inline bint search(self, Subject subject, Py_ssize_t at, Span* found) except -1:
         cdef Py_ssize_t start = at, end = NO_MATCH, steps = 0

@@ -170,7 +170,8 @@ cdef class SortKernel(Kernel):
         # The rest of the line matters only where it beats the last of the best so far.
         i = room
         while i < size:
-            i = self.skip(x, start + i, start + size, start + words[last + 1]) - start
+            if size > SCANNED:
+                i = self.skip(x, start + i, start + size, start + words[last + 1]) - start
             if i < size and (key := key_at(x, type, start + i) ^ flip) < words[last]:
                 if room == count:
                     insert(words, first, last, key, i)

@@ -1,7 +1,7 @@
 """Non-maximum suppression: the primitive `suppress`."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .keys cimport float_key
 from .platform cimport IEEE_MODE, get_float_mode, set_float_mode
@@ -39,16 +39,16 @@ cdef inline bint clashes(Box box, const float[:, ::1] kept, Py_ssize_t count, fl
 
 
 cdef Py_ssize_t list_candidates(
-    uint64_t[::1] entries, const uint32_t[::1] scores, const uint8_t[::1] eligible, Py_ssize_t first,
-    Py_ssize_t size,
+    uint64_t[::1] entries, const uint32_t[::1] scores, const Py_ssize_t[::1] eligible, Py_ssize_t taken,
+    Py_ssize_t first, Py_ssize_t size,
 ) noexcept nogil:
-    cdef Py_ssize_t i, count = 0
-    for i in range(size):
-        entries[2 * count + 1] = i
-        count += eligible[first + i] != 0
-    for i in range(count):
-        entries[2 * i] = ~float_key[uint32_t](scores[first + entries[2 * i + 1]])
-    return count
+    """Those of the eligible scores, after the `taken` ones, that are among `size` from the `first` on."""
+    cdef Py_ssize_t i = 0
+    while taken + i < eligible.shape[0] and eligible[taken + i] < first + size:
+        entries[2 * i] = ~float_key[uint32_t](scores[eligible[taken + i]])
+        entries[2 * i + 1] = eligible[taken + i] - first
+        i += 1
+    return i
 
 
 cdef void advance(
@@ -73,24 +73,22 @@ cdef void advance(
 
 
 def suppress(boxes, scores, eligible, overlap, most):
-    cdef Py_ssize_t images, classes, size, line, i, total = 0
+    cdef Py_ssize_t images, classes, size, line, i, taken = 0, total = 0
     images, classes, size = scores.shape
     cdef Py_ssize_t limit = min(max(int(most), 0), size)
     cdef const float[::1] corners = _flat(boxes)
     cdef const uint32_t[::1] bits = _flat(scores).view(np.uint32)
-    cdef const uint8_t[::1] mask = _flat(eligible).view(np.uint8)
+    cdef const Py_ssize_t[::1] listed = eligible.ravel().nonzero()[0]
     cdef const float[::1] allowed = _flat(overlap)
     cdef uint64_t[::1] entries = np.empty(sorting_words(size), np.uint64)
     cdef float[:, ::1] kept = np.empty((5, limit), np.float32)
-    rows = np.empty((min(images * classes * limit, np.count_nonzero(eligible)), 3), np.int64)
+    rows = np.empty((min(images * classes * limit, listed.shape[0]), 3), np.int64)
     cdef int64_t[:, ::1] chosen = rows
     cdef Progress at
     cdef uint64_t mode
-    for line in range(images * classes if limit else 0):
-        # Another thread of the caller's may have written to the mask since it was counted.
-        at = Progress(list_candidates(entries, bits, mask, line * size, size), 0, 0, 0)
-        if total + min(at.candidates, limit) > chosen.shape[0]:
-            break
+    while limit and taken < listed.shape[0]:
+        line = listed[taken] // size
+        at = Progress(list_candidates(entries, bits, listed, taken, line * size, size), 0, 0, 0)
         while at.tried < at.candidates and at.kept < limit:
             with nogil:
                 mode = get_float_mode()
@@ -100,7 +98,7 @@ def suppress(boxes, scores, eligible, overlap, most):
             PyErr_CheckSignals()
         for i in range(total, total + at.kept):
             chosen[i, 0], chosen[i, 1] = line // classes, line % classes
-        total += at.kept
+        taken, total = taken + at.candidates, total + at.kept
     return rows[:total].copy()
 
 

@@ -9,14 +9,14 @@ from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, NARROW_F
 from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
-from oxfuse.ops.creation import iota, zeros
-from oxfuse.ops.elementwise import maximum, not_equal, where
+from oxfuse.ops.creation import iota
+from oxfuse.ops.elementwise import not_equal, where
 from oxfuse.ops.gathers import scatter, take_along_axis
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, result_type
 from oxfuse.ops.recording import emit, fresh_symbol, known_numbers
 from oxfuse.ops.reductions import any as any_true
 from oxfuse.ops.reductions import cumulative_sum
-from oxfuse.ops.shapes import moveaxis, reshape, take
+from oxfuse.ops.shapes import concat, moveaxis, reshape, take, window
 
 
 def as_comparable(x: Array) -> Array:
@@ -107,12 +107,12 @@ def unique_slices(x: Array, axis: int) -> UniqueAll:
     slices = moveaxis(as_comparable(x), axis, 0)
     size, width = slices.shape[0], dims.product(slices.shape[1:])
     order = reshape(emit("argsort", reshape(slices, (1, size, width)), count=size, descending=False), size)
-    rows, steps = reshape(slices, (size, width)), iota(size)
-    earlier = take(order, maximum(steps - 1, 0))
-    starts = any_true(not_equal(take(rows, order, axis=0), take(rows, earlier, axis=0)), 1) | (steps == 0)
+    rows, steps = take(reshape(slices, (size, width)), order, axis=0), iota(size)
+    earlier = window(concat([window(rows, 0, 0, dims.minimum(size, 1)), rows]), 0, 0, size)
+    starts = any_true(not_equal(rows, earlier), 1) | (steps == 0)
     inverse = scatter(steps, order, cumulative_sum(starts) - 1)
-    firsts = take(order, flat_nonzero(starts))
-    counts = scatter(zeros(firsts.shape, INT64), inverse, 1, combine="add")
+    begins = flat_nonzero(starts)
+    firsts, counts = take(order, begins), window(concat([begins, asarray([size])]), 0, 1, begins.size) - begins
     return UniqueAll(take(x, firsts, axis=axis), firsts, inverse, counts)
 
 

@@ -18,7 +18,9 @@ _BOXES_AT_ONCE = 128
 def _as_integers(x: Data) -> Data:
     """Integers or booleans in the order of rule 9, which `~` reverses."""
     if x.dtype == OBJECT:
-        return np.unique(x.ravel(), return_inverse=True)[1].reshape(x.shape)
+        texts = x.ravel().tolist()
+        ranks = {text: rank for rank, text in enumerate(sorted(set(texts)))}
+        return np.fromiter(map(ranks.__getitem__, texts), np.int64, x.size).reshape(x.shape)
     if x.dtype.kind != "f":
         return x
     bits = x.view(f"i{x.itemsize}")

@@ -47,7 +47,7 @@ LETTERS = "aaabbkK1  .\n]éK😀\udc80"
 
 def pattern(draw, depth=2):
     def piece():
-        group = draw.choice(["(", "(?:"])
+        group = draw.choice(["(", "(?:", "(?i:", "(?s-i:"])
         atom = f"{group}{pattern(draw, depth - 1)})" if depth and draw.random() < 0.25 else draw.choice(ATOMS)
         return atom + (draw.choice(REPEATS) if draw.random() < 0.45 else "")
 
@@ -90,7 +90,7 @@ def test_what_would_take_too_long_is_left_to_re2(text):
     check(text, np.array(["a" * 3000 + " ab", "ab" * 20], object))
 
 
-@pytest.mark.parametrize("text", [r"[a-zA-Z0-9_]+", r"\b\w\w+\b", "(?s).", r"\.", r"\S+@\w+\.(com|org)"])
+@pytest.mark.parametrize("text", [r"[a-zA-Z0-9_]+", r"\b\w\w+\b", "(?s).", r"(?i)\p{L}+", r"\.", r"\S+@\w+\.(com|org)"])
 def test_the_usual_patterns_never_need_re2(text):
-    _, moves = automata._automaton(text)
+    _, moves, _ = automata._automaton(text)
     assert moves.min() >= 0

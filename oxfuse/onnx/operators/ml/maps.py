@@ -1,6 +1,6 @@
 """Between tensors and maps, which are dicts on the host."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -34,10 +34,11 @@ def zip_map(
 
 def _row(entries: Mapping[Any, Any], keys: Sequence[Hashable] | None, dtype: DType, absent: object) -> Data:
     """The values of the keys, or of all keys in order."""
-    values = list(map(entries.get, sorted(entries) if keys is None else keys, repeat(absent)))
+    keys = sorted(entries) if keys is None else keys
+    values: Iterable[Any] = map(entries.get, keys, repeat(absent))
     if dtype == OBJECT:
         values = [x if isinstance(x, str) else f"{x:f}" for x in values]
-    return np.array(values, dtype).reshape(1, len(values))
+    return np.fromiter(values, dtype, len(keys))[None]
 
 
 @operator("ai.onnx.ml.DictVectorizer", boxes=True)
