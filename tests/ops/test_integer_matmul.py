@@ -70,7 +70,8 @@ def test_a_convolution_of_bytes_stores_no_long_padding(target, channels):
     geometry = {"strides": [far] * 2, "pads": [far] * 4, "dilations": None, "groups": 1}
     x = np.full((1, channels, 1, 1), 8, np.uint8)
     graph = ox.trace(
-        lambda x: integer_conv(x, ops.asarray(w), ops.asarray(zero), None, **geometry), ox.Spec(x.shape, x.dtype)
+        lambda x: integer_conv(x, ops.asarray(w), ops.asarray(zero), None, **geometry),
+        ox.Spec(x.shape, x.dtype),
     )
     expected = np.zeros((1, 2, 3, 3), np.int32)
     expected[..., 1, 1] = 35 * channels
