@@ -58,6 +58,15 @@ def sklearn_model(kind: str, classes: int, **settings: Any) -> onnx.ModelProto:
     return from_sklearn(getattr(ensemble, kind)(random_state=0, **settings).fit(*table(classes)))
 
 
+def small_forest() -> onnx.ModelProto:
+    """With names for its classes. At one row it measures little but the call."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    x, y = table(3)
+    names = np.array(["low", "middle", "high"])
+    return from_sklearn(RandomForestClassifier(10, max_depth=5, random_state=0).fit(x, names[y]))
+
+
 def one_deep_tree() -> onnx.ModelProto:
     from sklearn.ensemble import ExtraTreesRegressor
 
@@ -120,6 +129,7 @@ MODELS: dict[str, Callable[[], onnx.ModelProto]] = {
     "forest-classifier": partial(sklearn_model, "RandomForestClassifier", 3),
     "forest-regressor": partial(sklearn_model, "RandomForestRegressor", 0, max_features=3),
     "boosting-classifier": partial(sklearn_model, "GradientBoostingClassifier", 2, max_features=5),
+    "small-forest": small_forest,
     "one-deep-tree": one_deep_tree,
     "lightgbm-classifier": partial(boosted, "lightgbm", "LGBMClassifier", 5, verbose=-1),
     "lightgbm-regressor": partial(boosted, "lightgbm", "LGBMRegressor", 0, n_estimators=300, verbose=-1),

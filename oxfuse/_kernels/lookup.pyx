@@ -51,6 +51,9 @@ cdef class Positions:
 
     cdef dict strings
     cdef Table numbers
+    # In its place, where the keys lie close together: the position of each from `lowest` on, and then -1.
+    cdef int64_t[::1] nearby
+    cdef uint64_t lowest
     cdef Type type
 
     def __init__(self, keys):
@@ -58,22 +61,39 @@ cdef class Positions:
         if keys.dtype.hasobject:
             self.strings = dict(zip(keys.tolist(), range(len(keys))))
             return
-        self.type, self.numbers = type_of(keys.dtype), Table(len(keys))
+        self.type, self.lowest = type_of(keys.dtype), ~<uint64_t>0
         cdef Memory memory = memory_of(keys, self.type)
+        cdef uint64_t highest = 0
         for i in range(len(keys)):
-            self.numbers.set(key_at(memory, self.type, i), i)
+            self.lowest = min(self.lowest, key_at(memory, self.type, i))
+            highest = max(highest, key_at(memory, self.type, i))
+        if highest - self.lowest < <uint64_t>(4 * len(keys) + 256):
+            self.nearby = np.full(highest - self.lowest + 2, -1, np.int64)
+            for i in range(len(keys)):
+                self.nearby[key_at(memory, self.type, i) - self.lowest] = i
+        else:
+            self.numbers = Table(len(keys))
+            for i in range(len(keys)):
+                self.numbers.set(key_at(memory, self.type, i), i)
 
     def of(self, x):
         """For an array of the keys' type."""
-        if self.numbers is None:
+        if self.strings is not None:
             return self.of_strings(x.ravel().tolist()).reshape(x.shape)
         result = empty(x.shape, int64)
         cdef int64_t[::1] found = result.reshape(-1)
         cdef Memory memory = memory_of(x, self.type)
+        cdef Type type = self.type
+        cdef uint64_t lowest = self.lowest, beyond
         cdef Py_ssize_t i
         with nogil:
-            for i in range(found.shape[0]):
-                found[i] = self.numbers.get(key_at(memory, self.type, i))
+            if self.numbers is None:
+                beyond = self.nearby.shape[0] - 1
+                for i in range(found.shape[0]):
+                    found[i] = self.nearby[min(key_at(memory, type, i) - lowest, beyond)]
+            else:
+                for i in range(found.shape[0]):
+                    found[i] = self.numbers.get(key_at(memory, type, i))
         return result
 
     cpdef of_strings(self, list strings):

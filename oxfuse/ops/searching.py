@@ -80,8 +80,10 @@ def nonzero(x: Operand, /) -> tuple[Array, ...]:
         raise ShapeRule("nonzero needs at least one axis")
     rest, inner = flat_nonzero(x), []
     for size in x.shape[:0:-1]:
-        inner.append(rest % size)
-        rest = rest // size
+        # Nothing is negative, so the primitive's truncation will do.
+        outer = emit("divide", rest, asarray(size, INT64))
+        inner.append(rest - outer * size)
+        rest = outer
     return (rest, *inner[::-1])
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ from oxfuse.runtime.folding import passes_with_kernels
 from oxfuse.runtime.parts import CORE, Part, Plan
 from oxfuse.runtime.plugins import PluginAdapter, blaming
 from oxfuse.runtime.segments import Runner, Segment, partition
+
+_NO_ARRAYS: Set[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,7 @@ class Driver(Executable):
                 (i + 1 for i, x in enumerate(segments) if _may_start_over(x.graph, graph)), default=0
             ),
         )
-        self._backend = backend
+        self._backend, self._has_device = backend, isinstance(backend, Accelerator)
 
         # Where one segment is the whole graph, nothing stands between the caller and the backend.
         self._whole: Callable[..., list[Data]] | None = None
@@ -183,15 +186,14 @@ class Driver(Executable):
         if self._whole:
             return self._whole(arrays, sizes, seed, donated)
         given: Sequence[object] = arrays
-        if on_device := [x for x in given if isinstance(x, DeviceBuffer)]:
+        if self._has_device and (on_device := [x for x in given if isinstance(x, DeviceBuffer)]):
             # Arrays pass between segments on the host.
             results = self.execute([np.asarray(x) for x in arrays], sizes, seed)
             return [_moved(result, on_device[0]) for result in results]
         try:
             results = self._run_routine(arrays, sizes, seed, donated)
-            seen = {id(array) for i, array in enumerate(arrays) if i not in donated}
-            given_up = {id(arrays[i]) for i in donated}
-            return [_handed_over(result, seen, given_up) for result in results]
+            given_up = {id(arrays[i]) for i in donated} if donated else _NO_ARRAYS
+            return list(map(_handed_over, results, repeat({*map(id, arrays)} - given_up), repeat(given_up)))
         except MemoryError as error:
             raise error if isinstance(error, OxfuseError) else OutOfMemory(str(error)) from None
 
@@ -271,17 +273,18 @@ def _moved(result: Any, neighbour: DeviceBuffer) -> Any:
     return neighbour.beside(result) if isinstance(result, np.ndarray) and result.dtype != OBJECT else result
 
 
-def _handed_over(result: Any, seen: set[int], given_up: set[int]) -> Any:
+def _handed_over(result: Any, seen: set[int], given_up: Set[int]) -> Any:
     """A result out of its box. It shares memory with nothing, unless it is an input that is `given_up`."""
+    while isinstance(result, np.ndarray) and result.dtype == HOST:
+        result = unbox(result)
     if not isinstance(result, np.ndarray):
         if is_sequence(result):
             return [
                 item.copy() if type(item) is dict else _handed_over(item, seen, given_up) for item in result
             ]
         return dict(result) if isinstance(result, dict) else result
-    if result.dtype == HOST:
-        return _handed_over(unbox(result), seen, given_up)
-    if id(result) in seen or not (id(result) in given_up or (result.flags.owndata and result.flags.carray)):
+    flags = result.flags
+    if id(result) in seen or not ((flags.owndata and flags.carray) or id(result) in given_up):
         return result.copy()
     seen.add(id(result))
     return result

@@ -79,6 +79,8 @@ def check_a_lookup_finds_the_last_equal() -> Iterator[Case]:
 
     x, wanted = np.array([0, -np.nan, 2, 3], FLOAT32), np.array([3, 1, 4, -1])
     yield by_hand(among(np.array([2, np.nan, 0, -0.0, 2], FLOAT32)), [x], wanted)
+    for step in (1, 2**40):  # Keys that lie close together, and far apart.
+        yield by_hand(among(np.array([2, -1, 0, 0, 2]) * step), [np.array([0, -1, 2, -2]) * step], wanted)
     yield by_hand(among(np.array([*"cbaac"], OBJECT)), [np.array([*"abcd"], OBJECT)], wanted)
 
 
