@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Container
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -57,7 +57,7 @@ def available_backends() -> dict[str, Backend]:
 
 def find_backend(backend: str | Backend) -> Backend:
     if isinstance(backend, str) and backend in _BUILT_IN:
-        (backend,) = import_module(f"oxfuse.backends.{backend}").oxfuse_backends()
+        backend = _built_in(backend)
     if isinstance(backend, str):
         installed = installed_backends()
         if backend not in installed:
@@ -67,6 +67,13 @@ def find_backend(backend: str | Backend) -> Backend:
     if reason := why_unavailable(backend):
         raise BackendError(f"the backend `{backend.name}` is unavailable: {reason}")
     return backend
+
+
+@cache
+def _built_in(name: str) -> Backend:
+    """Always the same object, since compiled models are remembered by their backend."""
+    backends: list[Backend] = import_module(f"oxfuse.backends.{name}").oxfuse_backends()
+    return backends[0]
 
 
 def why_unavailable(backend: Backend) -> str | None:
@@ -122,6 +129,8 @@ def _by_name(backends: list[Backend], taken: Container[str]) -> dict[str, Backen
 
 def _load(entry: EntryPoint) -> list[Backend]:
     """Each plugin gets a manager of its own, so that one's failure cannot end another's hook call."""
+    if entry.name in _BUILT_IN and entry.value == f"oxfuse.backends.{entry.name}":
+        return [_built_in(entry.name)]
     manager = pluggy.PluginManager("oxfuse")
     manager.add_hookspecs(protocol)
     manager.register(entry.load(), entry.name)

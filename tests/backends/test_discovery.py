@@ -7,6 +7,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse.backends.reference import ReferenceBackend
+from oxfuse.backends.discovery import find_backend
 from oxfuse.errors import BackendError, PluginWarning
 from oxfuse.ops.nn import relu
 from oxfuse.testing.case import record
@@ -113,3 +114,8 @@ def test_an_instance_must_be_a_backend():
 def test_a_caller_cannot_change_the_list_of_backends():
     ox.installed_backends().clear()
     assert "reference" in ox.installed_backends()
+
+
+@pytest.mark.parametrize("name", ["cpu", "reference"])
+def test_a_built_in_backend_is_one_object_however_it_is_found(name):
+    assert find_backend(name) is find_backend(name) is ox.installed_backends()[name]
