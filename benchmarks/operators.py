@@ -20,6 +20,7 @@ import runtimes
 from onnx import TensorProto, helper, numpy_helper
 from operator_cases import CASES, Case, Feed
 
+import oxfuse.onnx.operators.rarer  # noqa: F401 (registers them)
 from oxfuse.onnx.operators.registry import OPERATORS
 
 SCALES = (1, 10)

@@ -1,11 +1,12 @@
 """Powers, and the functions of rules 6 and 7: primitives in float32, composites in float64."""
 
+import math
 from collections.abc import Callable
 
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, UNSIGNED
 from oxfuse.ops import float64
 from oxfuse.ops.array import Array
-from oxfuse.ops.elementwise import divide, equal, not_equal, where
+from oxfuse.ops.elementwise import divide, equal, not_equal, sqrt, where
 from oxfuse.ops.mixed import Split, keeping_integers
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, promoted, widened
 from oxfuse.ops.recording import emit, known_numbers, with_custom_vjp
@@ -55,19 +56,34 @@ def pow(base: Array, exponent: Array, /) -> Array:
     return with_custom_vjp("pow", float_power(base, exponent), base, exponent)
 
 
+def _root(x: Array) -> Array:
+    """As the power 1/2, which differs from the square root at -0 and -inf."""
+    return where(equal(x, -math.inf), math.inf, sqrt(x + 0))
+
+
+# These have the bits of rule 8. Each true result is exact in float64, or too far from any tie of float32
+# for an error of float64's last bits to show.
+_FLOAT32_POWERS: dict[float, Callable[[Array], Array]] = {
+    2: lambda x: x * x,
+    0.5: _root,
+    -0.5: lambda x: astype(1 / _root(astype(x, FLOAT64)), FLOAT32),
+    -1: lambda x: 1 / x,
+}
+
+
 def float_power(base: Array, exponent: Array) -> Array:
     """Rule 8, rounded to the base's type. The exponent may have any type."""
     fixed = known_numbers(exponent) if exponent.size == 1 else None
     times = None if fixed is None else fixed.item()
-    if times in (2, 3, 4) and exponent.ndim > base.ndim:
+    if times in (2, 3, 4, *_FLOAT32_POWERS) and exponent.ndim > base.ndim:
         base = broadcast_arrays(base, exponent)[0]
-    if times == 2 and base.dtype == FLOAT32:
-        return base * base  # The float64 square is exact, so it rounds to this.
+    if times in _FLOAT32_POWERS and base.dtype == FLOAT32:
+        return _FLOAT32_POWERS[times](base)
     x = astype(base, FLOAT64)
     if times in (2, 3, 4):
         return astype(_products(x, int(times))[-1], base.dtype)
     y = astype(exponent, FLOAT64)
-    result = float64.power(x, y)
+    result = float64.power(base, y)
     if times is None:
         for count, product in enumerate(_products(x, 4), start=2):
             result = where(equal(y, count), product, result)

@@ -1,6 +1,7 @@
 """Reading and replacing elements at positions that are data."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from oxfuse.errors import ShapeRule
@@ -8,10 +9,12 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import BOOL
 from oxfuse.graph.primitives import with_size
+from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.ops.creation import iota
-from oxfuse.ops.promotion import Operand, asarray, widened
+from oxfuse.ops.elementwise import add, where
+from oxfuse.ops.promotion import Operand, asarray, astype, widened
 from oxfuse.ops.recording import emit
 from oxfuse.ops.shapes import as_indices, broadcast_to, moveaxis, reshape, take
 
@@ -50,6 +53,30 @@ def take_along_axis(x: Operand, indices: Any, /, axis: int = -1) -> Array:
     """Each line along the axis has its own indices. On the other axes they broadcast with `x`."""
     x = asarray(x)
     return take(x, _flat_along_axis(x, as_indices(indices), axis))
+
+
+def weighted_take(x: Array, indices: Array, weights: Array, *, axis: int, from_left: bool) -> Array:
+    """The sum over taps of `take(x, indices[tap], axis) * weights[tap]`, from the left or else by rule 4.
+
+    A tap whose index is negative or too large is left out. Bytes count as float32s.
+    """
+    return emit("weighted_take", x, indices, weights, axis=axis, from_left=from_left)
+
+
+def summed_terms(x: Array, indices: Array, weights: Array, *, axis: int, from_left: bool) -> Array:
+    """What `weighted_take` computes."""
+
+    def terms(indices: Array, weights: Array) -> Array:
+        used, spread = (
+            (indices >= 0) & (indices < x.shape[axis]),
+            (*indices.shape, *[1] * (x.ndim - axis - 1)),
+        )
+        values = astype(take(x, where(used, indices, 0), axis=axis), weights.dtype)
+        return where(reshape(used, spread), values * reshape(weights, spread), -0.0)
+
+    if from_left:
+        return reduce(add, map(terms, indices, weights))
+    return reductions.sum(terms(moveaxis(indices, 0, -1), moveaxis(weights, 0, -1)), axis + indices.ndim - 1)
 
 
 def scatter(x: Operand, indices: Any, updates: Operand, /, axis: int = 0, *, combine: str = "copy") -> Array:

@@ -114,7 +114,10 @@ def unique_slices(x: Array, axis: int) -> UniqueAll:
     starts = any_true(not_equal(rows, earlier), 1) | (steps == 0)
     inverse = scatter(steps, order, cumulative_sum(starts) - 1)
     begins = flat_nonzero(starts)
-    firsts, counts = take(order, begins), window(concat([begins, asarray([size])]), 0, 1, begins.size) - begins
+    firsts, counts = (
+        take(order, begins),
+        window(concat([begins, asarray([size])]), 0, 1, begins.size) - begins,
+    )
     return UniqueAll(take(x, firsts, axis=axis), firsts, inverse, counts)
 
 

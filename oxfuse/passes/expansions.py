@@ -20,7 +20,7 @@ from oxfuse.ops.trees import level_by_level
 from oxfuse.passes.byte_conv import in_direct_form
 from oxfuse.passes.transposed import transposed_convolution
 
-EXPANDED = ("attend", "convolve_transposed", "convolve_bytes", "tree_votes")
+EXPANDED = ("attend", "convolve_transposed", "convolve_bytes", "tree_votes", "weighted_take")
 
 # With fewer channels, im2col costs more than multiplying bytes saves.
 _MIN_CHANNELS = 16
@@ -90,6 +90,10 @@ def _trees(fast: bool, rows: Array, **attributes: Any) -> Array:
     return level_by_level(rows, **attributes)
 
 
+def _weighted(fast: bool, *operands: Array, **attributes: Any) -> Array:
+    return ops.summed_terms(*operands, **attributes)
+
+
 _WRITERS: dict[str, Callable[..., Array]] = dict(
-    zip(EXPANDED, (_attention, transposed_convolution, _of_bytes, _trees))
+    zip(EXPANDED, (_attention, transposed_convolution, _of_bytes, _trees, _weighted))
 )

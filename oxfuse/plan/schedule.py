@@ -30,6 +30,7 @@ from oxfuse.plan.steps import (
     Scatter,
     Standalone,
     Step,
+    WeightedGather,
 )
 
 _GEMMS = ("matmul", "matmul_bytes")
@@ -181,6 +182,10 @@ class _Scheduler:
             outer, inner = dims.product(table.shape[:axis]), dims.product(table.shape[axis + 1 :])
             result = self._place(node.output, dense=True)
             return Gather(nodes, origin, indices, result, table.shape[axis], inner, table, outer)
+        if node.op == "weighted_take":
+            table, indices, weights = self._operands(node)
+            result = self._place(node.output, dense=True)
+            return WeightedGather(nodes, origin, table, indices, weights, result, **node.attributes)
         if node.op == "scatter":
             table, indices, updates = self._operands(node)
             result, combine = self._place(node.output, dense=True), node.attributes["combine"]

@@ -174,6 +174,21 @@ class Scatter(Indexed):
 
 
 @dataclass(frozen=True)
+class WeightedGather(Step):
+    """The primitive "weighted_take". All its views are in row-major order."""
+
+    table: View
+    indices: View
+    weights: View
+    result: View
+    axis: int
+    from_left: bool
+
+    def operands(self) -> list[View]:
+        return [self.table, self.indices, self.weights, self.result]
+
+
+@dataclass(frozen=True)
 class Numbers(Step):
     """Writes the given sizes, or else 0, 1, 2 and so on."""
 

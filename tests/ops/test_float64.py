@@ -216,3 +216,16 @@ def test_a_float32_power_is_the_float64_one_rounded(backend):
     with np.errstate(over="ignore"):
         expected = run(backend, "power", x, y).astype(np.float32)
     assert spelled(run(backend, "pow", x, y, dtype="float32")) == spelled(expected)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, -1, 2.5, -3, 0, 6, INF, NAN])
+def test_a_known_exponent_changes_no_bit(exponent):
+    # Of all significands, these put the inverse root nearest to a tie.
+    hardest = np.array([0x4009F038, 0x403A18E3], np.uint32)[:, None] % 2**23 + (
+        np.arange(255, dtype=np.uint32) << 23
+    )
+    anything = np.random.default_rng(1).integers(2**32, size=5000, dtype=np.uint32)
+    x = np.r_[hardest.ravel(), anything].view(np.float32)
+    x = np.r_[x, np.float32([0, -0.0, 1, -1, INF, -INF, NAN, 1e-45, 2.0**-128, 3e38])]
+    fed = ox.jit(ox.pow)(x, np.full_like(x, exponent))
+    assert ox.digest(ox.jit(lambda x: x**exponent)(x)) == ox.digest(fed)

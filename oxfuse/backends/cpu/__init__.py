@@ -28,7 +28,7 @@ class CpuBackend(PlanningBackend, HostBackend):
     def supports(self, node: Node) -> bool:
         if node.op in STANDALONE:
             return node.inputs[0].dtype != OBJECT
-        return super().supports(node) or is_direct(node)
+        return super().supports(node) or is_direct(node) or node.op == "weighted_take"
 
     def has_action(self, node: Node) -> bool:
         return has_action(node)

@@ -85,7 +85,7 @@ def _vector_cast(source: DType, target: DType, isa: str) -> Loop | None:
     names = [(f"{source.name}_to_{target.name}", 4)]
     if len(widths := {each.itemsize for each in (source, target) if each != BOOL}) == 1:
         pairs = product(*(_WORDS.get(each.kind, []) for each in (source, target)))
-        names += [(f"{first}_to_{second}", *widths) for first, second in pairs]
+        names += [(f"{first}_to_{second}", min(widths)) for first, second in pairs]
     return next(filter(None, (vector_loop([source], target, isa, *name) for name in names)), None)
 
 

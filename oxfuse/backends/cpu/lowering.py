@@ -14,12 +14,14 @@ from oxfuse._kernels.gather import (
 from oxfuse._kernels.kernel import Kernel
 from oxfuse._kernels.loops import Loop
 from oxfuse._kernels.sorting import SortKernel
+from oxfuse._kernels.weighted_gather import WeightedGatherKernel
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.columns import lower_columns
 from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
 from oxfuse.backends.cpu.trees import lower_trees
+from oxfuse.graph import dims
 from oxfuse.plan.in_place import Pick, Positions
 from oxfuse.plan.nests import elementwise_nest, row_nest
 from oxfuse.plan.steps import (
@@ -34,6 +36,7 @@ from oxfuse.plan.steps import (
     Scatter,
     Standalone,
     Step,
+    WeightedGather,
 )
 
 
@@ -60,6 +63,8 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
             return GatherKernel(
                 copy_loop(step.table.dtype, isa), table=table, outer=outer, **_indexing(step, addressing)
             )
+        case WeightedGather():
+            return _weighted_gather(step, addressing, isa)
         case Scatter():
             updates = operand(step.updates)
             return ScatterKernel(
@@ -104,6 +109,27 @@ def _indexing(step: Indexed, addressing: Addressing) -> dict[str, Any]:
         "size": addressing.size(step.size),
         "inner": addressing.size(step.inner),
     }
+
+
+def _weighted_gather(step: WeightedGather, addressing: Addressing, isa: str) -> Kernel:
+    shape, axis, (taps, *picks) = step.table.shape, step.axis, step.indices.shape
+    operand, size = addressing.operand, addressing.size
+    source, dtype = step.table.dtype, step.result.dtype
+    return WeightedGatherKernel(
+        isa,
+        copy_loop(dtype, isa),
+        None if source == dtype else loops_for("cast", (source,), dtype, isa)[0].loop,
+        table=operand(step.table),
+        indices=operand(step.indices),
+        weights=operand(step.weights),
+        result=operand(step.result),
+        outer=size(dims.product(shape[:axis])),
+        size=size(shape[axis]),
+        inner=size(dims.product(shape[axis + 1 :])),
+        taps=size(taps),
+        picks=size(dims.product(picks)),
+        from_left=step.from_left,
+    )
 
 
 def _combiner(step: Scatter, isa: str) -> Loop:

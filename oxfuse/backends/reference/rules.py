@@ -12,7 +12,7 @@ from oxfuse.backends.reference.trees import tree_votes
 from oxfuse.errors import ShapeRule, index_out_of_range
 from oxfuse.graph.dims import MAX_SIZE
 from oxfuse.graph.dtypes import Data
-from oxfuse.numerics import attention, convolution, matmul
+from oxfuse.numerics import attention, convolution, interpolation, matmul
 from oxfuse.numerics.tables import ALONG_AXES, ELEMENTWISE
 
 
@@ -75,6 +75,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
     "take": _take,
+    "weighted_take": interpolation.weighted_take,
     "scatter": _scatter,
     "iota": lambda size: np.arange(size, dtype=np.int64),
     "sizes": lambda values: np.array(values, np.int64),

@@ -42,6 +42,19 @@ def _take(i: int, g: Array, y: Array, x: Array, indices: Array, *, axis: int) ->
     return ops.scatter(ops.zeros_like(x), indices, g, axis, combine="add")
 
 
+@rule("weighted_take")
+def _weighted_take(
+    i: int, g: Array, y: Array, x: Array, indices: Array, weights: Array, *, axis: int, from_left: bool
+) -> Array:
+    used, spread = (indices >= 0) & (indices < x.shape[axis]), (*indices.shape, *[1] * (x.ndim - axis - 1))
+    places, g = ops.where(used, indices, 0), ops.expand_dims(g, axis)
+    if i == 0:
+        updates = times(g, ops.reshape(ops.where(used, weights, 0), spread))
+        return ops.scatter(ops.zeros_like(x), places, updates, axis, combine="add")
+    lines = (*range(axis), *range(axis + indices.ndim, g.ndim))
+    return ops.where(used, ops.sum(times(g, ops.take(x, places, axis=axis)), lines), 0)
+
+
 @rule("scatter")
 def _scatter(i: int, g: Array, y: Array, x: Array, indices: Array, updates: Array, *, combine: str) -> Array:
     def beside_updates(rows: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Matrix products, attention, convolutions and pools. The last two are channels-last."""
+"""Matrix products, weighted gathers, attention, convolutions and pools. The last two are channels-last."""
 
 from functools import partial
 
@@ -12,9 +12,11 @@ from oxfuse.graph.primitives.registry import (
     Require,
     Type,
     broadcast_shapes,
+    check_axes,
     check_sizes,
     primitive,
     shared_dtype,
+    with_size,
 )
 
 # Of a window's taps, and of each of its settings. Positions and tables of taps then fit in 64 bits.
@@ -33,6 +35,34 @@ def _matmul_bytes(require: Require, a: Value, b: Value) -> list[Type]:
     shape = _product_shape(require, a, b)
     require(a.shape[-1] % 4, "equals", 0, lambda: f"the rows of {show(a.shape)} are not whole fours")
     return [(INT32, shape)]
+
+
+@primitive(Kind.OTHER, "weighted_take")
+def _weighted_take(
+    require: Require, x: Value, indices: Value, weights: Value, *, axis: int, from_left: bool
+) -> list[Type]:
+    def problem() -> str:
+        return f"indices {show(indices.shape)} and weights {show(weights.shape)} must list the same taps"
+
+    shared_dtype([indices], {INT64})
+    check_axes(x, [axis])
+    if not indices.shape or (from_left and not (isinstance(indices.shape[0], int) and indices.shape[0])):
+        raise ShapeRule(
+            f"indices {show(indices.shape)} need a first axis of taps, fixed if they go from the left"
+        )
+    for have, want in zip((len(weights.shape), *weights.shape), (len(indices.shape), *indices.shape)):
+        require(have, "equals", want, problem)
+    picks = indices.shape[1:]
+    require(
+        dims.minimum(dims.product(picks), 1),
+        "is at most",
+        x.shape[axis],
+        lambda: "cannot sample an empty axis",
+    )
+    dtype = (
+        shared_dtype([weights], {FLOAT32}) if x.dtype == UINT8 else shared_dtype([x, weights], WIDE_FLOATS)
+    )
+    return [(dtype, with_size(x.shape, axis, *picks))]
 
 
 @primitive(Kind.PRODUCT, "attend")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
+from oxfuse.graph import dims
 from oxfuse.graph.dims import show
 from oxfuse.graph.dtypes import FLOATS, INT64, OBJECT
 from oxfuse.onnx.element_types import element_type
@@ -119,8 +120,12 @@ def tensor_scatter(
 
 @operator("Trilu", since=14)
 def trilu(input: Array, k: Array | None = None, *, upper: int = 1) -> Array:
-    triangle = ops.triu if upper else ops.tril
-    kept = triangle(ops.ones(input.shape[-2:], bool), 0 if k is None else ops.reshape(k, ()))
+    if input.ndim < 2:
+        raise ShapeRule(f"a matrix needs at least two axes, not the shape {show(input.shape)}")
+    rows, columns = input.shape[-2:]
+    offset = 0 if k is None else ops.clip(ops.astype(ops.reshape(k, ()), INT64), -(2**62), 2**62)
+    diagonal = ops.iota(rows)[:, None] + offset
+    kept = diagonal <= ops.iota(columns) if upper else ops.iota(columns) <= diagonal
     return ops.where(kept, input, ops.asarray("" if input.dtype == OBJECT else 0, input.dtype))
 
 
@@ -128,9 +133,11 @@ def trilu(input: Array, k: Array | None = None, *, upper: int = 1) -> Array:
 def eye_like(input: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     if input.ndim != 2:
         raise ShapeRule(f"needs a matrix, not the shape {show(input.shape)}")
-    return ops.eye(
-        input.shape[0], input.shape[1], k, dtype=input.dtype if dtype is None else element_type(dtype)
-    )
+    rows, columns = input.shape
+    length = dims.maximum(dims.minimum(rows - max(-k, 0), columns - max(k, 0)), 0)
+    ones = (ops.iota(length) + max(-k, 0)) * (columns + 1) + k
+    zeros = ops.zeros(input.size, input.dtype if dtype is None else element_type(dtype))
+    return ops.reshape(ops.scatter(zeros, ones, ops.ones((), zeros.dtype)), input.shape)
 
 
 @operator("OneHot", since=9)

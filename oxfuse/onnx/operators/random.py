@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from oxfuse import ops
 from oxfuse.errors import ShapeRule, TypeRule
+from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, DType
 from oxfuse.graph.spec import as_shape
@@ -11,6 +12,11 @@ from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.random import normal, random_key, uniform
+
+# Up to here, comparing each sample with every class takes fewer steps than a search, and little more time.
+_FEW_SAMPLES = 8
+# No memory holds a longer row.
+_MAX_CLASSES = 2**40 - 1
 
 
 def _computing_type(dtype: DType) -> DType:
@@ -74,11 +80,27 @@ def bernoulli(input: Array, *, dtype: int | None = None, seed: float | None = No
 def multinomial(input: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Array:
     if input.ndim != 2:
         raise ShapeRule(f"expected a row of log-probabilities for each batch entry, not {input.ndim} axes")
-    logits = ops.expand_dims(ops.astype(input, _computing_type(input.dtype)), 1)
+    logits = ops.astype(input, _computing_type(input.dtype))
     weights = ops.exp(logits - ops.max(logits, -1, keepdims=True))
     ends = ops.cumulative_sum(ops.astype(weights, FLOAT64), axis=-1)
-    drawn = uniform(random_key(seed), as_shape([input.shape[0], sample_size, 1]), FLOAT64)
-    return ops.astype(ops.count_nonzero(ends <= drawn * ends[..., -1:], axis=-1), element_type(dtype))
+    drawn = uniform(random_key(seed), as_shape([input.shape[0], sample_size]), FLOAT64)
+    if sample_size <= _FEW_SAMPLES:
+        chosen = ops.count_nonzero(ends[:, None] <= drawn[..., None] * ends[:, None, -1:], axis=-1)
+    else:
+        chosen = _bisect(ends, drawn)
+    return ops.astype(chosen, element_type(dtype))
+
+
+def _bisect(ends: Array, drawn: Array) -> Array:
+    """How many of a row's ascending `ends` are at most each fraction of its last."""
+    rows, classes = ends.shape
+    table = ops.pad(ends, [(0, 0), (1, 0)])
+    targets, first = drawn * table[:, -1:], ops.iota(rows)[:, None] * (classes + 1)
+    found, last = first, first + classes
+    for bit in reversed(range(int(min(max(dims.bounds(classes)[1], 1), _MAX_CLASSES)).bit_length())):
+        tried = ops.minimum(found + (1 << bit), last)
+        found = ops.where(ops.take(table, tried) <= targets, tried, found)
+    return found - first
 
 
 @operator("Dropout", since=7)

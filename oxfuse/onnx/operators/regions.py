@@ -1,7 +1,6 @@
 """Pooling over regions of interest.
 
-Samples have the axes [region, row, column, sample's row, sample's column]. In MaxRoiPool every region
-gets as many samples as the largest needs, and those beyond its own are masked.
+Samples have the axes [region, sample's column, sample's row, row, column].
 """
 
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph.dims import Dim, show
 from oxfuse.graph.dtypes import INT64
-from oxfuse.onnx.operators.interpolation import Kernel, interpolate, linear, pixels, weighted_corners
+from oxfuse.onnx.operators.interpolation import Kernel, linear, pixels, sum_corners, weighted_corners
 from oxfuse.onnx.operators.operands import chosen, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
@@ -87,17 +86,16 @@ def _aligned(
     for i, (start, length) in enumerate(spans):
         step, size = length / bins[i], x.shape[2 + i]
         count = ops.full_like(step, ratio) if ratio > 0 else ops.maximum(ops.ceil(step), 0)
-        sample = _counting(ratio if ratio > 0 else _most(count), 3 + i, x)
-        at = start + _counting(bins[i], 1 + i, x) * step + (sample + 0.5) * step / count
+        sample = _counting(ratio if ratio > 0 else _most(count), 2 - i, x)
+        at = start + _counting(bins[i], 3 + i, x) * step + (sample + 0.5) * step / count
         inside = inside & (sample < count) & (at >= -1) & (at <= size)
-        counts.append(count[..., 0])
+        counts.append(count[:, 0])
         axes.append(Kernel(1, linear).taps(ops.clip(at, 0, size - 1)))
     if averages:
-        samples = ops.where(inside[..., None], interpolate(x, images, axes), 0)
-        return ops.sum(ops.sum(samples, 4), 3) / ops.maximum(counts[0] * counts[1], 1)
-    return ops.max(
-        ops.where(inside[..., None], reduce(ops.maximum, weighted_corners(x, images, axes)), 0), (3, 4)
-    )
+        total = ops.sum(ops.sum(sum_corners(x, images, axes, inside), 1), 1)
+        return total / ops.maximum(counts[0] * counts[1], 1)
+    samples = ops.where(inside[..., None], reduce(ops.maximum, weighted_corners(x, images, axes)), 0)
+    return ops.max(samples, (1, 2))
 
 
 @operator("MaxRoiPool")
@@ -106,13 +104,31 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_
     image, *corners = _columns(x, rois, 5, pooled_shape)
     scaled = [corner * spatial_scale for corner in corners]
     left, top, right, bottom = (ops.copysign(ops.floor(abs(each) + 0.5), each) for each in scaled)
-    places, used = [], ops.asarray(True)
+    firsts, stops = [], []
     for i, (start, end) in enumerate([(top, bottom), (left, right)]):
-        step, index = ops.maximum(end - start + 1, 1) / pooled_shape[i], _counting(pooled_shape[i], 1 + i, x)
+        step, index = ops.maximum(end - start + 1, 1) / pooled_shape[i], _counting(pooled_shape[i], 3 + i, x)
         edges = ops.floor(index * step), ops.ceil((index + 1) * step)
-        first, stop = (ops.clip(edge + start, 0, x.shape[2 + i]) for edge in edges)
-        places.append(first + _counting(_most(stop - first), 3 + i, x))
-        used = used & (places[i] < stop)
-    values, _ = pixels(x, ops.take(ops.iota(x.shape[0]), ops.astype(image, INT64)), places)
-    y = ops.max(ops.where(used[..., None], values, -float("inf")), (3, 4))
-    return ops.moveaxis(ops.where(ops.any(used[..., None], (3, 4)), y, 0), -1, 1)
+        first, stop = (ops.clip(edge + start, 0, x.shape[2 + i])[:, 0, 0] for edge in edges)
+        firsts.append(first)
+        stops.append(stop)
+    images = ops.take(ops.iota(x.shape[0]), ops.astype(image[:, 0, 0], INT64))
+    height, width = (
+        ops.maximum(ops.max(ops.astype(stop - first, INT64)), 1) for first, stop in zip(firsts, stops)
+    )
+    channels_last = ops.moveaxis(x, 1, -1)
+
+    def with_sample(largest: Sequence[Array], offsets: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        """Every bin takes as many samples as the largest. A smaller one repeats its last."""
+        places = [
+            ops.minimum(first + offset, stop - 1) for first, stop, offset in zip(firsts, stops, offsets)
+        ]
+        values, _ = pixels(ops.moveaxis(channels_last, -1, 1), images, places)
+        return [ops.maximum(largest[0], values)], []
+
+    samples = ops.iota(ops.measure(height * width))
+    lowest = ops.full((rois.shape[0], *pooled_shape, x.shape[1]), -float("inf"), x.dtype)
+    (y,), _ = ops.scan(
+        with_sample, [lowest], [ops.astype(each, x.dtype) for each in (samples // width, samples % width)]
+    )
+    used = (firsts[0] < stops[0]) & (firsts[1] < stops[1])
+    return ops.moveaxis(ops.where(used[..., None], y, 0), -1, 1)

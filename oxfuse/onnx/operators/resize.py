@@ -4,16 +4,22 @@ import operator as arithmetic
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
+from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, UINT8, DType
 from oxfuse.onnx.operators.interpolation import Kernel, cubic, linear
 from oxfuse.onnx.operators.operands import chosen, fixed_size, wide
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
+
+_MAX_COLORS = 4
+# Below this scale, linear interpolation reads so few rows that it pays to copy them out.
+_SPARSE = 0.25
 
 
 @dataclass(frozen=True)
@@ -126,8 +132,12 @@ def _along(values: Array, x: Array, axis: int) -> Array:
     return ops.reshape(values, (*values.shape, *[1] * (x.ndim - axis - 1)))
 
 
+def _clipped(places: Array, size: Dim) -> Array:
+    return ops.clip(ops.astype(places, INT64), 0, size - 1)
+
+
 def _pick(x: Array, axis: int, places: Array) -> Array:
-    return ops.take(x, ops.clip(ops.astype(places, INT64), 0, x.shape[axis] - 1), axis=axis)
+    return ops.take(x, _clipped(places, x.shape[axis]), axis=axis)
 
 
 def _nearest(x: Array, axis: int, at: Array, scale: Array, mode: str | None) -> Array:
@@ -145,8 +155,15 @@ def _nearest(x: Array, axis: int, at: Array, scale: Array, mode: str | None) -> 
     return _pick(x, axis, ops.where(chosen(ups, mode, "nearest_mode"), below + 1, below))
 
 
-def _blend(x: Array, axis: int, at: Array, kernel: Kernel, squeeze: Array | None, exclude: bool) -> Array:
-    """A weighted sum of the elements around each coordinate. `squeeze` widens the kernel against aliasing."""
+class _Taps(NamedTuple):
+    """As `weighted_take` reads them."""
+
+    indices: Array
+    weights: Array
+
+
+def _taps(size: Dim, at: Array, kernel: Kernel, squeeze: Array | None, exclude: bool, dtype: DType) -> _Taps:
+    """The elements around each coordinate. `squeeze` widens the kernel against aliasing."""
     reach: Dim = kernel.radius
     if squeeze is not None:
         reach = ops.measure(ops.astype(ops.where(squeeze > 0, ops.ceil(kernel.radius / squeeze), 1), INT64))
@@ -154,18 +171,30 @@ def _blend(x: Array, axis: int, at: Array, kernel: Kernel, squeeze: Array | None
     distances = abs(places - at[:, None])
     weights = kernel.weight(distances if squeeze is None else distances * squeeze)
     if exclude:
-        weights = ops.where((places >= 0) & (places < x.shape[axis]), weights, 0)
+        weights = ops.where((places >= 0) & (places < size), weights, 0)
     if exclude or squeeze is not None:
         weights = weights / ops.sum(weights, -1, keepdims=True)
+    factors = ops.astype(weights.T, dtype)
+    # A weight of zero leaves its element out, so that an axis with a scale of 1 never mixes its rows.
+    return _Taps(ops.where(factors == 0, -1, _clipped(places.T, size)), factors)
 
-    def terms(places: Array, weights: Array) -> Array:
-        # A weight of zero leaves its element out, so that an axis with a scale of 1 never mixes its rows.
-        factor = _along(ops.astype(weights, x.dtype), x, axis)
-        return ops.where(factor == 0, -0.0, _pick(x, axis, places) * factor)
 
-    if squeeze is not None:
-        return ops.sum(terms(places, weights), axis + 1)
-    return reduce(arithmetic.add, map(terms, places.T, weights.T))
+def _thinned(x: Array, axis: int, taps: _Taps) -> tuple[Array, _Taps]:
+    """Only the elements that the taps read, if there are fewer taps than elements."""
+    (indices, weights), size = taps, x.shape[axis]
+    kept, few = dims.minimum(indices.size, size), ops.asarray(indices.size) < size
+    read = ops.where(few, ops.window(ops.reshape(indices, indices.size), 0, 0, kept), ops.iota(kept))
+    in_turn = ops.reshape(ops.iota(indices.size), indices.shape)
+    return ops.take(x, read, axis=axis), _Taps(ops.where(few & (indices >= 0), in_turn, indices), weights)
+
+
+def _blend(x: Array, taps: dict[int, _Taps], sparse: Sequence[int], from_left: bool) -> Array:
+    """From the last axis. The `sparse` ones before it first lose what they would never read."""
+    for axis in set(sparse) - {max(taps)}:
+        x, taps[axis] = _thinned(x, axis, taps[axis])
+    for axis in sorted(taps, reverse=True):
+        x = ops.weighted_take(x, *taps[axis], axis=axis, from_left=from_left)
+    return x
 
 
 def _given(x: Array | None, rival: Array | None = None) -> Array | None:
@@ -216,18 +245,23 @@ def resize(
     if not changed:
         return x
 
-    # Convolutions around an image want its channels last.
-    order = [0, *range(2, x.ndim), 1] if min(changed) > 1 else list(range(x.ndim))
+    # Convolutions around an image want its channels last, but a photograph or a feed is best left as it is.
+    is_fed = ops.recorder().builder.producers.get(x.value) is None
+    is_deep = min(changed) > 1 and not (is_fed or dims.at_most(x.shape[1], _MAX_COLORS))
+    order = [0, *range(2, x.ndim), 1] if is_deep else list(range(x.ndim))
     y = ops.permute_dims(x, order)
-    y = wide(y) if kernel else y
-    masks = []
-    for source in sorted(changed, reverse=True):
+    # A scale that is not known is taken to shrink a photograph, and to enlarge a map of features.
+    guesses = {source: _known(each.scale) or (2 if is_deep else 0) for source, each in changed.items()}
+    masks, taps = [], {}
+    # Picking may go in any order. Columns are slow to pick, so they go when the rows are fewest.
+    for source in sorted(changed, reverse=max(guesses.values()) >= 1):
         axis, change = order.index(source), changed[source]
         # With `floor` and `ceil`, float32 decides which element it is, as it does in PyTorch.
         at = change.sources(coordinate_transformation_mode, FLOAT64 if kernel else FLOAT32)
         if kernel:
             squeeze = ops.minimum(change.scale, 1) if antialias else None
-            y = _blend(y, axis, at, kernel, squeeze, bool(exclude_outside))
+            dtype = ops.result_type(x, FLOAT32)
+            taps[axis] = _taps(change.old, at, kernel, squeeze, bool(exclude_outside), dtype)
         elif nearest_mode in ("round_prefer_floor", "round_prefer_ceil"):
             exact = change.exact_sources(coordinate_transformation_mode)
             if scales is not None:
@@ -238,6 +272,9 @@ def resize(
             y = _nearest(y, axis, at, change.scale, nearest_mode)
         if crops:
             masks.append(_along((at < 0) | (at > change.old - 1), y, axis))
+    if kernel:
+        sparse = [order.index(source) for source, guess in guesses.items() if guess * kernel.radius < _SPARSE]
+        y = _blend(y if y.dtype == UINT8 else wide(y), taps, [] if antialias else sparse, not antialias)
     if masks:
         y = ops.where(reduce(arithmetic.or_, masks), ops.astype(extrapolation_value, y.dtype), y)
     y = ops.round(y) if kernel and x.dtype not in FLOATS else y

@@ -63,9 +63,20 @@ def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
         else ops.astype(2 * ops.iota(n), FLOAT64) / dims.maximum(n - 1, 1) - 1
         for n in shape
     ]
-    points = ops.stack([*ops.meshgrid(*lines, indexing="ij")[::-1], ops.ones(shape, FLOAT64)], -1)
-    rows = ops.reshape(ops.astype(points, theta.dtype), (dims.product(shape), len(shape) + 1))
-    return ops.reshape(rows @ theta.mT, (theta.shape[0], *shape, len(shape)))
+    rank = len(shape)
+    # Rule 2's product of each point and theta's transpose. A point lists the last axis first, and ends in 1.
+    row = ops.fma(ops.astype(lines[-1], theta.dtype)[:, None], theta[:, None, :, 0], 0)
+
+    def along_a_row(x: Array) -> Array:
+        return ops.reshape(
+            ops.broadcast_to(x, row.shape), (row.shape[0], *[1] * (rank - 1), shape[-1] * rank)
+        )
+
+    total = along_a_row(row)
+    for k in range(1, rank):
+        line = ops.reshape(ops.astype(lines[-1 - k], theta.dtype), (shape[-1 - k], *[1] * k))
+        total = ops.fma(line, along_a_row(theta[:, None, :, k]), total)
+    return ops.reshape(total + along_a_row(theta[:, None, :, rank]) + 0, (theta.shape[0], *shape, rank))
 
 
 @operator("DeformConv", since=19)

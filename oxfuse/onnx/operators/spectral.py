@@ -141,6 +141,7 @@ def mel_weight_matrix(
     corners = ops.floor(hertz * (length + 1) / rate)
     left, peak, right = (ops.window(corners, 0, i, bands) for i in range(3))
     row = ops.expand_dims(ops.astype(ops.iota(length // 2 + 1), FLOAT64), 1)
-    slope = ops.where(row < peak, (row - left) / (peak - left), (right - row) / (right - peak))
+    rises = row < peak
+    slope = ops.where(rises, row - left, right - row) / ops.where(rises, peak - left, right - peak)
     weights = ops.where(ops.equal(row, peak), 1, ops.where((left < row) & (row < right), slope, 0))
     return ops.astype(weights, element_type(output_datatype))

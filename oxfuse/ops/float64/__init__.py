@@ -1,6 +1,6 @@
 """Rule 7: the functions of float64, each one algorithm made of rule 1 and integer operations.
 
-Users store digests of the results, so no operation here may be changed or reordered.
+Users store digests of the results, so no change here may move a bit.
 """
 
 from collections.abc import Callable

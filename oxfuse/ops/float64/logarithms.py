@@ -4,13 +4,14 @@ import math
 
 from oxfuse.graph.dtypes import FLOAT64, INT64
 from oxfuse.ops.array import Array
-from oxfuse.ops.elementwise import abs, bitcast, clip, equal, floor, fma, less, round, signbit, sqrt, where
+from oxfuse.ops.elementwise import abs, bitcast, clip, equal, floor, fma, less, round, signbit, where
 from oxfuse.ops.float64 import pairs
 from oxfuse.ops.float64.coefficients import LN_2, LOG, LOG2_E, LONG_LOG
 from oxfuse.ops.float64.exponentials import SATURATED, exp
 from oxfuse.ops.float64.pairs import Pair, Polynomial, Term, rounded
 from oxfuse.ops.float64.symmetry import odd
 from oxfuse.ops.promotion import astype
+from oxfuse.ops.recording import known_numbers
 
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
@@ -36,9 +37,10 @@ def _log(m: Array, k: Array, series: Polynomial = LOG) -> Pair:
     return pairs.multiply_add(s, ratio, pairs.multiply(Pair(k), LN_2))
 
 
-def _with_limits(x: Term, logarithm: Term) -> Array:
-    """Fills in where x is not positive and finite. But for zero, its square root is the right value there."""
-    return where(less(0, x) & less(x, math.inf), logarithm, where(equal(x, 0), -math.inf, sqrt(x)))
+def _with_limits(x: Term, logarithm: Term, may_be_negative: bool = True) -> Array:
+    """Fills in where x is not positive and finite. Infinity and NaN are their own logarithms."""
+    limit = where(equal(x, 0), -math.inf, where(less(x, 0), math.nan, x) if may_be_negative else x)
+    return where(less(0, x) & less(x, math.inf), logarithm, limit)
 
 
 def _log_of_pair(x: Pair, doubled: Array | None = None) -> Array:
@@ -83,18 +85,25 @@ def atanh(x: Array) -> Array:
     return _log_of_pair(pairs.divide(above, below)) * 0.5
 
 
+def _may_hold(condition: Array) -> bool:
+    known = known_numbers(condition)
+    return known is None or bool(known.any())
+
+
 def power(x: Array, y: Array) -> Array:
-    """exp(y log|x|) with the signs and special cases of C's pow.
+    """exp(y log|x|) with the signs and special cases of C's pow. `x` may have a narrower type.
 
     The error before the last rounding is far below half an ulp, so a result that float64 can hold is exact.
     """
+    split, x = _split_any if x.dtype == FLOAT64 else _split, astype(x, FLOAT64)
     # Any larger exponent is even too, and saturates every base but ±1.
     y = clip(y, -(2.0**64), 2.0**64)
     base = abs(x)
-    high, low = _log(*_split_any(base), LONG_LOG)
-    high, low = pairs.multiply(Pair(y), Pair(_with_limits(base, high), low))
-    magnitude = exp(high, where(abs(high) < SATURATED, low, 0))
-    y_is_odd = equal(abs(fma(round(y * 0.5), -2, y)), 1)
-    result = where(signbit(x) & y_is_odd, -magnitude, magnitude)
-    result = where((x < 0) & (x > -math.inf) & (floor(y) < y), math.nan, result)
-    return where(equal(x, 1) | equal(y, 0), 1, result)
+    high, low = _log(*split(base), LONG_LOG)
+    high, low = pairs.multiply(Pair(y), Pair(_with_limits(base, high, may_be_negative=False), low))
+    result = exp(high, where(abs(high) < SATURATED, low, 0))
+    if _may_hold(is_odd := equal(abs(fma(round(y * 0.5), -2, y)), 1)):
+        result = where(signbit(x) & is_odd, -result, result)
+    if _may_hold(is_fraction := floor(y) < y):
+        result = where((x < 0) & (x > -math.inf) & is_fraction, math.nan, result)
+    return where(equal(x, 1) | equal(y, 0), 1, result) if _may_hold(~(abs(y) > 0)) else result

@@ -1,16 +1,19 @@
 """Primitives that move elements or make them from sizes."""
 
 import itertools
+import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from oxfuse import ops
-from oxfuse.graph.dtypes import FLOAT32, INT32, INT64
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops.array import Array
 from oxfuse.ops.nn import relu
-from oxfuse.testing.case import Case, case, each_case
-from oxfuse.testing.data import DTYPES, Sampler
+from oxfuse.testing.case import Case, by_hand, case, each_case
+from oxfuse.testing.data import DTYPES, Sampler, float32
 
 
 @each_case
@@ -103,6 +106,39 @@ def check_gathers_along_every_axis() -> Iterator[Case]:
         x = sample(3, 4, 19, dtype=dtype)
         runs = [[x, sample.indices(3, n, 2, dtype=index), sample.indices(3, dtype=index)] for n in (9, 1, 0)]
         yield case(function, *runs, shapes=[x.shape, ["n", 2], []])
+
+
+@each_case
+def check_weighted_gathers_keep_their_order_and_skip_unused_taps() -> Iterator[Case]:
+    def function(x: Array, indices: Array, weights: Array) -> list[Array]:
+        few = indices[:5], weights[:5]
+        return [
+            ops.weighted_take(x, *(few if from_left else (indices, weights)), axis=1, from_left=from_left)
+            for from_left in (False, True)
+        ]
+
+    sample = Sampler()
+    for dtype in (FLOAT32, FLOAT64, UINT8):
+        wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
+        for taps, lines in [
+            (6, [(19, 1), (9, 3), (1, 3), (2, 85), (0, 2)]),
+            (70, [(9, 2), (1, 21)]),
+            (CHUNK + 9, [(1, 5)]),
+        ]:
+            runs = []
+            for outer, inner in lines:
+                # Where all terms meet one element, they cancel.
+                indices = sample.random.integers(-1, 8, (taps, 4)) * [1, 1, 1, 0]
+                weights = np.c_[sample(taps, 3, dtype=wide), sample.cancelling((taps, 1), [0], wide)]
+                edges = 0 if dtype == UINT8 else 0.1
+                runs.append([sample(outer, 7, inner, dtype=dtype, edges=edges), indices, weights])
+            yield case(function, *runs, shapes=[["a", 7, "b"], [taps, 4], [taps, 4]])
+    x, indices = float32([math.inf, -0.0]), np.array([[-1, 1], [2, -2]])
+    yield by_hand(
+        partial(ops.weighted_take, axis=0, from_left=True),
+        [x, indices, float32([[1, 1]] * 2)],
+        float32([-0.0, -0.0]),
+    )
 
 
 @each_case

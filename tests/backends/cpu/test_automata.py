@@ -90,7 +90,9 @@ def test_what_would_take_too_long_is_left_to_re2(text):
     check(text, np.array(["a" * 3000 + " ab", "ab" * 20], object))
 
 
-@pytest.mark.parametrize("text", [r"[a-zA-Z0-9_]+", r"\b\w\w+\b", "(?s).", r"(?i)\p{L}+", r"\.", r"\S+@\w+\.(com|org)"])
+@pytest.mark.parametrize(
+    "text", [r"[a-zA-Z0-9_]+", r"\b\w\w+\b", "(?s).", r"(?i)\p{L}+", r"\.", r"\S+@\w+\.(com|org)"]
+)
 def test_the_usual_patterns_never_need_re2(text):
     _, moves, _ = automata._automaton(text)
     assert moves.min() >= 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse import nn
+from oxfuse import nn, ops
 from oxfuse.frontend.gradients.rules import RULES
 from oxfuse.graph.primitives import PRIMITIVES, Kind
 
@@ -45,6 +45,11 @@ CASES = {
     "rearranging": (lambda x: ox.tile(ox.roll(ox.tril(x), 1, 0), 2) * ox.repeat(x, 2, 1), "nm"),
     "padding": (lambda x: ox.pad(x, 2) * ox.pad(x, 2, "reflect"), "nm"),
     "gathers": (lambda x: x[:, ROWS] * x[ROWS, ROWS] * nn.embedding(ROWS, x).sum(), "nm"),
+    "weighted gathers": (
+        lambda x, w: ops.weighted_take(x, ops.asarray([[0, 1, -1], [1, 1, 9]]), w, axis=1, from_left=True),
+        "n3m",
+        "23",
+    ),
     "sorting": (lambda x: ox.sort(x) * x, "nm"),
     "masks": (lambda x: (x[x > 0] ** 2).sum(), "nm"),
     **{

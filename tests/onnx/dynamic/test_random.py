@@ -35,6 +35,18 @@ def test_random_operators_keep_their_bits(target, parse):
     assert [ox.digest(result)[:8] for result in results] == DIGESTS.split()
 
 
+def test_many_samples_start_with_the_few_at_any_number_of_classes(parse):
+    text = """(float[1, n] p) => (int32 few, int32 many) {
+        few = Multinomial<sample_size = 8, seed = 1.0>(p)  many = Multinomial<sample_size = 99, seed = 1.0>(p)
+    }"""
+    model, rng = ox.compile(parse(text)), np.random.default_rng(0)
+    for classes in (0, 1, 2, 7, 8, 1000):
+        for rare in (-np.inf, np.nan):
+            logits = np.where(rng.random((1, classes)) < 0.3, rare, rng.random((1, classes)))
+            few, many = model.run([logits.astype("f")])
+            assert few.tolist() == many[:, :8].tolist()
+
+
 def test_each_has_its_distribution_and_only_an_unseeded_one_follows_the_run(parse):
     model = ox.compile(parse(DRAWS))
     first, second = model.run(FEEDS), model.run(FEEDS, seed=1)

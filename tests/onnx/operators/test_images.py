@@ -172,7 +172,7 @@ def test_a_grid_that_leaves_the_image(check_layer, floats, mode, padding, corner
 def test_a_large_region_makes_no_other_take_more_samples(node, floats):
     boxes = np.float32([[0, 0, 64, 64], *[[1, 1, 2, 3]] * 20])
     case = node("RoiAlign", [floats(1, 1, 64, 64), boxes, [0] * 21], opset=21)
-    frugal = ox.compile(case.model, limits=ox.Limits(max_elements=2 * 64 * 64))
+    frugal = ox.compile(case.model, limits=ox.Limits(max_elements=4 * 64 * 64))  # Four corners a sample.
     assert ox.digest(frugal.run(case.feeds)[0]) == ox.digest(case.run()[0])
 
 

@@ -3,7 +3,7 @@
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import INT32, INT64, NUMBERS
+from oxfuse.graph.dtypes import INT32, INT64, NUMBERS, WIDE_FLOATS
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops.array import Array
 from oxfuse.testing.fuzz.moves.elementwise import activated
@@ -83,6 +83,16 @@ def gather(s: Sketch) -> Array:
     x = s.pick(rank=1)
     axis = s.choose(range(x.ndim))
     return ops.take(x, _indices(s, x.shape[axis]), axis=axis)
+
+
+@move(1)
+def weighted_gather(s: Sketch) -> Array:
+    x = s.pick(rank=1, dtypes=WIDE_FLOATS)
+    axis = s.choose(range(x.ndim))
+    picks = _indices(s, x.shape[axis])
+    indices = ops.stack([ops.astype(picks, INT64) + tap for tap in range(s.choose((1, 2, 5)))])
+    weights = s.operand(indices.shape, x.dtype)
+    return ops.weighted_take(x, indices, weights, axis=axis, from_left=s.chance(0.5))
 
 
 @move(2)

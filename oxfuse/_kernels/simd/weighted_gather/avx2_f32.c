@@ -1,0 +1,13 @@
+#ifdef __x86_64__
+#include "avx2.h"
+
+#define REAL_BITS 32
+#define WEIGH avx2_f32_weigh
+#include "sums.h"
+
+END_OF_TARGET
+#else
+#include "taps.h"
+
+const Weigh avx2_f32_weigh = NULL;
+#endif
