@@ -17,6 +17,7 @@ with ieee_mode():
     from oxfuse.onnx.operators import indexing as indexing
     from oxfuse.onnx.operators import linalg as linalg
     from oxfuse.onnx.operators import norms as norms
+    from oxfuse.onnx.operators import optimizers as optimizers
     from oxfuse.onnx.operators import reductions as reductions
     from oxfuse.onnx.operators import registry
     from oxfuse.onnx.operators import shapes as shapes

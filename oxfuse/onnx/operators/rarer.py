@@ -6,11 +6,9 @@ with ieee_mode():
     from oxfuse.onnx.operators import attention as attention
     from oxfuse.onnx.operators import gguf as gguf
     from oxfuse.onnx.operators import legacy as legacy
-    from oxfuse.onnx.operators import linear_attention as linear_attention
     from oxfuse.onnx.operators import losses as losses
     from oxfuse.onnx.operators import microsoft as microsoft
     from oxfuse.onnx.operators import ml as ml
-    from oxfuse.onnx.operators import optimizers as optimizers
     from oxfuse.onnx.operators import packing as packing
     from oxfuse.onnx.operators import quantization as quantization
     from oxfuse.onnx.operators import quantized_matmul as quantized_matmul

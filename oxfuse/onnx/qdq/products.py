@@ -17,7 +17,7 @@ from oxfuse.ops.quantization import dequantize, encode
 from oxfuse.ops.recording import known_numbers, require_shape
 
 # A bias counts in the product's unit if its scale is this close, so that a quantizer may round otherwise.
-_TOLERANCE = 2.0**-20
+_TOLERANCE = 1 / 2**20
 
 
 class Coded(NamedTuple):
