@@ -4,6 +4,7 @@ A call of RE2 from Python costs as much as ten short matches, so it gets only wh
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, uint8_t
 
@@ -18,6 +19,7 @@ cdef extern from "Python.h":
 cdef enum:
     EDGE = 256  # The symbol before the first byte and after the last.
     LEADS = 0xC0  # The bytes that start a longer character are from here on.
+    LONG_SEARCH = 256  # Steps.
     NO_MATCH = -1
     UNDECIDED = -2
     FAILED = -3
@@ -122,10 +124,12 @@ cdef class Pattern:
     cdef inline bint search(self, Subject subject, Py_ssize_t at, Span* found) except -1:
         cdef Py_ssize_t start = at, end = NO_MATCH, steps = 0
         # Trying every start can take quadratic time, which RE2 does not.
-        while start <= subject.size and steps <= 8 * (start - at) + 256:
+        while start <= subject.size and steps <= 8 * (start - at) + LONG_SEARCH:
             if (end := self.longest(subject, start, &steps)) != NO_MATCH:
                 break
             start = subject.next_character(start)
+        if steps > LONG_SEARCH:
+            PyErr_CheckSignals()
         if start > subject.size:
             return False
         if end < 0:

@@ -46,9 +46,10 @@ class Segment(Statement):
 class Python(Statement):
     def __init__(
         self,
-        function: Callable[[list[_Array], list[int], tuple[int, ...]], Sequence[_Array]],
+        function: Callable[[list[_Array], Any, tuple[int, ...]], Sequence[_Array]],
         symbols: _Registers,
         *,
+        no_symbols: object,
         counters: _Registers,
         reads: _Registers,
         writes: _Registers,

@@ -285,14 +285,17 @@ cdef class Segment(Statement):
 
 @cython.final
 cdef class Python(Statement):
-    """Calls `function(arrays, the values of symbols, seed)`. The seed gets the `counters` of the loops."""
+    """Calls `function(arrays, the values of symbols, seed)`. The seed gets the `counters` of the loops.
 
-    cdef object function
+    If there are no symbols, `no_symbols` takes the place of their values.
+    """
+
+    cdef object function, no_symbols
     cdef const int[::1] symbols, counters, reads, writes
 
-    def __init__(self, function, symbols, *, counters, reads, writes):
+    def __init__(self, function, symbols, *, no_symbols, counters, reads, writes):
         self.function, self.symbols, self.counters = function, numbers(symbols), numbers(counters)
-        self.reads, self.writes = numbers(reads), numbers(writes)
+        self.no_symbols, self.reads, self.writes = no_symbols, numbers(reads), numbers(writes)
 
     cdef int run(self, Run run) except -1 nogil:
         self.call(run)
@@ -308,7 +311,7 @@ cdef class Python(Statement):
             symbols.append(run.symbols[self.symbols[k]])
         for k in range(self.counters.shape[0]):
             seed.append(run.symbols[self.counters[k]])
-        results = self.function(arrays, symbols, tuple(seed))
+        results = self.function(arrays, symbols or self.no_symbols, tuple(seed))
         for k in range(self.writes.shape[0]):
             run.values[self.writes[k]] = run.heap.receive(results[k], run.types[self.writes[k]])
         return 0

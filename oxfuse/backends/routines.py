@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from oxfuse.backends.executable import Donated, Executable, Seed
+from oxfuse.backends.profile import Label
 from oxfuse.errors import ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
@@ -50,7 +51,7 @@ class Measure:
     """It turns an int64 into the carrier of a new symbol."""
 
 
-Work: TypeAlias = Executable | Branch | Loop | Measure | None
+Work: TypeAlias = Executable | Branch | Loop | Measure | Label | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ class Call:
     action: Callable[..., list[Data]]
     """Runs it from Python, given its operands, the sizes and the seed."""
     work: Work
-    """What the action does, unless only Python can."""
+    """What the action does, unless only Python can. Then it may have a label, for a profile."""
     origin: Origin
     reads: tuple[int, ...]
     carried: Shape

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from oxfuse._kernels.handover import handed_over
 from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Executable, Seed
 from oxfuse.backends.host import Action, HostBackend
 from oxfuse.backends.planning import PlanningBackend
-from oxfuse.backends.profile import profiled
+from oxfuse.backends.profile import Label, profiled, timed
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.backends.routines import Call, Linked, Measure, Routine, Work, carriers
 from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
-from oxfuse.graph.boxes import is_sequence, unbox
+from oxfuse.graph.boxes import Items
 from oxfuse.graph.device_buffers import DeviceBuffer
-from oxfuse.graph.dtypes import HOST, OBJECT, Data
+from oxfuse.graph.dtypes import OBJECT, Data
 from oxfuse.graph.model import Graph, Node, Origin
 from oxfuse.graph.primitives import stays_on_host
 from oxfuse.graph.sizes import Sizes
@@ -40,8 +41,6 @@ from oxfuse.runtime.folding import passes_with_kernels
 from oxfuse.runtime.parts import CORE, Part, Plan
 from oxfuse.runtime.plugins import PluginAdapter, blaming
 from oxfuse.runtime.segments import Runner, Segment, partition
-
-_NO_ARRAYS: Set[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,8 @@ class Compiler:
         part = Part(CORE, (node.op,), (node_summary(node),))
         if node.op not in ACTIONS and isinstance(self.backend, HostBackend):
             with blaming(self.backend.name, "failed to compile"):
-                return self.backend.action(node), None, [replace(part, backend=self.backend.name)]
+                label = Label.of(node.op, [node], node.outputs[0].shape, node.origin)
+                return self.backend.action(node), label, [replace(part, backend=self.backend.name)]
         bodies = [Driver(body, self) for body in node.bodies]
         inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
         return ACTIONS[node.op](node, bodies, self.compile), work_of(node, bodies), [part, *inner]
@@ -192,8 +192,7 @@ class Driver(Executable):
             return [_moved(result, on_device[0]) for result in results]
         try:
             results = self._run_routine(arrays, sizes, seed, donated)
-            given_up = {id(arrays[i]) for i in donated} if donated else _NO_ARRAYS
-            return list(map(_handed_over, results, repeat({*map(id, arrays)} - given_up), repeat(given_up)))
+            return handed_over(results, arrays, donated, (list, Items))
         except MemoryError as error:
             raise error if isinstance(error, OxfuseError) else OutOfMemory(str(error)) from None
 
@@ -233,7 +232,7 @@ class _Walker:
         live.update(self._routine.constants)
         for position, call in enumerate(self._routine.calls):
             check_cancelled()
-            operands = [live[number] for number in call.reads]
+            start, operands = time.monotonic(), [live[number] for number in call.reads]
             if call.carried:
                 operands += carriers(call.carried, sizes)
             try:
@@ -247,6 +246,8 @@ class _Walker:
                 raise
             if call.new_symbols:
                 sizes = self._extend[position](sizes, tuple([result.shape for result in results]))
+            if isinstance(call.work, Label) and (steps := profiled.get()) is not None:
+                steps += timed([call.work], [start, time.monotonic()], sizes)
             live.update(zip(call.writes, results))
             for number in call.frees:
                 del live[number]
@@ -271,20 +272,3 @@ def _specializes(body: Graph) -> bool:
 def _moved(result: Any, neighbour: DeviceBuffer) -> Any:
     """Strings and containers stay on the host."""
     return neighbour.beside(result) if isinstance(result, np.ndarray) and result.dtype != OBJECT else result
-
-
-def _handed_over(result: Any, seen: set[int], given_up: Set[int]) -> Any:
-    """A result out of its box. It shares memory with nothing, unless it is an input that is `given_up`."""
-    while isinstance(result, np.ndarray) and result.dtype == HOST:
-        result = unbox(result)
-    if not isinstance(result, np.ndarray):
-        if is_sequence(result):
-            return [
-                item.copy() if type(item) is dict else _handed_over(item, seen, given_up) for item in result
-            ]
-        return dict(result) if isinstance(result, dict) else result
-    flags = result.flags
-    if id(result) in seen or not ((flags.owndata and flags.carray) or id(result) in given_up):
-        return result.copy()
-    seen.add(id(result))
-    return result

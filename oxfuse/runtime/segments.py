@@ -48,7 +48,9 @@ class Segment:
         """The symbols that must be known before it runs."""
         if self.runner is Runner.CORE:
             (node,) = self.graph.nodes
-            return () if node.op == "host" else tuple(sorted(node.needed_symbols()))
+            if node.op == "host" or kind_of(node) is not Kind.CORE:  # These need no operand's symbols.
+                return tuple(sorted(dims.symbols(node.attributes.get("shape", ()))))
+            return tuple(sorted(node.needed_symbols()))
         return tuple(sorted(dims.symbols(dim for value in self.graph.arguments for dim in value.shape)))
 
     @property

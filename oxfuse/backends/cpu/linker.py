@@ -200,8 +200,9 @@ class _Linker:
 
     def _python(self, scope: _Scope, call: Call) -> native.Python:
         python = native.Python(
-            partial(_call_python, call.action, call.needs, call.carried),
+            partial(_call_python, call.action, call.needs, call.carried) if call.needs else call.action,
             scope.lookup(call.needs),
+            no_symbols=STATIC,
             counters=scope.counters,
             reads=scope.registers(call.reads),
             writes=scope.registers(call.writes),
@@ -276,7 +277,7 @@ def _call_python(
     symbols: list[int],
     seed: Seed,
 ) -> list[Data]:
-    sizes = Sizes(dict(zip(names, symbols))) if names else STATIC
+    sizes = Sizes(dict(zip(names, symbols)))
     return action(arrays + carriers(carried, sizes) if carried else arrays, sizes, seed)
 
 
