@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from oxfuse._kernels.protobuf import decode
+from oxfuse._kernels.protobuf import DecodeError, decode
+from oxfuse.errors import InvalidModel
 from oxfuse.graph.dtypes import Data
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.onnx.messages import (
@@ -71,7 +72,10 @@ def copy_without_weights(source: Any) -> tuple[ModelProto, dict[str, Data]]:
                 setattr(message, field.name, items if field.repeated else items[0])
         return message
 
-    model = copied(source, ModelProto())
+    try:
+        model = copied(source, ModelProto())
+    except (DecodeError, RecursionError):
+        raise InvalidModel("the parts of this model are nested too deeply") from None
     for tensor in stored_tensors(model):
         if len(raw := tensor.raw_data) > SMALL:
             cut_out[_cut_out(tensor, str(len(cut_out)))] = np.frombuffer(raw, np.uint8)

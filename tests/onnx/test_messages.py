@@ -84,3 +84,12 @@ def test_a_tensor_of_any_type_is_read_from_bytes_or_from_a_list(dtype, raw):
     proto = numpy_helper.from_array(array) if raw else helper.make_tensor("", code, [5], array)
     read = ModelFile(MODEL, ox.Limits()).tensor(parse(proto.SerializeToString(), messages.TensorProto()))
     assert (read.dtype, ox.digest(read)) == (dtype, ox.digest(numpy_helper.to_array(proto)))
+
+
+def test_a_message_that_no_file_could_hold_is_refused():
+    model = onnx.ModelProto()
+    graph = model.graph
+    for _ in range(400):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch").g
+    with pytest.raises(ox.errors.InvalidModel, match="nested too deeply"):
+        ox.load(model)
