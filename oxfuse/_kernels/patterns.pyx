@@ -1,4 +1,4 @@
-"""Matches patterns in UTF-8, with the automata of backends/cpu/automata.py.
+"""Matches patterns in UTF-8, with the automata of backends.host.automata.py.
 
 A call of RE2 from Python costs as much as ten short matches, so it gets only what an automaton cannot decide.
 """

@@ -21,6 +21,8 @@ from oxfuse.graph.feeds import Signature
 from oxfuse.graph.model import Origin
 from oxfuse.graph.sizes import Sizes
 
+# Runs one node from Python. Its results may be views of its operands.
+Action: TypeAlias = Callable[[Sequence[Data], Sizes, Seed], list[Data]]
 # A routine that runs in one call. Its results may share memory with its arguments and with each other.
 Linked: TypeAlias = Callable[[Sequence[Data], Sizes, Seed, Donated], list[Data]]
 
@@ -43,7 +45,7 @@ class Loop(NamedTuple):
     carries: int
     may_stop: bool
     """Whether the body can end the loop before the count."""
-    no_rows: Callable[[Sequence[Data], Sizes, Seed], list[Data]]
+    no_rows: Action
     """Makes the stacks of a loop that never ran."""
 
 

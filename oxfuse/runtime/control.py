@@ -10,8 +10,7 @@ import numpy as np
 
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.executable import Seed
-from oxfuse.backends.host import Action
-from oxfuse.backends.routines import Branch, Loop, Routine, carriers, check_stackable
+from oxfuse.backends.routines import Action, Branch, Loop, Routine, carriers, check_stackable
 from oxfuse.errors import InvalidAttribute, OxfuseError, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import Form, box, form_of, unbox

@@ -16,12 +16,12 @@ from oxfuse.backends.accelerator import Accelerator
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Executable, Seed
-from oxfuse.backends.host import Action, HostBackend
+from oxfuse.backends.host.actions import action_for
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.profile import Label, profiled, timed
 from oxfuse.backends.protocol import Backend
 from oxfuse.backends.reference.evaluate import evaluate
-from oxfuse.backends.routines import Call, Linked, Measure, Routine, Work, carriers
+from oxfuse.backends.routines import Action, Call, Linked, Measure, Routine, Work, carriers
 from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import Items
@@ -102,10 +102,8 @@ class Compiler:
 
     def core(self, node: Node) -> tuple[Action, Work, list[Part]]:
         part = Part(CORE, (node.op,), (node_summary(node),))
-        if node.op not in ACTIONS and isinstance(self.backend, HostBackend):
-            with blaming(self.backend.name, "failed to compile"):
-                label = Label.of(node.op, [node], node.outputs[0].shape, node.origin)
-                return self.backend.action(node), label, [replace(part, backend=self.backend.name)]
+        if node.op not in ACTIONS:
+            return action_for(node), Label.of(node.op, [node], node.outputs[0].shape, node.origin), [part]
         bodies = [Driver(body, self) for body in node.bodies]
         inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
         return ACTIONS[node.op](node, bodies, self.compile), work_of(node, bodies), [part, *inner]

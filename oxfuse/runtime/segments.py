@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from oxfuse.backends.host import HostBackend
+from oxfuse.backends.host.actions import has_action
+from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.protocol import Backend
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import not_given
@@ -88,7 +89,7 @@ def partition(graph: Graph, backend: Backend) -> list[Segment]:
 
 
 def _runner(node: Node, backend: Backend) -> Runner:
-    if kind_of(node) is Kind.CORE or (isinstance(backend, HostBackend) and backend.has_action(node)):
+    if kind_of(node) is Kind.CORE or (isinstance(backend, PlanningBackend) and has_action(node)):
         return Runner.CORE
     return Runner.BACKEND if backend.supports(node) else Runner.REFERENCE
 

@@ -6,10 +6,8 @@ from typing import Any
 from oxfuse._kernels.processor import instruction_sets
 from oxfuse.backends.cpu.cores import usable_cores
 from oxfuse.backends.cpu.executable import CpuExecutable
-from oxfuse.backends.cpu.host import action_for, has_action
 from oxfuse.backends.cpu.linker import link
 from oxfuse.backends.executable import Executable
-from oxfuse.backends.host import Action, HostBackend
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.backends.routines import Linked, Routine
@@ -20,7 +18,7 @@ from oxfuse.passes.byte_conv import is_direct
 from oxfuse.plan.schedule import STANDALONE
 
 
-class CpuBackend(PlanningBackend, HostBackend):
+class CpuBackend(PlanningBackend):
     name = "cpu"
     isas = instruction_sets()
     """The instruction sets that this processor runs, slowest first."""
@@ -29,12 +27,6 @@ class CpuBackend(PlanningBackend, HostBackend):
         if node.op in STANDALONE:
             return node.inputs[0].dtype != OBJECT
         return super().supports(node) or is_direct(node) or node.op == "weighted_take"
-
-    def has_action(self, node: Node) -> bool:
-        return has_action(node)
-
-    def action(self, node: Node) -> Action:
-        return action_for(node)
 
     def compile(
         self, graph: Graph, threads: int | None = None, isa: str | None = None, **options: Any

@@ -1,4 +1,4 @@
-"""The automata of the cpu backend match what RE2 matches, which the reference backend asks."""
+"""The automata match what RE2 matches, which the reference backend asks."""
 
 import random
 
@@ -7,7 +7,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import ops
-from oxfuse.backends.cpu import automata
+from oxfuse.backends.host import automata
 from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph.primitives.strings import Tokenizer, compiled
 from oxfuse.testing.case import record

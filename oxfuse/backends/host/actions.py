@@ -1,4 +1,4 @@
-"""The actions of nodes that no plan can hold: those with strings, or with a size that data decides."""
+"""Which nodes have an action, and the actions other than those of text."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from oxfuse._kernels.lookup import Positions
 from oxfuse._kernels.suppression import suppress
 from oxfuse.backends.executable import Seed
-from oxfuse.backends.host import Action
+from oxfuse.backends.routines import Action
 from oxfuse.errors import index_out_of_range
 from oxfuse.graph.dtypes import OBJECT, Data
 from oxfuse.graph.model import Node
@@ -39,7 +39,7 @@ def action_for(node: Node) -> Action:
         case "lookup" if keys := node.inputs[1].weight:
             find = Positions(keys.array()).of
             return lambda operands, sizes, seed: [find(operands[0])]
-    from oxfuse.backends.cpu.text import MAKERS  # Few models need them.
+    from oxfuse.backends.host.text import MAKERS  # Few models need them.
 
     return MAKERS[node.op](node, **node.attributes)
 

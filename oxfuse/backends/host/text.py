@@ -9,9 +9,9 @@ import numpy as np
 
 from oxfuse._kernels.lookup import NGrams, Positions
 from oxfuse._kernels.patterns import separated, tokens
-from oxfuse.backends.cpu.automata import pattern_of
 from oxfuse.backends.executable import Seed
-from oxfuse.backends.host import Action
+from oxfuse.backends.host.automata import pattern_of
+from oxfuse.backends.routines import Action
 from oxfuse.errors import TypeRule
 from oxfuse.graph.dtypes import INT64, OBJECT, Data
 from oxfuse.graph.model import Node
