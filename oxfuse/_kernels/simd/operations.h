@@ -34,7 +34,7 @@ INLINE vword truncated(vreal x) {
 INLINE vreal with_one_nan(vreal x) { return choose((vword)(x == x), x, splat(__builtin_nan(""))); }
 
 /* Name, arity, signature, and the result in terms of the operands x[0], x[1] and x[2].
- * backends/cpu/loops.py says how the names are made. */
+ * backends/cpu/loops.py and float_chains.py say how the names are made. */
 #define EACH_ELEMENTWISE(X)                                                                            \
     X(move, 1, ALL_REAL, x[0])                                                                         \
     X(negative, 1, ALL_REAL, -x[0])                                                                    \
@@ -48,6 +48,13 @@ INLINE vreal with_one_nan(vreal x) { return choose((vword)(x == x), x, splat(__b
     X(subtract, 2, ALL_REAL, x[0] - x[1])                                                              \
     X(multiply, 2, ALL_REAL, x[0] * x[1])                                                              \
     X(divide, 2, ALL_REAL, x[0] / x[1])                                                                \
+    X(multiply_add, 3, ALL_REAL, x[0] * x[1] + x[2])                                                   \
+    X(add_multiply, 3, ALL_REAL, (x[0] + x[1]) * x[2])                                                 \
+    X(multiply_multiply, 3, ALL_REAL, x[0] * x[1] * x[2])                                              \
+    X(divide_multiply, 3, ALL_REAL, x[0] / x[1] * x[2])                                                \
+    X(subtract_divide, 3, ALL_REAL, (x[0] - x[1]) / x[2])                                              \
+    X(squared_difference, 2, ALL_REAL, (x[0] - x[1]) * (x[0] - x[1]))                                  \
+    X(leaky, 2, ALL_REAL, choose((vword)(x[0] < 0), x[0] * x[1], x[0]))                                \
     X(equal, 2, GIVES_BOOLEANS, x[0] == x[1])                                                          \
     X(less, 2, GIVES_BOOLEANS, x[0] < x[1])                                                            \
     X(less_equal, 2, GIVES_BOOLEANS, x[0] <= x[1])                                                     \

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from oxfuse._kernels.fused import Bank, Bytecode, Reach
-from oxfuse.backends.cpu.chains import Chain, with_chains
-from oxfuse.backends.cpu.instructions import REGISTERS, Instruction, Location
+from oxfuse.backends.cpu.chains import with_chains
+from oxfuse.backends.cpu.instructions import REGISTERS, Chain, Instruction, Location
 from oxfuse.backends.cpu.loops import computed_in, copy_loop, loops_for
 from oxfuse.backends.cpu.superinstructions import shortcuts
 from oxfuse.graph import dims

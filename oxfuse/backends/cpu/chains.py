@@ -1,46 +1,29 @@
-"""Finds the chains of a fused program that one loop computes: sigmoids, and making or reading byte codes.
+"""Replaces chains of a fused program's nodes with one loop each.
 
 The loops give the bits of the nodes that they replace, and save storing a tile after each.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
 
-import numpy as np
-
-from oxfuse._kernels.casts import LookUp
-from oxfuse._kernels.codes import CodeLoop
-from oxfuse._kernels.loops import FunctionLoop, Loop
-from oxfuse.graph.dtypes import FLOAT32, INT8, UINT8, Data, DType
-from oxfuse.graph.model import Node, Value
+from oxfuse.backends.cpu.byte_chains import BYTES, ByteChains
+from oxfuse.backends.cpu.float_chains import FloatChains
+from oxfuse.backends.cpu.instructions import Chain
+from oxfuse.graph.model import Node
 from oxfuse.graph.primitives import Kind, kind_of
-from oxfuse.numerics.functions import FUNCTIONS
-from oxfuse.numerics.mode import ieee_mode
-from oxfuse.numerics.tables import ELEMENTWISE
 from oxfuse.plan.steps import FusedProgram
-
-_BYTES = (UINT8, INT8)
-
-
-class Chain(NamedTuple):
-    """Its operands are the tiles, which fill the domain as its result does, and then the numbers."""
-
-    loop: Loop
-    result: Value
-    tiles: tuple[Value, ...]
-    numbers: tuple[Value, ...] = ()
-    cycles: float = 0
-    """For each element, if it costs more than an addition."""
 
 
 def with_chains(program: FusedProgram, isa: str) -> Sequence[Node | Chain]:
     """The program's work in order. A node inside a chain stays only if something else needs it."""
-    of_bytes = any(x.dtype in _BYTES for node in program.nodes for x in (*node.inputs, node.output))
-    if not (of_bytes or {"negative", "exp"} <= {node.op for node in program.nodes}):
+    if len(program.nodes) < 2:
         return program.nodes
-    finder = _Finder(program, isa)
+    producers = {
+        node.output: node
+        for node in program.nodes
+        if kind_of(node) is Kind.ELEMENTWISE and node.output.shape == program.domain
+    }
+    of_bytes = any(x.dtype in BYTES for node in program.nodes for x in (*node.inputs, node.output))
+    finder = (ByteChains if of_bytes else FloatChains)(program, producers, isa)
     needed, work = {*program.stores, program.nodes[-1].output}, list[Node | Chain]()
     for node in reversed(program.nodes):
         if node.output in needed:
@@ -48,177 +31,3 @@ def with_chains(program: FusedProgram, isa: str) -> Sequence[Node | Chain]:
             work.append(chain or node)
             needed.update(chain.tiles + chain.numbers if chain else node.inputs)
     return work[::-1]
-
-
-class _Table(NamedTuple):
-    """A value that depends on one byte and on constants alone."""
-
-    codes: Value
-    nodes: tuple[Node, ...]
-
-
-class _Coded(NamedTuple):
-    """What is encoded or decoded, with the numbers that it takes."""
-
-    x: Value
-    scale: Value | None
-    zero: Value | None
-
-    def constants(self) -> tuple[float, float] | None:
-        scale = None if self.scale is None else self.scale.data
-        zero = np.zeros(()) if self.zero is None else self.zero.data
-        return None if scale is None or zero is None else (scale.item(), zero.item())
-
-
-class _Finder:
-    def __init__(self, program: FusedProgram, isa: str) -> None:
-        self._program, self._isa = program, isa
-        self._producers = {
-            node.output: node
-            for node in program.nodes
-            if kind_of(node) is Kind.ELEMENTWISE and node.output.shape == program.domain
-        }
-        self._readers = Counter([*program.stores, *(x for node in program.nodes for x in node.inputs)])
-        self._tables: dict[Value, _Table] = {}
-        for node in self._producers.values():
-            self._follow(node)
-
-    def ending_in(self, y: Value) -> Chain | None:
-        if y.dtype in _BYTES:
-            return self._looked_up(y) or self._encoded(y)
-        return self._looked_up(y) or self._dequantized(y) or self._logistic(y)
-
-    def _logistic(self, y: Value) -> Chain | None:
-        """`sigmoid(x)`, or `x` times that."""
-        if y.dtype != FLOAT32 or (node := self._producers.get(y)) is None:
-            return None
-        for x, gate in (node.inputs, node.inputs[::-1]) if node.op == "multiply" else ():
-            if self._readers[gate] == 1 and self._under_sigmoid(gate) is x:
-                return Chain(_function("silu", self._isa), y, (x,), cycles=3)
-        under = self._under_sigmoid(y)
-        return Chain(_function("sigmoid", self._isa), y, (under,), cycles=3) if under else None
-
-    def _under_sigmoid(self, y: Value) -> Value | None:
-        """The `x` of `y = 1 / (1 + exp(-x))`, unless something else needs the exponential."""
-        for op, ones in (("divide", 1), ("add", 1), ("exp", 0), ("negative", 0)):
-            node = self._producers.get(y)
-            if node is None or node.op != op or (op in ("add", "exp") and self._readers[y] > 1):
-                return None
-            *before, y = node.inputs
-            if [x.data.item() for x in before if not x.shape and x.data is not None] != [1] * ones:
-                return None
-        return y
-
-    def _follow(self, node: Node) -> None:
-        varying = [x for x in node.inputs if x.weight is None or x.weight.size != 1]
-        tables = [self._tables.get(x) or _Table(x, ()) for x in varying]
-        if len({table.codes for table in tables}) == 1 and tables[0].codes.dtype in _BYTES:
-            nodes = dict.fromkeys(each for table in tables for each in table.nodes)
-            self._tables[node.output] = _Table(tables[0].codes, (*nodes, node))
-
-    def _looked_up(self, y: Value) -> Chain | None:
-        """A table of bytes is quicker than any way through floats, and a wider one than a function."""
-        if (table := self._tables.get(y)) is None:
-            return None
-        if y.dtype in _BYTES and any(node.output.dtype.itemsize > 1 for node in table.nodes):
-            loop = CodeLoop(
-                "look_up", [table.codes.dtype], y.dtype, self._isa, table=_entries(table).view(UINT8)
-            )
-            return Chain(loop, y, (table.codes,))
-        if any(node.op in FUNCTIONS for node in table.nodes):
-            return Chain(LookUp(table.codes.dtype, _entries(table)), y, (table.codes,))
-        return None
-
-    def _operand(self, y: Value, op: str) -> Value | None:
-        node = self._producers.get(y)
-        return node.inputs[0] if node and node.op == op else None
-
-    def _before(self, y: Value, op: str) -> tuple[Value, Value | None]:
-        """The operands of `y = op(x, number)`, or else `y` itself and no number."""
-        node = self._producers.get(y)
-        if node and node.op == op:
-            x, number = node.inputs
-            if (
-                number in self._program.loads
-                and all(size == 1 for size in number.shape)
-                and x.shape == y.shape
-            ):
-                return x, number
-        return y, None
-
-    def _encoded(self, y: Value) -> Chain | None:
-        """`cast(round(x / scale) + zero)`, where the division and the addition may be missing.
-
-        An int8 result may go on to become the uint8 code that is larger by 128.
-        """
-        name, (codes, mask) = f"to_{y.dtype.name}", self._before(y, "bitwise_xor")
-        if mask is not None:
-            signed = self._operand(codes, "cast")
-            if (
-                signed is None
-                or (signed.dtype, y.dtype) != (INT8, UINT8)
-                or mask.data is None
-                or mask.data != 128
-            ):
-                return None
-            name, codes = "to_shifted_int8", signed
-        if (total := self._operand(codes, "cast")) is None or total.dtype != FLOAT32:
-            return None
-        rounded, zero = self._before(total, "add")
-        if (steps := self._operand(rounded, "round")) is None:
-            return None
-        x, scale = self._before(steps, "divide")
-        result = _Coded(x, scale, zero)
-        return self._added(name, result, codes.dtype, y) or self._chain(name, result, y)
-
-    def _added(self, name: str, result: _Coded, dtype: DType, y: Value) -> Chain | None:
-        """Where what is encoded is the sum of two tensors of such codes, and all else is constant."""
-        node = self._producers.get(result.x)
-        if node is None or node.op != "add":
-            return None
-        terms = [term for x in node.inputs if (term := self._decoded(x)) and term.x.dtype == dtype]
-        constants = [pair for each in (*terms, result) if (pair := each.constants())]
-        if len(constants) < 3:
-            return None
-        loop = CodeLoop(f"add_{name}", [dtype] * 2, y.dtype, self._isa, has_scale=True, constants=constants)
-        return Chain(loop, y, tuple(term.x for term in terms))
-
-    def _dequantized(self, y: Value) -> Chain | None:
-        codes = self._decoded(y)
-        return codes and self._chain(f"from_{codes.x.dtype.name}", codes, y)
-
-    def _decoded(self, y: Value) -> _Coded | None:
-        """`(cast(codes) - zero) * scale`, where the subtraction may be missing."""
-        steps, scale = self._before(y, "multiply")
-        wide, zero = self._before(steps, "subtract")
-        codes = self._operand(wide, "cast")
-        if scale is None or codes is None or codes.dtype not in _BYTES or y.dtype != FLOAT32:
-            return None
-        return _Coded(codes, scale, zero)
-
-    def _chain(self, name: str, coded: _Coded, y: Value) -> Chain:
-        numbers = tuple(filter(None, (coded.scale, coded.zero)))
-        loop = _loop(name, coded.x.dtype, y.dtype, self._isa, len(numbers), coded.scale is not None)
-        return Chain(loop, y, (coded.x,), numbers)
-
-
-@cache
-def _function(name: str, isa: str) -> Loop:
-    return FunctionLoop([FLOAT32], FLOAT32, isa, name)
-
-
-@cache
-def _loop(name: str, source: DType, target: DType, isa: str, numbers: int, has_scale: bool) -> Loop:
-    return CodeLoop(name, [source, *[FLOAT32] * numbers], target, isa, has_scale=has_scale)
-
-
-@ieee_mode()
-def _entries(table: _Table) -> Data:
-    """The last node's result for each byte, in the order of their bits."""
-    known = {table.codes: np.arange(256, dtype=UINT8).view(table.codes.dtype)}
-    for node in table.nodes:
-        operands = [
-            known[x] if x.weight is None or x in known else x.weight.array().reshape(1) for x in node.inputs
-        ]
-        known[node.output] = ELEMENTWISE[node.op](*operands, **node.attributes)
-    return np.array(known[table.nodes[-1].output])

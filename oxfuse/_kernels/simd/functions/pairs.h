@@ -38,10 +38,6 @@ INLINE vf32 attempt_exp(vf32 x, __mmask16 *sure) {
     return _mm512_maskz_scalef_ps(scaled, y, k);
 }
 
-/* The division overlaps with the next exponential. */
-INLINE vf32 attempt_sigmoid(vf32 x, __mmask16 *sure) { return 1 / (1 + attempt_exp(-x, sure)); }
-INLINE vf32 attempt_silu(vf32 x, __mmask16 *sure) { return x * attempt_sigmoid(x, sure); }
-
 INLINE vf32 attempt_erf(vf32 x, __mmask16 *sure) {
     const float rounder = 0x1.8p20f; /* to a multiple of 1/8 */
     vf32 a = smaller_f32(splat_f32(3.93f), _mm512_abs_ps(x)), rounded = a + rounder;
@@ -57,6 +53,14 @@ INLINE vf32 attempt_erf(vf32 x, __mmask16 *sure) {
     *sure = _mm512_cmp_ps_mask(y, high + fma_f32(bend, splat_f32(1 + 0x1p-22f), low - error), _CMP_EQ_OQ);
     return (vf32)((vi32)y | ((vi32)x & INT32_MIN));
 }
+
+/* A composite's division overlaps with the next vector's function. */
+#define DEFINE_ATTEMPT(name, function, operand, result)       \
+    INLINE vf32 attempt_##name(vf32 x, __mmask16 *sure) {     \
+        const vf32 f = attempt_##function(operand, sure);     \
+        return result;                                        \
+    }
+EACH_COMPOSITE(DEFINE_ATTEMPT)
 
 typedef void Surely(const float *x, float *y, ptrdiff_t count);
 enum { STRETCH = 64 }; /* Vectors, and the bits of a word. */
@@ -105,13 +109,13 @@ INLINE void apply_in_pairs(const float *x, float *y, ptrdiff_t count, Attempt *a
     }
 }
 
-#define EACH_IN_PAIRS(X) X(exp) X(erf) X(sigmoid) X(silu)
+#define EACH_IN_PAIRS(X) X(exp) X(erf) EACH_COMPOSITE(X)
 
-#define DEFINE_IN_PAIRS(name)                                                            \
+#define DEFINE_IN_PAIRS(name, ...)                                                       \
     INTERLEAVED static void name##_in_pairs(const float *x, float *y, ptrdiff_t count) { \
         apply_in_pairs(x, y, count, attempt_##name, apply_##name);                       \
     }
 EACH_IN_PAIRS(DEFINE_IN_PAIRS)
 
-#define LIST_IN_PAIRS(name) {#name, name##_in_pairs},
+#define LIST_IN_PAIRS(name, ...) {#name, name##_in_pairs},
 #define FASTER_ROUTINES EACH_IN_PAIRS(LIST_IN_PAIRS)

@@ -60,19 +60,30 @@ static void round_rest(const float *x, float *y, int count, void (*apply)(const 
     }
 EACH_FUNCTION(DEFINE_ROUTINE)
 
-/* 1 / (1 + exp(-x)), or x times that, with each step rounded. */
-INLINE void logistic(const float *x, float *y, ptrdiff_t count, int times_x) {
-    enum { PIECE = 256 };
-    for (float e[PIECE]; count > 0; count -= PIECE, x += PIECE, y += PIECE) {
-        const int n = count < PIECE ? count : PIECE;
-        for (int i = 0; i < n; i++) e[i] = -x[i];
-        apply_exp(e, e, n);
-        for (int i = 0; i < n; i++) y[i] = times_x ? x[i] * (1 / (1 + e[i])) : 1 / (1 + e[i]);
-    }
-}
+/* Composites around one function, with each step rounded: the name, the function, its operand in terms of x, and
+ * the result in terms of x and the function's value f. */
+#define EACH_COMPOSITE(X)               \
+    X(sigmoid, exp, -x, 1 / (1 + f))    \
+    X(silu, exp, -x, x * (1 / (1 + f))) \
+    X(gelu_gate, erf, x / 0x1.6a09e6p0f, f + 1)
 
-static void apply_sigmoid(const float *x, float *y, ptrdiff_t count) { logistic(x, y, count, 0); }
-static void apply_silu(const float *x, float *y, ptrdiff_t count) { logistic(x, y, count, 1); }
+#define DEFINE_COMPOSITE(name, function, operand, result)                              \
+    static void apply_##name(const float *from, float *to, ptrdiff_t count) {          \
+        enum { PIECE = 256 };                                                          \
+        for (float values[PIECE]; count > 0; count -= PIECE, from += PIECE, to += PIECE) { \
+            const int n = count < PIECE ? count : PIECE;                               \
+            for (int i = 0; i < n; i++) {                                              \
+                const float x = from[i];                                               \
+                values[i] = operand;                                                   \
+            }                                                                          \
+            apply_##function(values, values, n);                                       \
+            for (int i = 0; i < n; i++) {                                              \
+                const float x __attribute__((unused)) = from[i], f = values[i];        \
+                to[i] = result;                                                        \
+            }                                                                          \
+        }                                                                              \
+    }
+EACH_COMPOSITE(DEFINE_COMPOSITE)
 
 #ifdef WITH_PAIRS
 #include "pairs.h"
@@ -80,5 +91,5 @@ static void apply_silu(const float *x, float *y, ptrdiff_t count) { logistic(x, 
 #define FASTER_ROUTINES
 #endif
 
-#define LIST_ROUTINE(name) {#name, apply_##name},
-const Routine ROUTINES[] = {FASTER_ROUTINES EACH_FUNCTION(LIST_ROUTINE) LIST_ROUTINE(sigmoid) LIST_ROUTINE(silu){NULL, NULL}};
+#define LIST_ROUTINE(name, ...) {#name, apply_##name},
+const Routine ROUTINES[] = {FASTER_ROUTINES EACH_FUNCTION(LIST_ROUTINE) EACH_COMPOSITE(LIST_ROUTINE){NULL, NULL}};

@@ -1,4 +1,4 @@
-"""One loop computes a sigmoid, with the bits of its steps."""
+"""One loop computes a chain of floats, with the bits of its steps."""
 
 import numpy as np
 import pytest
@@ -13,6 +13,11 @@ FUNCTIONS = {
     "another gate": lambda x: (x + 1) * nn.sigmoid(x),
     "both": lambda x: [gate := nn.sigmoid(x), x * gate],
     "other numbers": lambda x: [2 / (1 + ops.exp(-x)), 1 / (2 + ops.exp(-x)), x / (1 + ops.exp(-x))],
+    "gelu": lambda x: [nn.gelu(x), ops.erf(x / 1.4142) + 1, 1 + ops.erf(x / 2**0.5)],
+    "leaky": lambda x: [nn.leaky_relu(x, ops.flip(x)), ops.where(x < 1, x * 0.5, x)],
+    "pairs": lambda x: [(x - 3) / ops.flip(x) * x + 7, 0.1 + x * x, x * (x / 3), x * 3 * x, x * (x + 0.3)],
+    "pairs that do not commute": lambda x: [3 / (x - 1), ops.square(x - 0.1), 1 - x * 3],
+    "pairs of float64": lambda x: nn.leaky_relu((ops.astype(x, "float64") - 0.1) / 3 * 0.7 + 0.2),
     "shared exponential": lambda x: [e := ops.exp(-x), 1 / (1 + e)],
 }
 
