@@ -179,7 +179,7 @@ def main() -> None:
     parser.add_argument("action", choices=["make", "time"])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
     parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if options.action == "make":
         for name in options.names or MODELS:
             path(name).parent.mkdir(parents=True, exist_ok=True)

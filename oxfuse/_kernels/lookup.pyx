@@ -205,15 +205,15 @@ cdef class Tally:
 
 def zipped(rows, tuple keys):
     """Each row of a matrix as a dict."""
-    cdef list maps = rows.tolist(), values
+    # A list for each row would keep the garbage collector busy.
+    cdef list values = rows.ravel().tolist(), maps = []
     cdef dict entries = None
-    cdef Py_ssize_t row, i
-    for row in range(len(maps)):
-        values = maps[row]
-        if len(values) != len(keys):
-            raise ValueError(f"a row of {len(values)} does not fit {len(keys)} keys")
-        # A copy has its keys in place already.
-        maps[row] = entries = {} if entries is None else entries.copy()
-        for i in range(len(keys)):
-            entries[keys[i]] = values[i]
+    cdef Py_ssize_t row, i, width = len(keys)
+    if len(values) != len(rows) * width:
+        raise ValueError(f"the rows do not fit {width} keys")
+    for row in range(len(rows)):
+        entries = {} if entries is None else entries.copy()  # A copy has its keys in place already.
+        for i in range(width):
+            entries[keys[i]] = values[row * width + i]
+        maps.append(entries)
     return maps

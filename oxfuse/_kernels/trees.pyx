@@ -23,7 +23,7 @@ cdef enum:
     LANES = 8  # Walks whose steps alternate.
     IDLE_WALK = WALKS  # It fills the lanes that are left over, and stays at node 0, which is a leaf.
     LIST_WORDS = WALKS + 2 * LANES
-    STEPS = 3  # Between two looks at which walks have finished.
+    STEPS = 3  # Between two looks at which walks have finished, after the first.
     MAX_ROWS = 128
     BLOCK_BYTES = 256 << 10  # For the keys and the accumulators of a block of rows.
 
@@ -51,14 +51,15 @@ cdef void read_keys(
             keys[first + row * columns + column] = float_key(bits[start + features[column]])
 
 
-cdef void walk(
-    const word[::1] nodes, const word[::1] keys, uint32_t[::1] walks, Block block, Py_ssize_t count
+cdef inline void walk(
+    const word[::1] nodes, const word[::1] keys, uint32_t[::1] walks, Block block, Py_ssize_t count,
+    Py_ssize_t steps, bint raw,
 ) noexcept nogil:
-    """Moves each walk's place from a root to a leaf."""
+    """Moves each walk's place from a root to a leaf. If `raw`, the keys are still the bits of floats."""
     cdef Py_ssize_t i, lane, left, each, passes, _
     cdef Py_ssize_t at[LANES]
     cdef Py_ssize_t row[LANES]
-    cdef word offset
+    cdef word key
     for i in range(count):
         walks[block.unfinished + i] = i
     while count:
@@ -69,17 +70,18 @@ cdef void walk(
             for lane in range(LANES):
                 each = walks[block.unfinished + i + lane]
                 at[lane], row[lane] = walks[block.places + each], walks[block.row_keys + each]
-            for _ in range(STEPS):
+            for _ in range(steps):
                 for lane in range(LANES):
-                    offset = keys[block.keys + row[lane] + nodes[at[lane] + COLUMN]] - nodes[at[lane] + LOW]
-                    passes = offset < nodes[at[lane] + SPAN]
+                    key = keys[block.keys + row[lane] + nodes[at[lane] + COLUMN]]
+                    key = (float_key(key) if raw else key) - nodes[at[lane] + LOW]
+                    passes = key < nodes[at[lane] + SPAN]
                     at[lane] = nodes[at[lane] + CHILDREN] + passes * NODE_WORDS
             for lane in range(LANES):
                 each = walks[block.unfinished + i + lane]
                 walks[block.places + each], walks[block.unfinished + left] = at[lane], each
                 left += nodes[at[lane] + SPAN] != 0
             i += LANES
-        count = left
+        count, steps = left, STEPS
 
 
 cdef inline double extreme(double a, double b, bint lowest) noexcept nogil:
@@ -92,13 +94,13 @@ cdef inline double extreme(double a, double b, bint lowest) noexcept nogil:
 @cython.final
 cdef class TreesKernel(Kernel):
     cdef Memory nodes
-    cdef bint wide
+    cdef bint wide, raw
     cdef Combine combine
     cdef double neutral
     cdef const uint32_t[::1] features, ballots, totals
     cdef const uint32_t[:, ::1] merges
     cdef const double[::1] weights
-    cdef Py_ssize_t trees, accumulators
+    cdef Py_ssize_t trees, steps, accumulators
     cdef Strided x, result
     cdef int rows
 
@@ -106,7 +108,7 @@ cdef class TreesKernel(Kernel):
         self, tables, combine, double neutral, *, Operand x not None, Operand result not None,
         Size rows not None,
     ):
-        self.wide = tables.nodes.itemsize == 8
+        self.wide, self.raw, self.steps = tables.nodes.itemsize == 8, tables.raw, tables.steps
         self.combine = {"add": ADD, "minimum": MINIMUM, "maximum": MAXIMUM}[combine]
         self.nodes, self.neutral = memory_of(tables.nodes, U64 if self.wide else U32), neutral
         self.trees, self.features, self.ballots = tables.trees, tables.features, tables.ballots
@@ -121,6 +123,8 @@ cdef class TreesKernel(Kernel):
         cdef Py_ssize_t rows = frame.sizes[self.rows] if self.totals.shape[0] else 0
         threads = threads_for(rows * (20.0 * self.trees + self.row_bytes() / 4.0), threads)
         cdef Py_ssize_t most = min(<Py_ssize_t>MAX_ROWS, BLOCK_BYTES // self.row_bytes())
+        if self.raw:  # So that a row's offset fits in 32 bits.
+            most = min(most, (<Py_ssize_t>1 << 32) // max(frame.sizes[self.x.row], 1))
         cdef Py_ssize_t block = max(min(ceiling(rows, threads), most), 1)
         return Partition(ceiling(rows, block), threads, block, 0, 12 * LIST_WORDS + block * self.row_bytes())
 
@@ -132,26 +136,38 @@ cdef class TreesKernel(Kernel):
         cdef Tile x = moved(tile_at(frame, self.x), first, 0)
         cdef Tile result = moved(tile_at(frame, self.result), first, 0)
         if self.wide:
-            read_keys((<Memory>scratch.memory).u64, keys, (<Memory>x.memory).u64, x, rows, self.features)
-            self.gather_votes(self.nodes.u64, (<Memory>scratch.memory).u64, <Memory>scratch.memory, block)
+            self.gather_votes(
+                self.nodes.u64, (<Memory>x.memory).u64, x, (<Memory>scratch.memory).u64,
+                <Memory>scratch.memory, block,
+            )
             self.store((<Memory>result.memory).f64, result, (<Memory>scratch.memory).f64, block)
         else:
             block.keys *= 2
-            read_keys((<Memory>scratch.memory).u32, 2 * keys, (<Memory>x.memory).u32, x, rows, self.features)
-            self.gather_votes(self.nodes.u32, (<Memory>scratch.memory).u32, <Memory>scratch.memory, block)
+            self.gather_votes(
+                self.nodes.u32, (<Memory>x.memory).u32, x, (<Memory>scratch.memory).u32,
+                <Memory>scratch.memory, block,
+            )
             self.store((<Memory>result.memory).f32, result, (<Memory>scratch.memory).f64, block)
 
     cdef inline void gather_votes(
-        self, const word[::1] nodes, const word[::1] keys, Memory scratch, Block block
+        self, const word[::1] nodes, const word[::1] bits, Tile x, word[::1] keys, Memory scratch, Block block
     ) noexcept nogil:
         cdef Py_ssize_t together = min(WALKS // block.rows, self.trees), first = 0, trees
+        cdef Py_ssize_t row_words = self.features.shape[0]
+        if self.raw:
+            block.keys, row_words = x.offset // sizeof(word), x.row // sizeof(word)
+        else:
+            read_keys(keys, block.keys, bits, x, block.rows, self.features)
         fill(scratch.f64, block.sums, self.accumulators * block.rows, self.neutral)
-        spread(scratch.u32, block.row_keys, together, block.rows, 0, 0, self.features.shape[0])
+        spread(scratch.u32, block.row_keys, together, block.rows, 0, 0, row_words)
         scratch.u32[block.places + IDLE_WALK] = scratch.u32[block.row_keys + IDLE_WALK] = 0
         while first < self.trees:
             trees = min(together, self.trees - first)
             spread(scratch.u32, block.places, trees, block.rows, (1 + first) * NODE_WORDS, NODE_WORDS, 0)
-            walk(nodes, keys, scratch.u32, block, trees * block.rows)
+            if self.raw:  # Two calls, so that neither loop has the choice in it.
+                walk(nodes, bits, scratch.u32, block, trees * block.rows, self.steps, True)
+            else:
+                walk(nodes, keys, scratch.u32, block, trees * block.rows, self.steps, False)
             cast_votes(
                 nodes, self.ballots, self.weights, self.combine, scratch.u32, scratch.f64, block, trees
             )

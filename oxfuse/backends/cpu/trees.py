@@ -4,6 +4,7 @@ The kernel turns a row's floats into unsigned keys of the same order, with NaN l
 NaN is also next to the lowest. Each comparison is then one test: whether a key lies in a range.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from oxfuse.plan.steps import Standalone
 
 _LANES = 32
 _NODE_WORDS = 4
+# Making a feature's key beforehand costs as much as making it in this many steps.
+_STEPS_PER_KEY = 2
 # So that every offset fits in 32 bits.
 _MAX_ENTRIES = 1 << 28
 
@@ -26,8 +29,12 @@ class Tables(NamedTuple):
     trees: int
     nodes: Data
     """A leaf that no tree has, the roots, and then a copy of both children of each branch."""
+    steps: int
+    """How many a walk takes before the first look at whether it has finished."""
+    raw: bool
+    """Whether each step makes its own key, which is cheaper where a row's walks read few of its features."""
     features: Data
-    """Those that the trees read. A node's column is a position among them."""
+    """Otherwise, those of which the keys are made beforehand. A node's column is a position among them."""
     ballots: Data
     weights: Data
     accumulators: int
@@ -71,7 +78,11 @@ def _tables(forest: Forest, votes: Votes, targets: int, combine: str) -> Tables:
         raise MemoryError(f"a forest may have {_MAX_ENTRIES} nodes, votes or partial sums")
     nodes = np.zeros((len(is_branch), _NODE_WORDS), tests.low.dtype)
     nodes[:, 0], nodes[:, 1] = np.where(is_branch, tests.low, first_votes), tests.span
-    features, nodes[branches, 2] = np.unique(tests.features[branches], return_inverse=True)
+    # The depths that the trees would have if they were balanced.
+    depths = np.log2(np.bincount(forest.tree_of[forest.tree_of >= 0]))
+    features, columns = np.unique(tests.features[branches], return_inverse=True)
+    raw = bool(depths.sum() < _STEPS_PER_KEY * len(features))
+    features, nodes[branches, 2] = (features[:0], tests.features[branches]) if raw else (features, columns)
     nodes[branches, 3] = (1 + len(forest.roots) + 2 * np.arange(len(branches))) * _NODE_WORDS
     nodes = np.concatenate([nodes, np.zeros((1, _NODE_WORDS), nodes.dtype)]).take(copied, axis=0)
     leaves = np.flatnonzero(nodes[:, 1] == 0)
@@ -79,7 +90,8 @@ def _tables(forest: Forest, votes: Votes, targets: int, combine: str) -> Tables:
     features, ballots, merges, totals = (
         np.ascontiguousarray(each, np.uint32) for each in (features, ballots, _merges(totals, counts), totals)
     )
-    return Tables(len(forest.roots), nodes, features, ballots, weights, int(counts.sum()), merges, totals)
+    count, steps = len(forest.roots), math.ceil(depths.sum() / max(len(depths), 1))
+    return Tables(count, nodes, steps, raw, features, ballots, weights, int(counts.sum()), merges, totals)
 
 
 def _tests(forest: Forest) -> _Tests:

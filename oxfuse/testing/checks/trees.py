@@ -41,7 +41,7 @@ def check_trees_compare_edge_values_and_combine_votes_in_order() -> Iterator[Cas
         tiny, huge = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max
         edges = np.array([np.nan, -np.nan, np.inf, -np.inf, huge, -huge, tiny, -tiny, 0, -0.0, 1, -1], dtype)
         runs = [[random.choice(edges, (rows, 3))] for rows in (0, 1, 150)]
-        for trees, combine in [(100, "add"), *((3, combine) for combine in NEUTRAL)]:
+        for trees, combine in [(100, "add"), (1, "add"), *((3, combine) for combine in NEUTRAL)]:
             forest = random_forest(random, trees, 3, edges)
             settings = {"forest": forest, "votes": random_votes(random, forest, 3), "combine": combine}
             yield case(partial(ops.emit, "tree_votes", targets=4, **settings), *runs, shapes=[["rows", 3]])

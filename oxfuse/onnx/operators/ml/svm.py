@@ -11,6 +11,7 @@ from oxfuse.graph.dtypes import FLOAT32, INT64, Data
 from oxfuse.onnx.operators.ml.scores import feature_rows, label_of, listed, matrix, transformed
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
+from oxfuse.ops.control import loop
 
 _LEAST_PROBABILITY = 1e-7
 # Coupling stops for a row when its error is below the tolerance over the number of classes.
@@ -81,11 +82,12 @@ def _coupled(wins: Array, count: int) -> Array:
     """Each class's probability, from those of pairs: the second method of Wu, Lin and Weng (2004)."""
     losses, diagonal = wins.mT, np.eye(count, dtype=bool)
     q = ops.where(diagonal, ops.sum(losses * losses, -1, keepdims=True), -(losses * wins))
-    p = ops.full(wins.shape[:2], 1 / count, FLOAT32)
-    for _ in range(_SWEEPS):
+
+    def sweep(number: Array, carries: list[Array]) -> tuple[Array, list[Array], list[Array]]:
+        (p,) = (before,) = carries
         qp = ops.sum(q * p[:, None], -1)
         pqp = ops.sum(p * qp, -1, keepdims=True)
-        settled, before = ops.max(abs(qp - pqp), -1, keepdims=True) < _TOLERANCE / count, p
+        settled = ops.max(abs(qp - pqp), -1, keepdims=True) < _TOLERANCE / count
         for i in range(count):
             own, slope = q[:, i, i : i + 1], qp[:, i : i + 1]
             step = (pqp - slope) / own
@@ -93,8 +95,10 @@ def _coupled(wins: Array, count: int) -> Array:
             pqp = (pqp + step * (step * own + slope * 2)) / total / total
             qp = (qp + step * q[:, i]) / total
             p = ops.where(diagonal[i], p + step, p) / total
-        p = ops.where(settled, before, p)
-    return p
+        return ~ops.all(settled), [ops.where(settled, before, p)], []
+
+    even = ops.full(wins.shape[:2], 1 / count, FLOAT32)
+    return loop(sweep, ops.asarray(_SWEEPS), ops.asarray(True), [even])[0][0]
 
 
 @operator("ai.onnx.ml.SVMClassifier")
