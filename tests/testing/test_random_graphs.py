@@ -50,8 +50,8 @@ def test_every_fusion_is_drawn_and_keeps_the_bits(cases, monkeypatch):
             seen.add(f"{node.op} in registers")
         return found
 
-    def spy_on_slots(plan, overwrite):
-        slots = assign_slots(plan, overwrite)
+    def spy_on_slots(plan, **options):
+        slots = assign_slots(plan, **options)
         for step in plan.steps:
             buffers = {view.buffer for view in step.views()}
             kind = (

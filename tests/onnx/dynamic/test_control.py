@@ -198,7 +198,8 @@ def test_nested_loops_that_grow_are_not_recorded_twice_as_often_at_each_level(pa
 
 def test_a_donated_carry_is_updated_where_it_lies(parse):
     model = ox.compile(
-        parse("""(int64 n, float[k] x) => (float[k] y, float[k] y2) <int64[1] zero = {0}, float[1] one = {1}> {
+        parse("""(int64 n, float[k] x) => (float[k] y, float[k] y2)
+        <int64[1] zero = {0}, float[1] one = {1}> {
         y = Loop(n, "", x) <body = g (int64 i, bool c, float[?] a) => (bool c, float[?] b) {
             j = Unsqueeze(i, zero)  old = Gather(a, j)  new = Add(old, one)  b = ScatterElements(a, j, new)
         }>
