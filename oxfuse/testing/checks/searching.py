@@ -39,6 +39,20 @@ def check_a_box_is_suppressed_only_above_the_overlap() -> Iterator[Case]:
 
 
 @each_case
+def check_crowded_boxes_are_suppressed_in_the_order_of_their_scores() -> Iterator[Case]:
+    def function(boxes: Array, scores: Array, overlap: Array, most: Array) -> Array:
+        return ops.emit("suppress", boxes, scores, scores != 0, overlap, most, symbols=(ops.fresh_symbol(),))
+
+    random = np.random.default_rng(0)
+    corners = random.choice([*range(6), np.inf, np.nan], (2, 300, 2, 2), p=[0.165] * 6 + [0.005] * 2)
+    boxes = np.sort(corners, axis=2).reshape(2, 300, 4).astype(FLOAT32)
+    scores = random.choice([*range(-5, 30), np.nan], (2, 3, 300)).astype(FLOAT32)
+    boxes[1, :250], scores[1, :, :250], scores[0, 1] = (0, 0, 9, 9), 40, 0
+    settings = [(0.5, 1000), (0.5, 10), (0.0, 40), (-1.0, 3), (0.5, 0), (0.5, -1)]
+    yield case(function, *([boxes, scores, np.array(a, FLOAT32), np.array(b, INT64)] for a, b in settings))
+
+
+@each_case
 def check_strings_are_joined_matched_and_split() -> Iterator[Case]:
     def function(x: Array) -> list[Array]:
         doubled = ops.emit("string_concat", x, ops.emit("string_case", x, upper=True))
