@@ -9,8 +9,8 @@ from oxfuse.graph.primitives import with_size
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.views import typical
 
-# With fewer channels than this, finding a tap costs as much as multiplying it.
-_FEW_CHANNELS = 8
+# With no more channels than this, finding each tap costs more than storing the padding does.
+_FEW_CHANNELS = 32
 # Padding is stored only where it is about this short.
 _SHORT_PADDING = 64
 # From this many taps on, a pass for each axis is quicker than one pass.
@@ -30,7 +30,7 @@ def _with_padded_lines(builder: Builder, node: Node) -> list[Value] | None:
     (x, weights), settings = node.inputs, node.attributes
     size, start, stride, dilation = (settings[key][-1] for key in ("sizes", "starts", "strides", "dilations"))
     *lines, length, channels = x.shape
-    if typical(channels) >= _FEW_CHANNELS or (settings["groups"], dilation) != (1, 1):
+    if typical(channels) > _FEW_CHANNELS or (settings["groups"], dilation) != (1, 1):
         return None
     before = dims.maximum(-start, 0)
     after = dims.maximum(start + (size - 1) * stride + weights.shape[-3] - length, 0)

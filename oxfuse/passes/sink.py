@@ -69,10 +69,13 @@ class _Sinker:
     ) -> Value | None:
         """The operation done before the view that gives its newest operand, if it can be."""
         elementwise = PRIMITIVES[op].kind is Kind.ELEMENTWISE
+        # Indices that leave the rank as it is pick along an axis as a slice does.
+        indices = inputs[1:] if op == "take" and len(inputs[1].shape) == 1 else ()
+        inputs = inputs[:1] if indices else inputs
         if elementwise and self._per_row.isdisjoint(inputs):
             leaders = [x for x in inputs if x.shape == shape]
         else:
-            parts = inputs if op in ("slice", "concatenate") else []
+            parts = inputs if indices or op in ("slice", "concatenate") else []
             leaders = [x for x in parts if made_by(self.builder, x, "transpose")]
         leader = max((x for x in leaders if self._age(x)), key=self._age, default=None)
         view = None if leader is None or depth == _MAX_DEPTH else self.builder.producers[leader]
@@ -93,7 +96,9 @@ class _Sinker:
                 for x, p in zip(inputs, padded)
             ]
             moved = {**attributes} if elementwise else {**attributes, "axis": perm[attributes["axis"]]}
-            return self._transpose(apply(operands, tuple(shape[axis] for axis in back), **moved), perm)
+            return self._transpose(
+                apply([*operands, *indices], tuple(shape[axis] for axis in back), **moved), perm
+            )
         # The reshape of an empty array does not say which sizes its axes share.
         if view.op == "reshape" and elementwise and source is not None and 0 not in shape:
             shapes = [broadcast_shape_after(shape, source.shape, p) for p in padded]

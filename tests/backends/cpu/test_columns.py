@@ -78,3 +78,11 @@ def test_a_narrow_product_ends_its_chain_after_a_chunk():
 
 def test_a_narrow_product_that_underflows_is_plus_zero():
     checked(ops.matmul, np.full((20, 9), -1e-30, np.float32), np.full((9, 1), 1e-30, np.float32))
+
+
+def test_a_gather_between_convolutions_stays_channels_last():
+    weights, rows = sample((40, 40, 1, 1)), np.array([1, 0, 1, 2, 1])
+    steps = checked(
+        lambda x: nn.conv(ops.take(nn.conv(x, weights), rows, axis=2), weights), sample((1, 40, 3, 4))
+    )
+    assert [step.split()[0] for step in steps] == ["copy", "matmul", "take", "matmul"]

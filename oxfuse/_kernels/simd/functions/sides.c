@@ -59,7 +59,9 @@ static Pair exponential(Pair x, double offset) {
     uint64_t bits = (uint64_t)(k + 1023) << 52;
     memcpy(&power, &bits, sizeof power);
     Pair r = add(x, multiply(pair(-k), constant(LN_2)));
-    Pair growth = multiply(r, series(INVERSE_FACTORIALS + 1, 1, 21, r));
+    /* A softmax of nearly equal scores asks often, and six terms give it 96 bits. */
+    int terms = value(r) < 0x1p-14 && value(r) > -0x1p-14 ? 6 : 21;
+    Pair growth = multiply(r, series(INVERSE_FACTORIALS + 1, 1, terms, r));
     return add(scaled(growth, power), add(pair(power), pair(-offset)));
 }
 
