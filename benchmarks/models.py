@@ -10,12 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import model_zoo
 from peak import peak_rival
-from runtimes import RUNTIMES, WORKLOADS
+from runtimes import RUNTIMES, WORKLOADS, compiled, feeds_of, path_of
 from timing import in_turn, speedup
-
-import oxfuse as ox
 
 TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
@@ -30,8 +27,8 @@ class Result:
 
 
 def measure(workload: str, threads: int, peers: list[str], rounds: int) -> Result:
-    path, feeds = str(model_zoo.path(WORKLOADS[workload][0])), model_zoo.feeds(*WORKLOADS[workload])
-    model = ox.compile(path, threads=threads)
+    path, feeds = path_of(workload), feeds_of(workload)
+    model = compiled(path, threads)
     rivals = {"oxfuse": partial(model.run, feeds)}
     rivals |= {peer: partial(RUNTIMES[peer](path, threads), feeds) for peer in peers}
     rivals["peak"], peak_flops = peak_rival()
@@ -53,7 +50,11 @@ def print_speeds(workloads: list[str], threads: int, peers: list[str], rounds: i
         print(
             f"| {workload} | {result.seconds * 1e3:.3g} | {ratios} | {result.share_of_peak:.0%} |", flush=True
         )
-    if floats := [min(result.speedups.values()) for result in results if "int8" not in result.workload]:
+    # The LSTM step measures only a call.
+    counted = [
+        result for result in results if "int8" not in result.workload and result.workload != "LSTM step"
+    ]
+    if floats := [min(result.speedups.values()) for result in counted]:
         print(
             f"\nGeometric mean in float32 against the faster peer: {statistics.geometric_mean(floats):.2f}×"
         )
@@ -67,7 +68,7 @@ def print_footprints(workloads: list[str], threads: int, peers: list[str]) -> No
         runs = {runtime: [] for runtime in ["oxfuse", *peers]}
         for _ in range(3):
             for runtime, found in runs.items():
-                arguments = [runtime, workload, str(threads), model_zoo.path(WORKLOADS[workload][0])]
+                arguments = [runtime, workload, str(threads), path_of(workload)]
                 command = [sys.executable, Path(__file__).with_name("runtimes.py"), *arguments]
                 found.append(json.loads(subprocess.check_output(command)))
         medians = [
@@ -83,7 +84,13 @@ def draw(tables: list[list[Result]], path: Path) -> None:
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
     figure, axes = plt.subplots(
-        1, len(tables), figsize=(9, 4), sharex=True, sharey=True, squeeze=False, layout="constrained"
+        1,
+        len(tables),
+        figsize=(9, 1 + 0.28 * len(tables[0])),
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        layout="constrained",
     )
     for axis, results in zip(axes[0], tables):
         for i, peer in enumerate(results[0].speedups):

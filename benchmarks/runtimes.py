@@ -1,4 +1,4 @@
-"""Each runtime as a user would set it up: the file unchanged, float32, a given number of threads.
+"""Each runtime as a user would set it up: the file unchanged, floats in float32, a given number of threads.
 
 python benchmarks/runtimes.py RUNTIME WORKLOAD THREADS FILE    # prints its load time and peak memory
 """
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import model_zoo
+import quantized_models
 
 # The model of the zoo, the batch size and the length.
 WORKLOADS = {
@@ -34,13 +35,33 @@ WORKLOADS = {
     "DeBERTa 1x128": ("deberta", 1, 128),
     "Stacked LSTM 1x128": ("stacked-lstm", 1, 128),
     "LSTM step": ("lstm", 1, 0),
+    "ResNet-50 int8 QOperator": ("resnet50-qoperator", 1, 0),
+    "ResNet-50 int8 QDQ": ("resnet50-qdq", 1, 0),
+    "MobileNet int8 QDQ": ("mobilenet-qdq", 1, 0),
+    "ViT int8 QDQ": ("vit-qdq", 1, 0),
 }
 
 
-def oxfuse(path: str, threads: int) -> Callable[[dict], object]:
+def path_of(workload: str) -> str:
+    name = WORKLOADS[workload][0]
+    return str((quantized_models if name in quantized_models.RECIPES else model_zoo).path(name))
+
+
+def feeds_of(workload: str) -> dict:
+    name, *sizes = WORKLOADS[workload]
+    recipe = quantized_models.RECIPES.get(name)
+    return model_zoo.feeds(recipe.source if recipe else name, *sizes)
+
+
+def compiled(path: str, threads: int):
+    """The other runtimes compute a QDQ model in integers unasked. The option changes no other model."""
     import oxfuse as ox
 
-    return ox.compile(path, threads=threads).run
+    return ox.compile(path, threads=threads, qdq="integer")
+
+
+def oxfuse(path: str, threads: int) -> Callable[[dict], object]:
+    return compiled(path, threads).run
 
 
 def onnxruntime(path: str, threads: int) -> Callable[[dict], object]:
@@ -86,4 +107,4 @@ def footprint(runtime: str, path: str, feeds: dict, threads: int) -> dict[str, f
 
 if __name__ == "__main__":
     runtime, workload, threads, path = sys.argv[1:]
-    print(json.dumps(footprint(runtime, path, model_zoo.feeds(*WORKLOADS[workload]), int(threads))))
+    print(json.dumps(footprint(runtime, path, feeds_of(workload), int(threads))))
