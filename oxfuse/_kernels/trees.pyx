@@ -12,11 +12,15 @@ from .kernel cimport Frame, Kernel, Operand, Partition, Size, Strided, threads_f
 from .keys cimport float_key, word
 from .memory cimport U32, U64, Memory, Tile, ceiling, memory_of, moved
 
-# The words of a node. A key passes its test if `key - low < span`. The child for a key that fails
-# lies at `children`, and the other one follows it. A leaf has no span, leads to itself, and has its
-# first vote in the place of `low`.
+# The words of a node, which alternate with those of its sibling. A key passes its test if `key - low < span`.
+# The child for a key that fails starts at `children`, and the other one a word later. A leaf has no span,
+# leads to itself, and has its first vote in the place of `low`.
 cdef enum:
-    LOW, SPAN, COLUMN, CHILDREN, NODE_WORDS
+    LOW = 0
+    SPAN = 2
+    COLUMN = 4
+    CHILDREN = 6
+    PAIR_WORDS = 8
 
 cdef enum:
     WALKS = 1024  # At a time.
@@ -53,7 +57,7 @@ cdef void read_keys(
 
 cdef inline void walk(
     const word[::1] nodes, const word[::1] keys, uint32_t[::1] walks, Block block, Py_ssize_t count,
-    Py_ssize_t steps, bint raw,
+    Py_ssize_t steps, bint raw, bint one_row,
 ) noexcept nogil:
     """Moves each walk's place from a root to a leaf. If `raw`, the keys are still the bits of floats."""
     cdef Py_ssize_t i, lane, left, each, passes, _
@@ -69,13 +73,14 @@ cdef inline void walk(
         while i < count:
             for lane in range(LANES):
                 each = walks[block.unfinished + i + lane]
-                at[lane], row[lane] = walks[block.places + each], walks[block.row_keys + each]
+                at[lane] = walks[block.places + each]
+                row[lane] = 0 if one_row else walks[block.row_keys + each]
             for _ in range(steps):
                 for lane in range(LANES):
                     key = keys[block.keys + row[lane] + nodes[at[lane] + COLUMN]]
                     key = (float_key(key) if raw else key) - nodes[at[lane] + LOW]
                     passes = key < nodes[at[lane] + SPAN]
-                    at[lane] = nodes[at[lane] + CHILDREN] + passes * NODE_WORDS
+                    at[lane] = nodes[at[lane] + CHILDREN] + passes
             for lane in range(LANES):
                 each = walks[block.unfinished + i + lane]
                 walks[block.places + each], walks[block.unfinished + left] = at[lane], each
@@ -163,11 +168,13 @@ cdef class TreesKernel(Kernel):
         scratch.u32[block.places + IDLE_WALK] = scratch.u32[block.row_keys + IDLE_WALK] = 0
         while first < self.trees:
             trees = min(together, self.trees - first)
-            spread(scratch.u32, block.places, trees, block.rows, (1 + first) * NODE_WORDS, NODE_WORDS, 0)
-            if self.raw:  # Two calls, so that neither loop has the choice in it.
-                walk(nodes, bits, scratch.u32, block, trees * block.rows, self.steps, True)
+            spread(scratch.u32, block.places, trees, block.rows, (1 + first) * PAIR_WORDS, PAIR_WORDS, 0)
+            if self.raw:  # Three calls, so that no loop has the choices in it.
+                walk(nodes, bits, scratch.u32, block, trees * block.rows, self.steps, True, False)
+            elif block.rows == 1:
+                walk(nodes, keys, scratch.u32, block, trees, self.steps, False, True)
             else:
-                walk(nodes, keys, scratch.u32, block, trees * block.rows, self.steps, False)
+                walk(nodes, keys, scratch.u32, block, trees * block.rows, self.steps, False, False)
             cast_votes(
                 nodes, self.ballots, self.weights, self.combine, scratch.u32, scratch.f64, block, trees
             )

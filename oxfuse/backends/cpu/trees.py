@@ -28,7 +28,7 @@ _MAX_ENTRIES = 1 << 28
 class Tables(NamedTuple):
     trees: int
     nodes: Data
-    """A leaf that no tree has, the roots, and then a copy of both children of each branch."""
+    """In pairs: a leaf that no tree has and each root, twice, and then the children of each branch."""
     steps: int
     """How many a walk takes before the first look at whether it has finished."""
     raw: bool
@@ -73,7 +73,7 @@ def _tables(forest: Forest, votes: Votes, targets: int, combine: str) -> Tables:
 
     is_branch = tests.span > 0
     branches = np.flatnonzero(is_branch)
-    copied = np.concatenate([[-1], forest.roots, tests.children[branches].ravel()])
+    copied = np.append(np.append(-1, forest.roots).repeat(2), tests.children[branches])
     if max(len(copied), len(ballots), counts.sum()) >= _MAX_ENTRIES:
         raise MemoryError(f"a forest may have {_MAX_ENTRIES} nodes, votes or partial sums")
     nodes = np.zeros((len(is_branch), _NODE_WORDS), tests.low.dtype)
@@ -83,10 +83,11 @@ def _tables(forest: Forest, votes: Votes, targets: int, combine: str) -> Tables:
     features, columns = np.unique(tests.features[branches], return_inverse=True)
     raw = bool(depths.sum() < _STEPS_PER_KEY * len(features))
     features, nodes[branches, 2] = (features[:0], tests.features[branches]) if raw else (features, columns)
-    nodes[branches, 3] = (1 + len(forest.roots) + 2 * np.arange(len(branches))) * _NODE_WORDS
+    nodes[branches, 3] = (1 + len(forest.roots) + np.arange(len(branches))) * 2 * _NODE_WORDS
     nodes = np.concatenate([nodes, np.zeros((1, _NODE_WORDS), nodes.dtype)]).take(copied, axis=0)
     leaves = np.flatnonzero(nodes[:, 1] == 0)
-    nodes[leaves, 3] = leaves * _NODE_WORDS
+    nodes[leaves, 3] = leaves // 2 * 2 * _NODE_WORDS + leaves % 2
+    nodes = nodes.reshape(-1, 2, _NODE_WORDS).swapaxes(1, 2).flatten()
     features, ballots, merges, totals = (
         np.ascontiguousarray(each, np.uint32) for each in (features, ballots, _merges(totals, counts), totals)
     )
