@@ -87,12 +87,12 @@ def _tables(forest: Forest, votes: Votes, targets: int, combine: str) -> Tables:
     nodes = np.concatenate([nodes, np.zeros((1, _NODE_WORDS), nodes.dtype)]).take(copied, axis=0)
     leaves = np.flatnonzero(nodes[:, 1] == 0)
     nodes[leaves, 3] = leaves // 2 * 2 * _NODE_WORDS + leaves % 2
-    nodes = nodes.reshape(-1, 2, _NODE_WORDS).swapaxes(1, 2).flatten()
+    pairs = nodes.reshape(-1, 2, _NODE_WORDS).swapaxes(1, 2).flatten()
     features, ballots, merges, totals = (
         np.ascontiguousarray(each, np.uint32) for each in (features, ballots, _merges(totals, counts), totals)
     )
     count, steps = len(forest.roots), math.ceil(depths.sum() / max(len(depths), 1))
-    return Tables(count, nodes, steps, raw, features, ballots, weights, int(counts.sum()), merges, totals)
+    return Tables(count, pairs, steps, raw, features, ballots, weights, int(counts.sum()), merges, totals)
 
 
 def _tests(forest: Forest) -> _Tests:
