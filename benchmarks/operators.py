@@ -102,7 +102,8 @@ def cost(runtime: Callable, source: bytes, feeds: dict) -> Cost:
     load = time.thread_time() - start
     times = [_seconds(lambda: run(feeds))]
     memory = _resident("VmHWM") - before
-    while sum(times) < (0.2 if len(times) < 4 else 0.005):
+    # Several runs pass before the caches are warm.
+    while sum(times) < (0.2 if len(times) < 4 else 0.025 if len(times) < 12 else 0.005):
         times.append(_seconds(lambda: run(feeds)))
     return Cost(min(times), load, memory)
 
@@ -128,7 +129,7 @@ def measure(case: Case) -> tuple[str, set[str]]:
     growth = max(ours[i + 1].run / ours[i].run for i in (0, 2))
     load, memory = max(each.load for each in ours), max(each.memory for each in ours)
     allowed_growth = SCALES[1]
-    if memory > MAX_EXCESS_GROWTH * SCALES[1] * max(each.memory for each in ours[::2]) + MEMORY_BYTES:
+    if memory > MAX_EXCESS_GROWTH * SCALES[1] * max(1e6, *(each.memory for each in ours[::2])) + MEMORY_BYTES:
         flags.add("memory grows")
     if None in theirs:
         speeds, beside = f"{'no peer':>27}", ("", "", "")

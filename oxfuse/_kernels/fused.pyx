@@ -26,6 +26,17 @@ cdef Location as_location(object location) except *:
     return Location(location.bank, location.number, location.dtype.itemsize)
 
 
+cdef Py_ssize_t bytes_per_element(instructions) except -1:
+    """In all the registers, and in one stream from memory. A column takes next to nothing."""
+    stream, sizes = 1, {}
+    for _, reach, result, operands in instructions:
+        if reach != ROWS:
+            stream = max(stream, (operands[0] if reach == REDUCTION else result).dtype.itemsize)
+        if result.bank == REGISTER:
+            sizes[result.number] = max(sizes.get(result.number, 0), result.dtype.itemsize)
+    return stream + sum(sizes.values())
+
+
 cdef inline Tile tile_for(
     Location at, const Region* region, Tile scratch, Py_ssize_t register_bytes
 ) noexcept nogil:
@@ -38,11 +49,14 @@ cdef inline Tile tile_for(
     return part_of(scratch, at.number * register_bytes, region.cols * at.size, at.size)
 
 
-cdef bint takes(
+cdef inline bint takes(
     const Shortcut* shortcut, const Region* region, Tile scratch, Py_ssize_t register_bytes
 ) noexcept nogil:
+    """Run a shortcut if there is one, and if it suits the region."""
     cdef Tile tiles[MAX_BLOCKS]
     cdef int k
+    if shortcut.length == 0:
+        return False
     if region.rows * region.cols & ((<Superinstruction>shortcut.superinstruction).burst - 1):
         return False
     for k in range(shortcut.count):
@@ -74,7 +88,7 @@ cdef class Bytecode:
             shortcut.superinstruction = <PyObject*>self.loops[len(self.loops) - 1]
             for k in range(shortcut.count):
                 shortcut.tiles[k] = as_location(given.tiles[k])
-        self.elements = max(CACHE_BYTES // ((registers + 1) * self.widest), <Py_ssize_t>MIN_ELEMENTS)
+        self.elements = max(CACHE_BYTES // bytes_per_element(instructions), <Py_ssize_t>MIN_ELEMENTS)
         self.elements -= self.elements % MIN_ELEMENTS
 
     def __dealloc__(self):
@@ -104,7 +118,7 @@ cdef class Bytecode:
             i = 0
             while i < self.length:
                 instruction = &self.code[i]
-                if instruction.shortcut.length and takes(&instruction.shortcut, &region, scratch, register_bytes):
+                if takes(&instruction.shortcut, &region, scratch, register_bytes):
                     i += instruction.shortcut.length
                     continue
                 i += 1

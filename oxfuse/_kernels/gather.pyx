@@ -18,9 +18,8 @@ ctypedef fused index:
 cdef enum:
     LONG_ROW_BYTES = 256  # From here on, a vector loop repays its call.
     LONG_UPDATE = 8  # Likewise, in items, for a scatter.
-    # Small tables are taken together, as many as stay in the first-level cache with their results.
-    TABLES_BYTES = 16 << 10
-    MIN_TABLES = 8
+    LONG_ADDITION = 64
+    WAYS = 4
     DECODED_ROWS = 64  # Of a panel, at a time.
 
 
@@ -59,14 +58,20 @@ cdef struct Picks:
 cdef void gather(item[::1] out, const item[::1] table, const index[::1] indices, Picks at) noexcept nogil:
     cdef Py_ssize_t o = at.result // sizeof(item), t = at.table // sizeof(item)
     cdef Py_ssize_t k = at.indices // sizeof(index), i, j, row, _
-    if at.inner == 1 and at.tables > 1:  # Columns of a matrix: each index is read once for many rows.
-        for i in range(at.count):
-            row = t + position(indices[k + i], at.size)
-            for j in range(at.tables):
-                out[o + j * at.count + i] = table[row + j * at.size]
-    elif at.inner == 1:
-        for i in range(at.count):
-            out[o + i] = table[t + position(indices[k + i], at.size)]
+    if at.inner == 1:
+        for _ in range(at.tables // WAYS):  # Columns of a matrix: each index is read once for several rows.
+            for i in range(at.count):
+                row = t + position(indices[k + i], at.size)
+                for j in range(WAYS):
+                    out[o + j * at.count + i] = table[row + j * at.size]
+            o, t = o + WAYS * at.count, t + WAYS * at.size
+        for _ in range(at.tables % WAYS):
+            for i in range(at.count // WAYS):
+                for j in range(WAYS):
+                    out[o + WAYS * i + j] = table[t + position(indices[k + WAYS * i + j], at.size)]
+            for i in range(at.count - at.count % WAYS, at.count):
+                out[o + i] = table[t + position(indices[k + i], at.size)]
+            o, t = o + at.count, t + at.size
     else:
         for _ in range(at.tables):
             for i in range(at.count):
@@ -153,12 +158,9 @@ cdef class GatherKernel(IndexedKernel):
         cdef Picks at
         at.size, at.inner = frame.sizes[self.size], frame.sizes[self.inner]
         table.row = result.row = at.inner * size
-        cdef Py_ssize_t together = TABLES_BYTES // max((at.size + count) * table.row, 1)
-        if table.row >= LONG_ROW_BYTES or together < MIN_TABLES:
-            together = 1
         while pick < end:
             at.count = min(end - pick, count - pick % count)
-            at.tables = min((end - pick) // count, together) if at.count == count else 1
+            at.tables = (end - pick) // count if at.count == count and table.row < LONG_ROW_BYTES else 1
             at.indices = indices.offset + pick % count * indices.step
             at.table = moved(table, pick // count * at.size, 0).offset
             at.result = moved(result, pick, 0).offset
@@ -189,15 +191,25 @@ cdef class PickKernel(IndexedKernel):
         frame.buffers[self.result.buffer].offset = table.offset + row * frame.sizes[self.inner] * table.step
 
 
+cdef void from_the_front(int64_t[::1] out, const index[::1] indices, Picks at) noexcept nogil:
+    """Whatever follows these positions checks them again, so a loop without `position` is safe."""
+    cdef Py_ssize_t o = at.result // 8, k = at.indices // sizeof(index), i
+    for i in range(at.count):
+        out[o + i] = indices[k + i] + (at.size & <int64_t>indices[k + i] >> 63)
+
+
 @cython.final
 cdef class PositionsKernel(IndexedKernel):
     """Writes each index as an int64 that counts from the front."""
 
     cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
         cdef Tile result = tile_at(frame, self.result), indices = tile_at(frame, self.indices)
-        cdef Py_ssize_t size = frame.sizes[self.size], first = result.offset // 8, i
-        for i in range(frame.sizes[self.count]):
-            (<Memory>result.memory).i64[first + i] = row_at(indices, i, size)
+        cdef Picks at = Picks(result.offset, 0, indices.offset, frame.sizes[self.count], 0, 1, 1)
+        at.size = frame.sizes[self.size]
+        if indices.step == 8:
+            from_the_front((<Memory>result.memory).i64, (<Memory>indices.memory).i64, at)
+        else:
+            from_the_front((<Memory>result.memory).i64, (<Memory>indices.memory).i32, at)
 
 
 @cython.final
@@ -263,8 +275,12 @@ cdef void scatter(
         return
     for i in range(at.count):
         row = o + row_at(indices, i, at.size) * at.inner
-        for j in range(at.inner):
-            out[row + j] = combined(how, out[row + j], updates[u + i * at.inner + j])
+        if how == ADD:  # The usual case gets a vector loop.
+            for j in range(at.inner):
+                out[row + j] += updates[u + i * at.inner + j]
+        else:
+            for j in range(at.inner):
+                out[row + j] = combined(how, out[row + j], updates[u + i * at.inner + j])
 
 
 @cython.final
@@ -290,7 +306,7 @@ cdef class ScatterKernel(IndexedKernel):
         cdef Call call
         cdef Picks at = Picks(result.offset, update.offset, 0, frame.sizes[self.count], size, 0)
         call.rows, call.cols = 1, frame.sizes[self.inner]
-        if call.cols < LONG_UPDATE:
+        if call.cols < (LONG_ADDITION if self.how == ADD else LONG_UPDATE):
             at.inner = call.cols
             self.scatter_short_rows(<Memory>result.memory, <Memory>update.memory, indices, at)
             return

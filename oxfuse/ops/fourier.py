@@ -13,7 +13,7 @@ from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.creation import iota
 from oxfuse.ops.elementwise import ceil, equal, fma, minimum, sqrt, truncating_divide, where
-from oxfuse.ops.functions import cos, sin
+from oxfuse.ops.float64.trigonometry import cos, sin
 from oxfuse.ops.manipulation import pad, swapaxes
 from oxfuse.ops.promotion import asarray, astype
 from oxfuse.ops.recording import measure
@@ -29,7 +29,7 @@ def unit_circle(steps: Array, period: Dim) -> tuple[Array, Array]:
     """The cosine and sine of `2π * steps / period`, for steps from 0 up. Quarter turns are exact."""
     quarters = truncating_divide(8 * steps + period, 2 * period)
     angle = astype(4 * steps - quarters * period, FLOAT64) / period * (math.pi / 2)
-    cosine, sine = cos(angle), sin(angle)
+    cosine, sine = cos(angle, moderate=True), sin(angle, moderate=True)
     even, front = equal(quarters & 1, 0), equal(quarters & 2, 0)
     x, y = where(even, cosine, -sine), where(even, sine, cosine)
     return where(front, x, -x), where(front, y, -y)

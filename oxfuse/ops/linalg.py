@@ -7,12 +7,16 @@ from oxfuse.graph import dims
 from oxfuse.graph.dtypes import BOOL, FLOAT64, INT64
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
+from oxfuse.ops.control import scan
 from oxfuse.ops.creation import iota, ones
 from oxfuse.ops.elementwise import equal, fma, multiply, where
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, promoted
 from oxfuse.ops.recording import emit, require
 from oxfuse.ops.reductions import argmax
-from oxfuse.ops.shapes import expand_dims, moveaxis, permute_dims, reshape, squeeze, to_dim
+from oxfuse.ops.shapes import expand_dims, moveaxis, permute_dims, reshape, squeeze, to_dim, window
+
+# A larger matrix is cut down to this by a loop, whose steps cost more to run and nothing to compile.
+_UNROLLED_ORDER = 20
 
 
 @promoted
@@ -79,14 +83,25 @@ def determinant(x: Array, order: int) -> Array:
     """
     count = dims.product(x.shape[:-2])
     rest, product = reshape(astype(x, FLOAT64), (count, order, order)), ones(count, FLOAT64)
-    for size in range(order, 0, -1):
-        chosen = argmax(abs(rest[:, :, 0]), 1)
-        pivot_row = expand_dims(rest[iota(count), chosen], 1)
-        pivot = pivot_row[:, :, :1]
-        product = where(equal(chosen, 0), product, -product) * reshape(pivot, count)
-        swapped = equal(expand_dims(chosen, (1, 2)), expand_dims(iota(size - 1) + 1, 1))
-        below = where(swapped, rest[:, :1], rest[:, 1:])
-        # Under a zero pivot there are only zeros.
-        factors = below[:, :, :1] / where(equal(pivot, 0), 1, pivot)
-        rest = fma(-factors, pivot_row[:, :, 1:], below[:, :, 1:])
+    if (looped := order - _UNROLLED_ORDER) > 0:
+        (rest, product), _ = scan(
+            lambda carries, _: (_eliminate(*carries), []), [rest, product], [iota(looped)]
+        )
+        rest = reshape(rest, (count, _UNROLLED_ORDER, _UNROLLED_ORDER))
+    for _ in range(min(order, _UNROLLED_ORDER)):
+        rest, product = _eliminate(rest, product)
     return reshape(astype(product + 0, x.dtype), x.shape[:-2])
+
+
+def _eliminate(rest: Array, product: Array) -> list[Array]:
+    """The matrices without their first column and its pivot's row, and the product with that pivot."""
+    count, size, _ = rest.shape
+    chosen = argmax(abs(rest[:, :, 0]), 1)
+    pivot_row = expand_dims(rest[iota(count), chosen], 1)
+    pivot = expand_dims(pivot_row[:, :, 0], 2)
+    product = where(equal(chosen, 0), product, -product) * reshape(pivot, count)
+    swapped = equal(expand_dims(chosen, (1, 2)), expand_dims(iota(size - 1) + 1, 1))
+    below = where(swapped, expand_dims(rest[:, 0], 1), window(rest, 1, 1, size - 1))
+    # Under a zero pivot there are only zeros.
+    factors = expand_dims(below[:, :, 0], 2) / where(equal(pivot, 0), 1, pivot)
+    return [fma(-factors, pivot_row[:, :, 1:], below[:, :, 1:]), product]

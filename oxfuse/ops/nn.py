@@ -3,7 +3,8 @@
 import math
 
 from oxfuse.errors import InvalidAttribute, TypeRule
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, INTEGERS
 from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.attention import attend
@@ -137,7 +138,9 @@ def log_softmax(x: Operand, /, axis: int = -1) -> Array:
         return x
     d = x - reductions.max(x, axis, keepdims=True)
     positions = reshape(iota(x.shape[axis]), (x.shape[axis],) + (1,) * (x.ndim - axis - 1))
-    e = where(equal(positions, reductions.argmax(x, axis, keepdims=True)), 0, exp(d))
+    index = INT32 if dims.at_most(x.shape[axis], 2**31) else INT64  # Narrow ones compare twice as fast.
+    first, e = astype(reductions.argmax(x, axis, keepdims=True), index), exp(d)
+    e = where(equal(astype(positions, index), first), 0, e)
     return with_custom_vjp("log_softmax", d - log1p(reductions.sum(e, axis, keepdims=True)), x, axis=axis)
 
 

@@ -8,6 +8,7 @@ from oxfuse.graph.dtypes import FLOAT64, INT64, DType
 from oxfuse.ops.array import Array
 from oxfuse.ops.creation import iota
 from oxfuse.ops.elementwise import sqrt
+from oxfuse.ops.float64 import trigonometry
 from oxfuse.ops.functions import cos, log
 from oxfuse.ops.promotion import astype
 from oxfuse.ops.recording import emit, recorder
@@ -59,4 +60,5 @@ def normal(key: Array, shape: Shape, dtype: DType) -> Array:
     """Box and Muller's transform, in which element `i` takes the uniform numbers `2i` and `2i + 1`."""
     even = _counters(shape) * 2
     radius = sqrt(log(1 - _fraction(key, even, dtype)) * -2)
-    return radius * cos(_fraction(key, even + 1, dtype) * math.tau)
+    angle = _fraction(key, even + 1, dtype) * math.tau
+    return radius * (trigonometry.cos(angle, moderate=True) if dtype == FLOAT64 else cos(angle))

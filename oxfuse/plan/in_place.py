@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
+from oxfuse.graph.dtypes import INT64
 from oxfuse.graph.views import Buffer, View
 from oxfuse.plan.schedule import Schedule
 from oxfuse.plan.steps import Fused, Gather, Numbers, Scatter
@@ -94,15 +97,24 @@ def _last_copies(plan: Schedule) -> Iterator[tuple[int, Buffer, View]]:
         yield from ((i, x.buffer, to) for i, x, to in copies if last_use[x.buffer] == i)
 
 
+def _counts(table: View) -> bool:
+    """Whether it is 0, 1, 2 and so on, folded into a constant."""
+    if not (table.is_fixed and table.dtype == INT64 and len(table.shape) == 1):
+        return False
+    numbers = table.as_weight().array()
+    return np.array_equal(numbers, np.arange(len(numbers)))
+
+
 def _without_tables_of_positions(plan: Schedule) -> Schedule:
     counting = {
         step.result: step
         for step in plan.steps
         if isinstance(step, Numbers) and step.nodes[0].op == "iota" and step.result.is_whole
     }
-    if not counting:
+    found = {id(x) for x in plan.steps if type(x) is Gather and (x.table in counting or _counts(x.table))}
+    if not found:
         return plan
-    steps = [Positions(**vars(x)) if type(x) is Gather and x.table in counting else x for x in plan.steps]
+    steps = [Positions(**vars(x)) if id(x) in found else x for x in plan.steps]
     uses = Counter([*plan.outputs, *(view.buffer for step in steps for view in step.views())])
     unread = {id(step) for view, step in counting.items() if uses[view.buffer] == 1}
     return replace(plan, steps=tuple(step for step in steps if id(step) not in unread))

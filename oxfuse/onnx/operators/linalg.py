@@ -3,12 +3,14 @@
 from oxfuse import ops
 from oxfuse.errors import ShapeRule
 from oxfuse.graph.dims import show
-from oxfuse.graph.dtypes import FLOAT64, FLOATS
+from oxfuse.graph.dtypes import FLOAT64, FLOATS, WIDE_FLOATS
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.operators.lookup import rows
 from oxfuse.onnx.operators.operands import check_shape, chosen, fixed_size, same_type
 from oxfuse.onnx.operators.registry import operator
 from oxfuse.ops.array import Array
+
+_FEW_FEATURES = 16
 
 
 @operator("MatMul")
@@ -66,8 +68,15 @@ def det(x: Array) -> Array:
 def distances(a: Array, b: Array, *, metric: str = "sqeuclidean") -> Array:
     same_type(a, b)
     finish = chosen({"euclidean": ops.sqrt, "sqeuclidean": ops.asarray}, metric, "metric")
-    difference = ops.expand_dims(a, 1) - b
-    return finish(ops.sum(difference * difference, -1))
+    features = a.shape[-1] if a.ndim == b.ndim == 2 and a.shape[1] == b.shape[1] else None
+    if not (isinstance(features, int) and 0 < features <= _FEW_FEATURES) or a.dtype not in WIDE_FLOATS:
+        return finish(ops.sum(ops.square(ops.expand_dims(a, 1) - b), -1))
+    # A few features would not fill a vector, so the points of `b` do, and rule 4's lanes are written out.
+    columns = ops.concat([b[None, :, k] for k in range(features)])
+    lanes = [ops.astype(ops.square(a[:, k, None] - columns[k]), FLOAT64) for k in range(features)]
+    for half in (8, 4, 2, 1):
+        lanes = [x + lanes[i + half] if i + half < len(lanes) else x for i, x in enumerate(lanes[:half])]
+    return finish(ops.astype(lanes[0], a.dtype))
 
 
 @operator("GroupedMatMul", since=29)

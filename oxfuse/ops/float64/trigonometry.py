@@ -9,20 +9,24 @@ from oxfuse.ops.float64 import pairs
 from oxfuse.ops.float64.coefficients import ASIN, ATAN, COS, HALF_PI, SIN, TWO_OVER_PI
 from oxfuse.ops.float64.pairs import Pair, rounded
 from oxfuse.ops.float64.symmetry import odd
-from oxfuse.ops.promotion import astype
+from oxfuse.ops.promotion import asarray, astype
 from oxfuse.ops.shapes import take
 
 
-def _quarter_turns(x: Array) -> tuple[Array, Pair]:
+def _quarter_turns(x: Array, moderate: bool = False) -> tuple[Array, Pair]:
     """x * 2 / pi for x >= 0, as an integer that is right modulo 4 and a rest of at most about 1/2.
 
     This is Payne and Hanek's reduction. No float64 leaves a rest below 2^-62, and the error there is 2^-125.
+    A `moderate` x is known to be below 2^65.
     """
     # Each row serves 32 exponents. Beyond the first, it scales x to a multiple of 2^-19 below 2^65, so the
     # bits of 2 / pi that the row leaves out would add only whole turns.
-    row = maximum((bitcast(x, INT64) >> 57) - 33, 0)
-    scaled = x * bitcast((1023 << 52) - (row << 57), FLOAT64)
-    *pieces, last = (take(np.array(piece), row, axis=0) for piece in TWO_OVER_PI)
+    if moderate:
+        scaled, (*pieces, last) = x, (asarray(piece[0], FLOAT64) for piece in TWO_OVER_PI)
+    else:
+        row = maximum((bitcast(x, INT64) >> 57) - 33, 0)
+        scaled = x * bitcast((1023 << 52) - (row << 57), FLOAT64)
+        *pieces, last = (take(np.array(piece), row, axis=0) for piece in TWO_OVER_PI)
     first, second, third = (pairs.multiply(Pair(scaled), Pair(piece)) for piece in pieces)
 
     # Parts of like size are summed without error: below 2^33, then below 2^-19.
@@ -46,13 +50,12 @@ def _sine(quadrant: Array, rest: Pair) -> Array:
     return where(equal(quadrant & 2, 0), result, -result)
 
 
-@odd
-def sin(x: Array) -> Array:
-    return _sine(*_quarter_turns(x))
+def sin(x: Array, moderate: bool = False) -> Array:
+    return odd(lambda magnitude: _sine(*_quarter_turns(magnitude, moderate)))(x)
 
 
-def cos(x: Array) -> Array:
-    quadrant, rest = _quarter_turns(abs(x))
+def cos(x: Array, moderate: bool = False) -> Array:
+    quadrant, rest = _quarter_turns(abs(x), moderate)
     return _sine(quadrant + 1, rest)
 
 

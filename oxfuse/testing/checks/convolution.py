@@ -158,7 +158,7 @@ def check_a_scatter_of_short_and_long_rows_meets_edge_values() -> Iterator[Case]
                 sample.indices(150, 200),
                 sample(200, n, dtype=dtype, edges=0.7),
             ]
-            for n in (1, 3, 7, 8, 19)
+            for n in (1, 3, 7, 8, 19, 70)
         ]
         yield case(_scatters, *runs, shapes=[[150, "n"], [200], [200, "n"]])
 

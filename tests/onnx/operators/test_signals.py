@@ -42,6 +42,19 @@ def test_distances_agree_with_onnxruntime(like_onnxruntime, draw, metric):
     like_onnxruntime("com.microsoft.CDist", draw(3, 7), draw(4, 7), metric=metric)
 
 
+@pytest.mark.parametrize("features", [1, 2, 3, 7, 9, 16, 17])
+def test_distances_are_sums_at_any_number_of_features(node, features):
+    a, b = np.random.default_rng(0).normal(size=(2, 9, features))
+    (y,) = node("com.microsoft.CDist", [a, b]).run_on("cpu")
+    assert ox.digest(y) == ox.digest(ox.jit(lambda a, b: ox.sum(ox.square(a[:, None] - b), -1))(a, b))
+
+
+def test_a_large_determinant_keeps_its_bits_and_takes_no_more_nodes(node):
+    small, large = (node("Det", [np.random.default_rng(0).integers(-9, 9, (3, n, n)) / 7]) for n in (23, 90))
+    assert ox.digest(small.run_on("cpu")[0]).startswith("e88da1fab000278e")
+    assert len(ox.load(large.model).nodes) == len(ox.load(small.model).nodes)
+
+
 def test_the_coefficients_of_a_transform_are_computed_once(node, draw):
     graph = ox.optimize(node("DFT", [draw(1, 512, 2)], symbolic=lambda _, shape: shape).model).graph
     assert {each.op for each in graph.nodes} <= {"cast", "reshape", "matmul"}
