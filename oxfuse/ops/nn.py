@@ -5,6 +5,7 @@ import math
 from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, INTEGERS
+from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.attention import attend
@@ -138,7 +139,8 @@ def log_softmax(x: Operand, /, axis: int = -1) -> Array:
         return x
     d = x - reductions.max(x, axis, keepdims=True)
     positions = reshape(iota(x.shape[axis]), (x.shape[axis],) + (1,) * (x.ndim - axis - 1))
-    index = INT32 if dims.at_most(x.shape[axis], 2**31) else INT64  # Narrow ones compare twice as fast.
+    # Narrow indices compare twice as fast, but their cast would keep threads from sharing one long row.
+    index = INT32 if dims.at_most(x.shape[axis], CHUNK) else INT64
     first, e = astype(reductions.argmax(x, axis, keepdims=True), index), exp(d)
     e = where(equal(astype(positions, index), first), 0, e)
     return with_custom_vjp("log_softmax", d - log1p(reductions.sum(e, axis, keepdims=True)), x, axis=axis)

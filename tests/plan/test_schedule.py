@@ -45,7 +45,7 @@ def test_a_causal_mask_that_no_kernel_skips_is_computed_with_the_scores():
 
 def test_the_exponentials_of_one_long_row_are_not_tied_to_that_row(steps):
     names = steps("(float[1,100000] x) => (y) { y = LogSoftmax(x) }")
-    assert {"argmax cast", "subtract exp equal where"} <= set(names)
+    assert {"argmax", "subtract exp equal where"} <= set(names)
 
 
 def test_weights_that_are_also_an_output_are_stored(steps):
