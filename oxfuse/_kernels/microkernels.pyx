@@ -142,10 +142,11 @@ cdef class MacroKernel:
         self, const Panel* panel, Tile sums, Py_ssize_t start, Py_ssize_t count, Tile scratch
     ) noexcept nogil:
         """One chain for each result, over `count` steps of k."""
-        cdef Py_ssize_t calls = ceiling(panel.rows, self.micro.mr)
+        # The micro-kernel waits for each division here, which a panel of one row would feel.
+        cdef Py_ssize_t calls = 1 if panel.rows == 1 else ceiling(panel.rows, self.micro.mr)
         # Dense calls are about equally tall, since a short one wastes loads. The others want full height.
-        cdef Py_ssize_t height = self.micro.mr if self.by_channel else ceiling(panel.rows, calls)
-        cdef Py_ssize_t shorter = 0 if self.by_channel else calls * height - panel.rows
+        cdef Py_ssize_t height = self.micro.mr if self.by_channel or calls == 1 else ceiling(panel.rows, calls)
+        cdef Py_ssize_t shorter = 0 if self.by_channel or calls == 1 else calls * height - panel.rows
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
         cdef Py_ssize_t end = start + count, tap = 0, steps, i
         # Packing does not pay for a few rows, if the operand's own rows will do.
@@ -165,7 +166,9 @@ cdef class MacroKernel:
         while True:
             # A block of k is some whole taps or a part of one, and all blocks are about as long.
             steps = end - start
-            if steps:
+            if start == 0 and 0 < steps == panel.depth <= kc:
+                args.taps, args.depth, args.skip = 1, steps, panel.skip
+            elif steps:
                 steps = ceiling(steps, ceiling(steps, kc))
                 steps = min(round_up(steps, GROUP), end - start) if panel.decoder else steps
                 tap, args.skip = start // panel.depth, start % panel.depth

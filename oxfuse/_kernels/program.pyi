@@ -91,6 +91,7 @@ class Program:
         arguments: _Registers,
         constants: Mapping[int, _Array],
         results: _Registers,
+        leaving: Collection[int],
         explain: Callable[[Statement, Exception], Exception],
     ) -> None: ...
     def run(

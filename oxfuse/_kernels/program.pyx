@@ -52,6 +52,7 @@ cdef class Run:
     cdef PyObject** tables
     cdef list owned_tables, dtypes, raised, slots
     cdef const int[::1] types
+    cdef frozenset leaving
     cdef Heap heap
     cdef ArenaLease lease
     cdef Memory arena
@@ -93,7 +94,8 @@ cdef class Run:
         return 0
 
     cdef int define_as_array(self, int register, Tensor* like) except -1 with gil:
-        self.values[register] = self.heap.new_array(like, self.dtypes[register], self.types[register])
+        dtype, leaves = self.dtypes[register], register in self.leaving
+        self.values[register] = self.heap.new_array(like, dtype, self.types[register], leaves)
         return 0
 
     cdef int grow_arena(self, Py_ssize_t size) except -1 with gil:
@@ -456,6 +458,7 @@ cdef class Program:
     cdef Block block
     cdef list statements, dtypes, symbols, arguments, results, idle_runs
     cdef dict constants
+    cdef frozenset leaving
     cdef const int[::1] types
     cdef Py_ssize_t symbol_count
     cdef ArenaLease lease
@@ -463,15 +466,17 @@ cdef class Program:
 
     def __init__(
         self, Block block not None, statements, *, dtypes, symbols, Py_ssize_t symbol_count, arguments,
-        constants, results, explain,
+        constants, results, leaving, explain,
     ):
         """`statements` lists all in the block, at any depth. There is a value for each of `dtypes`.
 
         `symbols` names the first registers of their kind, which the caller sets. The block leaves
-        references in `results` and `constants` only. `explain(statement, error)` gives the error to raise.
+        references in `results` and `constants` only. The values in `leaving` are likely to become results.
+        `explain(statement, error)` gives the error to raise.
         """
         cdef Statement statement
         self.block, self.statements, self.explain = block, list(statements), explain
+        self.leaving = frozenset(leaving)
         self.dtypes, self.symbols, self.symbol_count = list(dtypes), list(symbols), symbol_count
         self.arguments, self.constants, self.results = list(arguments), dict(constants), list(results)
         codes = {dtype: type_code(dtype) for dtype in set(dtypes)}
@@ -484,6 +489,7 @@ cdef class Program:
         cdef Statement statement
         cdef Py_ssize_t i
         run.dtypes, run.types, run.heap, run.lease = self.dtypes, self.types, Heap(), self.lease
+        run.leaving = self.leaving
         run.values = <Tensor**>zeroed(len(self.dtypes), sizeof(Tensor*))
         run.moving = <Tensor**>zeroed(len(self.dtypes), sizeof(Tensor*))
         run.symbols, run.raised = array("l", [0] * self.symbol_count), []

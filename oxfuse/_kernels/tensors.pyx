@@ -8,6 +8,8 @@ from .memory cimport CHECKED, Memory, Type, allocate, memory_of, type_of
 
 import numpy as np
 
+from oxfuse._kernels.memory import aligned_bytes
+
 cdef enum:
     OBJECTS = -1  # The type code of what no kernel reads.
     MIN_SIZE_CLASS = 6
@@ -67,9 +69,11 @@ cdef class Heap:
         tensor.bytes = size
         return tensor
 
-    cdef Tensor* new_array(self, Tensor* like, object dtype, int type) except NULL:
-        """A tensor that can be handed over with no copy."""
-        return self.wrap(empty(shape_of(like), dtype), type, True)
+    cdef Tensor* new_array(self, Tensor* like, object dtype, int type, bint leaves) except NULL:
+        """One that `leaves` owns its memory, as a caller's must. Any other starts a cache line."""
+        if leaves:
+            return self.wrap(empty(shape_of(like), dtype), type, True)
+        return self.wrap(np.ndarray(shape_of(like), dtype, aligned_bytes(like.bytes)), type, True)
 
     cdef Tensor* wrap(self, object array, int type, bint writable) except NULL:
         """A tensor in the array's own memory."""

@@ -69,6 +69,7 @@ class _Linker:
     def __init__(self) -> None:
         self._dtypes: list[DType] = []
         self._constants: dict[int, Data] = {}
+        self._leaving: set[int] = set()
         self._symbols = count()
         self._sources: dict[native.Statement, _Source] = {}
         # Symbols have registers of their own, so any empty array will do as a carrier.
@@ -92,6 +93,7 @@ class _Linker:
             arguments=arguments,
             constants=self._constants,
             results=results,
+            leaving=self._leaving,
             explain=partial(_explained, self._sources),
         )
 
@@ -110,7 +112,9 @@ class _Linker:
             else self._register(dtype)
             for number, (dtype, _) in enumerate(routine.types[routine.arguments :], routine.arguments)
         ]
-        return [*arguments, *[self._carrier] * (routine.arguments - len(arguments)), *others]
+        values = [*arguments, *[self._carrier] * (routine.arguments - len(arguments)), *others]
+        self._leaving.update(values[number] for number in routine.results)
+        return values
 
     def _add(
         self, scope: _Scope, statement: _Statement, executable: CpuExecutable | None = None
