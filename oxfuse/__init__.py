@@ -8,6 +8,7 @@ import typing as _typing
 from importlib import import_module as _import_module
 
 __version__ = "0.2.0"
+__array_api_version__ = "2025.12"
 
 if _util.find_spec("oxfuse._kernels.processor") is None:
     raise ImportError(
@@ -15,12 +16,19 @@ if _util.find_spec("oxfuse._kernels.processor") is None:
         "run `pip install -e .`, or start Python in another folder to use the installed package."
     )
 
+
+def __array_namespace_info__() -> _typing.Any:
+    """The devices, element types and capabilities, as the array API standard asks for them."""
+    return _import_module("oxfuse.frontend.namespace").NamespaceInfo()
+
+
 if _typing.TYPE_CHECKING:
     from oxfuse._public import *  # noqa: F403
 
     # mypy does not follow `__all__ += module.__all__`.
     from oxfuse.frontend.constants import *  # noqa: F403
     from oxfuse.frontend.functions import *  # noqa: F403
+    from oxfuse.frontend.namespace import *  # noqa: F403
 else:
     # `_public` imports every front end. A program that only runs a model finds its names here.
     _HOMES = {

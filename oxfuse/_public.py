@@ -23,12 +23,15 @@ from oxfuse.compat.installation import install
 from oxfuse.errors import OxfuseError
 from oxfuse.frontend import constants as _constants
 from oxfuse.frontend import functions as _functions
+from oxfuse.frontend import namespace as _namespace
 from oxfuse.frontend.builder import GraphBuilder
 from oxfuse.frontend.constants import *  # noqa: F403
+from oxfuse.frontend.defaults import default_float
 from oxfuse.frontend.functions import *  # noqa: F403
 from oxfuse.frontend.gradients.transforms import grad, stop_gradient, value_and_grad, vjp
 from oxfuse.frontend.jit import jit
 from oxfuse.frontend.lazy.tensor import Tensor, prepare, realize, tensor
+from oxfuse.frontend.namespace import *  # noqa: F403
 from oxfuse.frontend.trace import trace
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Node
@@ -61,6 +64,7 @@ __all__ = [
     "available_backends",
     "bfloat16",
     "compile",
+    "default_float",
     "digest",
     "errors",
     "get_available_providers",
@@ -85,3 +89,4 @@ __all__ = [
 ]
 __all__ += _constants.__all__
 __all__ += _functions.__all__
+__all__ += _namespace.__all__

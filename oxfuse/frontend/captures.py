@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from oxfuse.frontend.keys import SCALARS, slot_names, value_key
+from oxfuse.frontend.lazy.tensor import Tensor
 from oxfuse.frontend.reads import is_library, is_trusted, reads_of
 from oxfuse.frontend.snapshots import as_numpy, snapshot_of
 from oxfuse.graph.device_buffers import DeviceBuffer
@@ -191,6 +192,8 @@ class _Walk:
         elif kind in weakref.ProxyTypes:
             with suppress(ReferenceError):
                 self._pending.append(item.__repr__.__self__)
+        elif kind is Tensor:
+            self._expect(partial(getattr, item, "_cell"))  # An assignment gives it another.
         elif kind is ContextVar:
             self._follow(item.get, _MISSING)
         elif issubclass(kind, np.ndarray) and item.dtype.hasobject:

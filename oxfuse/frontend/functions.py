@@ -14,10 +14,8 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
-    "asarray",
     "asin",
     "asinh",
-    "astype",
     "atan",
     "atan2",
     "atanh",
@@ -28,7 +26,9 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "concat",
@@ -65,6 +65,7 @@ __all__ = [
     "iinfo",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
@@ -156,10 +157,8 @@ arange = public(ops.arange)
 argmax = public(ops.argmax)
 argmin = public(ops.argmin)
 argsort = public(ops.argsort)
-asarray = public(ops.asarray)
 asin = public(ops.asin)
 asinh = public(ops.asinh)
-astype = public(ops.astype)
 atan = public(ops.atan)
 atan2 = public(ops.atan2)
 atanh = public(ops.atanh)
@@ -170,7 +169,9 @@ bitwise_or = public(ops.bitwise_or)
 bitwise_right_shift = public(ops.bitwise_right_shift)
 bitwise_xor = public(ops.bitwise_xor)
 broadcast_arrays = public(ops.broadcast_arrays)
+broadcast_shapes = public(ops.broadcast_shapes)
 broadcast_to = public(ops.broadcast_to)
+can_cast = public(ops.can_cast)
 ceil = public(ops.ceil)
 clip = public(ops.clip)
 concat = public(ops.concat)
@@ -207,6 +208,7 @@ hypot = public(ops.hypot)
 iinfo = public(ops.iinfo)
 isdtype = public(ops.isdtype)
 isfinite = public(ops.isfinite)
+isin = public(ops.isin)
 isinf = public(ops.isinf)
 isnan = public(ops.isnan)
 less = public(ops.less)

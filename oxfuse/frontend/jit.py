@@ -31,6 +31,7 @@ from oxfuse.errors import (
 )
 from oxfuse.frontend import trees
 from oxfuse.frontend.captures import Captures
+from oxfuse.frontend.defaults import chosen_float
 from oxfuse.frontend.keys import is_hashable, tree_key, value_key
 from oxfuse.frontend.lazy.recipes import record_anew
 from oxfuse.frontend.lazy.tensor import Tensor, apply
@@ -215,6 +216,7 @@ class _ByTypes(Jitted):
 
         places, static = self._places, self._static
         key = (
+            chosen_float(),
             *[tree_key(x, _fixed if i in places else leaf_key) for i, x in enumerate(args)],
             *kwargs,
             *[tree_key(x, _fixed if name in static else leaf_key) for name, x in kwargs.items()],
@@ -302,7 +304,8 @@ class _BySpecs(Jitted):
             feeds = list(map(_feed, args))
         else:
             feeds = [_feed(value) for _, value in self._matched(args, kwargs)]
-        return (self._cached(None) or self._compile(None, (self._inputs, {}), Arithmetic())).run(feeds)
+        key = chosen_float()
+        return (self._cached(key) or self._compile(key, (self._inputs, {}), Arithmetic())).run(feeds)
 
     def _lazily(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # The specs hold for tensors as they do for arrays.

@@ -9,6 +9,7 @@ from typing import Any
 
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import OxfuseError
+from oxfuse.frontend.defaults import chosen_float
 from oxfuse.frontend.snapshots import shared_copy
 from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOAT64, Data, as_dtype
@@ -72,7 +73,7 @@ def tracing(limits: Limits | None) -> AbstractContextManager[Builder]:
 def recording_lines(builder: LineBuilder, evaluator: Evaluator) -> Iterator[Builder]:
     """Record into the builder. Like its nodes, any error names the line of user's code that caused it."""
     recorder = Recorder(builder.limits, evaluator)
-    recorder.builder = builder
+    recorder.builder, recorder.default_float = builder, chosen_float()
     with recorder.recording(builder.origin):
         try:
             yield builder

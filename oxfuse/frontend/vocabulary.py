@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
 from oxfuse.frontend.lazy.tensor import Tensor, apply
+from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.ops import Array, UniqueAll, UniqueCounts, UniqueInverse
 
 P = ParamSpec("P")
-NoArray = TypeVar("NoArray", bound=bool | DType)
+NoArray = TypeVar("NoArray", bound=bool | DType | Shape)
 
 
 @overload

@@ -8,37 +8,47 @@ from numpy.typing import DTypeLike
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INTEGERS, as_dtype
+from oxfuse.graph.dtypes import FLOAT64, INTEGERS, as_dtype
 from oxfuse.ops.array import Array
+from oxfuse.ops.devices import check_device
 from oxfuse.ops.elementwise import floor, where
 from oxfuse.ops.promotion import Operand, asarray, astype, result_type
-from oxfuse.ops.recording import emit
+from oxfuse.ops.recording import default_float, emit
 from oxfuse.ops.shapes import broadcast_to, reshape, to_dim
 
 
-def full(shape: Dim | Iterable[Dim], fill_value: Operand, dtype: DTypeLike | None = None) -> Array:
+def full(
+    shape: Dim | Iterable[Dim],
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+) -> Array:
+    check_device(device)
     return broadcast_to(asarray(fill_value, dtype), shape)
 
 
-def zeros(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None) -> Array:
-    return full(shape, 0, dtype=FLOAT32 if dtype is None else dtype)
+def zeros(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
+    return full(shape, 0, dtype=default_float() if dtype is None else dtype, device=device)
 
 
-def ones(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None) -> Array:
-    return full(shape, 1, dtype=FLOAT32 if dtype is None else dtype)
+def ones(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
+    return full(shape, 1, dtype=default_float() if dtype is None else dtype, device=device)
 
 
-def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None) -> Array:
+def full_like(
+    x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> Array:
     x = asarray(x)
-    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
+    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
-def zeros_like(x: Operand, /, dtype: DTypeLike | None = None) -> Array:
-    return full_like(x, 0, dtype=dtype)
+def zeros_like(x: Operand, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
+    return full_like(x, 0, dtype=dtype, device=device)
 
 
-def ones_like(x: Operand, /, dtype: DTypeLike | None = None) -> Array:
-    return full_like(x, 1, dtype=dtype)
+def ones_like(x: Operand, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
+    return full_like(x, 1, dtype=dtype, device=device)
 
 
 def iota(size: Dim) -> Array:
@@ -51,9 +61,16 @@ def count_steps(start: Dim, stop: Dim, step: int) -> Dim:
 
 
 def arange(
-    start: Dim | float, /, stop: Dim | float | None = None, step: float = 1, *, dtype: DTypeLike | None = None
+    start: Dim | float,
+    /,
+    stop: Dim | float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
 ) -> Array:
     """`start + i * step`, computed in int64, or in float64 and rounded once."""
+    check_device(device)
     if stop is None:
         start, stop = 0, start
     if step == 0:
@@ -70,9 +87,17 @@ def arange(
 
 
 def linspace(
-    start: Operand, stop: Operand, /, num: Dim = 50, *, dtype: DTypeLike | None = None, endpoint: bool = True
+    start: Operand,
+    stop: Operand,
+    /,
+    num: Dim = 50,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    endpoint: bool = True,
 ) -> Array:
     """`start + i * step` in float64, rounded once. With `endpoint` the last is exactly `stop`."""
+    check_device(device)
     first, last = astype(start, FLOAT64), astype(stop, FLOAT64)
     steps = dims.maximum(to_dim(num) - 1 if endpoint else to_dim(num), 1)
     index = reshape(iota(num), (num,) + (1,) * max(first.ndim, last.ndim))
@@ -82,18 +107,27 @@ def linspace(
 
 
 def eye(
-    n_rows: Dim, n_cols: Dim | None = None, /, k: Operand = 0, *, dtype: DTypeLike | None = None
+    n_rows: Dim,
+    n_cols: Dim | None = None,
+    /,
+    k: Operand = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
 ) -> Array:
     """Ones on diagonal `k`."""
+    check_device(device)
     columns = iota(n_rows if n_cols is None else n_cols)
-    return astype(columns - reshape(iota(n_rows), (n_rows, 1)) == k, FLOAT32 if dtype is None else dtype)
+    return astype(
+        columns - reshape(iota(n_rows), (n_rows, 1)) == k, default_float() if dtype is None else dtype
+    )
 
 
-def empty(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None) -> Array:
+def empty(shape: Dim | Iterable[Dim], dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
     """Zeros, since every bit of a result is determined."""
-    return zeros(shape, dtype=dtype)
+    return zeros(shape, dtype=dtype, device=device)
 
 
-def empty_like(x: Operand, /, dtype: DTypeLike | None = None) -> Array:
+def empty_like(x: Operand, /, dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
     """Zeros, since every bit of a result is determined."""
-    return zeros_like(x, dtype=dtype)
+    return zeros_like(x, dtype=dtype, device=device)

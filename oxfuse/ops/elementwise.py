@@ -1,6 +1,8 @@
 """Arithmetic, comparison and logic, element by element, with broadcasting."""
 
+import builtins
 import math
+import operator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -147,9 +149,32 @@ def ceil(x: Operand, /) -> Array:
     return _to_whole("ceil", x)
 
 
-def round(x: Operand, /) -> Array:
-    """To the nearest whole number, ties to even."""
-    return _to_whole("round", x)
+def round(x: Operand, /, decimals: int = 0) -> Array:
+    """To the nearest multiple of `10 ** -decimals`, ties to even."""
+    if (decimals := operator.index(decimals)) == 0:
+        return _to_whole("round", x)
+    x = asarray(x)
+    if x.dtype in FLOATS:
+        return _round_floats(x, decimals)
+    return x if decimals > 0 else _round_integers(x, -decimals)
+
+
+@widened
+def _round_floats(x: Array, decimals: int) -> Array:
+    """By NumPy's steps. Where they would overflow, there are no digits to drop, or none to keep."""
+    scale = asarray(float(f"1e{builtins.abs(decimals)}"), x.dtype)
+    if decimals > 0:
+        return where(isfinite(scaled := x * scale), round(scaled) / scale, x)
+    return where(isinf(x), x, where(isinf(scale), x * 0, round(x / scale) * scale))
+
+
+def _round_integers(x: Array, digits: int) -> Array:
+    """Exactly. A multiple that the type lacks wraps."""
+    wide = astype(x, UINT64 if x.dtype in UNSIGNED else INT64)
+    if digits > 19 or (unit := 10**digits) > np.iinfo(wide.dtype).max:
+        return x * 0
+    quotient, rest = divmod(wide, unit)
+    return astype((quotient + (rest + (quotient & 1) > unit // 2)) * unit, x.dtype)
 
 
 def trunc(x: Operand, /) -> Array:

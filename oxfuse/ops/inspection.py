@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from oxfuse.errors import TypeRule
 from oxfuse.graph.dtypes import BOOL, FLOATS, INTEGERS, NARROW_INTEGERS, UNSIGNED, DType, DTypes
 from oxfuse.numerics._types import float_limits, integer_limits
@@ -36,11 +38,30 @@ def _of_kind(x: Any, kind: str) -> DType:
     return dtype
 
 
+class FloatLimits:
+    """The attributes of NumPy's `finfo`. They are Python numbers, so they widen no array."""
+
+    def __init__(self, limits: Any) -> None:
+        self._limits = limits
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(object.__getattribute__(self, "_limits"), name)
+        return found.item() if isinstance(found, np.generic) else found
+
+    def __repr__(self) -> str:
+        return repr(self._limits)
+
+
 def finfo(type: Any, /) -> Any:
     """The limits of a float type, or of an array's: `bits`, `eps`, `max`, `min` and `smallest_normal`."""
-    return float_limits(_of_kind(type, "real floating"))
+    return FloatLimits(float_limits(_of_kind(type, "real floating")))
 
 
 def iinfo(type: Any, /) -> Any:
     """The limits of an integer type, or of an array's: `bits`, `max` and `min`."""
     return integer_limits(_of_kind(type, "integral"))
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    """Whether promotion takes the first type, or an array's, to the second."""
+    return bool(np.can_cast(result_type(from_), result_type(to)))

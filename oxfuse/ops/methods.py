@@ -8,11 +8,12 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from oxfuse.errors import TypeRule
+from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
-from oxfuse.ops.names import from_numpy
+from oxfuse.ops.devices import DEVICE, check_device
+from oxfuse.ops.names import API_VERSIONS, from_numpy
 from oxfuse.ops.numpy_calls import NumPyCall, translate
 
 Like = TypeVar("Like", bound="ArrayMethods")
@@ -38,8 +39,8 @@ def _equality(name: str) -> Callable[..., Any]:
 
 def _method(name: str) -> _Method:
     def method(self: ArrayMethods, /, *args: Any, **kwargs: Any) -> Any:
-        # NumPy's functions call a method with `out=None` and `dtype=None`, and NumPy's users say `ddof`.
-        given = {"correction" if key == "ddof" else key: x for key, x in kwargs.items() if x is not None}
+        # NumPy's functions call a method with `out=None` and `dtype=None`.
+        given = {key: x for key, x in kwargs.items() if x is not None}
         return self._call(name, self, *args, **given)
 
     method.__doc__ = f"`oxfuse.{name}` of this array."
@@ -81,6 +82,22 @@ class ArrayMethods:
         return dims.product(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        return DEVICE
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Self:
+        check_device(device)
+        return self
+
+    @property
     def T(self) -> Self:
         return self.transpose()
 
@@ -102,6 +119,9 @@ class ArrayMethods:
         return self.reshape(self.size)
 
     ravel = flatten
+
+    def __round__(self, decimals: int = 0) -> Self:
+        return self.round(decimals)
 
     def __divmod__(self, other: Any) -> tuple[Self, Self]:
         return self // other, self % other
@@ -125,6 +145,8 @@ class ArrayMethods:
         raise TypeRule("an array cannot be changed in place; make a new one with `ox.where` or `ox.concat`")
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise InvalidAttribute(f"the array API's version is one of {API_VERSIONS}, not {api_version!r}")
         # By name, since the public functions are written with this class.
         return __import__("oxfuse")
 

@@ -1,5 +1,8 @@
 """The vocabulary's public functions, and what NumPy calls them."""
 
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+"""The revisions of the array API standard that the vocabulary follows."""
+
 _FAMILIES = {
     "creation": """arange empty empty_like eye full full_like linspace meshgrid ones ones_like
         zeros zeros_like""",
@@ -15,7 +18,7 @@ _FAMILIES = {
     "manipulation": """broadcast_arrays broadcast_to concat diagonal expand_dims flip moveaxis pad
         permute_dims repeat reshape roll split squeeze stack swapaxes take tile tril triu unstack""",
     "indexing": "scatter scatter_along_axis take_along_axis",
-    "searching": """argsort nonzero searchsorted sort unique_all unique_counts unique_inverse
+    "searching": """argsort isin nonzero searchsorted sort unique_all unique_counts unique_inverse
         unique_values""",
     "reductions": "all any argmax argmin cumulative_prod cumulative_sum max mean min prod sum",
     "statistics": "count_nonzero diff std var",

@@ -12,7 +12,7 @@ from oxfuse.ops.names import from_numpy
 
 # Elsewhere a name may have another meaning: `np.emath.sqrt`, `np.linalg.diagonal`.
 _SAME_IN_LINALG = {"matmul", "matrix_transpose", "outer", "tensordot", "vecdot"}
-_RENAMED = {"a_min": "min", "a_max": "max", "ddof": "correction"}
+_RENAMED = {"a_min": "min", "a_max": "max"}
 # These choose an algorithm or a place in memory, and never a value.
 _HINTS = {"kind", "subok", "copy", "device"}
 

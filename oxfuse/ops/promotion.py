@@ -1,4 +1,4 @@
-"""Operands become arrays of one type, by NumPy's rules with float32 as the default float."""
+"""Operands become arrays of one type, by NumPy's rules. The default float is the recorder's."""
 
 import functools
 import math
@@ -28,7 +28,7 @@ from oxfuse.graph.dtypes import (
 from oxfuse.numerics.casts import cast
 from oxfuse.ops.array import Array, refusal
 from oxfuse.ops.methods import ArrayMethods
-from oxfuse.ops.recording import constant, emit, recorder
+from oxfuse.ops.recording import constant, default_float, emit, recorder
 
 Operand: TypeAlias = ArrayMethods | bool | int | float | Expr | Data | np.generic | Sequence[Any]
 Parameters = ParamSpec("Parameters")
@@ -60,7 +60,7 @@ class Number(Array):
 
 
 def weak_dtype(x: Any) -> DType | None:
-    """The type that a Python scalar has when alone. None for anything else."""
+    """The type that a Python scalar has when alone, with float32 for the default float. None for all else."""
     if isinstance(x, Number):
         return FLOAT32 if x.dtype == FLOAT64 else x.dtype
     return _DEFAULTS.get(type(x))
@@ -82,7 +82,7 @@ def host_data(x: Any, dtype: DTypeLike | None = None) -> Data:
     data = data.astype(as_dtype(data.dtype), copy=False)
     if dtype is None:
         python_floats = not typed and data.dtype == FLOAT64 and not _holds_float64(x)
-        dtype = FLOAT32 if python_floats else data.dtype
+        dtype = default_float() if python_floats else data.dtype
     wanted = as_dtype(dtype)
     if wanted == data.dtype:
         return data
@@ -112,14 +112,14 @@ def _scalar(x: float, sign_of_zero: float, dtype: DType | None) -> Data:
 def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
     """An array of the graph from anything array-like, symbolic sizes included. Data is copied."""
     if type(x) in (bool, int, float):
-        dtype = None if dtype is None else as_dtype(dtype)
+        dtype = as_dtype(dtype) if dtype is not None else default_float() if type(x) is float else None
         return constant(_scalar(x, math.copysign(1, x) if x == 0 else 0, dtype))
     if isinstance(x, Array):
         recorder().builder.check_owned((x.value,))
         if type(x) is Array and (dtype is None or dtype is x.value.dtype):
             return x
         array = Array(x.value) if isinstance(x, Number) else x
-        dtype = weak_dtype(x) if dtype is None else dtype
+        dtype = result_type(x) if dtype is None else dtype
     elif isinstance(x, Expr):
         array = emit("reshape", emit("sizes", values=(x,)), shape=())
     elif not _holds_values(x):
@@ -137,7 +137,7 @@ def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
 def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
     """Rounds once. A float becomes an integer by truncating and saturating, with 0 for NaN.
 
-    `copy` makes no difference, since no array ever changes.
+    `copy` makes no difference: each call from outside gives a new handle.
     """
     if type(x) is Array:
         return asarray(x, dtype)
@@ -161,7 +161,7 @@ def result_type(*operands: Any) -> DType:
     if not weak:
         return dtype
     if FLOAT32 in weak and dtype not in FLOATS:
-        return FLOAT32
+        return default_float()
     return INT64 if INT64 in weak and dtype == BOOL else dtype
 
 

@@ -14,7 +14,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.bodies import BodyBuilder
 from oxfuse.graph.builder import Builder
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import Data
+from oxfuse.graph.dtypes import FLOAT32, Data, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import GuardMessage, Origin, Value
 from oxfuse.graph.partial_evaluation import Evaluator, PartialEvaluator
@@ -51,6 +51,8 @@ class Recorder:
         """Where the operator in hand stands in the source graph."""
         self.custom_vjps: dict[Value, CustomVjp] = {}
         """By their results."""
+        self.default_float = FLOAT32
+        """The type of a Python float that no array gives one."""
         self.differentiates = False
         """Whether gradients may be taken of what is recorded."""
         self.in_place = False
@@ -119,6 +121,10 @@ def recorder() -> Recorder:
     if (active := _active.get()) is None:
         raise ForeignValue("a value cannot be used outside the builder or trace that made it")
     return active
+
+
+def default_float() -> DType:
+    return FLOAT32 if (active := _active.get()) is None else active.default_float
 
 
 def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:

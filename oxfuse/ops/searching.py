@@ -9,8 +9,8 @@ from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, NARROW_F
 from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
-from oxfuse.ops.creation import iota
-from oxfuse.ops.elementwise import not_equal, where
+from oxfuse.ops.creation import full, iota
+from oxfuse.ops.elementwise import equal, not_equal, where
 from oxfuse.ops.gathers import scatter, take_along_axis
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, result_type
 from oxfuse.ops.recording import emit, fresh_symbol, known_numbers
@@ -64,6 +64,18 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
             return where(x >= 2**63, table.size, search(astype(table, INT64), astype(x, INT64)))
         return where(x < 0, 0, search(table, astype(x, UINT64)))
     return search(*map(as_comparable, promote(x1, x2)))
+
+
+def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
+    """Whether each element of `x1` equals one of `x2`, as `==` has it."""
+    # A Python integer keeps its value, so that 300 is not among any bytes.
+    x, among = (asarray(each, result_type(x1, x2) if type(each) is float else None) for each in (x1, x2))
+    size = among.size
+    # The extra element gives every position something to take.
+    table = concat([sort(reshape(among, size)), full(1, "" if among.dtype == OBJECT else False, among.dtype)])
+    place = searchsorted(window(table, 0, 0, size), x)
+    found = equal(take(table, place), x) & (place < size)
+    return ~found if invert else found
 
 
 def flat_nonzero(x: Array) -> Array:

@@ -34,8 +34,8 @@ def to_shape(shape: Dim | Iterable[Dim]) -> Shape:
     return tuple(map(to_dim, shape)) if several else (to_dim(shape),)  # type: ignore[arg-type]
 
 
-def reshape(x: Operand, /, shape: Dim | Iterable[Dim]) -> Array:
-    """One size may be -1, and takes what the others leave."""
+def reshape(x: Operand, /, shape: Dim | Iterable[Dim], *, copy: bool | None = None) -> Array:
+    """One size may be -1, and takes what the others leave. `copy` makes no difference."""
     x, shape = asarray(x), to_shape(shape)
     if -1 in shape:
         rest = dims.product(size for size in shape if size != -1)

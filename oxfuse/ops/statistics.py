@@ -49,15 +49,30 @@ def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
     return divide(reductions.sum(d * d, axis, keepdims=keepdims), freedom)
 
 
+def _one_correction(correction: float, ddof: float) -> float:
+    if correction != 0 and ddof != 0:
+        raise InvalidAttribute("`ddof` is another name for `correction`; give one of them")
+    return correction or ddof
+
+
 @widened
-def var(x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Array:
-    """`d = x - mean(x)`; `mean(d * d)`, or with a correction `sum(d * d) / (count - correction)`."""
+def var(
+    x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, ddof: float = 0
+) -> Array:
+    """`d = x - mean(x)`; `mean(d * d)`, or with a correction `sum(d * d) / (count - correction)`.
+
+    `ddof` is NumPy's name for the correction.
+    """
+    correction = _one_correction(correction, ddof)
     return shift_invariant(lambda x: _variance(x, axis, correction, keepdims), x, axis, keepdims)
 
 
 @widened
-def std(x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Array:
+def std(
+    x: Operand, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, ddof: float = 0
+) -> Array:
     """`sqrt(var(x))`"""
+    correction = _one_correction(correction, ddof)
     return shift_invariant(lambda x: sqrt(_variance(x, axis, correction, keepdims)), x, axis, keepdims)
 
 

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
+from weakref import ref
+
+import numpy as np
 
 from oxfuse.frontend.lazy.recipes import Recipe
+from oxfuse.frontend.lazy.windows import Window
 from oxfuse.graph.builder import Builder
-from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.dtypes import BOOL, Data, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.spec import Spec
 
+# A larger result may be a broadcast or a fused chain that was never meant to be stored.
+MAX_KEPT_BYTES = 64 << 20
 
-@dataclass(eq=False, slots=True, repr=False)
+
+@dataclass(eq=False, slots=True, weakref_slot=True, repr=False)
 class Cell:
     """An array, or the call that will compute it and which of its results it is.
 
@@ -24,18 +32,38 @@ class Cell:
 
     source: Data | tuple[Call, int]
 
+    def may_be_kept(self) -> bool:
+        """Whether it is waiting, and small enough to be stored though nobody asked for it."""
+        if not isinstance(source := self.source, tuple):
+            return False
+        result = source[0].recipe.results[source[1]]
+        return prod(result.shape) * result.dtype.itemsize <= MAX_KEPT_BYTES
+
+
+class Offset(Cell):
+    """Where a `Window` starts, as the length of an empty array."""
+
+    __slots__ = ()
+
+    def __init__(self, start: int) -> None:
+        self.source = np.empty((start, 0), BOOL)
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Call:
-    recipe: Recipe
+    recipe: Recipe | Window
     operands: tuple[Cell, ...]
+    siblings: tuple[ref[Cell], ...] = ()
+    """Its results, if it has several."""
+    gathered: bool = False
+    """Whether it has been part of a graph."""
 
 
 class Structure(NamedTuple):
     """All that decides a graph. Values are numbered from 0 as the steps make them; input i is `~i`."""
 
-    inputs: tuple[tuple[tuple[int, ...], DType], ...]
-    steps: tuple[tuple[Recipe, tuple[int, ...]], ...]
+    inputs: tuple[tuple[tuple[int | str, ...], DType], ...]
+    steps: tuple[tuple[Recipe | Window, tuple[int, ...]], ...]
     results: tuple[int, ...]
 
     def graph(self) -> Graph:
@@ -48,9 +76,33 @@ class Structure(NamedTuple):
         return builder.finish([computed[n] for n in self.results], names)
 
 
+def worth_keeping(cell: Cell) -> list[Cell]:
+    """What a program that reads this cell would otherwise compute again and again.
+
+    Those are the other results of the calls on the way, and the results of earlier reads' work that
+    new work starts from, such as the state of a loop that prints its loss.
+    """
+    found: dict[Cell | None, None] = {}
+    seen: set[Call] = set()
+    stack = [cell]
+    while stack:
+        each = stack.pop()
+        if not isinstance(source := each.source, tuple):
+            continue
+        call = source[0]
+        if call.gathered:
+            found[each] = None
+        if call not in seen:
+            seen.add(call)
+            found.update({sibling(): None for sibling in call.siblings})
+            stack += () if call.gathered else call.operands
+    return [each for each in found if each is not None and each.may_be_kept()]
+
+
 def gather(cells: Sequence[Cell]) -> tuple[Structure, list[Data], list[Cell]]:
     """The work that the cells wait for, its inputs, and the cell for each of its results."""
-    steps: list[tuple[Recipe, tuple[int, ...]]] = []
+    steps: list[tuple[Recipe | Window, tuple[int, ...]]] = []
+    inputs: list[tuple[tuple[int | str, ...], DType]] = []
     feeds: list[Data] = []
     numbers: dict[Cell, int] = {}
     first_result: dict[Call, int] = {}
@@ -66,6 +118,9 @@ def gather(cells: Sequence[Cell]) -> tuple[Structure, list[Data], list[Cell]]:
         source = cell.source
         if not isinstance(source, tuple):
             numbers[cell] = ~len(feeds)
+            inputs.append(
+                ((f"offset{len(feeds)}", 0) if type(cell) is Offset else source.shape, source.dtype)
+            )
             feeds.append(source)
             continue
         call, index = source
@@ -74,9 +129,8 @@ def gather(cells: Sequence[Cell]) -> tuple[Structure, list[Data], list[Cell]]:
                 stack += (cell, *reversed(missing))
                 continue
             steps.append((call.recipe, tuple([numbers[operand] for operand in call.operands])))
-            first_result[call] = count
+            first_result[call], call.gathered = count, True
             count += len(call.recipe.results)
         numbers[cell] = first_result[call] + index
     wanted = [cell for cell in wanted if numbers[cell] >= 0]  # Another thread may have filled some.
-    inputs = tuple([(data.shape, data.dtype) for data in feeds])
-    return Structure(inputs, tuple(steps), tuple([numbers[cell] for cell in wanted])), feeds, wanted
+    return Structure(tuple(inputs), tuple(steps), tuple([numbers[cell] for cell in wanted])), feeds, wanted

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import ForeignValue, OxfuseError
 from oxfuse.frontend import trees
+from oxfuse.frontend.defaults import chosen_float
 from oxfuse.frontend.keys import call_key
 from oxfuse.frontend.trace_builder import LineBuilder, recording_lines
 from oxfuse.graph.builder import Builder
@@ -77,17 +78,18 @@ _recordings: dict[Hashable, Recording] = {}
 
 def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
     """Expand a call of the vocabulary, in which a Value stands for each lazy operand."""
-    key = call_key((args, kwargs))
-    recording = _recordings.get((function, key))
+    key, default = call_key((args, kwargs)), chosen_float()
+    recording = _recordings.get((function, key, default))
     if recording is None:
         recorder = Recorder(Limits(), _evaluate_sizes)
+        recorder.default_float = default
         with recorder.recording(Origin(operator=function.__name__)):
             recording = _expand(recorder.builder, function, args, kwargs)
         if key is not None and sum(data.nbytes for data in recording.constants) <= _MAX_CACHED_BYTES:
             # Forgetting all at once needs no lock, and costs each call one more expansion.
             if len(_recordings) >= _MAX_RECORDINGS:
                 _recordings.clear()
-            _recordings[function, key] = recording
+            _recordings[function, key, default] = recording
     return recording
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -14,18 +16,20 @@ from oxfuse.backends.protocol import Backend
 from oxfuse.errors import ShapeRule, TypeRule
 from oxfuse.frontend import trees
 from oxfuse.frontend.lazy import fallback
-from oxfuse.frontend.lazy.history import Call, Cell
+from oxfuse.frontend.lazy.history import Call, Cell, Offset, worth_keeping
 from oxfuse.frontend.lazy.plans import Prepared
 from oxfuse.frontend.lazy.recipes import Numbered, Recording, record
+from oxfuse.frontend.lazy.windows import Window, find_window
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import Data, DType
+from oxfuse.graph.dtypes import Data, DType, frozen
 from oxfuse.graph.model import Value
 from oxfuse.numerics._types import find_dtype
 from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.numpy_calls import NumPyCall
 from oxfuse.ops.recording import is_recording
 
-_DLPACK_CPU = 1
+# A window up to this size is copied out of a tensor that has its contents, which it then does not keep alive.
+_MAX_COPIED_BYTES = 32 << 10
 
 
 class Tensor(ArrayMethods):
@@ -35,6 +39,8 @@ class Tensor(ArrayMethods):
     """
 
     __slots__ = ("__weakref__", "_cell", "_type")
+    HOST = 1, 0
+    """The device, as DLPack numbers it."""
     _cell: Cell
     _type: Value
 
@@ -75,9 +81,30 @@ class Tensor(ArrayMethods):
         return self._contents().item()
 
     def _contents(self) -> Data:
-        if not self.is_realized:
-            realize(self)
-        return cast("Data", self._cell.source)
+        cell = self._cell
+        if isinstance(source := cell.source, tuple) and isinstance(window := source[0].recipe, Window):
+            # Who reads one element reads the next, so the whole is computed once.
+            whole, *offsets = source[0].operands
+            if whole.may_be_kept():
+                _compute(whole)
+            if not isinstance(whole.source, tuple):
+                starts = [len(offset.source) for offset in offsets]
+                cell.source = frozen(window.of(whole.source, starts).copy())
+        if isinstance(cell.source, tuple):
+            _compute(cell)
+        return cast("Data", cell.source)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        if is_recording() or (found := find_window(self._type, key)) is None:
+            return super().__getitem__(key)
+        (window, offsets), cell = found, self._cell
+        if not isinstance(source := cell.source, tuple):
+            view = window.of(source, offsets)
+            if window.nbytes <= _MAX_COPIED_BYTES:
+                return _wrapped(Cell(frozen(view.copy())), view)
+            if view.flags.c_contiguous:
+                return _wrapped(Cell(view), view)
+        return _wrapped(Cell((Call(window, (cell, *map(Offset, offsets))), 0)), *window.results)
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return apply(getattr(ops, name), args, kwargs)
@@ -95,7 +122,7 @@ class Tensor(ArrayMethods):
         return (self._contents() if copy is False else self.numpy()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        return self.HOST
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -114,15 +141,22 @@ class Tensor(ArrayMethods):
     def __format__(self, spec: str) -> str:
         return format(self._contents(), spec) if spec else str(self)
 
+    def __str__(self) -> str:
+        return str(self._contents())
+
     def __repr__(self) -> str:
-        """Computes nothing, so that a debugger does not change what runs."""
-        if not self.is_realized:
+        """Computes only at an interactive prompt, so that a debugger does not change what runs."""
+        if not (self.is_realized or hasattr(sys, "ps1")):
             return f"Tensor(<lazy>, shape={self.shape}, dtype={self.dtype})"
         elements = np.array2string(self._contents(), separator=", ", prefix="Tensor(")
         return f"Tensor({elements}, dtype={self.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tensor, (self._contents(),)
+
+
+def _compute(cell: Cell) -> None:
+    Prepared([cell, *worth_keeping(cell)], "cpu", {}).run()
 
 
 def _wrapped(cell: Cell, like: Value | Data) -> Tensor:
@@ -153,6 +187,8 @@ def apply(
     cells = [operand._cell for operand in operands] + [Cell(data) for data in recording.constants]
     call = Call(recording.recipe, tuple([cells[number] for number in recording.reads]))
     results = [Cell((call, i)) for i in range(len(call.recipe.results))]
+    if len(results) > 1:
+        call.siblings = tuple(map(weakref.ref, results))
     types: Sequence[Any] = call.recipe.results
     if recording.sized_by_data:
         # Only running it gives the shape, which every tensor has.
@@ -164,7 +200,7 @@ def apply(
 
 
 def tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
-    """A tensor with a copy of `data`. An array keeps its type, and Python floats become float32."""
+    """A tensor with a copy of `data`. An array keeps its type, and Python floats get the default."""
     made: Tensor = apply(ops.asarray, (data, dtype), {})
     return made
 

@@ -56,7 +56,6 @@ def test_a_product_has_our_bits(rng):
         np.emath.sqrt,
         np.add.reduce,
         np.linalg.matrix_rank,
-        lambda x: np.round(x, 2),
         lambda x: np.sum(x, where=X > 0),
         lambda x: np.average(x.astype("int32")),
         lambda x: np.interp(0.5, [0, 1, 2], x[0]),
