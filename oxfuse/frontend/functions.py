@@ -9,6 +9,7 @@ __all__ = [
     "acosh",
     "add",
     "all",
+    "angle",
     "any",
     "arange",
     "argmax",
@@ -32,6 +33,7 @@ __all__ = [
     "ceil",
     "clip",
     "concat",
+    "conj",
     "copysign",
     "cos",
     "cosh",
@@ -63,6 +65,7 @@ __all__ = [
     "greater_equal",
     "hypot",
     "iinfo",
+    "imag",
     "isdtype",
     "isfinite",
     "isin",
@@ -102,6 +105,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "real",
     "reciprocal",
     "remainder",
     "repeat",
@@ -152,6 +156,7 @@ acos = public(ops.acos)
 acosh = public(ops.acosh)
 add = public(ops.add)
 all = public(ops.all)
+angle = public(ops.angle)
 any = public(ops.any)
 arange = public(ops.arange)
 argmax = public(ops.argmax)
@@ -175,6 +180,7 @@ can_cast = public(ops.can_cast)
 ceil = public(ops.ceil)
 clip = public(ops.clip)
 concat = public(ops.concat)
+conj = public(ops.conj)
 copysign = public(ops.copysign)
 cos = public(ops.cos)
 cosh = public(ops.cosh)
@@ -206,6 +212,7 @@ greater = public(ops.greater)
 greater_equal = public(ops.greater_equal)
 hypot = public(ops.hypot)
 iinfo = public(ops.iinfo)
+imag = public(ops.imag)
 isdtype = public(ops.isdtype)
 isfinite = public(ops.isfinite)
 isin = public(ops.isin)
@@ -245,6 +252,7 @@ permute_dims = public(ops.permute_dims)
 positive = public(ops.positive)
 pow = public(ops.pow)
 prod = public(ops.prod)
+real = public(ops.real)
 reciprocal = public(ops.reciprocal)
 remainder = public(ops.remainder)
 repeat = public(ops.repeat)

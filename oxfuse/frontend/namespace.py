@@ -9,7 +9,7 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.frontend.defaults import chosen_float
 from oxfuse.frontend.lazy.tensor import Tensor, apply, tensor
-from oxfuse.graph.dtypes import BOOL, INT64, INTEGERS, WIDE_FLOATS, DType, as_dtype
+from oxfuse.graph.dtypes import BOOL, COMPLEX, INT64, INTEGERS, WIDE_FLOATS, DType, as_dtype
 from oxfuse.graph.limits import Limits
 from oxfuse.ops.devices import DEVICE, check_device
 
@@ -85,5 +85,8 @@ class NamespaceInfo:
     ) -> dict[str, DType]:
         """The standard's element types by name, or those of a `kind` that `isdtype` knows."""
         check_device(device)
-        every = [BOOL, *sorted(INTEGERS | WIDE_FLOATS, key=lambda dtype: (dtype.kind, dtype.itemsize))]
+        every = [
+            BOOL,
+            *sorted(INTEGERS | WIDE_FLOATS | COMPLEX, key=lambda dtype: (dtype.kind, dtype.itemsize)),
+        ]
         return {dtype.name: dtype for dtype in every if kind is None or ops.isdtype(dtype, kind)}

@@ -54,6 +54,8 @@ UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
 # Strings are Python objects, and stay on the host.
 OBJECT: DType = np.dtype(object)
 # The type of a box, which holds one Python value (see boxes.py).
@@ -70,7 +72,10 @@ NARROW_INTEGERS = DTypes(["int4", "uint4", "int2", "uint2"])
 FLOATS = NARROW_FLOATS | WIDE_FLOATS
 NUMBERS = INTEGERS | WIDE_FLOATS
 CASTABLE = FLOATS | INTEGERS | NARROW_INTEGERS | {BOOL}
-_COMMON = NUMBERS | {BOOL}
+# Pairs of wide floats (rule 14). They are only moved, joined and parted, and no backend sees one.
+COMPLEX = frozenset({COMPLEX64, COMPLEX128})
+INEXACT = FLOATS | COMPLEX
+_COMMON = NUMBERS | COMPLEX | {BOOL}
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -84,9 +89,19 @@ def as_dtype(dtype: DTypeLike) -> DType:
     if found.kind in "OUST":
         return OBJECT
     found = found if found.isnative else found.newbyteorder()
-    if found not in CASTABLE and found != HOST:
+    if found not in CASTABLE and found not in COMPLEX and found != HOST:
         raise TypeRule(f"elements of type {found} are not supported")
     return found
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The type of a complex number's parts. Any other type is its own."""
+    return FLOAT32 if dtype == COMPLEX64 else FLOAT64 if dtype == COMPLEX128 else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest complex type that holds a float or complex type."""
+    return COMPLEX128 if dtype in (FLOAT64, COMPLEX128) else COMPLEX64
 
 
 def has_mask(data: object) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from oxfuse.errors import InputShape, InputType, InvalidShape
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr, Shape
-from oxfuse.graph.dtypes import BOOL, FLOATS, OBJECT, Data, DType, as_dtype, frozen, has_mask
+from oxfuse.graph.dtypes import BOOL, COMPLEX, INEXACT, OBJECT, Data, DType, as_dtype, frozen, has_mask
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.digests import digest
 from oxfuse.numerics.mode import ieee_mode
@@ -113,14 +113,14 @@ class Spec:
             raise self._wrong_type(type(feed).__name__, f": {problem}") from None
         if found == self.dtype:
             return self._strings(feed) if found == OBJECT else array.astype(found, copy=False)
-        if type(feed) not in (list, tuple, int, float, bool) or _holds_arrays(feed):
+        if type(feed) not in (list, tuple, int, float, complex, bool) or _holds_arrays(feed):
             raise self._wrong_type(str(found))
         if not array.size:
             return np.empty(array.shape, self.dtype)
-        if OBJECT in (found, self.dtype):
+        if OBJECT in (found, self.dtype) or (found in COMPLEX and self.dtype not in COMPLEX):
             raise self._wrong_type(str(found))
         with ieee_mode():
-            converted = _as_floats(array, self.dtype) if self.dtype in FLOATS else _exactly(feed, self.dtype)
+            converted = _as_floats(array, self.dtype) if self.dtype in INEXACT else _exactly(feed, self.dtype)
         if converted is None:
             raise self._wrong_type(str(found), "" if self.dtype == BOOL else " (the values do not fit)")
         return converted

@@ -65,3 +65,13 @@ def native(x: Array) -> Array:
 def unsigned(x: Array) -> Array:
     """A view of a native array's bits."""
     return x.view(f"u{x.dtype.itemsize}")
+
+
+def as_pairs(z: Array) -> Array:
+    """A view of a native complex array as reals, with a last axis for the real and the imaginary part."""
+    return z[..., None].view(z.real.dtype)
+
+
+def from_pairs(pairs: Array) -> Array:
+    """The inverse of `as_pairs`."""
+    return np.ascontiguousarray(pairs).view(f"c{2 * pairs.itemsize}")[..., 0]

@@ -6,7 +6,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from oxfuse.numerics._rounding import round_to_odd, sum_to_odd
-from oxfuse.numerics._types import Array, bit_width, find_dtype, integer_limits, is_float, is_integer, native
+from oxfuse.numerics._types import (
+    Array,
+    bit_width,
+    find_dtype,
+    from_pairs,
+    integer_limits,
+    is_float,
+    is_integer,
+    native,
+)
 from oxfuse.numerics.digests import canonical_bits, canonical_nans
 from oxfuse.numerics.mode import ieee_mode
 
@@ -22,6 +31,12 @@ def cast(x: Array, dtype: DTypeLike) -> Array:
     x, target = native(x), find_dtype(dtype)
     if x.dtype == target:
         return x.copy()
+    if target.kind == "c":
+        part = np.finfo(target).dtype
+        imag = cast(x.imag, part) if x.dtype.kind == "c" else np.zeros(x.shape, part)
+        return from_pairs(np.stack([cast(x.real, part), imag], -1))
+    if x.dtype.kind == "c" and target.kind == "b":
+        return np.asarray(x != 0)
     if not all(t.kind == "b" or is_float(t) or is_integer(t) for t in (x.dtype, target)):
         raise TypeError(f"cannot cast {x.dtype} to {target}")
     x = _widen(x)

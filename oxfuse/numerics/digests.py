@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from oxfuse.numerics._types import Array, bit_width, is_float, is_integer, native, unsigned
+from oxfuse.numerics._types import Array, as_pairs, bit_width, is_float, is_integer, native, unsigned
 from oxfuse.numerics.mode import ieee_mode
 
 
@@ -12,6 +12,8 @@ from oxfuse.numerics.mode import ieee_mode
 def canonical_nans(array: Array) -> Array:
     """A row-major copy in which every NaN is the positive quiet NaN with an empty payload."""
     result = native(array).copy()
+    if result.dtype.kind == "c":
+        as_pairs(result)[...] = canonical_nans(as_pairs(result))
     if is_float(result.dtype):
         quiet = np.array(0x7FC00000, np.uint32).view(np.float32).astype(result.dtype)
         np.copyto(unsigned(result), unsigned(quiet), where=np.isnan(result))
@@ -19,8 +21,13 @@ def canonical_nans(array: Array) -> Array:
 
 
 def canonical_bits(array: Array) -> Array:
-    """Each element's bits as an unsigned integer: one NaN, one `True`, and unused high bits clear."""
+    """Each element's bits as an unsigned integer: one NaN, one `True`, and unused high bits clear.
+
+    A complex array gains a last axis for its two parts.
+    """
     dtype = array.dtype
+    if dtype.kind == "c":
+        return canonical_bits(as_pairs(native(array)))
     if dtype.kind == "b":
         return np.asarray(unsigned(array) != 0).astype(np.uint8)
     if not (is_float(dtype) or is_integer(dtype)):
@@ -35,7 +42,8 @@ def digest(array: Array) -> str:
     """The SHA-256, in hex, of the elements in row-major order, little-endian, with all NaNs alike.
 
     A bool is one byte, 0 or 1, and a type narrower than a byte fills the low bits of one. A string
-    is the length of its UTF-8 as eight little-endian bytes, then that UTF-8.
+    is the length of its UTF-8 as eight little-endian bytes, then that UTF-8. A complex number is its
+    real part, then its imaginary part.
     """
     array = np.asarray(array)
     state = hashlib.sha256()

@@ -23,6 +23,7 @@ with ieee_mode():
     from oxfuse.ops.manipulation import *
     from oxfuse.ops.methods import ArrayMethods as ArrayMethods
     from oxfuse.ops.names import STANDARD as STANDARD
+    from oxfuse.ops.parts import *
     from oxfuse.ops.promotion import *
     from oxfuse.ops.recording import *
     from oxfuse.ops.reductions import *

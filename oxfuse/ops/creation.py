@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr
-from oxfuse.graph.dtypes import FLOAT64, INTEGERS, as_dtype
+from oxfuse.graph.dtypes import COMPLEX, COMPLEX128, FLOAT64, INTEGERS, as_dtype
 from oxfuse.ops.array import Array
 from oxfuse.ops.devices import check_device
 from oxfuse.ops.elementwise import floor, where
@@ -98,7 +98,8 @@ def linspace(
 ) -> Array:
     """`start + i * step` in float64, rounded once. With `endpoint` the last is exactly `stop`."""
     check_device(device)
-    first, last = astype(start, FLOAT64), astype(stop, FLOAT64)
+    wide = COMPLEX128 if result_type(start, stop) in COMPLEX else FLOAT64
+    first, last = astype(start, wide), astype(stop, wide)
     steps = dims.maximum(to_dim(num) - 1 if endpoint else to_dim(num), 1)
     index = reshape(iota(num), (num,) + (1,) * max(first.ndim, last.ndim))
     values = where(index == steps, last, index * ((last - first) / steps) + first)

@@ -27,6 +27,7 @@ from oxfuse.ops.elementwise import (
 )
 from oxfuse.ops.functions import atan, exp, log, log1p
 from oxfuse.ops.mixed import keeping_integers
+from oxfuse.ops.parts import imag, or_complex, real
 from oxfuse.ops.promotion import Operand, astype, promote_to_float, widened
 from oxfuse.ops.recording import with_custom_vjp
 from oxfuse.ops.shapes import take
@@ -48,6 +49,7 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Array:
     )
 
 
+@or_complex
 @keeping_integers()
 @widened
 def log10(x: Operand, /) -> Array:
@@ -85,6 +87,12 @@ def atan2(x1: Operand, x2: Operand, /) -> Array:
     return with_custom_vjp(
         "atan2", astype(copysign(where(signbit(x), math.pi - angle, angle), y), x1.dtype), x1, x2
     )
+
+
+def angle(z: Operand, /, deg: bool = False) -> Array:
+    """`atan2(imag(z), real(z))`, in radians or else in degrees."""
+    radians = atan2(imag(z), real(z))
+    return radians * (180 / math.pi) if deg else radians
 
 
 def nextafter(x1: Operand, x2: Operand, /) -> Array:

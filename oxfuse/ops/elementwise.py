@@ -11,6 +11,7 @@ from oxfuse.graph.dtypes import (
     BOOL,
     FLOAT64,
     FLOATS,
+    INEXACT,
     INT64,
     INTEGERS,
     NUMBERS,
@@ -23,6 +24,7 @@ from oxfuse.graph.dtypes import (
 from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.mixed import keeping_integers
+from oxfuse.ops.parts import each_part, is_complex, or_complex
 from oxfuse.ops.promotion import (
     Operand,
     asarray,
@@ -47,21 +49,25 @@ def _apply(op: str, *operands: Operand) -> Array:
     return emit(op, *arrays) if arrays[0].dtype in NUMBERS else _compute(op, *arrays)
 
 
+@or_complex
 @keeping_integers(mixed.add, cancels=True)
 def add(x1: Operand, x2: Operand, /) -> Array:
     return _apply("bitwise_or" if result_type(x1, x2) == BOOL else "add", x1, x2)
 
 
+@or_complex
 @keeping_integers(mixed.subtract, cancels=True)
 def subtract(x1: Operand, x2: Operand, /) -> Array:
     return _apply("subtract", x1, x2)
 
 
+@or_complex
 @keeping_integers(mixed.multiply)
 def multiply(x1: Operand, x2: Operand, /) -> Array:
     return _apply("bitwise_and" if result_type(x1, x2) == BOOL else "multiply", x1, x2)
 
 
+@or_complex
 @keeping_integers(mixed.divide)
 def divide(x1: Operand, x2: Operand, /) -> Array:
     """True division: integers become floats."""
@@ -116,10 +122,12 @@ def positive(x: Operand, /) -> Array:
     return asarray(x)
 
 
+@or_complex
 def negative(x: Operand, /) -> Array:
     return _apply("negative", x)
 
 
+@or_complex
 def abs(x: Operand, /) -> Array:
     return asarray(x) if result_type(x) == BOOL else _apply("abs", x)
 
@@ -132,13 +140,14 @@ def reciprocal(x: Operand, /) -> Array:
     return divide(1, x)
 
 
+@or_complex
 @keeping_integers()
 def sqrt(x: Operand, /) -> Array:
     return _compute("sqrt", *promote_to_float(x))
 
 
 def _to_whole(op: str, x: Operand) -> Array:
-    return _apply(op, x) if result_type(x) in FLOATS else asarray(x)
+    return _apply(op, x) if result_type(x) in INEXACT else asarray(x)
 
 
 def floor(x: Operand, /) -> Array:
@@ -151,6 +160,8 @@ def ceil(x: Operand, /) -> Array:
 
 def round(x: Operand, /, decimals: int = 0) -> Array:
     """To the nearest multiple of `10 ** -decimals`, ties to even."""
+    if is_complex(x):
+        return each_part(lambda part: round(part, decimals), asarray(x))
     if (decimals := operator.index(decimals)) == 0:
         return _to_whole("round", x)
     x = asarray(x)
@@ -181,6 +192,7 @@ def trunc(x: Operand, /) -> Array:
     return where(less(x, 0), ceil(x), floor(x))
 
 
+@or_complex
 @widened
 def sign(x: Operand, /) -> Array:
     x = asarray(x)
@@ -262,6 +274,7 @@ def _holding(x: Operand, preferred: DType) -> Array:
     return asarray(math.inf if x > 0 else -math.inf, FLOAT64)
 
 
+@or_complex
 def equal(x1: Operand, x2: Operand, /) -> Array:
     return _compare("equal", x1, x2)
 
@@ -290,11 +303,13 @@ def isnan(x: Operand, /) -> Array:
     return not_equal(x, x)
 
 
+@or_complex
 @widened
 def isinf(x: Operand, /) -> Array:
     return equal(abs(x), math.inf)
 
 
+@or_complex
 @widened
 def isfinite(x: Operand, /) -> Array:
     return less(abs(x), math.inf)

@@ -8,6 +8,7 @@ from oxfuse.ops import float64
 from oxfuse.ops.array import Array
 from oxfuse.ops.elementwise import divide, equal, not_equal, sqrt, where
 from oxfuse.ops.mixed import Split, keeping_integers
+from oxfuse.ops.parts import or_complex
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, promoted, widened
 from oxfuse.ops.recording import emit, known_numbers, with_custom_vjp
 from oxfuse.ops.shapes import broadcast_arrays
@@ -23,6 +24,10 @@ def _function(name: str) -> Callable[[Operand], Array]:
     return widened(function)
 
 
+def _of_all_digits(name: str, exact: Callable[[Split], Array] | None = None) -> Callable[[Operand], Array]:
+    return or_complex(keeping_integers(exact)(_function(name)))
+
+
 def _sine_and_cosine(x: Split) -> tuple[Array, Array]:
     """By the sum of two angles, since the last digits of an int64 are worth whole turns."""
     (sin_high, sin_low), (cos_high, cos_low) = map(sin, x), map(cos, x)
@@ -36,17 +41,19 @@ def _split_power(base: Split, exponent: Split) -> Array:
 
 
 # Long before float32 skips an integer, these are constant, infinite or NaN.
-exp, expm1, erf = map(_function, ("exp", "expm1", "erf"))
-sinh, cosh, tanh = map(_function, ("sinh", "cosh", "tanh"))
-asin, acos, atanh = map(_function, ("asin", "acos", "atanh"))
+erf = _function("erf")
+exp, expm1 = (or_complex(_function(name)) for name in ("exp", "expm1"))
+sinh, cosh, tanh = (or_complex(_function(name)) for name in ("sinh", "cosh", "tanh"))
+asin, acos, atanh = (or_complex(_function(name)) for name in ("asin", "acos", "atanh"))
 
-log, log1p, log2 = (keeping_integers()(_function(name)) for name in ("log", "log1p", "log2"))
-atan, asinh, acosh = (keeping_integers()(_function(name)) for name in ("atan", "asinh", "acosh"))
-sin: Callable[[Operand], Array] = keeping_integers(lambda x: _sine_and_cosine(x)[0])(_function("sin"))
-cos: Callable[[Operand], Array] = keeping_integers(lambda x: _sine_and_cosine(x)[1])(_function("cos"))
-tan = keeping_integers(lambda x: divide(*_sine_and_cosine(x)))(_function("tan"))
+log, log1p, log2 = map(_of_all_digits, ("log", "log1p", "log2"))
+atan, asinh, acosh = map(_of_all_digits, ("atan", "asinh", "acosh"))
+sin: Callable[[Operand], Array] = _of_all_digits("sin", lambda x: _sine_and_cosine(x)[0])
+cos: Callable[[Operand], Array] = _of_all_digits("cos", lambda x: _sine_and_cosine(x)[1])
+tan = _of_all_digits("tan", lambda x: divide(*_sine_and_cosine(x)))
 
 
+@or_complex
 @keeping_integers(_split_power)
 @promoted
 def pow(base: Array, exponent: Array, /) -> Array:

@@ -7,13 +7,14 @@ from typing import Any
 from oxfuse.errors import ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.dtypes import BOOL
+from oxfuse.graph.dtypes import BOOL, COMPLEX
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.ops.creation import iota
 from oxfuse.ops.elementwise import add, where
+from oxfuse.ops.parts import complex_form, each_part
 from oxfuse.ops.promotion import Operand, asarray, astype, widened
 from oxfuse.ops.recording import emit
 from oxfuse.ops.shapes import as_indices, broadcast_to, moveaxis, reshape, take
@@ -92,8 +93,15 @@ def scatter(x: Operand, indices: Any, updates: Operand, /, axis: int = 0, *, com
         combine = {"add": "maximum", "multiply": "minimum"}.get(combine, combine)
     rows = moveaxis(x, axis, 0)
     new_rows = moveaxis(updates, range(axis, axis + indices.ndim), range(indices.ndim))
-    apply = emit if combine == "copy" else widened(emit)
-    return moveaxis(apply("scatter", rows, indices, new_rows, combine=combine), 0, axis)
+    return moveaxis(_scatter_rows(rows, indices, new_rows, combine), 0, axis)
+
+
+def _scatter_rows(x: Array, indices: Array, updates: Array, combine: str) -> Array:
+    if x.dtype in COMPLEX and combine == "add":
+        return each_part(lambda part, new: _scatter_rows(part, indices, new, combine), x, updates)
+    if x.dtype in COMPLEX and combine == "multiply":
+        return complex_form("scatter_product")(x, indices, updates)
+    return (emit if combine == "copy" else widened(emit))("scatter", x, indices, updates, combine=combine)
 
 
 def scatter_along_axis(

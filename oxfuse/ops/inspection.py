@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 
 from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import BOOL, FLOATS, INTEGERS, NARROW_INTEGERS, UNSIGNED, DType, DTypes
+from oxfuse.graph.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOATS,
+    INEXACT,
+    INTEGERS,
+    NARROW_INTEGERS,
+    UNSIGNED,
+    DType,
+    DTypes,
+    real_dtype,
+)
 from oxfuse.numerics._types import float_limits, integer_limits
 from oxfuse.ops.promotion import result_type
 
@@ -18,8 +29,8 @@ _KINDS: dict[str, Collection[DType]] = {
     "unsigned integer": _UNSIGNED,
     "integral": _WHOLE,
     "real floating": FLOATS,
-    "complex floating": frozenset(),
-    "numeric": _WHOLE | FLOATS,
+    "complex floating": COMPLEX,
+    "numeric": _WHOLE | INEXACT,
 }
 
 
@@ -54,7 +65,7 @@ class FloatLimits:
 
 def finfo(type: Any, /) -> Any:
     """The limits of a float type, or of an array's: `bits`, `eps`, `max`, `min` and `smallest_normal`."""
-    return FloatLimits(float_limits(_of_kind(type, "real floating")))
+    return FloatLimits(float_limits(_of_kind(real_dtype(result_type(type)), "real floating")))
 
 
 def iinfo(type: Any, /) -> Any:

@@ -10,6 +10,7 @@ from oxfuse.ops.axes import normal_axes
 from oxfuse.ops.control import scan
 from oxfuse.ops.creation import iota, ones
 from oxfuse.ops.elementwise import equal, fma, multiply, where
+from oxfuse.ops.parts import conj, or_complex
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, promoted
 from oxfuse.ops.recording import emit, require
 from oxfuse.ops.reductions import argmax
@@ -19,6 +20,7 @@ from oxfuse.ops.shapes import expand_dims, moveaxis, permute_dims, reshape, sque
 _UNROLLED_ORDER = 20
 
 
+@or_complex
 @promoted
 def matmul(a: Array, b: Array, /) -> Array:
     """Batch axes broadcast. A vector is a row on the left and a column on the right."""
@@ -32,9 +34,9 @@ def matmul(a: Array, b: Array, /) -> Array:
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
-    """The matrix product of each pair of vectors along `axis`. The other axes broadcast."""
+    """The matrix product of each pair of vectors along `axis`, the first conjugated. Other axes broadcast."""
     a, b = (moveaxis(x, axis, -1) for x in promote(x1, x2))
-    return squeeze(matmul(expand_dims(a, -2), expand_dims(b, -1)), (-2, -1))
+    return squeeze(matmul(expand_dims(conj(a), -2), expand_dims(b, -1)), (-2, -1))
 
 
 def dot(x1: Operand, x2: Operand, /) -> Array:

@@ -106,6 +106,16 @@ class ArrayMethods:
         transposed: Self = self._call("matrix_transpose", self)
         return transposed
 
+    @property
+    def real(self) -> Self:
+        part: Self = self._call("real", self)
+        return part
+
+    @property
+    def imag(self) -> Self:
+        part: Self = self._call("imag", self)
+        return part
+
     def transpose(self, *axes: Any) -> Self:
         order = tuple(reversed(range(self.ndim))) if axes in ((), (None,)) else _packed(axes)
         transposed: Self = self._call("permute_dims", self, order)
@@ -176,6 +186,7 @@ class ArrayMethods:
     any, all, argmax, argmin = _method("any"), _method("all"), _method("argmax"), _method("argmin")
     cumsum, cumprod = _method("cumulative_sum"), _method("cumulative_prod")
     argsort, nonzero, searchsorted = _method("argsort"), _method("nonzero"), _method("searchsorted")
+    conj = conjugate = _method("conj")
     copy, dot = _method("positive"), _method("dot")
 
     __pos__, __neg__ = _forward("positive"), _forward("negative")

@@ -12,6 +12,7 @@ _FAMILIES = {
     "functions": """acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p log2 pow sin sinh
         tan tanh""",
     "derived": "atan2 hypot log10 logaddexp nextafter",
+    "complex": "angle conj imag real",
     "logic": """bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor equal
         greater greater_equal isfinite isinf isnan less less_equal logical_and logical_not logical_or
         logical_xor not_equal where""",
@@ -34,6 +35,7 @@ _NUMPY_SPELLINGS = {
     "amin": "min",
     "around": "round",
     "concatenate": "concat",
+    "conjugate": "conj",
     "cumprod": "cumulative_prod",
     "cumsum": "cumulative_sum",
     "fabs": "abs",

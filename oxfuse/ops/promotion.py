@@ -12,9 +12,13 @@ from oxfuse.errors import TypeRule
 from oxfuse.graph.dims import Expr
 from oxfuse.graph.dtypes import (
     BOOL,
+    COMPLEX,
+    COMPLEX64,
+    COMPLEX128,
     FLOAT32,
     FLOAT64,
     FLOATS,
+    INEXACT,
     INT64,
     INTEGERS,
     NARROW_FLOATS,
@@ -23,18 +27,22 @@ from oxfuse.graph.dtypes import (
     DType,
     as_dtype,
     check_unmasked,
+    complex_dtype,
     frozen,
+    real_dtype,
 )
 from oxfuse.numerics.casts import cast
 from oxfuse.ops.array import Array, refusal
 from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.recording import constant, default_float, emit, recorder
 
-Operand: TypeAlias = ArrayMethods | bool | int | float | Expr | Data | np.generic | Sequence[Any]
+Operand: TypeAlias = ArrayMethods | bool | int | float | complex | Expr | Data | np.generic | Sequence[Any]
 Parameters = ParamSpec("Parameters")
 
 # Python's scalars take the type of the arrays beside them; alone they have these.
-_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, Expr: INT64, float: FLOAT32}
+_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, Expr: INT64, float: FLOAT32, complex: COMPLEX64}
+# The types in which Python holds its floats and complex numbers.
+_HELD = {FLOAT64: float, COMPLEX128: complex}
 _TYPED = ArrayMethods, np.ndarray, np.generic
 _OPERATORS = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"}
 _OPERATORS |= {"negative", "positive", "abs", "bitwise_left_shift", "bitwise_right_shift"}
@@ -53,6 +61,7 @@ class Number(Array):
             return super()._call(name, *args, **kwargs)
         # Among themselves numbers compute as Python's do, and stay numbers.
         dtype = FLOAT64 if name == "divide" or any(kind is FLOAT32 for kind in kinds) else INT64
+        dtype = COMPLEX128 if any(kind in COMPLEX for kind in kinds) else dtype
         result = super()._call(name, *(args if name in _LOGIC else [asarray(x, dtype) for x in args]))
         return Number(result.value)
 
@@ -62,7 +71,7 @@ class Number(Array):
 def weak_dtype(x: Any) -> DType | None:
     """The type that a Python scalar has when alone, with float32 for the default float. None for all else."""
     if isinstance(x, Number):
-        return FLOAT32 if x.dtype == FLOAT64 else x.dtype
+        return _DEFAULTS[_HELD[x.dtype]] if x.dtype in _HELD else x.dtype
     return _DEFAULTS.get(type(x))
 
 
@@ -75,23 +84,32 @@ def host_data(x: Any, dtype: DTypeLike | None = None) -> Data:
         raise TypeRule(f"cannot make an array: {problem}") from None
     typed = hasattr(x, "__array__")
     if data.dtype == OBJECT and not all(isinstance(element, str | bytes) for element in data.flat):
-        numbers = all(isinstance(element, int | float) for element in data.flat)
-        if not numbers or dtype is None or as_dtype(dtype) not in FLOATS:
+        numbers = all(isinstance(element, int | float | complex) for element in data.flat)
+        if not numbers or dtype is None or as_dtype(dtype) not in INEXACT:
             raise TypeRule(f"cannot make an array of numbers from this {type(x).__name__}")
-        data = data.astype(FLOAT64)  # Integers beyond 64 bits.
+        # Integers beyond 64 bits.
+        data = data.astype(COMPLEX128 if complex in map(type, data.flat) else FLOAT64)
     data = data.astype(as_dtype(data.dtype), copy=False)
     if dtype is None:
-        python_floats = not typed and data.dtype == FLOAT64 and not _holds_float64(x)
-        dtype = default_float() if python_floats else data.dtype
+        python_floats = not typed and data.dtype in _HELD and not _holds_float64(x)
+        dtype = result_type(_HELD[data.dtype]()) if python_floats else data.dtype
     wanted = as_dtype(dtype)
     if wanted == data.dtype:
         return data
     if OBJECT in (wanted, data.dtype):
         raise TypeRule(f"cannot convert {data.dtype} to {wanted}")
+    _check_keeps_parts(data.dtype, wanted)
     converted = cast(data, wanted)
     if not typed and {data.dtype, wanted} <= INTEGERS and not np.array_equal(converted, data):
         raise TypeRule(f"the Python integer {data[converted != data].flat[0]} does not fit in {wanted}")
     return converted
+
+
+def _check_keeps_parts(have: DType, want: DType) -> None:
+    if have in COMPLEX and want not in COMPLEX and want != BOOL:
+        raise TypeRule(
+            f"converting {have} to {want} would drop the imaginary part; use `ox.real` or `ox.abs`"
+        )
 
 
 def _holds_float64(x: Any) -> bool:
@@ -131,7 +149,15 @@ def asarray(x: Any, dtype: DTypeLike | None = None) -> Array:
         array = emit("concatenate", *(emit("reshape", row, shape=(1, *row.shape)) for row in rows), axis=0)
     if dtype is None or as_dtype(dtype) == array.dtype:
         return array
-    return emit("cast", array, dtype=as_dtype(dtype))
+    return _converted(array, as_dtype(dtype))
+
+
+def _converted(x: Array, dtype: DType) -> Array:
+    if x.dtype not in COMPLEX and dtype not in COMPLEX:
+        return emit("cast", x, dtype=dtype)
+    _check_keeps_parts(x.dtype, dtype)
+    parts = (emit("real", x), emit("imag", x)) if x.dtype in COMPLEX else (x, 0)
+    return emit("bitwise_or" if dtype == BOOL else "complex", *(asarray(p, real_dtype(dtype)) for p in parts))
 
 
 def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
@@ -141,7 +167,8 @@ def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
     """
     if type(x) is Array:
         return asarray(x, dtype)
-    return asarray(asarray(x, FLOAT64 if weak_dtype(x) is FLOAT32 else None), dtype)
+    weak = weak_dtype(x)
+    return asarray(asarray(x, FLOAT64 if weak in FLOATS else COMPLEX128 if weak in COMPLEX else None), dtype)
 
 
 def result_type(*operands: Any) -> DType:
@@ -160,7 +187,9 @@ def result_type(*operands: Any) -> DType:
         raise TypeRule(f"no type holds all of {sorted(map(str, strong))}; use astype") from None
     if not weak:
         return dtype
-    if FLOAT32 in weak and dtype not in FLOATS:
+    if COMPLEX64 in weak:
+        return complex_dtype(dtype if dtype in INEXACT else default_float())
+    if FLOAT32 in weak and dtype not in INEXACT:
         return default_float()
     return INT64 if INT64 in weak and dtype == BOOL else dtype
 
@@ -203,7 +232,7 @@ def widened(function: Callable[Parameters, Array]) -> Callable[Parameters, Array
         def widen(x: Any) -> Any:
             return astype(x, FLOAT32) if any(x is y and y.dtype in NARROW_FLOATS for y in typed) else x
 
-        floats = {x.dtype for x in typed if x.dtype in FLOATS and weak_dtype(x) is None}
+        floats = {x.dtype for x in typed if x.dtype in INEXACT and weak_dtype(x) is None}
         result = function(*map(widen, args), **{key: widen(x) for key, x in kwargs.items()})
         return astype(result, floats.pop()) if len(floats) == 1 and result.dtype == FLOAT32 else result
 

@@ -1,31 +1,42 @@
 """Sums and the other accumulations (rules 4, 5 and 9)."""
 
+from typing import Any
+
 from numpy.typing import DTypeLike
 
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import BOOL, FLOATS, INT64, UINT64, UNSIGNED, WIDE_FLOATS
+from oxfuse.graph.dtypes import BOOL, COMPLEX, INEXACT, INT64, UINT64, UNSIGNED, WIDE_FLOATS
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axes, normal_axis
 from oxfuse.ops.creation import full
 from oxfuse.ops.elementwise import where
+from oxfuse.ops.parts import complex_form, each_part
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, widened
 from oxfuse.ops.recording import emit
 from oxfuse.ops.shapes import concat, reshape, squeeze
 
 
+def _accumulate(op: str, x: Array, **attributes: Any) -> Array:
+    if x.dtype in COMPLEX and op in ("sum", "mean", "cumulative_sum"):
+        return each_part(lambda part: emit(op, part, **attributes), x)
+    if x.dtype in COMPLEX and op in ("prod", "cumulative_prod"):
+        return complex_form(op)(x, **attributes)
+    return emit(op, x, **attributes)
+
+
 @widened
 def _reduce(op: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     axes = tuple(sorted(normal_axes(axis, x.ndim)))
-    result = emit(op, x, axes=axes)
+    result = _accumulate(op, x, axes=axes)
     return result if keepdims else squeeze(result, axes)
 
 
 def _accumulated(x: Operand, dtype: DTypeLike | None) -> Array:
     x = asarray(x)
     if dtype is None:
-        dtype = x.dtype if x.dtype in FLOATS else UINT64 if x.dtype in UNSIGNED else INT64
+        dtype = x.dtype if x.dtype in INEXACT else UINT64 if x.dtype in UNSIGNED else INT64
     return astype(x, dtype)
 
 
@@ -99,7 +110,7 @@ def _scan(op: str, x: Array, axis: int | None, initial: int | None) -> Array:
     if axis is None:
         x, axis = reshape(x, x.size), 0
     axis = normal_axis(axis, x.ndim)
-    result = emit(op, x, axis=axis)
+    result = _accumulate(op, x, axis=axis)
     if initial is None:
         return result
     return concat([full(with_size(x.shape, axis, 1), initial, dtype=x.dtype), result], axis=axis)

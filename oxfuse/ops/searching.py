@@ -5,18 +5,30 @@ from typing import NamedTuple
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, NARROW_FLOATS, OBJECT, SIGNED, UINT64
+from oxfuse.graph.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOAT32,
+    FLOATS,
+    INT64,
+    INTEGERS,
+    NARROW_FLOATS,
+    OBJECT,
+    SIGNED,
+    UINT64,
+)
 from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.ops.creation import full, iota
 from oxfuse.ops.elementwise import equal, not_equal, where
 from oxfuse.ops.gathers import scatter, take_along_axis
+from oxfuse.ops.parts import imag, real
 from oxfuse.ops.promotion import Operand, asarray, astype, promote, result_type
 from oxfuse.ops.recording import emit, fresh_symbol, known_numbers
 from oxfuse.ops.reductions import any as any_true
 from oxfuse.ops.reductions import cumulative_sum
-from oxfuse.ops.shapes import concat, moveaxis, reshape, take, window
+from oxfuse.ops.shapes import concat, moveaxis, reshape, split_sizes, stack, take, window
 
 
 def as_comparable(x: Array) -> Array:
@@ -24,11 +36,16 @@ def as_comparable(x: Array) -> Array:
     return astype(x, FLOAT32) if x.dtype in NARROW_FLOATS else x
 
 
+def _sort_keys(x: Array) -> Array:
+    """As in NumPy, complex numbers go by their real part, then the imaginary. Those get a last axis."""
+    return stack([real(x), imag(x)], -1) if x.dtype in COMPLEX else as_comparable(x)
+
+
 def first_in_order(x: Array, count: Dim, axis: int, descending: bool) -> Array:
     """The start of `argsort`, which is quicker to find than the whole."""
-    lines = moveaxis(as_comparable(x), axis, -1)
+    lines = moveaxis(x, axis, -1)
     *outer, size = lines.shape
-    keys = reshape(lines, (dims.product(outer), size, 1))
+    keys = reshape(_sort_keys(lines), (dims.product(outer), size, 2 if x.dtype in COMPLEX else 1))
     order = emit("argsort", keys, count=count, descending=bool(descending))
     return moveaxis(reshape(order, (*outer, count)), -1, axis)
 
@@ -55,6 +72,11 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
         )
 
     types = {result_type(x1), result_type(x2)}
+    if types & COMPLEX:
+        table, x = promote(x1, x2)
+        ranks = unique_all(concat([table, x], axis=None)).inverse_indices
+        before, after = split_sizes(ranks, [table.size, x.size], 0)
+        return search(reshape(before, table.shape), reshape(after, x.shape))
     if types & INTEGERS and any(dtype in FLOATS for dtype in types):
         return search(*mixed.comparable(x1, x2, strict=side == "left"))
     if types & SIGNED and UINT64 in types and result_type(x1, x2) in FLOATS:
@@ -69,7 +91,9 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` equals one of `x2`, as `==` has it."""
     # A Python integer keeps its value, so that 300 is not among any bytes.
-    x, among = (asarray(each, result_type(x1, x2) if type(each) is float else None) for each in (x1, x2))
+    x, among = (
+        asarray(each, result_type(x1, x2) if type(each) in (float, complex) else None) for each in (x1, x2)
+    )
     size = among.size
     # The extra element gives every position something to take.
     table = concat([sort(reshape(among, size)), full(1, "" if among.dtype == OBJECT else False, among.dtype)])
@@ -118,7 +142,7 @@ class UniqueInverse(NamedTuple):
 
 def unique_slices(x: Array, axis: int) -> UniqueAll:
     """The distinct slices along an axis, in lexicographic order."""
-    slices = moveaxis(as_comparable(x), axis, 0)
+    slices = _sort_keys(moveaxis(x, axis, 0))
     size, width = slices.shape[0], dims.product(slices.shape[1:])
     order = reshape(emit("argsort", reshape(slices, (1, size, width)), count=size, descending=False), size)
     rows, steps = take(reshape(slices, (size, width)), order, axis=0), iota(size)

@@ -9,7 +9,8 @@ from oxfuse.graph.primitives import with_size
 from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axes, normal_axis
-from oxfuse.ops.elementwise import divide, maximum, sqrt, where
+from oxfuse.ops.elementwise import add, divide, maximum, sqrt, where
+from oxfuse.ops.parts import imag, is_complex, real
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, result_type, widened
 from oxfuse.ops.shapes import broadcast_to, concat, slice_axis, to_dim
 
@@ -41,6 +42,8 @@ def shift_invariant(function: Callable[[Array], Array], x: Operand, axis: Axes, 
 
 
 def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
+    if is_complex(x):
+        return add(*(_variance(part(x), axis, correction, keepdims) for part in (real, imag)))
     d = x - reductions.mean(x, axis, keepdims=True)
     if correction == 0:
         return reductions.mean(d * d, axis, keepdims=keepdims)

@@ -33,6 +33,7 @@ from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.text import node_summary
 from oxfuse.graph.verify import verify
 from oxfuse.numerics.mode import ieee_mode
+from oxfuse.passes.complex import without_complex
 from oxfuse.passes.expansions import expand_primitives
 from oxfuse.passes.manager import everywhere, pipeline, run_passes
 from oxfuse.passes.tuning import tuned
@@ -59,7 +60,7 @@ class Compiler:
             return Driver(self.prepared(graph), self)
 
     def prepared(self, graph: Graph) -> Graph:
-        graph = self._after_passes(graph)
+        graph = self._after_passes(without_complex(graph))
         expand = partial(expand_primitives, evaluate=evaluate, supports=self._supports, fast=self.optimize)
         graph, changes = everywhere(expand, graph)
         return self._after_passes(graph) if changes else graph

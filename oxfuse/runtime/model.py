@@ -12,6 +12,7 @@ from oxfuse.errors import NotPicklable
 from oxfuse.graph.feeds import Feeds
 from oxfuse.graph.model import Graph
 from oxfuse.graph.pickling import SameVersion
+from oxfuse.runtime.complex import ComplexInterface
 from oxfuse.runtime.driver import Compiler
 from oxfuse.runtime.variants import VariantChooser
 
@@ -31,6 +32,9 @@ class Model(Compiled):
         self.inputs = graph.variants.inputs if graph.variants else graph.inputs
         self.outputs, self.backend, self.plan = graph.outputs, compiler.backend.name, first.plan
         self._run = (VariantChooser(first, graph.variants, compiler) if graph.variants else first).run
+        if any(spec.dtype.kind == "c" for spec in (*graph.inputs, *graph.outputs)):
+            adopt = compiler.backend._adopt if isinstance(compiler.backend, Accelerator) else None
+            self._run = ComplexInterface(graph, first, adopt).run
         self._recipe, self._transfers = recipe, isinstance(compiler.backend, Accelerator)
 
     def run(self, feeds: Feeds = (), seed: int = 0) -> Outputs:

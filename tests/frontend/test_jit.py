@@ -216,7 +216,7 @@ def test_threads_share_one_function():
         (lambda: ox.jit(lambda x: x, static="x")(X), "hashable"),
         (lambda: ox.jit(ox.exp)({1.0}), "hashable"),
         (lambda: ox.jit(ox.exp)(2**70), "int64"),
-        (lambda: ox.jit(ox.exp)(X * 1j), "complex64"),
+        (lambda: ox.jit(ox.exp)(X.astype("timedelta64[s]")), "timedelta64"),
         (lambda: ox.jit(ox.exp, backend="missing")(X), "missing"),
     ],
 )

@@ -17,7 +17,7 @@ def test_a_shape_holds_only_sizes_and_symbols(shape):
         ox.Spec(shape)
 
 
-@pytest.mark.parametrize("dtype", ["float33", "complex64", "datetime64[s]", "f4,(", 7])
+@pytest.mark.parametrize("dtype", ["float33", "timedelta64[s]", "datetime64[s]", "f4,(", 7])
 def test_an_unknown_element_type_is_refused(dtype):
     with pytest.raises(TypeRule):
         ox.Spec([], dtype)

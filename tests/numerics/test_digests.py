@@ -57,7 +57,9 @@ def test_scalars_and_empty_arrays():
     assert digest(np.zeros((2, 0), np.float32)) == sha256(b"")
 
 
-@pytest.mark.parametrize(("array", "cause"), [(np.array([None]), "NoneType"), (np.array([1j]), "complex128")])
+@pytest.mark.parametrize(
+    ("array", "cause"), [(np.array([None]), "NoneType"), (np.array([1], "m8[s]"), "timedelta64")]
+)
 def test_other_elements_are_refused(array, cause):
     with pytest.raises(TypeError, match=cause):
         digest(array)

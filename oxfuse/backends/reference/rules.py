@@ -13,6 +13,7 @@ from oxfuse.errors import ShapeRule, index_out_of_range
 from oxfuse.graph.dims import MAX_SIZE
 from oxfuse.graph.dtypes import Data
 from oxfuse.numerics import attention, convolution, interpolation, matmul
+from oxfuse.numerics._types import from_pairs
 from oxfuse.numerics.tables import ALONG_AXES, ELEMENTWISE
 
 
@@ -69,6 +70,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "window_sum": convolution.window_sum,
     "window_max": convolution.window_max,
     "tree_votes": tree_votes,
+    "complex": lambda real, imag: from_pairs(np.stack(np.broadcast_arrays(real, imag), -1)),
+    "real": np.real,
+    "imag": np.imag,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm: x.transpose(perm),
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),

@@ -36,7 +36,7 @@ _DIVISORS: dict[str, Callable[[Array, Array], Array]] = {
     "asin": lambda x, y: ops.sqrt(_one_less_square(x)),
     "acos": lambda x, y: -ops.sqrt(_one_less_square(x)),
     "atan": lambda x, y: 1 + x * x,
-    "asinh": lambda x, y: ops.hypot(x, 1),
+    "asinh": lambda x, y: ops.sqrt(1 + x * x) if ops.is_complex(x) else ops.hypot(x, 1),
     "acosh": lambda x, y: ops.sqrt(x - 1) * ops.sqrt(x + 1),
     "atanh": lambda x, y: _one_less_square(x),
 }
@@ -50,7 +50,7 @@ RULES.update({name: _chained(times, term) for name, term in _FACTORS.items()})
 RULES.update({name: _chained(over, term) for name, term in _DIVISORS.items()})
 
 
-@rule("add", "cast", "broadcast")
+@rule("add", "cast", "broadcast", "real")
 def _unchanged(i: int, g: Array, y: Array, *operands: Array, **_: object) -> Array:
     return g
 
@@ -63,6 +63,17 @@ def _flat(i: int, g: Array, y: Array, x: Array, **_: object) -> None:
 @rule("negative")
 def _negative(i: int, g: Array, y: Array, x: Array) -> Array:
     return -g
+
+
+# As in JAX, the gradient for `x + yi` is `∂x - ∂y i`. A holomorphic function then has its real rule.
+@rule("complex")
+def _complex(i: int, g: Array, y: Array, real: Array, imag: Array) -> Array:
+    return -ops.imag(g) if i else ops.real(g)
+
+
+@rule("imag")
+def _imag(i: int, g: Array, y: Array, z: Array) -> Array:
+    return ops.make_complex(0, -g)
 
 
 @rule("subtract")

@@ -2,11 +2,11 @@
 
 from oxfuse import ops
 from oxfuse.frontend.gradients.reductions import attains
-from oxfuse.frontend.gradients.rules import ones_where, rule, times
+from oxfuse.frontend.gradients.rules import in_float64, ones_where, rule, times
 from oxfuse.frontend.gradients.totals import Piece
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
-from oxfuse.graph.dtypes import FLOAT64, INT64
+from oxfuse.graph.dtypes import INT64
 from oxfuse.ops.array import Array
 
 
@@ -80,11 +80,11 @@ def _scatter(i: int, g: Array, y: Array, x: Array, indices: Array, updates: Arra
             product = ops.scatter(_zeros_as_ones(x), indices, _zeros_as_ones(updates), combine="multiply")
             other_zeros = beside_operand(count(x == 0, updates == 0)) > ones_where(own == 0, g)
             others = ops.where(other_zeros, 0, beside_operand(product) / _zeros_as_ones(own))
-            return times(ops.astype(beside_operand(g), FLOAT64), others)
+            return times(in_float64(beside_operand(g)), others)
         case _:
             ties = count(attains(x, y), attains(updates, beside_updates(y)))
             return ops.where(attains(own, beside_operand(y)), beside_operand(g / ties), 0)
 
 
 def _zeros_as_ones(x: Array) -> Array:
-    return ops.astype(ops.where(x == 0, 1, x), FLOAT64)
+    return in_float64(ops.where(x == 0, 1, x))

@@ -1,9 +1,8 @@
 """Gradients of reductions, of scans, and of softmax."""
 
 from oxfuse import ops
-from oxfuse.frontend.gradients.rules import ones_where, over, rule, times
+from oxfuse.frontend.gradients.rules import in_float64, ones_where, over, rule, times
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT64
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes
 
@@ -33,14 +32,14 @@ def _extreme(i: int, g: Array, y: Array, x: Array, *, axes: tuple[int, ...]) -> 
 def _prod(i: int, g: Array, y: Array, x: Array, *, axes: tuple[int, ...]) -> Array:
     """The product of the elements before each, times that of those after it. Nothing is divided by zero."""
     kept = x.ndim - len(axes)
-    moved = ops.moveaxis(ops.astype(x, FLOAT64), axes, range(kept, x.ndim))
+    moved = ops.moveaxis(in_float64(x), axes, range(kept, x.ndim))
     rows = ops.merge_axes(moved, kept, len(axes))
 
     def before(rows: Array) -> Array:
         return ops.window(ops.cumulative_prod(rows, -1, include_initial=True), -1, 0, rows.shape[-1])
 
     others = ops.reshape(times(before(rows), ops.flip(before(ops.flip(rows, -1)), -1)), moved.shape)
-    return times(ops.astype(g, FLOAT64), ops.moveaxis(others, range(kept, x.ndim), axes))
+    return times(in_float64(g), ops.moveaxis(others, range(kept, x.ndim), axes))
 
 
 def _sum_from_the_end(x: Array, axis: int) -> Array:
@@ -55,7 +54,7 @@ def _cumulative_sum(i: int, g: Array, y: Array, x: Array, *, axis: int) -> Array
 @rule("cumulative_prod")
 def _cumulative_prod(i: int, g: Array, y: Array, x: Array, *, axis: int) -> Array:
     """Each product is divided by the element, except that a line's first zero is left out beforehand."""
-    g, x = ops.astype(g, FLOAT64), ops.astype(x, FLOAT64)
+    g, x = in_float64(g), in_float64(x)
     first_zero = (x == 0) & (ops.cumulative_sum(x == 0, axis) == 1)
     others, zero = ops.where(first_zero, 1, x), ops.where(first_zero, x, 1)
     terms = times(g, ops.cumulative_prod(others, axis))

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from oxfuse import ops
 from oxfuse.frontend.gradients.totals import Piece
+from oxfuse.graph.dtypes import FLOAT64, real_dtype
 from oxfuse.ops.array import Array
 
 # rule(i, g, y, *operands, **attributes) is the gradient for operand `i`, given the gradient `g` for the
@@ -35,4 +36,9 @@ def over(a: Array, b: Array) -> Array:
 
 
 def ones_where(condition: Array, like: Array) -> Array:
-    return ops.astype(condition, like.dtype)
+    return ops.astype(condition, real_dtype(like.dtype))
+
+
+def in_float64(x: Array) -> Array:
+    """Or in complex128."""
+    return ops.astype(x, ops.result_type(x, FLOAT64))

@@ -7,7 +7,7 @@ from oxfuse import ops
 from oxfuse.errors import UnsupportedOperator
 from oxfuse.frontend.gradients.rules import RULES, rule
 from oxfuse.frontend.gradients.totals import Total
-from oxfuse.graph.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
+from oxfuse.graph.dtypes import FLOAT32, INEXACT, NARROW_FLOATS
 from oxfuse.graph.model import Node, Value
 from oxfuse.ops.array import Array
 from oxfuse.ops.attention import with_a_mask
@@ -47,8 +47,8 @@ class Tape:
             entry = _Entry(*vjp, node) if vjp else _Entry(node.op, node.inputs, node.attributes, node)
             if not self._varying.isdisjoint(entry.operands):
                 self._entries.append(entry)
-                self._varying.update(y for y in node.outputs if y.dtype in FLOATS)
-                self._cut_off.update({y: entry for y in node.outputs if y.dtype not in FLOATS})
+                self._varying.update(y for y in node.outputs if y.dtype in INEXACT)
+                self._cut_off.update({y: entry for y in node.outputs if y.dtype not in INEXACT})
             elif cause := next((self._cut_off[x] for x in entry.operands if x in self._cut_off), None):
                 self._cut_off.update(dict.fromkeys(node.outputs, cause))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dtypes import COMPLEX
 from oxfuse.graph.model import Value
 from oxfuse.graph.primitives import with_size
 from oxfuse.ops.array import Array
@@ -53,7 +54,7 @@ class Total:
         return ops.zeros_like(Array(self._value)) if self._sum is None else self._sum
 
     def _add(self, g: Array) -> None:
-        g = ops.astype(g, self._value.dtype)
+        g = ops.astype(g if self._value.dtype in COMPLEX else ops.real(g), self._value.dtype)
         self._sum = g if self._sum is None else self._sum + g
 
     def _add_pieces(self) -> None:

@@ -14,20 +14,22 @@ from oxfuse.frontend.lazy.recipes import record_anew
 from oxfuse.frontend.lazy.tensor import Tensor, apply, realize, tensor
 from oxfuse.frontend.trace import parameter_names
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOATS
+from oxfuse.graph.dtypes import COMPLEX, INEXACT
 from oxfuse.ops.array import Array
 
 Function: TypeAlias = Callable[..., Any]
 
 
-def grad(function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Function:
+def grad(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, holomorphic: bool = False
+) -> Function:
     """The gradient of a function that returns one float, with respect to the argument at `argnums`.
 
     That argument holds floats, nested in tuples, lists and dicts, and the gradient has its form.
     Several `argnums` give a tuple. With `has_aux` the function returns `(value, aux)`, and the
-    result is `(gradient, aux)`.
+    result is `(gradient, aux)`. A `holomorphic` function may return a complex number.
     """
-    both = _with_value(function, argnums, has_aux)
+    both = _with_value(function, argnums, has_aux, holomorphic)
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)
@@ -37,10 +39,10 @@ def grad(function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool 
 
 
 def value_and_grad(
-    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:
     """As `grad`, but the result is `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
-    return _callable_anywhere(_with_value(function, argnums, has_aux), function)
+    return _callable_anywhere(_with_value(function, argnums, has_aux, holomorphic), function)
 
 
 def vjp(function: Function, /, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -116,7 +118,9 @@ def _run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], lazy
     return trees.mapped(Tensor.numpy, results, Tensor)
 
 
-def _with_value(function: Function, argnums: int | Sequence[int], has_aux: bool) -> Function:
+def _with_value(
+    function: Function, argnums: int | Sequence[int], has_aux: bool, holomorphic: bool
+) -> Function:
     _check_function(function)
     several = isinstance(argnums, Sequence)
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
@@ -139,14 +143,14 @@ def _with_value(function: Function, argnums: int | Sequence[int], has_aux: bool)
 
         primals = {names[n]: given[key] for n, key in zip(numbers, keys)}
         value, pullback, *aux = _vjp(of_chosen, primals, has_aux)
-        _check_scalar(value)
+        _check_scalar(value, holomorphic)
         gradients = pullback(1.0)
         return (value, *aux) if has_aux else value, gradients if several else gradients[0]
 
     return both
 
 
-def _check_scalar(value: Any) -> None:
+def _check_scalar(value: Any, holomorphic: bool) -> None:
     if not isinstance(value, Array):
         raise TypeRule(
             f"a gradient is that of one number, but the function returned a {type(value).__name__}; "
@@ -157,15 +161,19 @@ def _check_scalar(value: Any) -> None:
             f"a gradient is that of one number, but the result has the shape {dims.show(value.shape)}; "
             "take its sum, or use `ox.vjp`"
         )
-    if value.dtype not in FLOATS:
+    if value.dtype not in INEXACT:
         raise TypeRule(f"a gradient is that of a float, but the function returned {value.dtype}")
+    if (value.dtype in COMPLEX) != bool(holomorphic):
+        raise TypeRule(
+            f"the function returned {value.dtype}, but a complex result and `holomorphic=True` go together"
+        )
 
 
 def _vjp(function: Function, named_primals: dict[Any, Any], has_aux: bool) -> tuple[Any, ...]:
     """`vjp` inside a trace."""
     named_primals = _traced(named_primals)
     for name, x in trees.named_leaves(named_primals, ""):
-        if x is not None and x.dtype not in FLOATS:
+        if x is not None and x.dtype not in INEXACT:
             raise TypeRule(f"only floats have gradients, but the argument `{name}` is {x.dtype}")
     primals = tuple(named_primals.values())
 
@@ -199,7 +207,7 @@ def _cotangents(result: Any, cotangent: Any, name: str) -> list[tuple[Array, Arr
         if given is None or given.keys() != parts.keys():
             raise TypeRule(f"`{name}` must be a {type(result).__name__} with the entries {list(parts)}")
         return [pair for key in parts for pair in _cotangents(parts[key], given[key], f"{name}.{key}")]
-    if result.dtype not in FLOATS:
+    if result.dtype not in INEXACT:
         return []
     g = ops.asarray(cotangent, result.dtype)
     ops.require_shape(g.shape, result.shape, f"the shape of `{name}`")

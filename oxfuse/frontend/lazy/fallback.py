@@ -8,7 +8,7 @@ import numpy as np
 
 from oxfuse.errors import TypeRule
 from oxfuse.frontend import trees
-from oxfuse.graph.dtypes import CASTABLE, FLOATS, check_unmasked
+from oxfuse.graph.dtypes import CASTABLE, COMPLEX, INEXACT, check_unmasked
 from oxfuse.ops.numpy_calls import NumPyCall
 
 # These need no contents.
@@ -20,12 +20,12 @@ _READING = """allclose array2string array_equal array_equiv array_repr array_str
     savez_compressed shares_memory"""
 # These move, select or order elements. Some are ours too, and come here for an argument that we lack.
 _EXACT = """all amax amin any append argmax argmin argpartition argsort argwhere array_split atleast_1d
-    atleast_2d atleast_3d block choose column_stack compress concatenate conjugate delete diag diagflat
+    atleast_2d atleast_3d block choose column_stack compress concatenate delete diag diagflat
     digitize dsplit dstack empty_like extract flatnonzero fliplr flipud fmax fmin frexp full_like heaviside
-    hsplit hstack imag insert intersect1d iscomplex isin isneginf isposinf isreal lexsort linalg.diagonal
+    hsplit hstack insert intersect1d iscomplex isin isneginf isposinf isreal lexsort linalg.diagonal
     lib.stride_tricks.sliding_window_view max maximum.accumulate maximum.reduce meshgrid min
     minimum.accumulate minimum.reduce modf nan_to_num nanargmax nanargmin nanmax nanmin ones_like partition
-    ravel real reshape resize rollaxis rot90 select setdiff1d setxor1d spacing stack take trim_zeros union1d
+    ravel reshape resize rollaxis rot90 select setdiff1d setxor1d spacing stack take trim_zeros union1d
     unique vsplit vstack zeros_like"""
 
 
@@ -51,15 +51,13 @@ def with_numpy(call: NumPyCall, lazy: type, wrap: Callable[[Any], Any]) -> Any:
     result = run(np.asarray)
     if may_round:
         _refuse_floats(call, result)
-    return trees.mapped(lambda x: wrap(x) if getattr(x, "dtype", None) in CASTABLE else x, result)
+    return trees.mapped(lambda x: wrap(x) if getattr(x, "dtype", None) in CASTABLE | COMPLEX else x, result)
 
 
 def _refuse_floats(call: NumPyCall, tree: Any) -> None:
     for leaf in trees.leaves(tree):
         dtype = getattr(leaf, "dtype", None)
-        if isinstance(leaf, float) or (
-            isinstance(dtype, np.dtype) and (dtype in FLOATS or dtype.kind == "c")
-        ):
+        if isinstance(leaf, float | complex) or (isinstance(dtype, np.dtype) and dtype in INEXACT):
             raise TypeRule(
                 f"{call} cannot be recorded, and NumPy's rounding may differ between machines; write it with "
                 "the functions of `ox`, or pass `np.asarray(t)` to accept NumPy's bits"

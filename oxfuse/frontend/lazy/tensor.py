@@ -133,6 +133,9 @@ class Tensor(ArrayMethods):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeRule(f"only an integer with no axes can be an index, not {self._type}")

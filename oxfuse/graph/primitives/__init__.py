@@ -5,6 +5,7 @@ result. Building and verifying run the same rule.
 """
 
 from oxfuse.graph.primitives import (  # noqa: F401
+    complex,
     contractions,
     control,
     elementwise,

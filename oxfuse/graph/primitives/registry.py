@@ -31,6 +31,8 @@ class Kind(Enum):
     """No arithmetic, so exact. The core runs it, even with `strict=True`, unless the backend does."""
     CORE = auto()
     """Control flow and boxes. The core always runs it, and no pass folds or merges it."""
+    COMPLEX = auto()
+    """Joins or parts complex numbers, element by element. A pass removes it, so no backend is offered one."""
     OTHER = auto()
 
 

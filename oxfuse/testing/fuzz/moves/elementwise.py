@@ -1,7 +1,7 @@
 """Moves that treat each element alone."""
 
 from oxfuse import ops
-from oxfuse.graph.dtypes import FLOAT32, INT8, INT64, NUMBERS, UINT8
+from oxfuse.graph.dtypes import FLOAT32, INT8, INT64, NUMBERS, UINT8, WIDE_FLOATS
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
@@ -63,6 +63,14 @@ def quantize_and_dequantize(s: Sketch) -> Array:
     scale, zero = s.leaf((), FLOAT32, constant=0.8), s.leaf((), dtype, constant=0.8)
     real = dequantize(encode(x / scale, zero, dtype), scale, zero)
     return real if s.chance(0.5) else encode(activated(s, real) * 9, zero, dtype)
+
+
+@move(1)
+def through_complex_numbers(s: Sketch) -> Array:
+    x = s.pick(dtypes=WIDE_FLOATS)
+    z, w = ops.make_complex(x, s.companion(x)), ops.make_complex(*s.shuffled([x, s.companion(x)]))
+    result = s.choose((ops.add, ops.multiply, ops.divide))(ops.flip(ops.flip(z)), w)
+    return s.choose((ops.real, ops.imag))(result)
 
 
 @move(1)
