@@ -1,5 +1,3 @@
-cimport cython
-
 from .memory cimport Tile
 
 
@@ -8,12 +6,8 @@ cdef extern from "superinstructions/superinstructions.h":
         MAX_BLOCKS
 
 
-@cython.final
 cdef class Superinstruction:
-    cdef const void* interpreter
-    cdef const short[::1] code
-    cdef const unsigned char[::1] sizes  # Of each tile's items.
-    cdef Py_ssize_t burst  # A power of two.
+    cdef Py_ssize_t burst  # A power of two, which must divide the number of elements.
 
-    # Returns false, having done nothing, unless the tiles fall into whole bursts.
+    # Either does the work of some instructions, or changes nothing and returns false.
     cdef bint run(self, const Tile* tiles, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil

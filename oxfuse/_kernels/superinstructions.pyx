@@ -51,8 +51,19 @@ def micro_ops(str isa):
     return codes
 
 
-@cython.final
 cdef class Superinstruction:
+    cdef bint run(self, const Tile* tiles, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
+        return False
+
+
+@cython.final
+cdef class MicroProgram(Superinstruction):
+    """It declines tiles that do not fall into whole bursts."""
+
+    cdef const Interpreter* interpreter
+    cdef const short[::1] code
+    cdef const unsigned char[::1] sizes  # Of each tile's items.
+
     def __init__(self, str isa, Py_ssize_t width, code, sizes):
         """`code` has the three numbers of each micro-op, for lanes of `width` bytes."""
         cdef const Interpreter* interpreter = find_interpreter(isa, width)
@@ -72,7 +83,7 @@ cdef class Superinstruction:
             rows, cols = 1, rows * cols
         if cols & (self.burst - 1):
             return False
-        (<const Interpreter*>self.interpreter).run(
+        self.interpreter.run(
             <const MicroOp*>&self.code[0], self.code.shape[0] // 3, blocks, count, rows, cols
         )
         return True

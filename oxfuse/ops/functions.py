@@ -86,15 +86,15 @@ def float_power(base: Array, exponent: Array) -> Array:
         base = broadcast_arrays(base, exponent)[0]
     if times in _FLOAT32_POWERS and base.dtype == FLOAT32:
         return _FLOAT32_POWERS[times](base)
-    x = astype(base, FLOAT64)
     if times in (2, 3, 4):
-        return astype(_products(x, int(times))[-1], base.dtype)
+        return astype(_products(astype(base, FLOAT64), int(times))[-1], base.dtype)
     y = astype(exponent, FLOAT64)
     result = float64.power(base, y)
     if times is None:
-        for count, product in enumerate(_products(x, 4), start=2):
+        products = [astype(product, base.dtype) for product in _products(astype(base, FLOAT64), 4)]
+        for count, product in enumerate(products, start=2):
             result = where(equal(y, count), product, result)
-    return astype(result, base.dtype)
+    return result
 
 
 def _products(x: Array, longest: int) -> list[Array]:

@@ -1,12 +1,14 @@
 """Compiles a fused program into instructions over a few registers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from oxfuse._kernels.functions import PowerEstimate
 from oxfuse._kernels.fused import Bank, Bytecode, Reach
 from oxfuse.backends.cpu.chains import with_chains
-from oxfuse.backends.cpu.instructions import REGISTERS, Chain, Instruction, Location
+from oxfuse.backends.cpu.instructions import REGISTERS, Chain, Instruction, Location, Shortcut
 from oxfuse.backends.cpu.loops import computed_in, copy_loop, loops_for
+from oxfuse.backends.cpu.powers import Power, find_powers
 from oxfuse.backends.cpu.superinstructions import shortcuts
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
@@ -59,7 +61,8 @@ def compile_bytecode(
         else:
             writer.compute(each, in_place and each is program.nodes[-1])
     instructions, registers = _share_registers(writer.instructions)
-    return Bytecode(instructions, registers, writer.cycles, shortcuts(instructions, isa))
+    estimates = [made for power in find_powers(program) if (made := writer.estimate(power, instructions))]
+    return Bytecode(instructions, registers, writer.cycles, [*shortcuts(instructions, isa), *estimates])
 
 
 def _location(value: Value, operands: Mapping[Value, InMemory]) -> Location:
@@ -97,6 +100,18 @@ class _Writer:
         result = self._destination(value, reach, in_place) or self._register(value.dtype, reach)
         self._add(Instruction(chain.loop, reach, result, operands), chain.cycles or _CHEAP)
         self.keep(value, result, reach)
+
+    def estimate(self, power: Power, shared: Sequence[Instruction]) -> Shortcut | None:
+        """`shared` are the instructions once they share registers."""
+        results = [each.result for each in self.instructions]
+        first, last = (results.index(self._computed[value]) for value in (power.widened, power.result))
+        exponent = self._read(power.exponent, Reach.ELEMENTS, stretches=True)
+        if exponent in results[first:]:  # It is copied in only on the way.
+            return None
+        i = next(i for i in range(first, last) if exponent in self.instructions[i].operands)
+        exponent = shared[i].operands[self.instructions[i].operands.index(exponent)]
+        tiles = shared[first].operands[0], exponent, shared[last].result
+        return Shortcut(PowerEstimate(self._isa), tiles, first, last + 1 - first)
 
     def _destination(self, value: Value, reach: Reach, in_place: bool) -> Location | None:
         """Where a loop can write a value without a register."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from oxfuse._kernels.elementwise import Logic
 from oxfuse._kernels.fused import Bank, Reach
 from oxfuse._kernels.loops import Copy, VectorLoop
-from oxfuse._kernels.superinstructions import BLOCKS, TEMPORARIES, Superinstruction, micro_ops
+from oxfuse._kernels.superinstructions import BLOCKS, TEMPORARIES, MicroProgram, micro_ops
 from oxfuse.backends.cpu.instructions import REGISTERS, Instruction, Location, Shortcut
 from oxfuse.graph.dtypes import BOOL
 
@@ -109,7 +109,7 @@ class _Assembler:
         clash = len(layouts) > len({number for number, _, _ in layouts})
         if clash or len(self._tiles) > BLOCKS or len(self._temporaries) > TEMPORARIES:
             return None
-        made = Superinstruction(self._isa, width, self._code, [x.dtype.itemsize for x in self._tiles])
+        made = MicroProgram(self._isa, width, self._code, [x.dtype.itemsize for x in self._tiles])
         return Shortcut(made, tuple(self._tiles), first, stop - first)
 
     def _load_booleans(self, x: Location, held: Location | None) -> Location:

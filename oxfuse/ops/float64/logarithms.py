@@ -90,18 +90,22 @@ def _may_hold(condition: Array) -> bool:
     return known is None or bool(known.any())
 
 
-def power(x: Array, y: Array) -> Array:
-    """exp(y log|x|) with the signs and special cases of C's pow. `x` may have a narrower type.
+def positive_power(base: Array, y: Array) -> Array:
+    """exp(y log(base)), in the type of a base that is not negative.
 
-    The error before the last rounding is far below half an ulp, so a result that float64 can hold is exact.
+    The error before float64's last rounding is far below half an ulp, so a result that it can hold is exact.
     """
-    split, x = _split_any if x.dtype == FLOAT64 else _split, astype(x, FLOAT64)
+    split, x = _split_any if base.dtype == FLOAT64 else _split, astype(base, FLOAT64)
+    high, low = _log(*split(x), LONG_LOG)
+    high, low = pairs.multiply(Pair(y), Pair(_with_limits(x, high, may_be_negative=False), low))
+    return astype(exp(high, where(abs(high) < SATURATED, low, 0)), base.dtype)
+
+
+def power(x: Array, y: Array) -> Array:
+    """With the signs and special cases of C's pow. The result is rounded to the type of `x`."""
     # Any larger exponent is even too, and saturates every base but ±1.
     y = clip(y, -(2.0**64), 2.0**64)
-    base = abs(x)
-    high, low = _log(*split(base), LONG_LOG)
-    high, low = pairs.multiply(Pair(y), Pair(_with_limits(base, high, may_be_negative=False), low))
-    result = exp(high, where(abs(high) < SATURATED, low, 0))
+    result = positive_power(abs(x), y)
     if _may_hold(is_odd := equal(abs(fma(round(y * 0.5), -2, y)), 1)):
         result = where(signbit(x) & is_odd, -result, result)
     if _may_hold(is_fraction := floor(y) < y):

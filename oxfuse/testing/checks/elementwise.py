@@ -109,6 +109,19 @@ def check_every_length_around_vectors_and_blocks() -> Iterator[Case]:
     yield case(chain, *([sample(n), sample(n)] for n in lengths), shapes=[["n"], ["n"]])
 
 
+@each_case
+def check_a_power_of_float32_is_rounded_from_float64() -> Iterator[Case]:
+    def function(x: Array, y: Array) -> list[Array]:
+        return [x**y, x**1.5, (x[:, ::2] + 1) ** -2.4, ops.sum(x ** y[:, :1], 1)]
+
+    sample = Sampler()
+    for shape, edges in (((3, 301), 0), ((40, 7), 0.05)):
+        x = abs(sample(*shape, edges=edges))
+        # The cube of an odd number of nine bits is a tie, which no estimate can settle.
+        x[0, :7] = np.arange(257, 271, 2) ** 2
+        yield case(function, [x, sample(*shape, edges=edges) * 9])
+
+
 def _long_program(seed: int, *operands: Array) -> list[Array]:
     """Operations on recent values, as in a polynomial, with masks and with scalars and older values."""
     random = np.random.default_rng(seed)

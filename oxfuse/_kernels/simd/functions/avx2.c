@@ -4,9 +4,12 @@
 #include "avx2.h"
 
 #define ROUTINES avx2_routines
+#define POWERS avx2_powers
 #include "routines.h"
+#include "powers.h"
 
 END_OF_TARGET
 #else
 const Routine avx2_routines[] = {{NULL, NULL}};
+const Powers avx2_powers = NULL;
 #endif

@@ -23,6 +23,12 @@ typedef struct {
 
 extern const Routine portable_routines[], avx2_routines[], avx512_routines[], neon_routines[];
 
+/* Rule 8's powers of float32s that are not negative, for exponents `step` apart. Returns 0 if any is in doubt.
+ * `powers` is written up to the next multiple of 64. */
+typedef int (*Powers)(const float *x, const double *y, ptrdiff_t step, float *powers, ptrdiff_t count);
+
+extern const Powers portable_powers, avx2_powers, avx512_powers, neon_powers;
+
 /* A number with the sign of f(x) - midpoint, given a midpoint close to f(x). */
 typedef double Side(double x, double midpoint);
 
