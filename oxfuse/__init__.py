@@ -29,6 +29,7 @@ if _typing.TYPE_CHECKING:
     from oxfuse.frontend.constants import *  # noqa: F403
     from oxfuse.frontend.functions import *  # noqa: F403
     from oxfuse.frontend.namespace import *  # noqa: F403
+    from oxfuse.frontend.spellings import *  # noqa: F403
 else:
     # `_public` imports every front end. A program that only runs a model finds its names here.
     _HOMES = {

@@ -24,6 +24,7 @@ from oxfuse.errors import OxfuseError
 from oxfuse.frontend import constants as _constants
 from oxfuse.frontend import functions as _functions
 from oxfuse.frontend import namespace as _namespace
+from oxfuse.frontend import spellings as _spellings
 from oxfuse.frontend.builder import GraphBuilder
 from oxfuse.frontend.constants import *  # noqa: F403
 from oxfuse.frontend.defaults import default_float
@@ -32,7 +33,9 @@ from oxfuse.frontend.gradients.transforms import grad, stop_gradient, value_and_
 from oxfuse.frontend.jit import jit
 from oxfuse.frontend.lazy.tensor import Tensor, prepare, realize, tensor
 from oxfuse.frontend.namespace import *  # noqa: F403
+from oxfuse.frontend.spellings import *  # noqa: F403
 from oxfuse.frontend.trace import trace
+from oxfuse.frontend.weight_files import load_weights, save_weights
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Node
 from oxfuse.graph.spec import Spec
@@ -75,10 +78,12 @@ __all__ = [
     "installed_backends",
     "jit",
     "load",
+    "load_weights",
     "nn",
     "optimize",
     "prepare",
     "realize",
+    "save_weights",
     "set_default_logger_severity",
     "set_seed",
     "stop_gradient",
@@ -90,3 +95,4 @@ __all__ = [
 __all__ += _constants.__all__
 __all__ += _functions.__all__
 __all__ += _namespace.__all__
+__all__ += _spellings.__all__

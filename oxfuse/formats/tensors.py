@@ -184,7 +184,7 @@ def _write_npz(tensors: Named) -> bytes:
     return buffer.getvalue()
 
 
-def _read_safetensors(data: bytes) -> Named:
+def read_safetensors(data: bytes) -> Named:
     from safetensors import deserialize  # Its NumPy reader lacks the narrow floats.
 
     tensors = []
@@ -195,11 +195,11 @@ def _read_safetensors(data: bytes) -> Named:
     return tensors
 
 
-def _write_safetensors(tensors: Named) -> bytes:
+def write_safetensors(tensors: Named, metadata: dict[str, str] | None = None) -> bytes:
     from safetensors.numpy import save
 
-    data = save({name: np.asarray(array, order="C") for name, array in tensors})
-    _read_safetensors(data)  # It writes a few names and types that cannot be read back.
+    data = save({name: np.asarray(array, order="C") for name, array in tensors}, metadata)
+    read_safetensors(data)  # It writes a few names and types that cannot be read back.
     return data
 
 
@@ -222,13 +222,13 @@ def _write_pb(tensors: Named) -> bytes:
 _READERS: Mapping[str, Callable[[bytes], Named]] = {
     ".npz": _read_npz,
     ".npy": _read_npy,
-    ".safetensors": _read_safetensors,
+    ".safetensors": read_safetensors,
     ".pb": _read_pb,
 }
 _WRITERS: Mapping[str, Callable[[Named], bytes]] = {
     ".npz": _write_npz,
     ".npy": _write_npy,
-    ".safetensors": _write_safetensors,
+    ".safetensors": write_safetensors,
     ".pb": _write_pb,
     ".json": lambda tensors: f"{outputs_line(tensors)}\n".encode(),
 }

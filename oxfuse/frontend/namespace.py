@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.frontend.defaults import chosen_float
-from oxfuse.frontend.lazy.tensor import Tensor, apply, tensor
+from oxfuse.frontend.lazy.tensor import DLPACK_HOST, Tensor, apply, tensor
 from oxfuse.graph.dtypes import BOOL, COMPLEX, INT64, INTEGERS, WIDE_FLOATS, DType, as_dtype
 from oxfuse.graph.limits import Limits
 from oxfuse.ops.devices import DEVICE, check_device
@@ -58,7 +58,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if copy is False:
         raise BufferError("a tensor cannot share the memory of an array that may change")
     return tensor(
-        np.from_dlpack(x) if x.__dlpack_device__() == Tensor.HOST else np.from_dlpack(x, device="cpu")
+        np.from_dlpack(x) if x.__dlpack_device__() == DLPACK_HOST else np.from_dlpack(x, device="cpu")
     )
 
 

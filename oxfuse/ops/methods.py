@@ -13,8 +13,8 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.ops.devices import DEVICE, check_device
-from oxfuse.ops.names import API_VERSIONS, from_numpy
-from oxfuse.ops.numpy_calls import NumPyCall, translate
+from oxfuse.ops.names import API_VERSIONS
+from oxfuse.ops.numpy_calls import NumPyCall, translate, translate_ufunc
 
 Like = TypeVar("Like", bound="ArrayMethods")
 
@@ -162,15 +162,11 @@ class ArrayMethods:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *operands: Any, **options: Any) -> Any:
         """Makes `np.exp(x)` mean `ox.exp(x)`, and brings `ndarray + x` here."""
-        name = from_numpy(ufunc.__name__)
         if "out" in options:
             raise TypeRule("the result cannot go into a NumPy array; write `a = a + x`, not `a += x`")
         if method == "at":
             raise TypeRule(f"`{ufunc.__name__}.at` changes an array in place; write it with `ox.scatter`")
-        if name is not None and method == "__call__" and not options:
-            return self._call(name, *operands)
-        called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-        return self._lacking(NumPyCall(called, getattr(ufunc, method), operands, options, tuple(options)))
+        return translate_ufunc(ufunc, method, operands, options, self._call, self._lacking)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """Makes `np.concatenate([x, y])` mean `ox.concat([x, y])`."""
@@ -187,7 +183,7 @@ class ArrayMethods:
     cumsum, cumprod = _method("cumulative_sum"), _method("cumulative_prod")
     argsort, nonzero, searchsorted = _method("argsort"), _method("nonzero"), _method("searchsorted")
     conj = conjugate = _method("conj")
-    copy, dot = _method("positive"), _method("dot")
+    copy, dot, trace = _method("positive"), _method("dot"), _method("trace")
 
     __pos__, __neg__ = _forward("positive"), _forward("negative")
     __abs__, __invert__ = _forward("abs"), _forward("bitwise_invert")

@@ -29,6 +29,15 @@ STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
 """Each returns an array, except that `broadcast_arrays`, `meshgrid`, `nonzero`, `split`, `unstack`,
 `unique_all`, `unique_counts` and `unique_inverse` return a tuple."""
 
+_EVERYDAY = """
+    allclose append array_split atleast_1d atleast_2d average block column_stack convolve corrcoef correlate
+    cov deg2rad diag exp2 fliplr flipud fmax fmin gradient hstack identity inner interp isclose kron
+    logspace median nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum
+    nanvar percentile polyval ptp quantile rad2deg ravel sinc trace transpose trapezoid vander vdot
+    vstack"""
+EVERYDAY = frozenset(_EVERYDAY.split())
+"""Those of `ops/everyday/`."""
+
 _NUMPY_SPELLINGS = {
     "absolute": "abs",
     "amax": "max",
@@ -38,11 +47,13 @@ _NUMPY_SPELLINGS = {
     "conjugate": "conj",
     "cumprod": "cumulative_prod",
     "cumsum": "cumulative_sum",
+    "degrees": "rad2deg",
     "fabs": "abs",
     "fix": "trunc",
     "invert": "bitwise_invert",
     "left_shift": "bitwise_left_shift",
     "power": "pow",
+    "radians": "deg2rad",
     "right_shift": "bitwise_right_shift",
     "rint": "round",
 }
@@ -51,4 +62,4 @@ _NUMPY_SPELLINGS = {
 def from_numpy(name: str) -> str | None:
     """Our name for a function of NumPy, if we have that function."""
     name = "a" + name[3:] if name.startswith("arc") else _NUMPY_SPELLINGS.get(name, name)
-    return name if name in STANDARD else None
+    return name if name in STANDARD or name in EVERYDAY else None

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.ops.axes import Axes, normal_axes
@@ -15,6 +17,18 @@ _SAME_IN_LINALG = {"matmul", "matrix_transpose", "outer", "tensordot", "vecdot"}
 _RENAMED = {"a_min": "min", "a_max": "max"}
 # These choose an algorithm or a place in memory, and never a value.
 _HINTS = {"kind", "subok", "copy", "device"}
+# These make arrays of their operands first, so a Python number beside float32 gives float64.
+_TYPING_NUMBERS = {"append", "block", "column_stack", "hstack", "isin", "vstack"}
+_ALONG_AN_AXIS = {
+    "add.accumulate": "cumulative_sum",
+    "add.reduce": "sum",
+    "logical_and.reduce": "all",
+    "logical_or.reduce": "any",
+    "maximum.reduce": "max",
+    "minimum.reduce": "min",
+    "multiply.accumulate": "cumulative_prod",
+    "multiply.reduce": "prod",
+}
 
 
 class NumPyCall(NamedTuple):
@@ -34,17 +48,11 @@ def _size(a: Any, axis: Axes = None) -> Dim:
     return dims.product(a.shape[i] for i in normal_axes(axis, a.ndim))
 
 
-def _transpose(a: Any, axes: Axes = None) -> Any:
-    return a.transpose(axes)
-
-
 # What our arrays have as members, with the names of NumPy's parameters.
 _MEMBERS: dict[str, Callable[..., Any]] = {
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
-    "ravel": lambda a: a.ravel(),
     "size": _size,
-    "transpose": _transpose,
 }
 
 
@@ -71,7 +79,38 @@ def translate(
         return lacking(NumPyCall(name, function, args, kwargs, tuple(sorted(unsupported))))
     if name in ("sort", "argsort", "take_along_axis") and keywords.get("axis", 0) is None:
         positional[0], keywords["axis"] = call("reshape", positional[0], -1), 0
+    if name in _TYPING_NUMBERS:
+        positional = _typed(positional)
     return target(*positional, **keywords) if ours is None else call(ours, *positional, **keywords)
+
+
+def translate_ufunc(
+    ufunc: np.ufunc,
+    method: str,
+    operands: tuple[Any, ...],
+    options: Mapping[str, Any],
+    call: Callable[..., Any],
+    lacking: Callable[[NumPyCall], Any],
+) -> Any:
+    """As `translate`, for a ufunc or one of its methods."""
+    ours = from_numpy(ufunc.__name__)
+    name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+    given = {key: value for key, value in options.items() if value is not None or key == "axis"}
+    if ours is not None and method == "__call__" and not given:
+        return call(ours, *operands)
+    if ours is not None and method == "outer" and not given:
+        a, b = (call("asarray", x) for x in operands)
+        return call(ours, a[..., *[None] * b.ndim], b)
+    if name in _ALONG_AN_AXIS and given.keys() <= {"axis", "keepdims"} and np.ndim(operands[0]):
+        return call(_ALONG_AN_AXIS[name], *operands, **{"axis": 0, **given})
+    return lacking(NumPyCall(name, getattr(ufunc, method), operands, options, tuple(given)))
+
+
+def _typed(x: Any) -> Any:
+    """With NumPy's scalars in place of Python's."""
+    if type(x) in (list, tuple):
+        return type(x)(map(_typed, x))
+    return np.asarray(x)[()] if type(x) in (int, float, complex) else x
 
 
 @functools.cache

@@ -28,6 +28,7 @@ from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.numpy_calls import NumPyCall
 from oxfuse.ops.recording import is_recording
 
+DLPACK_HOST = 1, 0
 # A window up to this size is copied out of a tensor that has its contents, which it then does not keep alive.
 _MAX_COPIED_BYTES = 32 << 10
 
@@ -39,8 +40,6 @@ class Tensor(ArrayMethods):
     """
 
     __slots__ = ("__weakref__", "_cell", "_type")
-    HOST = 1, 0
-    """The device, as DLPack numbers it."""
     _cell: Cell
     _type: Value
 
@@ -112,6 +111,12 @@ class Tensor(ArrayMethods):
     def _lacking(self, call: NumPyCall) -> Any:
         return fallback.with_numpy(call, Tensor, tensor)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # These answer as NumPy does, which assertions count on.
+        if function in (np.allclose, np.isclose):
+            return self._lacking(NumPyCall(function.__name__, function, args, kwargs))
+        return super().__array_function__(function, types, args, kwargs)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
         if dtype is None or find_dtype(dtype) == self.dtype:
             return self.numpy() if copy else self._contents().view()
@@ -122,7 +127,7 @@ class Tensor(ArrayMethods):
         return (self._contents() if copy is False else self.numpy()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.HOST
+        return DLPACK_HOST
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -50,15 +50,14 @@ def test_a_product_has_our_bits(rng):
     "function",
     [
         np.linalg.norm,
-        np.median,
         np.fft.fft,
         np.cbrt,
         np.emath.sqrt,
-        np.add.reduce,
+        np.subtract.reduce,
         np.linalg.matrix_rank,
         lambda x: np.sum(x, where=X > 0),
-        lambda x: np.average(x.astype("int32")),
-        lambda x: np.interp(0.5, [0, 1, 2], x[0]),
+        lambda x: np.i0(x.astype("int32")),
+        lambda x: np.gradient(x[0], edge_order=2),
     ],
 )
 def test_one_that_we_lack_and_that_rounds_is_refused(waiting, function):
@@ -69,7 +68,9 @@ def test_one_that_we_lack_and_that_rounds_is_refused(waiting, function):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: np.vstack([x, X]),
+        lambda x: np.dstack([x, X]),
+        lambda x: np.append(x, 0.1),
+        lambda x: np.isin(x / 10, [0.15, 0.5]),
         lambda x: np.where(x > 0)[1],
         lambda x: np.unique(x, return_counts=True)[1],
         lambda x: np.reshape(x, 6, order="F"),

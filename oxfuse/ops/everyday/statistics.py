@@ -1,0 +1,140 @@
+"""Weighted means, covariances, and reductions that skip NaN."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from oxfuse import ops
+from oxfuse.errors import ShapeRule
+from oxfuse.graph import dims
+from oxfuse.graph.dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NARROW_FLOATS, DType
+from oxfuse.ops import Array, Operand
+from oxfuse.ops.axes import Axes, normal_axes
+
+
+def in_floats(*operands: Operand) -> tuple[list[Array], DType]:
+    """The operands in the type to compute in, and the type of the result.
+
+    Narrow floats are computed in float32, and integers in float64, where they keep their digits.
+    """
+    dtype = ops.result_type(*operands, 0.0)
+    wide = FLOAT32 if dtype in NARROW_FLOATS else dtype
+    if any(ops.weak_dtype(x) is None and ops.result_type(x).kind in "iu" for x in operands):
+        wide = ops.result_type(wide, FLOAT64)
+    return [ops.asarray(x, wide) for x in operands], dtype
+
+
+def ptp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`max(x) - min(x)`"""
+    return ops.max(x, axis, keepdims=keepdims) - ops.min(x, axis, keepdims=keepdims)
+
+
+def average(
+    x: Operand, /, axis: Axes = None, weights: Operand | None = None, *, keepdims: bool = False
+) -> Array:
+    """`sum(x * weights) / sum(weights)`. The weights have the shape of `x`, or the sizes along `axis`."""
+    if weights is None:
+        return ops.mean(x, axis, keepdims=keepdims)
+    (x, w), dtype = in_floats(x, weights)
+    axes = normal_axes(axis, x.ndim)
+    if w.ndim == x.ndim:
+        ops.require_shape(w.shape, x.shape, "the shape of the weights")
+    else:
+        ops.require_shape(w.shape, [x.shape[i] for i in axes], "the shape of the weights")
+        w = ops.moveaxis(ops.reshape(w, w.shape + (1,) * (x.ndim - w.ndim)), range(w.ndim), axes)
+    return ops.astype(ops.sum(x * w, axes, keepdims=keepdims) / ops.sum(w, axes, keepdims=keepdims), dtype)
+
+
+def _covariances(x: Operand, y: Operand | None, rowvar: bool, ddof: float) -> tuple[Array, DType]:
+    parts, dtype = in_floats(x, *([] if y is None else [y]))
+    for part in parts:
+        if part.ndim not in (1, 2):
+            raise ShapeRule(f"observations are a vector or a matrix, not of shape {dims.show(part.shape)}")
+    rows = ops.concat([part[None] if part.ndim == 1 else part if rowvar else part.T for part in parts])
+    d = rows - ops.mean(rows, 1, keepdims=True)
+    freedom = ops.maximum(ops.asarray(rows.shape[1], ops.real(d).dtype) - ddof, 0)
+    return d @ ops.conj(d).T / freedom, dtype
+
+
+def _scalar_if_single(matrix: Array) -> Array:
+    return ops.reshape(matrix, ()) if matrix.size == 1 else matrix
+
+
+def cov(
+    x: Operand,
+    /,
+    y: Operand | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: float | None = None,
+) -> Array:
+    """`d @ conj(d).T / (count - ddof)`, where a row of `d` is a variable less its mean."""
+    matrix, dtype = _covariances(x, y, rowvar, int(not bias) if ddof is None else ddof)
+    return ops.astype(_scalar_if_single(matrix), dtype)
+
+
+def corrcoef(x: Operand, /, y: Operand | None = None, rowvar: bool = True) -> Array:
+    """`cov`, divided by the deviation of the row and then by that of the column, and clipped to ±1."""
+    matrix, dtype = _covariances(x, y, rowvar, 1)
+    deviations = ops.sqrt(ops.real(ops.diagonal(matrix)))
+    matrix = matrix / deviations[:, None] / deviations
+    return ops.astype(_scalar_if_single(matrix if dtype in COMPLEX else ops.clip(matrix, -1, 1)), dtype)
+
+
+def nansum(
+    x: Operand, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Array:
+    """`sum` with 0 for NaN."""
+    x = ops.asarray(x)
+    return ops.sum(ops.where(ops.isnan(x), False, x), axis, dtype=dtype, keepdims=keepdims)
+
+
+def _count(x: Array, axis: Axes, keepdims: bool) -> Array:
+    return ops.astype(ops.count_nonzero(~ops.isnan(x), axis, keepdims=keepdims), ops.real(x).dtype)
+
+
+def nanmean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`nansum`, divided by the count of the elements that are not NaN."""
+    (x,), dtype = in_floats(x)
+    return ops.astype(nansum(x, axis, keepdims=keepdims) / _count(x, axis, keepdims), dtype)
+
+
+def _nan_variance(x: Operand, axis: Axes, ddof: float, keepdims: bool) -> tuple[Array, DType]:
+    (wide,), dtype = in_floats(x)
+    d = ops.where(ops.isnan(wide), 0, wide - nanmean(wide, axis, keepdims=True))
+    freedom = _count(wide, axis, keepdims) - ddof
+    total = ops.sum(ops.real(d * ops.conj(d)), axis, keepdims=keepdims)
+    return total / ops.where(freedom > 0, freedom, math.nan), total.dtype if dtype in COMPLEX else dtype
+
+
+def nanvar(x: Operand, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    """`sum(d * d) / (count - ddof)` over the elements that are not NaN, with `d = x - nanmean(x)`."""
+    return ops.astype(*_nan_variance(x, axis, ddof, keepdims))
+
+
+def nanstd(x: Operand, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    """`sqrt(nanvar(x))`"""
+    variance, dtype = _nan_variance(x, axis, ddof, keepdims)
+    return ops.astype(ops.sqrt(variance), dtype)
+
+
+def _nan_extreme(extreme: Callable[..., Array], neutral: float, x: Operand, **options: Any) -> Array:
+    x = ops.asarray(x)
+    if x.dtype not in FLOATS:
+        return extreme(x, **options)
+    missing = ops.isnan(x)
+    return ops.where(
+        ops.all(missing, **options), math.nan, extreme(ops.where(missing, neutral, x), **options)
+    )
+
+
+def nanmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`max` of the elements that are not NaN, and NaN if there are none."""
+    return _nan_extreme(ops.max, -math.inf, x, axis=axis, keepdims=keepdims)
+
+
+def nanmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`min` of the elements that are not NaN, and NaN if there are none."""
+    return _nan_extreme(ops.min, math.inf, x, axis=axis, keepdims=keepdims)

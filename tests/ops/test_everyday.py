@@ -1,0 +1,186 @@
+"""NumPy's everyday functions, under NumPy's names."""
+
+import numpy as np
+import pytest
+
+import oxfuse as ox
+
+X = (np.arange(42).reshape(7, 6) * 7919 % 1009 - 400) / 37
+HOLES = np.where((X > 9) | (np.arange(7) == 2)[:, None], np.nan, X)
+Q = [0, 0.1, 0.5, 0.77, 1]
+
+MOVING = {
+    "stacks": lambda xp, x: [
+        xp.vstack([x, x[0]]),
+        xp.hstack([x, x]),
+        xp.hstack([x[0], x[1, 0]]),
+        xp.column_stack([x, x[:, 0]]),
+        xp.append(x, x[0]),
+        xp.append(x, x, axis=1),
+        xp.concatenate([x, x]),
+        xp.block([[x, x], [x[0], x[1]]]),
+    ],
+    "turns": lambda xp, x: [
+        xp.transpose(x),
+        xp.transpose(x[None], (1, 0, 2)),
+        xp.ravel(x),
+        xp.fliplr(x),
+        xp.flipud(x),
+    ],
+    "ranks": lambda xp, x: [xp.atleast_1d(x[0, 0]), *xp.atleast_2d(x[0], x[None]), *xp.array_split(x, 3)],
+    "diag": lambda xp, x: [xp.diag(part, k) for part in (x, x[0]) for k in (-2, 0, 1)],
+    "isin": lambda xp, x: [xp.isin(x, x[1]), xp.isin(x, x[:0], invert=True), xp.isin(x[0, 0], x)],
+}
+EXACT = {
+    "products": lambda xp, x: [np.trace(x, 1), x.trace(), xp.inner(x, x), xp.vdot(x, x), xp.kron(x, x[0])],
+    "convolve": lambda xp, x: [
+        function(x.ravel(), x[0, :n], mode)
+        for function in (xp.convolve, xp.correlate)
+        for n in (3, 4)
+        for mode in ("full", "same", "valid")
+    ],
+    "polyval": lambda xp, x: [xp.polyval(x[0, :3], x), xp.ptp(x, 0), xp.cumsum(x), xp.round(x, -1)],
+}
+ROUNDING = {
+    "median": lambda xp, x: [xp.median(x), xp.median(x, 0), xp.median(x, (1, 0), keepdims=True)],
+    "quantile": lambda xp, x: [
+        xp.quantile(x, Q, 1),
+        xp.percentile(x, 30),
+        xp.quantile(x, [Q], 0, keepdims=True),
+    ],
+    "methods": lambda xp, x: [
+        xp.quantile(x, Q, 0, method=m) for m in ("lower", "higher", "nearest", "midpoint")
+    ],
+    "average": lambda xp, x: [xp.average(x), xp.average(x, 0, abs(x[:, 1])), xp.average(x, weights=x * x)],
+    "cov": lambda xp, x: [xp.cov(x), xp.cov(x, rowvar=False, ddof=0), xp.cov(x[0]), xp.corrcoef(x[0], x[1])],
+    "ddof": lambda xp, x: [xp.var(x, ddof=1), xp.std(x, 0, ddof=2), x.std(ddof=1)],
+    "round": lambda xp, x: [xp.round(x, 2), x.round(-1), xp.round(x, decimals=1)],
+    "angles": lambda xp, x: [
+        xp.deg2rad(x),
+        xp.rad2deg(x),
+        xp.exp2(x),
+        xp.sinc(x - x[0, 0]),
+        xp.arctan2(x, 2),
+    ],
+    "vander": lambda xp, x: [xp.vander(x[0]), xp.vander(x[0], 3, increasing=True)],
+    "interp": lambda xp, x: [xp.interp(x, xp.sort(x[0]), x[1]), xp.interp(x, x[0, :1], x[1, :1], 7, 8)],
+    "trapezoid": lambda xp, x: [xp.trapezoid(x, dx=0.3), xp.trapezoid(x, x[:, 0], axis=0)],
+    "gradient": lambda xp, x: [
+        *xp.gradient(x),
+        xp.gradient(x[0], 0.3),
+        xp.gradient(x, xp.sort(x[0]), axis=1),
+    ],
+    "ufuncs": lambda xp, x: [np.add.reduce(x), np.multiply.accumulate(x, 1), np.subtract.outer(x, x[0])],
+}
+WITH_NAN = {
+    "sums": lambda xp, x: [
+        f(x, axis) for f in (xp.nansum, xp.nanmean, xp.nanvar, xp.nanstd) for axis in (None, 1)
+    ],
+    "order": lambda xp, x: [f(x, 1) for f in (xp.nanmin, xp.nanmax, xp.nanmedian, xp.median)],
+    "quantiles": lambda xp, x: [xp.nanquantile(x, Q, 1), xp.nanpercentile(x, 20)],
+    "elements": lambda xp, x: [xp.fmax(x, x[::-1]), xp.fmin(x, 0), xp.nan_to_num(x / (x > 0), neginf=-1)],
+    "close": lambda xp, x: [xp.isclose(x, x + 1e-4), xp.allclose(x, x), xp.allclose(x, x, equal_nan=True)],
+}
+
+
+def agree(case, x, tolerance=0.0):
+    """Under our names with symbolic sizes, and under NumPy's on a lazy tensor."""
+    spec = ox.Spec(["rows", x.shape[1]], x.dtype)
+    traced, lazy = ox.jit(lambda x: case(ox, x), spec)(x), case(np, ox.tensor(x))
+    ox.realize(*[each for each in lazy if isinstance(each, ox.Tensor)])
+    for ours, same, theirs in zip(traced, lazy, case(np, x), strict=True):
+        np.testing.assert_allclose(ours, theirs, tolerance, tolerance, strict=True)
+        assert ox.digest(ours) == ox.digest(np.asarray(same))
+
+
+@pytest.mark.parametrize("name", MOVING | EXACT)
+def test_integers_give_numpys_results(name):
+    agree((MOVING | EXACT)[name], (X * 4).astype("int64"))
+
+
+@pytest.mark.parametrize("name", ["diag", "isin", "products", "convolve", "cov", "round", "vander"])
+def test_complex_numbers_give_numpys_results(name):
+    agree((MOVING | EXACT | ROUNDING)[name], X + 1j * X[::-1], 1e-13)
+
+
+@pytest.mark.parametrize("name", ROUNDING | EXACT)
+def test_rounded_results_are_close_to_numpys(name):
+    agree((ROUNDING | EXACT)[name], X, 1e-13)
+
+
+@pytest.mark.parametrize("name", WITH_NAN)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_nan_is_treated_as_numpy_does(name):
+    agree(WITH_NAN[name], HOLES, 1e-13)
+
+
+def test_the_shorter_operand_of_a_convolution_may_come_first():
+    for function in ("convolve", "correlate"):
+        for short in (X[0, :3], X[0, :4]):
+            for mode in ("full", "same", "valid"):
+                found, expected = (getattr(xp, function)(short, X[:, 1], mode) for xp in (ox, np))
+                np.testing.assert_allclose(found, expected, 1e-13)
+
+
+def test_a_median_survives_extremes():
+    rows = [[1e308, 1.5e308], [-np.inf, 1], [np.inf, np.inf], [-1e308, 1e308], [-np.inf, np.inf]]
+    np.testing.assert_array_equal(ox.median(np.array(rows), 1), [1.25e308, -np.inf, np.inf, 0, np.nan])
+    assert np.isnan(ox.median(ox.zeros((2, 0)), 1).numpy()).all()
+
+
+def test_large_integers_keep_their_digits():
+    times = 1_700_000_000 + np.array([0, 2, 4])
+    assert (float(ox.cov(times)), float(ox.nanvar(times, ddof=1))) == (4, 4)
+    assert ox.round(np.array([2**62 + 1, -25, 35, -26]), -1).tolist() == [2**62 - 4, -20, 40, -30]
+    assert ox.isin(np.array([44, 45], np.uint8), 300).tolist() == [False, False]
+
+
+def test_rounding_to_more_digits_than_there_are_changes_nothing():
+    x = np.array([3e38, -1.5, 0, np.inf], np.float32)
+    assert ox.round(x, 400).tolist() == ox.round(x, 2).tolist() == x.tolist()
+    assert ox.round(x, -400).tolist() == [0, 0, 0, np.inf]
+    assert float(round(ox.tensor(2.567), 1)) == np.float32(2.6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: ox.quantile(x, 1.5), "between 0 and 1"),
+        (lambda x: ox.quantile(x, 0.5, method="weibull"), "method is one of"),
+        (lambda x: ox.median(x * 1j), "no order"),
+        (lambda x: ox.average(x, 0, x[0]), "shape of the weights"),
+        (lambda x: ox.cov(x[None]), "a vector or a matrix"),
+        (lambda x: ox.diag(x[None]), "must be a vector"),
+        (lambda x: ox.block([[x], x]), "equally many"),
+        (lambda x: ox.convolve(x[0], x[0, :0]), "empty"),
+        (lambda x: ox.var(x, ddof=1, correction=1), "one of them"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises(ox.OxfuseError, match=message):
+        call(ox.tensor(X))
+
+
+def test_gradients_reach_the_elements_that_count():
+    assert ox.grad(ox.median)(np.array([5.0, 1, 3, 9])).tolist() == [0.5, 0, 0.5, 0]
+    assert ox.grad(ox.nanmean)(np.array([1, np.nan, 3])).tolist() == [0.5, 0, 0.5]
+    assert ox.grad(lambda x: ox.interp(x, [0, 1, 2], [0, 3, 4]).sum())(np.array([0.5, 1.5, 9])).tolist() == [
+        3,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "digest"), [("float32", "ecb2cac3674e8187"), ("float64", "762921057265ce5a")]
+)
+def test_the_bits_never_change(target, dtype, digest):
+    def everything(x, holes):
+        cases = [
+            *((case, x) for case in (ROUNDING | EXACT).values()),
+            *((case, holes) for case in WITH_NAN.values()),
+        ]
+        return ox.concat([ox.astype(y, "float64").ravel() for case, data in cases for y in case(ox, data)])
+
+    found = ox.jit(everything, backend=target.backend, **target.options)(X.astype(dtype), HOLES.astype(dtype))
+    assert ox.digest(found)[:16] == digest
