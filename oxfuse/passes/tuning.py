@@ -12,6 +12,7 @@ from oxfuse.passes.inline import inline_into_columns
 from oxfuse.passes.manager import Pass
 from oxfuse.passes.rows import along_rows, split_long_rows
 from oxfuse.passes.sink import sink_views
+from oxfuse.passes.updates import read_before_updating
 
 # The graph has met its own limits, and what these passes add takes little memory.
 UNLIMITED = Limits(**{field.name: sys.maxsize for field in fields(Limits)})
@@ -23,7 +24,10 @@ def legalized(graph: Graph) -> Graph:
 
 
 def tuned(graph: Graph) -> Graph:
-    return _after(graph, [along_rows, sink_views, cheapen_windows, split_long_rows, inline_into_columns])
+    return _after(
+        graph,
+        [along_rows, sink_views, cheapen_windows, split_long_rows, inline_into_columns, read_before_updating],
+    )
 
 
 def _after(graph: Graph, passes: Iterable[Pass]) -> Graph:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from oxfuse.graph.dtypes import INT64
-from oxfuse.graph.views import Buffer, View
+from oxfuse.graph.model import Value
+from oxfuse.graph.primitives import with_size
+from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.plan.schedule import Schedule
-from oxfuse.plan.steps import Fused, Gather, Numbers, Scatter
+from oxfuse.plan.steps import Fused, FusedProgram, Gather, Numbers, Scatter, Step
 
 
 class Takeover(NamedTuple):
@@ -24,7 +26,17 @@ class Takeover(NamedTuple):
 
 @dataclass(frozen=True)
 class Pick(Gather):
-    """Takes one row, and moves nothing: its result's buffer is that row of the table."""
+    """Takes one row, and moves nothing: its result's buffer starts at that row. Rows are `inner` apart."""
+
+
+@dataclass(frozen=True)
+class PickedCopy(Fused):
+    """Copies the strided slice at which a Pick has just pointed, so it too needs the table."""
+
+    table: View
+
+    def operands(self) -> list[View]:
+        return [self.table]
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ class InPlace(NamedTuple):
 
 def in_place(plan: Schedule) -> InPlace:
     """For a backend that has Pick and Positions."""
-    plan = _without_tables_of_positions(plan)
+    plan = _without_dense_tables(_without_tables_of_positions(plan))
     # In a chain of scatters that ends in an output, each works on what the one before it left.
     homes: dict[Buffer, Buffer] = {}
     inputs, outputs, needless = set(plan.inputs), set(plan.outputs), set()
@@ -87,7 +99,7 @@ def _last_copies(plan: Schedule) -> Iterator[tuple[int, Buffer, View]]:
     """The steps that copy a whole buffer, which nothing uses afterwards, to the start of another."""
     copies = []
     for i, step in enumerate(plan.steps):
-        if isinstance(step, Fused) and not step.nodes:
+        if _is_copy(step):
             source, target = step.views()
             if source.is_whole and target.is_dense and target.offset == 0:
                 copies.append((i, source, target))
@@ -95,6 +107,35 @@ def _last_copies(plan: Schedule) -> Iterator[tuple[int, Buffer, View]]:
         first = copies[0][0]
         last_use = {x.buffer: i for i, step in enumerate(plan.steps[first:], first) for x in step.views()}
         yield from ((i, x.buffer, to) for i, x, to in copies if last_use[x.buffer] == i)
+
+
+def _is_copy(step: Step) -> bool:
+    return type(step) is Fused and not step.nodes
+
+
+def _without_dense_tables(plan: Schedule) -> Schedule:
+    """A view that is copied only for one slice to be taken from it has just that slice copied."""
+    takes = {x.table: x for x in plan.steps if type(x) is Gather and x.count == 1 and x.table.is_whole}
+    copies = {x.views()[1]: x for x in plan.steps if takes and _is_copy(x) and x.views()[1] in takes}
+    if not copies:
+        return plan
+    uses = Counter([*plan.outputs, *(view.buffer for step in plan.steps for view in step.views())])
+    replacements: dict[int, tuple[Step, ...]] = {}
+    for dense, copy in copies.items():
+        if uses[dense.buffer] == 2:
+            replacements |= {id(copy): (), id(takes[dense]): _strided_take(takes[dense], copy.views()[0])}
+    return replace(plan, steps=tuple(x for step in plan.steps for x in replacements.get(id(step), (step,))))
+
+
+def _strided_take(take: Gather, table: View) -> tuple[Pick, PickedCopy]:
+    axis, start = take.nodes[0].attributes["axis"], Buffer(table.dtype, ())
+    pick = Pick(
+        take.nodes, take.origin, take.indices, start.whole(), take.size, table.strides[axis], table, 1
+    )
+    shape, strides = (with_size(each, axis) for each in (table.shape, table.strides))
+    x, result = Value(table.dtype, shape), replace(take.result, shape=shape, strides=dense_strides(shape))
+    program = FusedProgram(shape, {x: View(start, shape, strides)}, (), {x: result})
+    return pick, PickedCopy((), take.origin, program, table)
 
 
 def _counts(table: View) -> bool:

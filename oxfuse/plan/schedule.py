@@ -187,7 +187,8 @@ class _Scheduler:
             result = self._place(node.output, dense=True)
             return WeightedGather(nodes, origin, table, indices, weights, result, **node.attributes)
         if node.op == "scatter":
-            table, indices, updates = self._operands(node)
+            table, *others = self._operands(node)
+            indices, updates = (self._apart(view, table, origin) for view in others)
             result, combine = self._place(node.output, dense=True), node.attributes["combine"]
             self._put(table, result, origin)
             size, inner = table.shape[0], dims.product(table.shape[1:])
@@ -223,6 +224,13 @@ class _Scheduler:
         view = self._views[value]
         self._put(view, self._place(value, dense=True), origin)
         return self._views[value]
+
+    def _apart(self, view: View, table: View, origin: Origin) -> View:
+        """A part of a table is copied out of it, so that the table can then be updated in place."""
+        if view.buffer is not table.buffer or table.buffer.weight is not None or not table.is_whole:
+            return view
+        self._put(view, copy := Buffer(view.dtype, view.shape).whole(), origin)
+        return copy
 
     def _put(self, view: View, target: View, origin: Origin) -> None:
         if view != target:

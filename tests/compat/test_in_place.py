@@ -49,8 +49,10 @@ def test_a_bound_cache_gives_the_same_bits_and_its_free_slots_are_left_alone(par
             assert not copied[name][:, :, max(lengths) :].any()
 
 
-@pytest.mark.parametrize(("other", "taken_over"), [("Neg(new)", True), ("Neg(past)", False)])
-def test_a_result_takes_over_a_donated_array_that_nothing_else_reads(parse, other, taken_over):
+@pytest.mark.parametrize(
+    ("other", "taken_over"), [("Neg(new)", True), ("Neg(past)", True), ("Sub(present, past)", False)]
+)
+def test_a_result_takes_over_a_donated_array_that_nothing_reads_afterwards(parse, other, taken_over):
     model, sample = ox.compile(parse(SCATTER % other, 24)), Sampler()
     feeds = [sample(2, 3, 9, 8), sample(2, 3, 2, 8), np.array([0, 7])]
     original = feeds[0].copy()

@@ -1,9 +1,12 @@
 import numpy as np
 
 from oxfuse import ops
+from oxfuse.passes.tuning import tuned
 from oxfuse.plan.in_place import Pick, Positions, Takeover, in_place
 from oxfuse.plan.schedule import schedule
-from oxfuse.testing.case import record
+from oxfuse.runtime.model import run_donating
+from oxfuse.testing import Target
+from oxfuse.testing.case import by_hand, record
 
 
 def planned(function):
@@ -35,6 +38,28 @@ def test_a_row_is_read_where_it_lies_unless_its_table_may_be_overwritten():
     assert isinstance(planned(lambda x, i: x[i] * 2).plan.steps[0], Pick)
     assert not planned(lambda x, i: [row := x[i], row * 2]).picked
     assert not planned(lambda x, i: ops.scatter(x, 0, x[i])).picked
+
+
+def test_one_slice_of_a_strided_view_is_all_that_is_copied():
+    def function(x, i):
+        return x[::-1, 1:][i] + 1, ops.take(x.T[1:], i, axis=1) * 2, x[i, 2]
+
+    assert all(value.shape in ((), (2,)) for step in planned(function).plan.steps for value in step.results)
+    x = np.arange(12, dtype="f").reshape(4, 3)
+    feeds = [x, np.array(-3)]
+    by_hand(function, feeds, x[2, 1:] + 1, x[1, 1:] * 2, x[1, 2, ...]).check(Target("cpu"))
+
+
+def test_rows_are_exchanged_in_place():
+    def exchange(x, i):
+        return ops.scatter(ops.scatter(x, i, x[0]), 0, x[i])
+
+    feeds = [np.arange(12, dtype="f").reshape(4, 3), np.array(2)]
+    graph = record(exchange, feeds)
+    assert 0 in in_place(schedule(tuned(graph))).takeovers
+    wanted = feeds[0][[2, 1, 0, 3]]
+    (found,) = run_donating(Target("cpu").compile(graph), feeds, [0])
+    assert found is feeds[0] and found.tolist() == wanted.tolist()
 
 
 def test_checking_an_index_writes_no_table():

@@ -1,3 +1,4 @@
+import gc
 import pickle
 import signal
 import sys
@@ -211,3 +212,18 @@ def test_a_donated_carry_is_updated_where_it_lies(parse):
     y, again = run_donating(model, [np.array(3), x], [1])
     assert y is x and not np.shares_memory(x, again)
     assert x.tolist() == again.tolist() == [1, 1, 1, 0, 0]
+
+
+def test_runs_of_branches_and_loops_keep_no_values(parse):
+    body = """b = If(c2) <then_branch = t () => (float[?] u) { u = Concat<axis = 0>(a, x) },
+        else_branch = e () => (float[?] a) {}>  c2 = Less(i, two)  two = Constant<value_int = 2>()"""
+    model = ox.compile(parse(GROWING.replace("b = Concat<axis = 0>(a, x)", body)))
+
+    def objects_after(runs):
+        for n in range(runs):
+            model.run([n % 4, [1]])
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = objects_after(8)
+    assert objects_after(200) - before < 20

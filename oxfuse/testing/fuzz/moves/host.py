@@ -135,6 +135,7 @@ def changing_carries(s: Sketch) -> list[Array]:
         lambda i, a, b: [ops.scatter(ops.scatter(a, 0, row[0]), -1, a[0], combine="add"), b],
         lambda i, a, b: [ops.concat([a, row + b[:1]]), b],
         lambda i, a, b: [a, ops.concat([b, a])[ops.measure(i % 2) :]],
+        lambda i, a, b: [ops.scatter(ops.scatter(a, -1, a[0]), 0, a[::-1][i % a.shape[0]]), b],
         lambda i, a, b: [b, a],
         lambda i, a, b: [a, a],
     ]
