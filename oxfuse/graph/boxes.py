@@ -6,7 +6,6 @@ change what it holds. A caller feeds and receives the contents.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -108,12 +107,18 @@ class BoxSpec(Spec):
     def _contents(self, feed: Any, containers: tuple[str, ...]) -> object:
         match containers:
             case ():
-                is_plain = type(feed) is np.ndarray and feed.dtype is self.dtype and not feed.dtype.hasobject
-                return frozen(feed if is_plain else super().convert(feed))
+                return frozen(super().convert(feed))
             case ("optional", *_):
                 return None if feed is None else self._contents(feed, containers[1:])
             case ("sequence", *_) if isinstance(feed, list | tuple):
-                return list(map(self._contents, feed, repeat(containers[1:])))
+                # A view is never handed to the caller as it is. One of objects may hold anything.
+                plain = None if containers[1:] or self.dtype.hasobject else self.dtype
+                return [
+                    x.view()
+                    if type(x) is np.ndarray and x.dtype is plain
+                    else self._contents(x, containers[1:])
+                    for x in feed
+                ]
             case ("map", *_) if isinstance(feed, Mapping):
                 if len(containers) == 1:
                     super().convert(list(feed.values()))

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from oxfuse.errors import ShapeRule
+from oxfuse.errors import OxfuseError, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import close
 from oxfuse.graph.dims import Dim, Shape
@@ -29,34 +29,65 @@ LoopBody: TypeAlias = Callable[[Array, Arrays], tuple[Array | bool, Sequence[Arr
 
 @dataclass
 class _Lessons:
-    """What recording a loop has shown.
-
-    A loop is recorded again in each round of the loops around it. If it started afresh each time, the
-    work would double with each level.
-    """
+    """What the rounds so far have shown of a loop's carries, and of the loops inside it."""
 
     types: list[OpenType] = field(default_factory=list)
     inner: dict[Hashable, "_Lessons"] = field(default_factory=dict)
 
 
-# The loop that is being recorded, and the number of loops that this round has met at each place in it.
-_around: ContextVar[tuple[_Lessons, Counter[Hashable]] | None] = ContextVar("around", default=None)
+@dataclass
+class _Round:
+    """One recording of a loop's body."""
+
+    lessons: _Lessons
+    evaluator: object
+    """It tells this graph from another that the body may trace."""
+    met: Counter[Hashable] = field(default_factory=Counter)
+    """How many loops there have been at each place."""
+    opened: bool = False
+    """Whether an inner loop has opened a size, so that the round must be made again."""
+
+    def lessons_for(self, types: Sequence[OpenType]) -> _Lessons:
+        place = recorder().position, *((dtype, len(shape)) for dtype, shape in types)
+        self.met[place] += 1
+        return self.lessons.inner.setdefault((place, self.met[place]), _Lessons())
 
 
-def _lessons_for(carries: Sequence[Array]) -> _Lessons:
-    if (around := _around.get()) is None:
-        return _Lessons()
-    (outer, met), place = around, (recorder().position, *((x.dtype, x.ndim) for x in carries))
-    met[place] += 1
-    return outer.inner.setdefault((place, met[place]), _Lessons())
+_round: ContextVar[_Round | None] = ContextVar("round", default=None)
+
+
+def _loop_body(step: Callable[..., Arrays], types: list[OpenType]) -> tuple[Graph, list[OpenType]]:
+    """The body, and the types of the carries. Each round opens the sizes that it changes, until none does.
+
+    Nested loops share the rounds of the outermost. With rounds of its own, each level would double the work.
+    """
+    around = _round.get()
+    around = around if around and around.evaluator is recorder().evaluator else None
+    lessons = around.lessons_for(types) if around else _Lessons()
+    types = list(map(_as_open_as, types, lessons.types or types))
+    while True:
+        token = _round.set(this := _Round(lessons, recorder().evaluator))
+        try:
+            graph = _record(step, [(INT64, ()), *types])
+        except OxfuseError:
+            if this.opened:
+                continue  # The error may come of a size that was taken for fixed.
+            raise
+        finally:
+            _round.reset(token)
+        before, types = types, list(map(_common, types, graph.results[1:]))
+        lessons.types = types
+        if types == before and not this.opened:
+            return graph, types
+        if around and types.count(BOX) == before.count(BOX):
+            around.opened = True
+            return graph, types
 
 
 def _as_open_as(given: OpenType, before: OpenType) -> OpenType:
-    return (
-        BOX
-        if before == BOX
-        else (given[0], tuple(b if b is None else a for a, b in zip(given[1], before[1])))
-    )
+    if before == BOX:
+        return BOX
+    return given[0], tuple(None if old is None else size for size, old in zip(given[1], before[1]))
 
 
 def _record(body: Callable[..., Sequence[Array]], parameters: Sequence[OpenType] = ()) -> Graph:
@@ -102,7 +133,6 @@ def loop(body: LoopBody, count: Array, condition: Array, carries: Sequence[Array
 
     A carry may change its sizes. One that changes its rank comes back in a box.
     """
-    types: list[OpenType] = [(x.dtype, x.shape) for x in carries]
     may_stop = True
 
     def step(number: Array, *current: Array) -> Arrays:
@@ -114,20 +144,7 @@ def loop(body: LoopBody, count: Array, condition: Array, carries: Sequence[Array
         may_stop = known_dims(go_on) != [1]
         return [go_on, *(boxed(x) if is_box(old) else x for old, x in zip(current, following)), *stacked]
 
-    # Each round opens the sizes that the body changes, until it changes none that is fixed.
-    lessons = _lessons_for(carries)
-    types = [_as_open_as(*pair) for pair in zip(types, lessons.types or types)]
-    while True:
-        token = _around.set((lessons, Counter()))
-        try:
-            graph = _record(step, [(INT64, ()), *types])
-        finally:
-            _around.reset(token)
-        lessons.types = [_common(known, value) for known, value in zip(types, graph.results[1:])]
-        if lessons.types == types:
-            break
-        types = lessons.types
-
+    graph, types = _loop_body(step, [(x.dtype, x.shape) for x in carries])
     most = None if may_stop or known_dims(condition) != [1] else known_dims(count)
     trips = None if most is None else dims.maximum(most[0], 0)
     stacked = [

@@ -116,8 +116,12 @@ def test_nesting_may_reach_its_limit():
 
 
 def test_every_build_of_a_body_counts_towards_the_values():
+    def values_in(graph):
+        return len(graph.values) + sum(values_in(body) for node in graph.nodes for body in node.bodies)
+
+    kept = values_in(ox.load(model(loops(25))))
     with pytest.raises(GraphLimit, match="max_values"):
-        ox.load(model(loops(25)), limits=ox.Limits(max_values=500))
+        ox.load(model(loops(25)), limits=ox.Limits(max_values=kept))
 
 
 def test_the_taps_of_a_pool_count_as_work():

@@ -186,15 +186,26 @@ def test_a_loop_whose_sizes_change_never_returns_to_python(parse):
     assert calls(300) == calls(2)
 
 
-def test_nested_loops_that_grow_are_not_recorded_twice_as_often_at_each_level(parse):
+def test_nested_loops_that_grow_are_recorded_a_few_times_at_any_depth(parse):
     depth, nodes = 14, "y14 = Identity(x14)"
     for i in reversed(range(depth)):
         nodes = f"""y{i} = Loop(n, "", x0) <body = g (int64 i{i}, bool c{i}, float[?] x{i + 1})
             => (bool c{i}, float[?] z{i}) {{ {nodes}  z{i} = Concat<axis = 0>(x{i + 1}, y{i + 1}) }}>"""
     source = parse(f"(int64 n, float[1] x0) => (float[?] y0) {{ {nodes} }}")
     # A body's values count each time that it is recorded.
-    model = ox.compile(source, limits=ox.Limits(max_values=2000))
+    model = ox.compile(source, limits=ox.Limits(max_values=20 * depth))
     assert model.run([1, [7]])[0].tolist() == [7] * (depth + 1)
+
+
+def test_an_inner_loops_size_that_opens_late_is_not_taken_for_a_misfit(runner):
+    run = runner("""(int64 n, float[1] x) => (float[?] y) <int64[1] three = {3}> {
+        y = Loop(n, "", x) <body = g (int64 i, bool c, float[?] a) => (bool c, float[?] b) {
+            p, q = Loop(n, "", x, x) <body = h (int64 j, bool d, float[?] u, float[?] v)
+                => (bool d, float[?] w, float[?] u) { w = Concat<axis = 0>(u, x) }>
+            b = Reshape(q, three)
+        }>
+    }""")
+    assert run(3, [5]) == [[5, 5, 5]]
 
 
 def test_a_donated_carry_is_updated_where_it_lies(parse):
