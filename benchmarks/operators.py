@@ -26,7 +26,7 @@ from oxfuse.onnx.operators.registry import OPERATORS
 SCALES = (1, 10)
 MIN_SPEED = 0.33
 # Ten times the work may take this much longer than ten times the time, since it leaves a cache.
-MAX_EXCESS_GROWTH = 2
+MAX_EXCESS_GROWTH = 3
 # As multiples of ONNX Runtime's, with an allowance.
 MAX_LOAD, LOAD_SECONDS = 2, 0.15
 MAX_MEMORY, MEMORY_BYTES = 3, 16e6

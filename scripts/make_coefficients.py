@@ -170,20 +170,32 @@ def register_table(name: str, comment: str, rows: Sequence[Sequence[float]]) -> 
     )
 
 
-def erf_row(i: int) -> list[float]:
-    """Each term is rounded before the rest are fitted, so that they make up for it."""
-    centre, half = mp.mpf(i) / 8, mp.mpf(1) / 16
-    nodes = chebyshev_nodes(-half if i else 0, half, 24)
-    left = {d: mp.erf(centre + d) for d in nodes}
+def odd_row(curve: Curve, centre: Real, low: Real, high: Real, degree: int) -> list[float]:
+    """An odd function around a centre. Each term is rounded before the rest are fitted, to make up for it."""
+    nodes = chebyshev_nodes(low if centre else 0, high, 24)
+    left = {d: curve(centre + d) for d in nodes}
     terms = {0: [0.0, 0.0]}
-    powers = [2, 3, 4, 5, 6, 1, 0] if i else [2, 3, 4, 5, 6, 1]
+    powers = [*range(2, degree + 1), 1, *([0] if centre else [])]
     while powers:
-        weight = {d: 1 / mp.erf(centre + d) for d in nodes}
+        weight = {d: 1 / curve(centre + d) for d in nodes}
         system = mp.matrix([[d**n * weight[d] for n in powers] for d in nodes])
         term, n = mp.lu_solve(system, [left[d] * weight[d] for d in nodes])[0], powers.pop(0)
         terms[n] = single_pair(term) if n < 2 else [single(term)]
         left = {d: rest - mp.fsum(terms[n]) * d**n for d, rest in left.items()}
     return [part for n in sorted(terms) for part in terms[n]]
+
+
+def erf_row(i: int) -> list[float]:
+    return odd_row(mp.erf, mp.mpf(i) / 8, -mp.mpf(1) / 16, mp.mpf(1) / 16, 6)
+
+
+def tanh_row(i: int) -> list[float]:
+    def centre(step: int) -> Real:
+        return mp.mpf(2) ** (step // 8) * (8 + step % 8) / 8 - 1
+
+    step = (i + 8) % REGISTER_ROWS  # The leading bits of 1.0 end in 24.
+    before, at, after = map(centre, (step - 1, step, step + 1))
+    return odd_row(mp.tanh, at, (before - at) / 2, (after - at) / 2, 7)
 
 
 def pair_sections() -> list[str]:
@@ -200,6 +212,11 @@ def pair_sections() -> list[str]:
             "ERF_COLUMNS",
             "Column i: erf(i / 8 + d) in d, for |d| <= 1/16. The first two terms are pairs.",
             list(map(erf_row, range(REGISTER_ROWS))),
+        ),
+        register_table(
+            "TANH_COLUMNS",
+            "Likewise tanh(c + d), where c + 1 has three bits of fraction and its leading bits end in i.",
+            list(map(tanh_row, range(REGISTER_ROWS))),
         )
         + "\n",
     ]

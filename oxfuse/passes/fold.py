@@ -74,8 +74,9 @@ def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) 
         return None
     elements = sum(math.prod(STATIC.shape(value.shape)) for value in node.outputs)
     given = sum(operand.size for operand in operands)
-    # A run pays nothing for a broadcast, and memory would.
-    most = max(_FREE_ELEMENTS // 4, given) if node.op == "broadcast" else max(_FREE_ELEMENTS, _GROWTH * given)
+    # A run pays nothing for a broadcast and little for an iota, and memory would.
+    cheap = node.op in ("broadcast", "iota")
+    most = max(_FREE_ELEMENTS // 4, given) if cheap else max(_FREE_ELEMENTS, _GROWTH * given)
     if elements > min(most, room):
         return None
     picks = kind_of(node) is Kind.VIEW and elements > SMALL and node.output.dtype != OBJECT

@@ -125,6 +125,8 @@ def pow(x: Array, y: Array) -> Array:
 @operator("IsInf", since=10)
 @ops.widened
 def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    if detect_negative and detect_positive:
+        return ops.isinf(x)
     return ops.isinf(x) & ops.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 

@@ -1,4 +1,4 @@
-/* exp and erf, on which transformers spend their time, in pairs of float32s. That fills twice the
+/* exp, erf and tanh, on which transformers spend their time, in pairs of float32s. That fills twice the
  * lanes of a float64 estimate, but needs AVX-512's lookups in registers.
  *
  * Both ends of the error bound are rounded. Where they differ, on under 1% of ordinary inputs, the
@@ -38,20 +38,32 @@ INLINE vf32 attempt_exp(vf32 x, __mmask16 *sure) {
     return _mm512_maskz_scalef_ps(scaled, y, k);
 }
 
-INLINE vf32 attempt_erf(vf32 x, __mmask16 *sure) {
-    const float rounder = 0x1.8p20f; /* to a multiple of 1/8 */
-    vf32 a = smaller_f32(splat_f32(3.93f), _mm512_abs_ps(x)), rounded = a + rounder;
-    vf32 d = a - (rounded - rounder), bend = column(ERF_COLUMNS[8], rounded);
+/* An odd and concave function of x, from the `count` columns of its polynomials in d, the distance from a centre. */
+INLINE vf32 attempt_odd(vf32 x, vf32 d, vf32 low_bits, const float columns[][32], int count, __mmask16 *sure) {
+    vf32 bend = column(columns[count - 1], low_bits);
     /* Everything but the leading parts of the first two terms. The curve is concave, so this is negative. */
-    UNROLL for (int i = 7; i >= 3; i--) bend = fma_f32(bend, d, column(ERF_COLUMNS[i], rounded));
-    bend = fma_f32(bend, d, column(ERF_COLUMNS[1], rounded));
-    vf32 low, high = exact_fma(d, column(ERF_COLUMNS[2], rounded), column(ERF_COLUMNS[0], rounded), &low);
+    UNROLL for (int i = count - 2; i >= 3; i--) bend = fma_f32(bend, d, column(columns[i], low_bits));
+    bend = fma_f32(bend, d, column(columns[1], low_bits));
+    vf32 low, high = exact_fma(d, column(columns[2], low_bits), column(columns[0], low_bits), &low);
 
     /* The polynomial's error, and enough for a pair that underflows. The bend has its own, from rounding. */
     vf32 error = fma_f32(high, splat_f32(0x1p-35f), splat_f32(0x1p-120f));
     vf32 y = high + fma_f32(bend, splat_f32(1 - 0x1p-22f), low + error);
     *sure = _mm512_cmp_ps_mask(y, high + fma_f32(bend, splat_f32(1 + 0x1p-22f), low - error), _CMP_EQ_OQ);
     return (vf32)((vi32)y | ((vi32)x & INT32_MIN));
+}
+
+INLINE vf32 attempt_erf(vf32 x, __mmask16 *sure) {
+    const float rounder = 0x1.8p20f; /* to a multiple of 1/8 */
+    vf32 a = smaller_f32(splat_f32(3.93f), _mm512_abs_ps(x)), rounded = a + rounder;
+    return attempt_odd(x, a - (rounded - rounder), rounded, ERF_COLUMNS, 9, sure);
+}
+
+/* The centres spread out as the curve flattens: each is 1 less than a number with three bits of fraction. */
+INLINE vf32 attempt_tanh(vf32 x, __mmask16 *sure) {
+    vf32 a = smaller_f32(splat_f32(9.1f), _mm512_abs_ps(x));
+    vi32 leading = ((vi32)(a + 1) + (1 << 19) - 1) >> 20;
+    return attempt_odd(x, a - ((vf32)(leading << 20) - 1), (vf32)leading, TANH_COLUMNS, 10, sure);
 }
 
 /* A composite's division overlaps with the next vector's function. */
@@ -109,7 +121,7 @@ INLINE void apply_in_pairs(const float *x, float *y, ptrdiff_t count, Attempt *a
     }
 }
 
-#define EACH_IN_PAIRS(X) X(exp) X(erf) EACH_COMPOSITE(X)
+#define EACH_IN_PAIRS(X) X(exp) X(erf) X(tanh) EACH_COMPOSITE(X)
 
 #define DEFINE_IN_PAIRS(name, ...)                                                       \
     INTERLEAVED static void name##_in_pairs(const float *x, float *y, ptrdiff_t count) { \
