@@ -40,10 +40,6 @@ def threefry(key: Array, counter: Array) -> tuple[Array, Array]:
     return a, b
 
 
-def _counters(shape: Shape) -> Array:
-    return reshape(iota(dims.product(shape)), shape)
-
-
 def _fraction(key: Array, counter: Array, dtype: DType) -> Array:
     a, b = threefry(key, counter)
     if dtype == FLOAT64:
@@ -53,12 +49,13 @@ def _fraction(key: Array, counter: Array, dtype: DType) -> Array:
 
 def uniform(key: Array, shape: Shape, dtype: DType) -> Array:
     """Float32 or float64 in [0, 1): the leading 24 or 53 bits of each element's words."""
-    return _fraction(key, _counters(shape), dtype)
+    return reshape(_fraction(key, iota(dims.product(shape)), dtype), shape)
 
 
 def normal(key: Array, shape: Shape, dtype: DType) -> Array:
     """Box and Muller's transform, in which element `i` takes the uniform numbers `2i` and `2i + 1`."""
-    even = _counters(shape) * 2
+    even = iota(dims.product(shape)) * 2
     radius = sqrt(log(1 - _fraction(key, even, dtype)) * -2)
     angle = _fraction(key, even + 1, dtype) * math.tau
-    return radius * (trigonometry.cos(angle, moderate=True) if dtype == FLOAT64 else cos(angle))
+    cosine = trigonometry.cos(angle, moderate=True) if dtype == FLOAT64 else cos(angle)
+    return reshape(radius * cosine, shape)

@@ -62,18 +62,22 @@ class Segment:
 
 def partition(graph: Graph, backend: Backend) -> list[Segment]:
     # Each node takes the earliest stage that it can.
-    stages: dict[int, list[Node]] = defaultdict(list)
     ready: dict[Value, int] = {}
-    guarded = 0
+    placed, guarded = [], 0
     for node in graph.nodes:
         stage = max((ready.get(value, 0) for value in node.inputs), default=0)
         # Guards on a new symbol protect nodes that do not mention it, so all later ones wait.
         stage = max(stage, guarded)
         stage += (_runner(node, backend) - stage) % len(Runner)
-        stages[stage].append(node)
+        placed.append(stage)
         ready.update(dict.fromkeys(node.outputs, stage))
         if node.new_symbols:
             guarded = stage + 1
+
+    stages: dict[int, list[Node]] = defaultdict(list)
+    for node, stage in zip(graph.nodes, _with_counting_delayed(graph, placed)):
+        stages[stage].append(node)
+        ready.update(dict.fromkeys(node.outputs, stage))
 
     exported = set(graph.results)
     for stage, nodes in stages.items():
@@ -86,6 +90,24 @@ def partition(graph: Graph, backend: Backend) -> list[Segment]:
         else:
             segments.append(_segment(graph, nodes, runner, exported, only=len(stages) == 1))
     return segments
+
+
+def _with_counting_delayed(graph: Graph, stages: list[int]) -> list[int]:
+    """What follows from an iota alone waits for its first reader, and so need not leave a segment."""
+    if not any(stages):
+        return stages
+    counting: set[Value] = set()
+    for node, stage in zip(graph.nodes, stages):
+        follows = kind_of(node) in (Kind.ELEMENTWISE, Kind.VIEW) and not counting.isdisjoint(node.inputs)
+        alone = node.op == "iota" or (follows and all(x.weight or x in counting for x in node.inputs))
+        if alone and stage % len(Runner) == Runner.BACKEND:
+            counting.add(node.output)
+    delayed, due = list(stages), dict[Value, int]()
+    for i, node in reversed(list(enumerate(graph.nodes)) if counting else []):
+        if not counting.isdisjoint(node.outputs) and node.output in due:
+            delayed[i] = due[node.output] - due[node.output] % len(Runner)
+        due.update({x: min(delayed[i], due.get(x, delayed[i])) for x in node.inputs if x in counting})
+    return delayed
 
 
 def _runner(node: Node, backend: Backend) -> Runner:

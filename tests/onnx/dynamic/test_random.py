@@ -47,6 +47,11 @@ def test_many_samples_start_with_the_few_at_any_number_of_classes(parse):
             assert few.tolist() == many[:, :8].tolist()
 
 
+def test_counters_stay_in_the_segment_that_draws_from_them(parse):
+    plan = ox.compile(parse("(float[n, 3] x) => (float y) { y = RandomNormalLike(x) }")).plan
+    assert [part.backend for part in plan] == ["core", "cpu"]
+
+
 def test_each_has_its_distribution_and_only_an_unseeded_one_follows_the_run(parse):
     model = ox.compile(parse(DRAWS))
     first, second = model.run(FEEDS), model.run(FEEDS, seed=1)
