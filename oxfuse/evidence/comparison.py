@@ -13,8 +13,8 @@ from oxfuse.formats.json_tensors import dtype_name
 from oxfuse.formats.tensors import flattened, read_tensors
 from oxfuse.formats.text import printable
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOATS, INT64, OBJECT, UINT64, Data
-from oxfuse.numerics._types import bit_width
+from oxfuse.graph.dtypes import COMPLEX, FLOATS, INT64, OBJECT, UINT64, Data
+from oxfuse.numerics._types import as_pairs, bit_width
 from oxfuse.numerics.digests import canonical_bits
 
 
@@ -89,7 +89,7 @@ def difference(name: str, a: Data, b: Data) -> Difference:
     if type_of(a) != type_of(b):
         raise NotComparable(f"`{name}` is {type_of(a)} on one side, and {type_of(b)} on the other")
     a, b = a.ravel(), b.ravel()
-    differs = _differing(a, b)
+    differs = differing(a, b)
     if not differs.any():
         return Difference(name, 0, a.size)
     distance = None if a.dtype == OBJECT else _largest_distance(a[differs], b[differs])
@@ -97,15 +97,18 @@ def difference(name: str, a: Data, b: Data) -> Difference:
 
 
 def same_bits(a: Data, b: Data) -> bool:
-    return type_of(a) == type_of(b) and not _differing(a, b).any()
+    return type_of(a) == type_of(b) and not differing(a, b).any()
 
 
-def _differing(a: Data, b: Data) -> Data:
+def differing(a: Data, b: Data) -> Data:
+    """Whether each element has other bits."""
+    if a.dtype in COMPLEX:
+        return np.asarray(differing(as_pairs(a), as_pairs(b)).any(-1))
     return np.asarray(a != b if a.dtype == OBJECT else canonical_bits(a) != canonical_bits(b))
 
 
 def _largest_distance(a: Data, b: Data) -> int:
-    left, right = _rank(a), _rank(b)
+    left, right = (_rank(as_pairs(x) if x.dtype in COMPLEX else x) for x in (a, b))
     # The difference may wrap, and is right again as an unsigned number. Zeros of two signs are 1 apart.
     return max(1, int((np.maximum(left, right) - np.minimum(left, right)).view(UINT64).max()))
 

@@ -15,12 +15,13 @@ from oxfuse.evidence.sizing import complete_sizes, containers_of, declared_input
 from oxfuse.formats.files import AnyPath
 from oxfuse.formats.tensors import named_file, read_tensors
 from oxfuse.graph import dims as dimensions
-from oxfuse.graph.dtypes import BOOL, FLOATS, INTEGERS, OBJECT, Data, DType
+from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOATS, INEXACT, INTEGERS, OBJECT, Data, DType, real_dtype
 from oxfuse.graph.feeds import by_name
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec, as_shape
+from oxfuse.numerics._types import from_pairs
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.runtime.api import Source, compile, read
@@ -122,14 +123,14 @@ def _accepted(
         for spec in specs:
             if spec.name in masks:
                 fill: int | None = 1
-            elif spec.dtype in FLOATS:
+            elif spec.dtype in INEXACT:
                 fill = scales if len(spec.shape) < 2 else None
             else:
                 fill = None if spec.dtype == OBJECT else integers
             feeds[spec.name] = _feed(spec, sizes, seed, tables.get(spec.name), fill)
         return feeds
 
-    if all(spec.dtype in FLOATS for spec in specs) and not any(node.new_symbols for node in graph.nodes):
+    if all(spec.dtype in INEXACT for spec in specs) and not any(node.new_symbols for node in graph.nodes):
         return made(None, None)
     model, refusals = compile(graph), []
     for scales, integers in itertools.product((None, 1), (None, 1, 0)):
@@ -178,6 +179,8 @@ def _feed(spec: Spec, sizes: Sizes, seed: int, table: int | None, fill: int | No
 @ieee_mode()
 def draw(key: str, shape: Sequence[int], dtype: DType, below: int | None = None) -> Data:
     """Floats of about a normal distribution, or integers. Manifests rely on these bits never changing."""
+    if dtype in COMPLEX:
+        return from_pairs(draw(key, [*shape, 2], real_dtype(dtype)))
     # NumPy keeps a bit generator's raw stream the same in every version, unlike its distributions.
     seed = int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest(), "little")
     raw = np.random.PCG64(seed).random_raw(math.prod(shape))

@@ -1,4 +1,4 @@
-"""Tensors as JSON: a shape, and flat values in row-major order."""
+"""Tensors as JSON: a shape, and flat values in row-major order. A complex element is two values."""
 
 import json
 import math
@@ -10,9 +10,21 @@ import numpy as np
 from oxfuse.errors import DataLength, InvalidShape, InvalidTensorFile, NonFiniteNumber
 from oxfuse.formats.documents import Part, parse
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import BOOL, CASTABLE, FLOAT32, FLOAT64, FLOATS, OBJECT, Data, DType, as_dtype
+from oxfuse.graph.dtypes import (
+    BOOL,
+    CASTABLE,
+    COMPLEX,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    OBJECT,
+    Data,
+    DType,
+    as_dtype,
+    real_dtype,
+)
 from oxfuse.graph.limits import Limits, check_tensor
-from oxfuse.numerics._types import integer_limits
+from oxfuse.numerics._types import as_pairs, from_pairs, integer_limits
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
 
@@ -26,7 +38,7 @@ def dtype_name(dtype: DType) -> str:
 
 
 def read_dtype(part: Part) -> DType:
-    if part.of(str) not in CASTABLE and part.value not in _ALIASES:
+    if part.of(str) not in CASTABLE | COMPLEX and part.value not in _ALIASES:
         raise part.refuse(f"{part} is not an element type, such as f32, float16, int64, bool or string")
     return as_dtype(_ALIASES.get(part.value, part.value))
 
@@ -44,9 +56,12 @@ def read_array(shape: Part, values: Part, dtype: DType, limits: Limits | None = 
     items = values.of(list)
     if items and type(items[0]) is list:
         raise values.refuse("the values must be one flat array, in row-major order")
-    if len(items) != math.prod(sizes):
-        problem = f"the shape {dims.show(sizes)} needs {math.prod(sizes)} values, not {len(items)}"
-        raise values.refuse(problem, DataLength)
+    if len(items) != (needed := math.prod(sizes) * (2 if dtype in COMPLEX else 1)):
+        problem = f"the shape {dims.show(sizes)} needs {needed} values, not {len(items)}"
+        parts = ": a real and an imaginary part for each element" if dtype in COMPLEX else ""
+        raise values.refuse(problem + parts, DataLength)
+    if dtype in COMPLEX:
+        return from_pairs(_floats(values, real_dtype(dtype)).reshape(-1, 2)).reshape(sizes)
     if dtype in FLOATS:
         return _floats(values, dtype).reshape(sizes)
     if dtype == OBJECT:
@@ -88,6 +103,8 @@ def _floats(values: Part, dtype: DType) -> Data:
 @ieee_mode()
 def plain_values(array: Data) -> list[Any]:
     """The elements for `json.dumps`. A float has the fewest digits that read back as the same bits."""
+    if array.dtype in COMPLEX:
+        return plain_values(as_pairs(array))
     flat = array.ravel()
     if array.dtype not in FLOATS:
         return list(flat.tolist())

@@ -38,7 +38,7 @@ from oxfuse.frontend.lazy.tensor import Tensor, apply
 from oxfuse.frontend.reads import code_that_runs
 from oxfuse.frontend.scalars import Arithmetic
 from oxfuse.frontend.trace import Input, as_input, parameter_names, record
-from oxfuse.graph.dtypes import FLOAT64, INT64, check_unmasked
+from oxfuse.graph.dtypes import INT64, check_unmasked
 from oxfuse.graph.feeds import Signature
 from oxfuse.graph.model import Value
 from oxfuse.graph.spec import Spec
@@ -85,7 +85,7 @@ def jit(
     """`jit(function, *specs)` is the function, compiled. Without a function it is a decorator.
 
     It takes and returns NumPy arrays, nested in tuples, lists and dicts. Without specs it compiles
-    for each new set of types and shapes, and keeps the last `cache_size`; Python's ints and floats
+    for each new set of types and shapes, and keeps the last `cache_size`; Python's numbers
     are inputs too, unless `static` names their parameter. With specs it compiles once. Either way
     it compiles again when a variable, attribute or array that the function reads has changed.
     `options` are those of `compile`.
@@ -198,11 +198,11 @@ class _ByTypes(Jitted):
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], literals: bool = False) -> Any:
         """With `literals`, Python's numbers are compiled in."""
         feeds: list[Any] = []
-        numbers: list[float] = []
+        numbers: list[complex] = []
 
         def leaf_key(leaf: Any) -> Hashable:
             kind = type(leaf)
-            if (kind is float or kind is int) and not literals:
+            if (kind is float or kind is int or kind is complex) and not literals:
                 numbers.append(leaf)
                 feeds.append(np.asarray(leaf))
                 return kind.__name__
@@ -225,9 +225,9 @@ class _ByTypes(Jitted):
             arithmetic, remaining = Arithmetic(), iter(feeds)
 
             def traced(leaf: Any) -> Any:
-                if type(leaf) in (int, float) and not literals:
-                    next(remaining)
-                    return Input(Spec((), INT64 if type(leaf) is int else FLOAT64), arithmetic.argument)
+                if type(leaf) in (int, float, complex) and not literals:
+                    dtype = next(remaining).dtype
+                    return Input(Spec((), INT64 if type(leaf) is int else dtype), arithmetic.argument)
                 if is_array(leaf):
                     feed = next(remaining)
                     return Input(Spec(feed.shape, feed.dtype))

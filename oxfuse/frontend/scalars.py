@@ -1,4 +1,4 @@
-"""Python's ints and floats as inputs of a jitted function.
+"""Python's numbers as inputs of a jitted function.
 
 The graph computes on them in int64 and float64, which is Python's arithmetic for most values but not
 for `2**64`, `10**-2`, `1 / 0`, or 300 beside a uint8 array. So `Arithmetic` repeats the steps in Python
@@ -19,11 +19,13 @@ import numpy as np
 from oxfuse import ops
 from oxfuse.frontend import trees
 from oxfuse.frontend.trace_builder import TraceBuilder
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, DType
+from oxfuse.graph.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, INTEGERS, DType
 from oxfuse.graph.model import Graph, Value
 from oxfuse.ops.array import Array, refusal
+from oxfuse.ops.names import function_named
 
-_PYTHON_TYPES: dict[DType, type] = {BOOL: bool, INT64: int, FLOAT64: float}
+_PYTHON_TYPES: dict[DType, type] = {BOOL: bool, INT64: int, FLOAT64: float, COMPLEX128: complex}
+_WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
 _INDICES = NoneType, EllipsisType, slice
 _INT64_RANGE = range(-(2**63), 2**63)
 _EXACT_IN_FLOAT64 = range(-(2**53), 2**53 + 1)
@@ -72,7 +74,7 @@ class Arithmetic:
         return self._handle(value)
 
     def step(self, name: str, operands: Sequence[Any], result: Value) -> Array:
-        if not all(type(x) in (bool, int, float, _Number) for x in operands):
+        if not all(type(x) in (bool, int, float, complex, _Number) for x in operands):
             return ops.Number(result)  # With a symbolic size, whose value is not known before the run.
         numbers = tuple([x.number if type(x) is _Number else self._literal(x) for x in operands])
         kinds = [ops.weak_dtype(x) for x in operands]
@@ -96,10 +98,10 @@ class Arithmetic:
                 self._ranges[number, range(limits.min, limits.max + 1)] = None
         self._numbers.clear()
 
-    def agrees_with_python(self, arguments: Sequence[int | float]) -> bool:
+    def agrees_with_python(self, arguments: Sequence[complex]) -> bool:
         if not (self._steps or self._ranges):
             return True
-        numbers = list(arguments)
+        numbers: list[Any] = list(arguments)
         for function, operands, kind in self._steps:
             try:
                 numbers.append(function(*[numbers[i] for i in operands]))
@@ -109,7 +111,7 @@ class Arithmetic:
                 return False
         return not self._ranges or all(numbers[i] in allowed for i, allowed in self._ranges)
 
-    def _literal(self, x: float) -> int:
+    def _literal(self, x: complex) -> int:
         self._steps.append((lambda: x, (), type(x)))
         self._count += 1
         return self._count - 1
@@ -128,7 +130,7 @@ class _OnHost(Array):
     __slots__ = ()
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return _in_both_widths(getattr(ops, name), args, kwargs)
+        return _in_both_widths(function_named(name), args, kwargs)
 
 
 class _Number(_OnHost, ops.Number):
@@ -164,20 +166,24 @@ def _in_both_widths(function: Callable[..., Any], args: Sequence[Any], kwargs: d
         return narrow
 
     # Integers stay as they are, since one may be an axis or a count, unless there is no float to widen.
-    floats = [x for x in operands if ops.result_type(x) == FLOAT32]
-    if narrow.dtype != FLOAT32 and not floats:
+    floats = [x for x in operands if ops.result_type(x) in _WIDER]
+    if narrow.dtype not in _WIDER and not floats:
         return _OnHost(narrow.value)
     chosen = {id(x) for x in floats or operands if floats or isinstance(x, Array)}
-    args, kwargs = trees.mapped(lambda x: ops.astype(x, FLOAT64) if id(x) in chosen else x, (args, kwargs))
+
+    def widened(x: Any) -> Any:
+        return ops.astype(x, _WIDER.get(ops.result_type(x), FLOAT64)) if id(x) in chosen else x
+
+    args, kwargs = trees.mapped(widened, (args, kwargs))
     wide = function(*args, **kwargs)
-    if narrow.dtype != FLOAT32:
+    if narrow.dtype not in _WIDER:
         return _OnHost(wide.value)
     if wide.shape != narrow.shape:
         return narrow  # The sizes depend on data, and the two need not agree.
     # The float32 arithmetic stands, unless it overflowed, underflowed or cancelled on the way.
     narrow = Array(narrow.value)
-    close = abs(ops.astype(narrow, FLOAT64) - wide) < abs(wide) * _FLOAT32_TOLERANCE
-    result = ops.where(close, narrow, ops.astype(wide, FLOAT32)).value
+    close = abs(ops.astype(narrow, wide.dtype) - wide) < abs(wide) * _FLOAT32_TOLERANCE
+    result = ops.where(close, narrow, ops.astype(wide, narrow.dtype)).value
     cast("TraceBuilder", ops.recorder().builder).unrounded[result] = wide.value
     return _OnHost(result)
 

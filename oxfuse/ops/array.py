@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -11,6 +10,7 @@ from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.graph.model import Value
 from oxfuse.ops.methods import ArrayMethods
+from oxfuse.ops.names import function_named
 from oxfuse.ops.numpy_calls import NumPyCall
 
 
@@ -43,8 +43,7 @@ class Array(ArrayMethods):
         return "Array(<opaque>)"
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        # The vocabulary is written with this class, so it cannot be imported here.
-        return getattr(sys.modules["oxfuse.ops"], name)(*args, **kwargs)
+        return function_named(name)(*args, **kwargs)
 
     def _lacking(self, call: NumPyCall) -> NoReturn:
         raise TypeRule(f"{call} cannot be traced; write it with the functions of `ox`")

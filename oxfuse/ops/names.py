@@ -1,7 +1,15 @@
 """The vocabulary's public functions, and what NumPy calls them."""
 
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 """The revisions of the array API standard that the vocabulary follows."""
+
+# Each is imported on first use.
+_EXTENSIONS = {"fft": "oxfuse.ops.fft"}
 
 _FAMILIES = {
     "creation": """arange empty empty_like eye full full_like linspace meshgrid ones ones_like
@@ -62,4 +70,20 @@ _NUMPY_SPELLINGS = {
 def from_numpy(name: str) -> str | None:
     """Our name for a function of NumPy, if we have that function."""
     name = "a" + name[3:] if name.startswith("arc") else _NUMPY_SPELLINGS.get(name, name)
+    if "." in name:
+        extension, _, member = name.partition(".")
+        return (
+            name
+            if extension in _EXTENSIONS and hasattr(import_module(_EXTENSIONS[extension]), member)
+            else None
+        )
     return name if name in STANDARD or name in EVERYDAY else None
+
+
+def function_named(name: str) -> Callable[..., Any]:
+    """A function of `ops`, such as `add`, or of an extension, such as `fft.rfft`."""
+    # By name, since the vocabulary is written with the arrays that ask for it.
+    extension, _, member = name.rpartition(".")
+    module = import_module(_EXTENSIONS[extension]) if extension else sys.modules["oxfuse.ops"]
+    function: Callable[..., Any] = getattr(module, member)
+    return function

@@ -10,7 +10,7 @@ import numpy as np
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.ops.axes import Axes, normal_axes
-from oxfuse.ops.names import from_numpy
+from oxfuse.ops.names import from_numpy, function_named
 
 # Elsewhere a name may have another meaning: `np.emath.sqrt`, `np.linalg.diagonal`.
 _SAME_IN_LINALG = {"matmul", "matrix_transpose", "outer", "tensordot", "vecdot"}
@@ -64,8 +64,6 @@ def translate(
     lacking: Callable[[NumPyCall], Any],
 ) -> Any:
     """`call(our name, *our arguments)`, or else `lacking(the call)`."""
-    from oxfuse import ops  # The vocabulary is written with the arrays that come here.
-
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
     ours = from_numpy(function.__name__ if name.removeprefix("linalg.") in _SAME_IN_LINALG else name)
     if name == "where" and len(args) == 1:
@@ -73,7 +71,7 @@ def translate(
     if ours is None and name not in _MEMBERS:
         return lacking(NumPyCall(name, function, args, kwargs))
 
-    target = _MEMBERS[name] if ours is None else getattr(ops, ours)
+    target = _MEMBERS[name] if ours is None else function_named(ours)
     positional, keywords = _arguments(function, target, args, kwargs)
     if unsupported := tuple(keywords.keys() - _parameters(target).keys()):
         return lacking(NumPyCall(name, function, args, kwargs, tuple(sorted(unsupported))))

@@ -1,10 +1,11 @@
-"""Lets constant folding compute its large products with the cpu backend."""
+"""Lets constant folding compute its large products and fused multiply-adds with the cpu backend."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.graph import dims
 from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Node
@@ -26,7 +27,8 @@ def passes_with_kernels(threads: int | None) -> dict[str, Pass]:
 
 
 def _evaluate(node: Node, operands: Sequence[Data], threads: int | None) -> list[Data]:
-    if STATIC[multiply_adds(node)] < _MIN_MULTIPLY_ADDS or not can_plan(node):
+    work = dims.product(node.output.shape) if node.op == "fma" else multiply_adds(node)
+    if STATIC[work] < _MIN_MULTIPLY_ADDS or not can_plan(node):
         return evaluate(node, operands)
     builder = Builder(UNLIMITED)
     inputs = [builder.input(Spec(x.shape, x.dtype, f"x{i}")) for i, x in enumerate(operands)]

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from oxfuse.errors import OxfuseError
+from oxfuse.evidence.comparison import differing
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data
-from oxfuse.numerics.digests import canonical_bits
 
 
 def expect(condition: object, problem: str) -> None:
@@ -22,7 +22,7 @@ def expect_bits(found: Data, wanted: Data, what: str) -> None:
         return
     found_type, wanted_type = (f"{x.dtype}{dims.show(x.shape)}" for x in (found, wanted))
     expect(found_type == wanted_type, f"{what} is {found_type}, not {wanted_type}")
-    differs = canonical_bits(found) != canonical_bits(wanted)
+    differs = differing(found, wanted)
     if differs.any():
         first = tuple(np.argwhere(differs)[0])
         raise AssertionError(

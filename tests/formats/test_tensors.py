@@ -16,13 +16,20 @@ ARRAYS = {
     "float32": np.float32([[0.1, -0.0, np.nan], [np.inf, 2**-149, -np.inf]]).T,
     "float64": np.array(np.pi),
     "float16": np.float16([65504, 6e-8]),
+    "complex64": np.complex64([[0.1 - 2j, complex(np.nan, -0.0)]]).T,
+    "complex128": np.array(complex(np.pi, -np.inf)),
     "int64": np.array([-(2**63), 2**63 - 1]),
     "bool": np.array([True, False]),
     "empty": np.zeros((0, 3), np.uint8),
     "bfloat16": np.array([0.1, -3], ml_dtypes.bfloat16),
     "string": np.array(["é", ""], object),
 }
-CANNOT_HOLD = {(".npz", "bfloat16"), (".npy", "bfloat16"), (".safetensors", "string")}
+CANNOT_HOLD = {
+    (".npz", "bfloat16"),
+    (".npy", "bfloat16"),
+    (".safetensors", "string"),
+    (".safetensors", "complex128"),
+}
 
 
 @pytest.mark.parametrize("kind", ARRAYS)

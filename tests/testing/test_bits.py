@@ -36,6 +36,15 @@ def test_a_golden_file_is_written_only_on_request(golden, monkeypatch):
     assert_golden(NEW, golden, update=False)
 
 
+def test_a_complex_element_differs_if_either_part_does(golden):
+    old, new = ({"z": np.complex64([1j, 2, complex(3, zero)])} for zero in (0.0, -0.0))
+    assert_golden(old, golden, update=True)
+    assert_golden(old, golden)
+    assert message(assert_golden, new, golden).startswith(
+        "z: 1 of 3 values differ, max 1 ulp, first at index 2"
+    )
+
+
 def test_a_large_tensor_is_held_to_its_digest_alone(golden):
     assert_golden(OLD, golden, update=True, keep=2)
     assert "NaN" not in golden.read_text()

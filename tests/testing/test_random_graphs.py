@@ -36,7 +36,8 @@ def test_every_primitive_and_type_is_drawn(cases):
 
 
 def test_every_kind_of_symbolic_size_is_drawn(cases):
-    sizes = {dim for case in cases for value in case.graph.values for dim in value.shape}
+    sliced = (random_case(number, [("window", seed) for seed in range(3)]) for number in range(50))
+    sizes = {dim for case in (*cases, *sliced) for value in case.graph.values for dim in value.shape}
     terms = [factors for dim in sizes if isinstance(dim, dims.Expr) for factors in dim.terms]
     assert len({factor.function for factors in terms for factor in factors}) == 5
     assert any(len(factors) > 1 for factors in terms)

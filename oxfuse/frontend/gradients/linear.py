@@ -1,4 +1,4 @@
-"""Gradients of matrix products, convolutions and pools."""
+"""Gradients of matrix products, Fourier transforms, convolutions and pools."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -8,7 +8,7 @@ from oxfuse.frontend.gradients.reductions import attains
 from oxfuse.frontend.gradients.rules import rule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
-from oxfuse.ops import convolution, transposed
+from oxfuse.ops import convolution, fourier, transposed
 from oxfuse.ops.array import Array
 from oxfuse.ops.convolution import SpatialAxis
 
@@ -21,6 +21,12 @@ def _matmul(i: int, g: Array, y: Array, a: Array, b: Array) -> Array:
         # One product over every row of the batch, in place of a matrix for each item and their sum.
         a, g = (ops.merge_axes(x, 0, x.ndim - 1) for x in (a, g))
     return a.mT @ g
+
+
+@rule("fourier")
+def _fourier(i: int, g: Array, y: Array, x: Array, *, sign: int) -> Array:
+    *_, length, parts = x.shape
+    return fourier.transform(fourier.with_length(g, length), length, -sign, int(parts))
 
 
 def _spatial_axes(

@@ -25,6 +25,7 @@ from oxfuse.graph.dtypes import Data, DType, frozen
 from oxfuse.graph.model import Value
 from oxfuse.numerics._types import find_dtype
 from oxfuse.ops.methods import ArrayMethods
+from oxfuse.ops.names import function_named
 from oxfuse.ops.numpy_calls import NumPyCall
 from oxfuse.ops.recording import is_recording
 
@@ -106,7 +107,7 @@ class Tensor(ArrayMethods):
         return _wrapped(Cell((Call(window, (cell, *map(Offset, offsets))), 0)), *window.results)
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return apply(getattr(ops, name), args, kwargs)
+        return apply(function_named(name), args, kwargs)
 
     def _lacking(self, call: NumPyCall) -> Any:
         return fallback.with_numpy(call, Tensor, tensor)

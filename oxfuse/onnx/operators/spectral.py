@@ -51,11 +51,11 @@ def dft(
     natural = 2 * (x.shape[-2] - 1) if inverse and onesided else x.shape[-2]
     length = _size(ops.asarray(natural) if dft_length is None else dft_length, "a transform's length")
     if inverse and onesided:
-        y = ops.window(fourier.transform(fourier.mirrored(x, length), length, inverse=True), -1, 0, 1)
+        y = fourier.transform(fourier.mirrored(x, length), length, sign=1, parts=1)
     else:
         bins = length // 2 + 1 if onesided else length
-        y = fourier.transform(fourier.with_length(x, length), bins, bool(inverse))
-    return ops.moveaxis(ops.astype(y, input.dtype), -2, along)
+        y = fourier.transform(fourier.with_length(x, length), bins, sign=1 if inverse else -1)
+    return ops.moveaxis(ops.astype(y / length if inverse else y, input.dtype), -2, along)
 
 
 @operator("STFT", since=17)

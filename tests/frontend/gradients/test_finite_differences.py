@@ -12,6 +12,19 @@ SIZES = {"n": 3, "m": 4, "k": 5, "h": 7, "w": 6, "u": 1}
 STEP = 1e-6
 ROWS = np.array([2, 0, 2, -1])
 
+FUNCTIONS = "sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+
+
+def of_complex(function):
+    """A function of complex numbers as one of reals, each argument's parts along its first axis."""
+
+    def of_parts(*pairs):
+        y = function(*(x[0] + 1j * x[1] for x in pairs))
+        return ox.stack([y.real, y.imag])
+
+    return of_parts
+
+
 # Each has a function, and its arguments' shapes. A letter is a size that may be symbolic.
 CASES = {
     "arithmetic": (lambda a, b: (a + b) * a - b / (a + 2) - -a, "nm", "m"),
@@ -56,6 +69,20 @@ CASES = {
         f"scatter by {how}": (lambda x, u, how=how: ox.scatter(x, ROWS, u, 1, combine=how) ** 2, "nk", "n4")
         for how in ("copy", "add", "multiply", "maximum", "minimum")
     },
+    **{f"complex {name}": (of_complex(getattr(ox, name)), "2k") for name in FUNCTIONS.split()},
+    "complex arithmetic": (of_complex(lambda z, w: (z + w) * z.conj() - w / z + z.real / w), "2nm", "2m"),
+    "complex magnitudes": (of_complex(lambda z: abs(z) * ox.sign(z) + ox.angle(z) + z.var()), "2k"),
+    "complex exponents": (of_complex(lambda z, w: z**w + z**-3 + z**1 + 2**z + z**w.real), "2k", "2k"),
+    "complex products": (of_complex(lambda z: z.prod(0) * z.cumprod(1) + z.cumsum(0)[::-1]), "2nm"),
+    "complex matmul": (of_complex(lambda z, w: z @ w + z.real @ w + ox.vecdot(z, z)[:, None]), "2nm", "2mk"),
+    "complex scatters": (
+        of_complex(lambda z, u: ox.scatter(z, ROWS, u * z[ROWS], combine="multiply")),
+        "2k",
+        "24",
+    ),
+    "fft": (of_complex(lambda z: ox.fft.fft(z, 7) * ox.fft.ifft(z, 7, norm="ortho")), "2n5"),
+    "fft of reals": (of_complex(lambda z: ox.fft.irfft2(z) * ox.fft.hfft(ox.fft.rfft(z.imag, 7), 6)), "234"),
+    "long fft": (of_complex(lambda z: ox.fft.fft(z, 768)[::99] * ox.fft.rfft(z.real, 521)[::35]), "2k"),
     "matmul": (ox.matmul, "2nm", "mk"),
     "matmul of batches": (ox.matmul, "2unm", "kmh"),
     "matmul of vectors": (lambda a, b: a @ (b @ a), "m", "mm"),
@@ -79,7 +106,11 @@ CASES = {
     "avg_pool": (lambda x: nn.avg_pool(x, 3, 2, 1, True, count_include_pad=False) ** 2, "nmhw"),
 }
 # The functions of float64 make large graphs, and their second derivatives use no further rule.
-TWICE = [name for name, case in CASES.items() if case[1] != "k" or name.endswith(("zero", "powers", "relu"))]
+TWICE = [
+    name
+    for name, case in CASES.items()
+    if case[1] not in ("k", "2k") or name.endswith(("zero", "powers", "relu"))
+]
 
 
 def draw(rng, shape):
