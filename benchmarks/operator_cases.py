@@ -253,7 +253,10 @@ for mode in ("nearest", "linear", "cubic"):
     case(f"Resize:{mode}_down", PHOTO, None, f32([1, 1, 0.4, 0.4]), mode=mode)
     if mode != "nearest":
         case(f"Resize:{mode}_antialias", PHOTO, None, f32([1, 1, 0.4, 0.4]), mode=mode, antialias=1)
-case("Resize:thumbnail", Feed("1 3 300n 4000s"), None, None, [1, 3, 224, 224], mode="linear", antialias=1)
+THUMBNAIL = Feed("1 3 300n 4000s"), None, None, [1, 3, 224, 224]
+case("Resize:thumbnail_nearest", *THUMBNAIL)
+case("Resize:thumbnail_linear", *THUMBNAIL, mode="linear")
+case("Resize:thumbnail_antialias", *THUMBNAIL, mode="linear", antialias=1)
 case("Resize:bytes", u8("1 96n 640s 3"), None, f32([1, 0.4, 0.4, 1]), mode="linear")
 case("Resize:bytes_antialias", u8("1 96n 640s 3"), None, f32([1, 0.4, 0.4, 1]), mode="linear", antialias=1)
 case("Upsample", Feed("1n 32 28s 28s"), f32([1, 1, 2, 2]), opset=9)

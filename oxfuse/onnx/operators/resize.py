@@ -18,7 +18,7 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
 
 _MAX_COLORS = 4
-# Below this scale, linear interpolation reads so few rows that it pays to copy them out.
+# Below this scale, linear interpolation reads so few elements that it pays to copy them out.
 _SPARSE = 0.25
 
 
@@ -136,14 +136,21 @@ def _clipped(places: Array, size: Dim) -> Array:
     return ops.clip(ops.astype(places, INT64), 0, size - 1)
 
 
-def _pick(x: Array, axis: int, places: Array) -> Array:
-    return ops.take(x, _clipped(places, x.shape[axis]), axis=axis)
+def _pick(x: Array, indices: dict[int, Array], shrinks: bool) -> Array:
+    """Take along several axes. Where they shrink, one gather spares copying rows of which little is kept."""
+    first, *others = axes = sorted(indices)
+    if shrinks and axes[-1] - first == len(others):
+        flat = reduce(
+            lambda flat, axis: flat[..., None] * x.shape[axis] + indices[axis], others, indices[first]
+        )
+        return ops.take(ops.merge_axes(x, first, len(axes)), flat, axis=first)
+    return reduce(lambda x, axis: ops.take(x, indices[axis], axis=axis), reversed(axes), x)
 
 
-def _nearest(x: Array, axis: int, at: Array, scale: Array, mode: str | None) -> Array:
+def _nearest(at: Array, scale: Array, mode: str | None) -> Array:
     """Without a mode, as before opset 11."""
     if mode is None:
-        return _pick(x, axis, ops.where(scale < 1, ops.ceil(at), ops.floor(at)))
+        return ops.where(scale < 1, ops.ceil(at), ops.floor(at))
     below = ops.floor(at)
     rest = at - below
     ups = {
@@ -152,7 +159,7 @@ def _nearest(x: Array, axis: int, at: Array, scale: Array, mode: str | None) -> 
         "floor": rest > 1,
         "ceil": rest > 0,
     }
-    return _pick(x, axis, ops.where(chosen(ups, mode, "nearest_mode"), below + 1, below))
+    return ops.where(chosen(ups, mode, "nearest_mode"), below + 1, below)
 
 
 class _Taps(NamedTuple):
@@ -179,19 +186,22 @@ def _taps(size: Dim, at: Array, kernel: Kernel, squeeze: Array | None, exclude: 
     return _Taps(ops.where(factors == 0, -1, _clipped(places.T, size)), factors)
 
 
-def _thinned(x: Array, axis: int, taps: _Taps) -> tuple[Array, _Taps]:
-    """Only the elements that the taps read, if there are fewer taps than elements."""
-    (indices, weights), size = taps, x.shape[axis]
+def _thinned(size: Dim, taps: _Taps) -> tuple[Array, _Taps]:
+    """The elements that the taps read, or all if that is no more, and the taps among those."""
+    indices, weights = taps
     kept, few = dims.minimum(indices.size, size), ops.asarray(indices.size) < size
-    read = ops.where(few, ops.window(ops.reshape(indices, indices.size), 0, 0, kept), ops.iota(kept))
-    in_turn = ops.reshape(ops.iota(indices.size), indices.shape)
-    return ops.take(x, read, axis=axis), _Taps(ops.where(few & (indices >= 0), in_turn, indices), weights)
+    read = ops.maximum(ops.window(ops.reshape(indices, indices.size), 0, 0, kept), 0)
+    in_turn = ops.where(few & (indices >= 0), ops.reshape(ops.iota(indices.size), indices.shape), indices)
+    return ops.where(few, read, ops.iota(kept)), _Taps(in_turn, weights)
 
 
 def _blend(x: Array, taps: dict[int, _Taps], sparse: Sequence[int], from_left: bool) -> Array:
-    """From the last axis. The `sparse` ones before it first lose what they would never read."""
-    for axis in set(sparse) - {max(taps)}:
-        x, taps[axis] = _thinned(x, axis, taps[axis])
+    """From the last axis, once the `sparse` ones have lost what they would never read."""
+    if set(sparse) - {max(taps)}:
+        read = {}
+        for axis in sparse:
+            read[axis], taps[axis] = _thinned(x.shape[axis], taps[axis])
+        x = _pick(x, read, shrinks=True)
     for axis in sorted(taps, reverse=True):
         x = ops.weighted_take(x, *taps[axis], axis=axis, from_left=from_left)
     return x
@@ -252,9 +262,8 @@ def resize(
     y = ops.permute_dims(x, order)
     # A scale that is not known is taken to shrink a photograph, and to enlarge a map of features.
     guesses = {source: _known(each.scale) or (2 if is_deep else 0) for source, each in changed.items()}
-    masks, taps = [], {}
-    # Picking may go in any order. Columns are slow to pick, so they go when the rows are fewest.
-    for source in sorted(changed, reverse=max(guesses.values()) >= 1):
+    masks, taps, nearest = [], {}, {}
+    for source in changed:
         axis, change = order.index(source), changed[source]
         # With `floor` and `ceil`, float32 decides which element it is, as it does in PyTorch.
         at = change.sources(coordinate_transformation_mode, FLOAT64 if kernel else FLOAT32)
@@ -267,14 +276,16 @@ def resize(
             if scales is not None:
                 # A scale such as 2.3 is rounded already. Float32 finds the ties that it was meant to have.
                 exact = ops.where(exact - ops.floor(exact) == 0.5, exact, ops.astype(at, FLOAT64))
-            y = _nearest(y, axis, exact, change.scale, nearest_mode)
+            nearest[axis] = _clipped(_nearest(exact, change.scale, nearest_mode), change.old)
         else:
-            y = _nearest(y, axis, at, change.scale, nearest_mode)
+            nearest[axis] = _clipped(_nearest(at, change.scale, nearest_mode), change.old)
         if crops:
             masks.append(_along((at < 0) | (at > change.old - 1), y, axis))
     if kernel:
         sparse = [order.index(source) for source, guess in guesses.items() if guess * kernel.radius < _SPARSE]
         y = _blend(y if y.dtype == UINT8 else wide(y), taps, [] if antialias else sparse, not antialias)
+    else:
+        y = _pick(y, nearest, shrinks=max(guesses.values()) < 1)
     if masks:
         y = ops.where(reduce(arithmetic.or_, masks), ops.astype(extrapolation_value, y.dtype), y)
     y = ops.round(y) if kernel and x.dtype not in FLOATS else y
