@@ -25,11 +25,14 @@ from oxfuse.frontend import constants as _constants
 from oxfuse.frontend import functions as _functions
 from oxfuse.frontend import namespace as _namespace
 from oxfuse.frontend import spellings as _spellings
+from oxfuse.frontend.batching.vmap import vmap
 from oxfuse.frontend.builder import GraphBuilder
 from oxfuse.frontend.constants import *  # noqa: F403
+from oxfuse.frontend.control import cond, fori_loop, scan, while_loop
 from oxfuse.frontend.defaults import default_float
 from oxfuse.frontend.functions import *  # noqa: F403
-from oxfuse.frontend.gradients.transforms import grad, stop_gradient, value_and_grad, vjp
+from oxfuse.frontend.gradients.custom import custom_vjp
+from oxfuse.frontend.gradients.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 from oxfuse.frontend.jit import jit
 from oxfuse.frontend.lazy.tensor import Tensor, prepare, realize, tensor
 from oxfuse.frontend.namespace import *  # noqa: F403
@@ -67,9 +70,12 @@ __all__ = [
     "available_backends",
     "bfloat16",
     "compile",
+    "cond",
+    "custom_vjp",
     "default_float",
     "digest",
     "errors",
+    "fori_loop",
     "get_available_providers",
     "get_device",
     "grad",
@@ -77,6 +83,7 @@ __all__ = [
     "install",
     "installed_backends",
     "jit",
+    "jvp",
     "load",
     "load_weights",
     "nn",
@@ -84,6 +91,7 @@ __all__ = [
     "prepare",
     "realize",
     "save_weights",
+    "scan",
     "set_default_logger_severity",
     "set_seed",
     "stop_gradient",
@@ -91,6 +99,8 @@ __all__ = [
     "trace",
     "value_and_grad",
     "vjp",
+    "vmap",
+    "while_loop",
 ]
 __all__ += _constants.__all__
 __all__ += _functions.__all__

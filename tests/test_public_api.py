@@ -15,6 +15,7 @@ MODULES = [
     "",
     ".errors",
     ".nn",
+    ".random",
     ".llm",
     ".kernel",
     ".evidence",

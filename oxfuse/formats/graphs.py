@@ -68,7 +68,8 @@ def read_graph(data: bytes, limits: Limits, evaluate: Evaluator) -> Graph:
             raise output.refuse(f"nothing defines the output `{name}`", errors.UnknownOutput, name=name)
     if not outputs.value:
         raise outputs.refuse("a graph needs at least one output", errors.NoOutputs)
-    return recorder.builder.finish([values[name].value for name in outputs.value], outputs.value)
+    results = [values[name].value for name in outputs.value]
+    return recorder.source_of(recorder.builder.finish(results, outputs.value))
 
 
 def _declarations(sections: Mapping[str, Part], limits: Limits) -> list[dict[str, Part]]:

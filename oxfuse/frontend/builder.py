@@ -91,7 +91,9 @@ class GraphBuilder:
         if not outputs:
             raise NoOutputs("a graph needs at least one output")
         names = [self._name_of(output) for output in outputs]
-        return self._recorder.builder.finish([output.value for output in outputs], names)
+        return self._recorder.source_of(
+            self._recorder.builder.finish([output.value for output in outputs], names)
+        )
 
     def _check_new(self, names: Sequence[object]) -> None:
         for i, name in enumerate(names or [None]):

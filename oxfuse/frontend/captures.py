@@ -30,7 +30,7 @@ from oxfuse.graph.device_buffers import DeviceBuffer
 _MISSING = object()
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 # Read by the interpreter or by a library, so that no code of the user's names them.
-_IMPLICIT_ATTRIBUTES = {"__call__", "__wrapped__", "_mask", "_fill_value"}
+_IMPLICIT_ATTRIBUTES = {"__call__", "__wrapped__", "_mask", "_fill_value", "_rule"}
 # Each holds other objects, and never swaps them.
 _WRAPPERS: tuple[type, ...] = (
     *(tuple, frozenset, slice, partial, property, staticmethod, classmethod, type(cache(len))),

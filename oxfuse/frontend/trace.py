@@ -85,6 +85,7 @@ def record(
         if not outputs:
             raise NoOutputs("the function returned no array")
         graph = builder.finish([output.value for output in outputs.values()], list(outputs))
+        ops.recorder().source_of(graph)
     numbers = count()
     return Traced(graph, trees.structure_of(returned, lambda leaf: None if leaf is None else next(numbers)))
 

@@ -4,13 +4,15 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.errors import OxfuseError
 from oxfuse.frontend.defaults import chosen_float
 from oxfuse.frontend.snapshots import shared_copy
+from oxfuse.graph.bodies import BodyBuilder
 from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOAT64, Data, as_dtype
 from oxfuse.graph.limits import Limits, or_default
@@ -20,6 +22,9 @@ from oxfuse.ops.recording import Recorder
 from oxfuse.weights.store import Weight
 
 _LIBRARIES = {"oxfuse", "numpy", "contextlib"}
+
+replayed_origin: ContextVar[Origin | None] = ContextVar("replayed_origin", default=None)
+"""That of a node which is being recorded a second time, and whose line has left the stack."""
 
 
 def _users_line(innermost_first: Iterable[tuple[FrameType, int]]) -> Origin:
@@ -32,26 +37,41 @@ def _users_line(innermost_first: Iterable[tuple[FrameType, int]]) -> Origin:
 class LineBuilder(Builder):
     """Each node's origin is the line of user's code that caused it."""
 
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits)
+        self.unrounded: dict[Value, Value] = {}
+        """For a float32 that stands for one of NumPy's float64 scalars, its value in float64."""
+
     @property
     def origin(self) -> Origin:
-        return _users_line(traceback.walk_stack(sys._getframe()))
+        return replayed_origin.get() or _users_line(traceback.walk_stack(sys._getframe()))
 
     @origin.setter
     def origin(self, _: Origin) -> None:
         """The stack knows better."""
+
+    def emit(self, op: str, *inputs: Value, **attributes: Any) -> Node:
+        if op == "cast" and attributes["dtype"] == FLOAT64 and inputs[0] in self.unrounded:
+            return super().emit("reshape", self.unrounded[inputs[0]], shape=inputs[0].shape)
+        return super().emit(op, *inputs, **attributes)
+
+
+class _LineBodyBuilder(BodyBuilder, LineBuilder):
+    """For a body inside a trace, with which it shares its constants."""
+
+    def __init__(self, outer: Builder) -> None:
+        super().__init__(outer)
+        self.unrounded = cast("LineBuilder", outer).unrounded
+
+    def constant(self, data: Data | Weight) -> Value:
+        self.check_owned([value := self._outer.constant(data)])
+        return value
 
 
 class TraceBuilder(LineBuilder):
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)
         self._captured: dict[Weight, Value] = {}
-        self.unrounded: dict[Value, Value] = {}
-        """For a float32 that stands for one of NumPy's float64 scalars, its value in float64."""
-
-    def emit(self, op: str, *inputs: Value, **attributes: Any) -> Node:
-        if op == "cast" and attributes["dtype"] == FLOAT64 and inputs[0] in self.unrounded:
-            return super().emit("reshape", self.unrounded[inputs[0]], shape=inputs[0].shape)
-        return super().emit(op, *inputs, **attributes)
 
     def constant(self, data: Data | Weight) -> Value:
         """Equal data is one constant, and one weight in all traces, so that it is packed only once."""
@@ -74,9 +94,15 @@ def recording_lines(builder: LineBuilder, evaluator: Evaluator) -> Iterator[Buil
     """Record into the builder. Like its nodes, any error names the line of user's code that caused it."""
     recorder = Recorder(builder.limits, evaluator)
     recorder.builder, recorder.default_float = builder, chosen_float()
-    with recorder.recording(builder.origin):
-        try:
-            yield builder
-        except OxfuseError as error:
-            _users_line(reversed(list(traceback.walk_tb(error.__traceback__)))).blame(error)
-            raise
+    recorder.body_builder = _LineBodyBuilder
+    with recorder.recording(builder.origin), blaming_lines():
+        yield builder
+
+
+@contextmanager
+def blaming_lines() -> Iterator[None]:
+    try:
+        yield
+    except OxfuseError as error:
+        _users_line(reversed(list(traceback.walk_tb(error.__traceback__)))).blame(error)
+        raise

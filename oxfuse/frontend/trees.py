@@ -1,7 +1,9 @@
 """Arguments and results that nest in tuples, lists and dicts."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
+
+from oxfuse.errors import TypeRule
 
 # The container's type, a dict's keys and the children's structures. A leaf has None for a type,
 # and its description in place of keys. Plain tuples, since `jit` hashes one on every call.
@@ -53,3 +55,34 @@ def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         return
     for key, child in found.items():
         yield from named_leaves(child, f"{name}.{key}" if name else str(key))
+
+
+def refilled(tree: Any, items: Iterable[Any], kind: type = object) -> Any:
+    """A copy of the tree, with the items in place of its leaves of this kind, in order."""
+    remaining = iter(items)
+    return mapped(lambda _: next(remaining), tree, kind)
+
+
+def matched(model: Any, tree: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
+    """The path of each leaf of `model` but None, that leaf, and the one that `tree` has in its place."""
+    wanted, found = children(model), children(tree)
+    if wanted is None and found is None and (model is None) == (tree is None):
+        if model is not None:
+            yield name, model, tree
+    elif wanted is None or found is None or _places(model) != _places(tree):
+        raise TypeRule(f"`{name}` must be {_form(model)}, not {_form(tree)}")
+    else:
+        for (key, child), place in zip(wanted.items(), _places(model)):
+            yield from matched(child, tree[place], f"{name}.{key}")
+
+
+def _places(container: Any) -> Collection[Any]:
+    return container.keys() if isinstance(container, dict) else range(len(container))
+
+
+def _form(tree: Any) -> str:
+    if isinstance(tree, dict):
+        return f"a dict of {list(tree)}"
+    if isinstance(tree, tuple | list):
+        return f"a {type(tree).__name__} of {len(tree)}"
+    return "None" if tree is None else "an array"

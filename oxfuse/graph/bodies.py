@@ -1,6 +1,6 @@
 """Graphs inside nodes: how they are built, closed and rewritten."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,13 +39,18 @@ def with_arguments(graph: Graph, arguments: Sequence[Value]) -> Graph:
     return replace(graph, inputs=inputs, arguments=tuple(arguments))
 
 
-def close(graphs: Sequence[Graph], parameters: int) -> tuple[list[Value], dict[str, Any]]:
-    """The outer values that the bodies of one node read, and the attributes that tie them to it."""
-    graphs = [prune(graph) for graph in graphs]
+def close(
+    graphs: Sequence[Graph], parameters: int, keep: Collection[Value] = ()
+) -> tuple[list[Value], dict[str, Any]]:
+    """The outer values that the bodies of one node read, and the attributes that tie them to it.
+
+    Values in `keep` stay though nothing reads them.
+    """
+    graphs = [prune(graph, keep) for graph in graphs]
     captured: dict[Value, None] = {}
     needed: set[str] = set()
     for graph in graphs:
-        read = {*graph.results, *(value for node in graph.nodes for value in node.inputs)}
+        read = {*graph.results, *keep, *(value for node in graph.nodes for value in node.inputs)}
         captured.update(dict.fromkeys(value for value in graph.arguments[parameters:] if value in read))
         used = {symbol for node in graph.nodes for symbol in node.needed_symbols()}
         used |= dims.symbols(dim for guard in graph.guards for dim in guard)
@@ -92,3 +97,31 @@ def move_constants_in(node: Node) -> Node:
         return node
     attributes = {**node.attributes, "bodies": tuple(map(bind, node.bodies)), "captures": len(kept)}
     return replace(node, inputs=(*node.inputs[:first], *kept), attributes=FrozenDict(attributes))
+
+
+def move_constants_out(node: Node) -> Node:
+    """The node with each constant of its bodies, at any depth, as a value that it captures."""
+    bodies = [
+        replace(body, nodes=tuple(move_constants_out(n) if n.bodies else n for n in body.nodes))
+        for body in node.bodies
+    ]
+    used = [(*body.results, *(x for n in body.nodes for x in n.inputs)) for body in bodies]
+    inner = {x: Value(x.dtype, x.shape) for values in used for x in values if x.weight is not None}
+
+    def unbind(body: Graph) -> Graph:
+        end = len(body.arguments) - len(node.attributes["sizes"])
+        return replace(
+            with_arguments(body, [*body.arguments[:end], *inner.values(), *body.arguments[end:]]),
+            constants=(),
+            nodes=tuple(replace(n, inputs=tuple(inner.get(x, x) for x in n.inputs)) for n in body.nodes),
+            results=tuple(inner.get(value, value) for value in body.results),
+        )
+
+    captures = node.attributes["captures"] + len(inner)
+    attributes = {**node.attributes, "bodies": tuple(map(unbind, bodies)), "captures": captures}
+    return replace(node, inputs=(*node.inputs, *inner), attributes=FrozenDict(attributes))
+
+
+def carry_count(loop: Node) -> int:
+    captures: int = loop.attributes["captures"]
+    return len(loop.inputs) - 2 - captures

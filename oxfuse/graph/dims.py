@@ -12,8 +12,8 @@ import math
 import operator
 import os
 import zlib
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, reduce
 from threading import RLock
 from typing import Any, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
@@ -237,6 +237,20 @@ def terms_of(dim: Dim) -> Terms:
 def _from_terms(terms: Terms) -> Dim:
     terms = {factors: count for factors, count in terms.items() if count}
     return Expr(terms) if any(terms) else terms.get((), 0)
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """With these dimensions in place of those symbols."""
+    if not isinstance(dim, Expr) or dim.symbols.isdisjoint(values):
+        return dim
+
+    def factor(old: Factor) -> Dim:
+        if not old.function:
+            return values.get(old.name, symbol(old.name))
+        function = {"min": minimum, "max": maximum, "broadcast": broadcast}.get(old.function, _floor_divide)
+        return reduce(function, [substitute(operand, values) for operand in old.operands])
+
+    return total([product(map(factor, factors)) * count for factors, count in dim.terms.items()])
 
 
 def is_intricate(dim: Dim) -> bool:

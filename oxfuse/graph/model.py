@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib import import_module
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -166,6 +167,11 @@ class Graph(Versioned):
     def values(self) -> tuple[Value, ...]:
         """Every value: arguments, constants, then what the nodes compute."""
         return (*self.arguments, *self.constants, *[value for node in self.nodes for value in node.outputs])
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The only output, or else all. Inputs go by position or name, and may be traced or lazy."""
+        # By name, since the front ends are written with this class.
+        return import_module("oxfuse.frontend.models").call(self, args, kwargs)
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"

@@ -1,6 +1,6 @@
 """Making one graph from another, a node at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -54,10 +54,10 @@ def rewrite(
     return replace(made, outputs=graph.outputs, variants=graph.variants), len(replaced)
 
 
-def prune(graph: Graph) -> Graph:
-    """The graph without the nodes and constants that no output or guard depends on."""
+def prune(graph: Graph, keep: Collection[Value] = ()) -> Graph:
+    """The graph without the nodes and constants that no output, guard or value in `keep` depends on."""
     sized_by_data = any(node.new_symbols for node in graph.nodes if node.attributes)
-    live = set(graph.results)
+    live = {*graph.results, *keep}
     symbols = set(dims.symbols(dim for guard in graph.guards for dim in guard))
     kept = []
     for node in reversed(graph.nodes):

@@ -44,7 +44,8 @@ def import_model(
         (graph, recorder), shares_symbols = read(fed, separate=True), False
     caches = frozenset(spec.name for spec, x in zip(graph.inputs, graph.arguments) if x in recorder.caches)
     if shares_symbols or recorder.specializing or caches or (fold_defaults and stored):
-        return replace(graph, variants=_Variants(file, read, declared, graph, shares_symbols, caches))
+        variants = _Variants(file, read, declared, graph, shares_symbols, caches)
+        return recorder.source_of(replace(graph, variants=variants))
     return graph
 
 
@@ -124,7 +125,7 @@ def _read(
     # Shape arithmetic has done its work by now, and goes.
     graph = prune(recorder.builder.finish(results, [info.name for info in proto.output]))
     outputs = [boxed_output_spec(o) if s.dtype == HOST else s for s, o in zip(graph.outputs, proto.output)]
-    return replace(graph, outputs=tuple(outputs)), recorder
+    return recorder.source_of(replace(graph, outputs=tuple(outputs))), recorder
 
 
 def _check_distinct(names: Iterable[str], kind: str) -> None:

@@ -34,6 +34,7 @@ with ieee_mode():
     from oxfuse.ops.searching import *
     from oxfuse.ops.shapes import *
     from oxfuse.ops.statistics import *
+    from oxfuse.ops.updates import *
 
 if not _typing.TYPE_CHECKING:
 

@@ -16,7 +16,7 @@ from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
 from oxfuse.ops.boxes import BOX, OpenType, boxed, is_box, result_types
 from oxfuse.ops.promotion import asarray
-from oxfuse.ops.recording import emit_all, fresh_symbol, known_dims, recorder, require
+from oxfuse.ops.recording import emit_all, fresh_symbol, known_dims, read_by_rules, recorder, require
 from oxfuse.ops.shapes import expand_dims, flip, squeeze, take
 
 __all__ = ["scan"]
@@ -68,7 +68,7 @@ def _loop_body(step: Callable[..., Arrays], types: list[OpenType]) -> tuple[Grap
     while True:
         token = _round.set(this := _Round(lessons, recorder().evaluator))
         try:
-            graph = _record(step, [(INT64, ()), *types])
+            graph = record_body(step, [(INT64, ()), *types])
         except OxfuseError:
             if this.opened:
                 continue  # The error may come of a size that was taken for fixed.
@@ -90,7 +90,8 @@ def _as_open_as(given: OpenType, before: OpenType) -> OpenType:
     return given[0], tuple(None if old is None else size for size, old in zip(given[1], before[1]))
 
 
-def _record(body: Callable[..., Sequence[Array]], parameters: Sequence[OpenType] = ()) -> Graph:
+def record_body(body: Callable[..., Sequence[Array]], parameters: Sequence[OpenType] = ()) -> Graph:
+    """Its arguments are the parameters, and then the outer values that it has met."""
     inner = recorder().nested()
     with inner.recording(inner.builder.origin):
         types = result_types(parameters)["types"]
@@ -119,12 +120,12 @@ def branch(condition: Array, *bodies: Callable[[], Sequence[Array]]) -> Arrays |
 
     None if their types or ranks differ, so that what follows depends on the choice.
     """
-    first, second = graphs = [_record(body) for body in bodies]
+    first, second = graphs = [record_body(body) for body in bodies]
     forms = [[(value.dtype, len(value.shape)) for value in graph.results] for graph in graphs]
     if forms[0] != forms[1]:
         return None
     types = [_common((a.dtype, a.shape), b) for a, b in zip(first.results, second.results)]
-    captured, attributes = close(graphs, 0)
+    captured, attributes = close(graphs, 0, read_by_rules(*graphs))
     return emit_all("branch", condition, *map(Array, captured), **attributes, **result_types(types))
 
 
@@ -151,7 +152,7 @@ def loop(body: LoopBody, count: Array, condition: Array, carries: Sequence[Array
         BOX if is_box(Array(value)) else (value.dtype, (trips, *_seen_outside(value.shape)))
         for value in graph.results[1 + len(types) :]
     ]
-    captured, attributes = close([graph], 1 + len(types))
+    captured, attributes = close([graph], 1 + len(types), read_by_rules(graph))
     first = [boxed(x) if known == BOX else x for x, known in zip(carries, types)]
     operands = [count, condition, *first, *map(Array, captured)]
     results = emit_all("loop", *operands, **attributes, **result_types([*types, *stacked]))

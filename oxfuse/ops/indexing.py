@@ -29,20 +29,14 @@ from oxfuse.ops.shapes import (
 def getitem(x: Operand, key: Any, /) -> Array:
     """Index by integers, slices, None, an ellipsis, and arrays of integers or booleans."""
     x = asarray(x)
-    entries = [_checked(entry) for entry in (key if isinstance(key, tuple) else (key,))]
-    entries = _without_masks(entries, x)
-    # The result has the arrays' axes where they stood, or first if anything stands between them.
-    picking = [i for i, entry in enumerate(entries) if isinstance(entry, int | Expr | Array)]
-    together = bool(picking) and picking[-1] - picking[0] == len(picking) - 1
-
+    entries, together = one_for_each_axis(parsed(key), x)
     single: list[int] = []
     arrays: dict[int, Array] = {}
-    for axis, entry in enumerate(_without_ellipsis(entries, x)):
+    for axis, entry in enumerate(entries):
         if entry is None:
             x = expand_dims(x, axis)
         elif isinstance(entry, slice):
-            start, stop = (None if end is None else to_dim(end) for end in (entry.start, entry.stop))
-            x = slice_axis(x, axis, start, stop, 1 if entry.step is None else int(to_dim(entry.step)))
+            x = slice_axis(x, axis, *slice_ends(entry))
         elif isinstance(entry, Array):
             arrays[axis - len(single)] = entry
         else:
@@ -50,6 +44,30 @@ def getitem(x: Operand, key: Any, /) -> Array:
             single.append(axis)
     x = squeeze(x, single) if single else x
     return _gather(x, arrays, min(arrays) if together else 0) if arrays else x
+
+
+def parsed(key: Any) -> list[Any]:
+    return [_checked(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+
+
+def one_for_each_axis(entries: list[Any], x: Array) -> tuple[list[Any], bool]:
+    """The entries without masks or an ellipsis, and whether the arrays among them stand together.
+
+    The result has the arrays' axes where they stood, or first if anything stands between them.
+    """
+    entries = _without_masks(entries, x)
+    picking = [i for i, entry in enumerate(entries) if isinstance(entry, int | Expr | Array)]
+    return _without_ellipsis(entries, x), bool(picking) and picking[-1] - picking[0] == len(picking) - 1
+
+
+def slice_ends(entry: slice) -> tuple[Dim | None, Dim | None, int]:
+    start, stop = (None if end is None else to_dim(end) for end in (entry.start, entry.stop))
+    return start, stop, 1 if entry.step is None else int(to_dim(entry.step))
+
+
+def check_index(index: Dim, size: Dim) -> None:
+    if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
+        raise index_out_of_range(index, size)
 
 
 def _checked(entry: Any) -> Any:
@@ -61,12 +79,12 @@ def _checked(entry: Any) -> Any:
     return indices if indices.dtype == BOOL else as_indices(indices)
 
 
-def _is_mask(entry: Any) -> bool:
+def is_mask(entry: Any) -> bool:
     return isinstance(entry, Array) and entry.dtype == BOOL
 
 
 def _axes_used(entry: Any) -> int:
-    return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
+    return 0 if entry is None or entry is Ellipsis else entry.ndim if is_mask(entry) else 1
 
 
 def _without_masks(entries: list[Any], x: Array) -> list[Any]:
@@ -75,9 +93,9 @@ def _without_masks(entries: list[Any], x: Array) -> list[Any]:
     axis = 0
     for entry in entries:
         used = x.ndim - sum(map(_axes_used, entries)) if entry is Ellipsis else _axes_used(entry)
-        if _is_mask(entry):
+        if is_mask(entry):
             require_shape(entry.shape, x.shape[axis : axis + used], "the mask")
-        plain += nonzero(entry) if _is_mask(entry) else [entry]
+        plain += nonzero(entry) if is_mask(entry) else [entry]
         axis += used
     return plain
 
@@ -96,10 +114,8 @@ def _without_ellipsis(entries: list[Any], x: Array) -> list[Any]:
 
 
 def _element(x: Array, axis: int, index: Dim) -> Array:
-    size = x.shape[axis]
-    if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
-        raise index_out_of_range(index, size)
-    return window(x, axis, from_the_front(index, size), 1)
+    check_index(index, x.shape[axis])
+    return window(x, axis, from_the_front(index, x.shape[axis]), 1)
 
 
 def _gather(x: Array, arrays: dict[int, Array], at: int) -> Array:

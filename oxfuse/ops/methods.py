@@ -13,6 +13,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
 from oxfuse.ops.devices import DEVICE, check_device
+from oxfuse.ops.indexer import At
 from oxfuse.ops.names import API_VERSIONS
 from oxfuse.ops.numpy_calls import NumPyCall, translate, translate_ufunc
 
@@ -98,6 +99,11 @@ class ArrayMethods:
         return self
 
     @property
+    def at(self) -> At[Self]:
+        """`x.at[key].set(values)` is `x` with other values at `x[key]`. So are `add`, `min` and so on."""
+        return At(self, self._call)
+
+    @property
     def T(self) -> Self:
         return self.transpose()
 
@@ -152,7 +158,7 @@ class ArrayMethods:
         return picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TypeRule("an array cannot be changed in place; make a new one with `ox.where` or `ox.concat`")
+        raise TypeRule("an array cannot be changed in place; write `x = x.at[key].set(values)`")
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from oxfuse.errors import ForeignValue, OxfuseError, allocating
 from oxfuse.graph import dims
@@ -16,9 +17,10 @@ from oxfuse.graph.builder import Builder
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, Data, DType
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import GuardMessage, Origin, Value
+from oxfuse.graph.model import Graph, GuardMessage, Origin, Value
 from oxfuse.graph.partial_evaluation import Evaluator, PartialEvaluator
 from oxfuse.graph.primitives import PRIMITIVES, Kind
+from oxfuse.graph.rewrite import prune
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
@@ -36,6 +38,11 @@ class CustomVjp(NamedTuple):
     name: str
     operands: tuple[Value, ...]
     settings: dict[str, Any]
+    results: tuple[Value, ...]
+
+
+CUSTOM_VJPS: WeakKeyDictionary[Graph, Mapping[Value, CustomVjp]] = WeakKeyDictionary()
+"""Those of each graph that is as it was read or traced. A pass or a pickle loses them."""
 
 
 class Recorder:
@@ -44,6 +51,7 @@ class Recorder:
     def __init__(self, limits: Limits, evaluate: Evaluator, generic: bool | None = None) -> None:
         """`generic` is None if the source cannot be read again, and so has no variants."""
         self.builder = Builder(limits)
+        self.body_builder: Callable[[Builder], Builder] = BodyBuilder
         self.evaluator = PartialEvaluator(evaluate, specialize)
         self.scope = "#"
         """Starts the name of each new symbol, so that those of a body differ from all outside it."""
@@ -76,9 +84,14 @@ class Recorder:
     def nested(self) -> Recorder:
         """A recorder for a body of the next node. It can read this one's values, and knows as much."""
         inner = copy(self)
-        inner.builder, inner.scope = BodyBuilder(self.builder), f"{self.fresh_symbol()}/"
+        inner.builder, inner.scope = self.body_builder(self.builder), f"{self.fresh_symbol()}/"
         inner.recorded = {}
         return inner
+
+    def source_of(self, graph: Graph) -> Graph:
+        """Note that the graph is what was recorded here, so that a trace that calls it gets its gradients."""
+        CUSTOM_VJPS[graph] = self.custom_vjps
+        return graph
 
     def assume(self, value: Value, contents: Data) -> None:
         """Take it that the value has these contents in every run of the graph."""
@@ -151,8 +164,29 @@ def _results(op: str, operands: Sequence[Array], attributes: dict[str, Any]) -> 
 
 def with_custom_vjp(name: str, result: Array, *operands: Array, **settings: Any) -> Array:
     """Note that `result`, which was just computed, is differentiated by the rule `name`."""
-    recorder().custom_vjps[result.value] = CustomVjp(name, tuple(x.value for x in operands), settings)
+    note_custom_vjp(name, [result], operands, settings)
     return result
+
+
+def note_custom_vjp(
+    name: str, results: Sequence[Array], operands: Sequence[Array], settings: dict[str, Any]
+) -> None:
+    """As `with_custom_vjp`. Several results come from consecutive nodes, and have one joint rule."""
+    active = recorder()
+    vjp = CustomVjp(name, tuple(map(_value_of, operands)), settings, tuple(map(_value_of, results)))
+    active.builder.check_owned(vjp.operands)
+    active.custom_vjps.update(dict.fromkeys(vjp.results, vjp))
+
+
+def read_by_rules(*graphs: Graph) -> set[Value]:
+    """The values that the custom VJPs in the graphs need, though no node may read them."""
+    vjps, needed = recorder().custom_vjps, set[Value]()
+    while True:
+        live = (y for graph in graphs for node in prune(graph, needed).nodes for y in node.outputs)
+        found = {x for y in live if y in vjps for x in (*vjps[y].operands, *vjps[y].results)}
+        if found <= needed:
+            return needed
+        needed |= found
 
 
 def constant(data: Data | Weight) -> Array:

@@ -125,9 +125,13 @@ def from_the_front(index: Dim, size: Dim) -> Dim:
 
 def slice_axis(x: Array, axis: int, start: Dim | None, stop: Dim | None, step: int = 1) -> Array:
     """Python's `start:stop:step` along one axis."""
+    return window(x, axis, *slice_window(x.shape[normal_axis(axis, x.ndim)], start, stop, step))
+
+
+def slice_window(size: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[Dim, Dim, int]:
+    """The first element that a slice takes of an axis, their count, and their distance."""
     if step == 0:
         raise InvalidAttribute("a slice's step cannot be zero")
-    size = x.shape[normal_axis(axis, x.ndim)]
     # Each end is clamped on one side only, which keeps symbolic sizes simple.
     if step > 0:
         first = 0 if start is None else dims.maximum(from_the_front(start, size), 0)
@@ -136,7 +140,7 @@ def slice_axis(x: Array, axis: int, start: Dim | None, stop: Dim | None, step: i
         first = size - 1 if start is None else dims.minimum(from_the_front(start, size), size - 1)
         span = first - (-1 if stop is None else dims.maximum(from_the_front(stop, size), -1))
     count = dims.maximum((span + abs(step) - 1) // abs(step), 0)
-    return window(x, axis, 0 if count == 0 else first, count, 1 if dims.at_most(count, 1) else step)
+    return 0 if count == 0 else first, count, 1 if dims.at_most(count, 1) else step
 
 
 def split_sizes(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:

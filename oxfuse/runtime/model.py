@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from oxfuse.errors import NotPicklable
 from oxfuse.graph.feeds import Feeds
 from oxfuse.graph.model import Graph
 from oxfuse.graph.pickling import SameVersion
+from oxfuse.ops.array import Array
+from oxfuse.ops.recording import is_recording
 from oxfuse.runtime.complex import ComplexInterface
 from oxfuse.runtime.driver import Compiler
 from oxfuse.runtime.variants import VariantChooser
@@ -43,7 +46,15 @@ class Model(Compiled):
         `feeds` is a mapping by name, or a sequence of either every input or exactly those
         without defaults. `seed` keys the random operators that have no seed of their own.
         """
+        if is_recording() and _holds_traced(feeds):
+            outputs: Outputs = import_module("oxfuse.frontend.models").recorded(self, feeds)
+            return outputs
         return self._run(feeds, seed)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The only output, or else all. Inputs go by position or name, and may be traced or lazy."""
+        # By name, since the front ends are written with this class.
+        return import_module("oxfuse.frontend.models").call(self, args, kwargs)
 
     def run_many(self, feeds: Iterable[Feeds], seed: int = 0) -> list[Outputs]:
         """`run` on each set of feeds. On a GPU, the transfers of a list of NumPy feeds overlap the work."""
@@ -74,6 +85,13 @@ class Model(Compiled):
 def run_donating(model: Model, feeds: Any, donated: Iterable[int | str], seed: int = 0) -> Outputs:
     """`model.run`, in which an output may be the array of one of the donated feeds, updated in place."""
     return model._run(feeds, seed, [feeds[i] for i in donated])
+
+
+def _holds_traced(feeds: Any) -> bool:
+    items = (
+        feeds.values() if isinstance(feeds, Mapping) else feeds if isinstance(feeds, Sequence) else [feeds]
+    )
+    return any(isinstance(x, Array) for x in items)
 
 
 def _unpickled(checked: object, recipe: Callable[[], Model]) -> Model:

@@ -158,7 +158,7 @@ def accumulate(x):
         (lambda x: x.sum(x.argmax()), "x.sum(", "static="),
         (lambda x: x @ np.ones(3), "x @ np.ones(3)", "inner dimensions differ"),
         (lambda x: ox.nn.layer_norm(x, np.ones(3)), "ox.nn.layer_norm(", "cannot broadcast"),
-        (assign, "x[0] = 1", "ox.where"),
+        (assign, "x[0] = 1", "x.at"),
         (accumulate, "total += x", "a = a \\+ x"),
     ],
 )

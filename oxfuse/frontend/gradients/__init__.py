@@ -7,4 +7,4 @@ from oxfuse.numerics.mode import ieee_mode
 
 with ieee_mode():
     # Importing a module of rules registers them.
-    from oxfuse.frontend.gradients import elementwise, linear, movement, reductions  # noqa: F401
+    from oxfuse.frontend.gradients import control, elementwise, linear, movement, reductions  # noqa: F401

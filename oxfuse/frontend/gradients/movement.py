@@ -3,7 +3,7 @@
 from oxfuse import ops
 from oxfuse.frontend.gradients.reductions import attains
 from oxfuse.frontend.gradients.rules import in_float64, ones_where, rule, times
-from oxfuse.frontend.gradients.totals import Piece
+from oxfuse.frontend.gradients.totals import Piece, Rows
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import INT64
@@ -38,8 +38,8 @@ def _concatenate(i: int, g: Array, y: Array, *parts: Array, axis: int) -> Array:
 
 
 @rule("take")
-def _take(i: int, g: Array, y: Array, x: Array, indices: Array, *, axis: int) -> Array:
-    return ops.scatter(ops.zeros_like(x), indices, g, axis, combine="add")
+def _take(i: int, g: Array, y: Array, x: Array, indices: Array, *, axis: int) -> Rows:
+    return Rows(g, indices, axis)
 
 
 @rule("weighted_take")
@@ -72,6 +72,8 @@ def _scatter(i: int, g: Array, y: Array, x: Array, indices: Array, updates: Arra
             return beside_operand(g)
         case "copy" if i == 0:
             return ops.scatter(g, indices, 0)
+        case "copy" if indices.size == 1:
+            return beside_updates(g)
         case "copy":
             numbers = ops.reshape(ops.iota(indices.size), indices.shape)
             last = beside_updates(ops.scatter(ops.zeros(x.shape[0], INT64), indices, numbers)) == numbers

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from oxfuse import ops
-from oxfuse.frontend.gradients.totals import Piece
+from oxfuse.frontend.gradients.totals import Part
 from oxfuse.graph.dtypes import FLOAT64, real_dtype
 from oxfuse.ops.array import Array
 
 # rule(i, g, y, *operands, **attributes) is the gradient for operand `i`, given the gradient `g` for the
 # result `y`. It may still have the axes and the type that the operand took on, and is None if it is zero.
-Rule: TypeAlias = Callable[..., Array | Piece | None]
+Rule: TypeAlias = Callable[..., Part | None]
 
 RULES: dict[str, Rule] = {}
 """By the name of a primitive or of a custom VJP."""

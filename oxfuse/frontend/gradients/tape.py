@@ -1,30 +1,25 @@
 """What a function recorded, and the walk back along it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 from oxfuse import ops
-from oxfuse.errors import UnsupportedOperator
-from oxfuse.frontend.gradients.rules import RULES, rule
+from oxfuse.frontend.flow import Flow
+from oxfuse.frontend.gradients.entries import Entry, Gradients, add_parts, is_inexact, or_zeros
+from oxfuse.frontend.gradients.rules import rule
 from oxfuse.frontend.gradients.totals import Total
-from oxfuse.graph.dtypes import FLOAT32, INEXACT, NARROW_FLOATS
 from oxfuse.graph.model import Node, Value
 from oxfuse.ops.array import Array
 from oxfuse.ops.attention import with_a_mask
 
 
-class _Entry(NamedTuple):
-    """A primitive, or a composite with a custom VJP, whose last node is `node`."""
-
-    name: str
-    operands: tuple[Value, ...]
-    settings: Mapping[str, Any]
-    node: Node
-
-
 def alias(x: Array) -> Array:
     """A new value equal to x. Nothing is known of its contents, so no composite takes a short cut."""
     return Array(ops.recorder().builder.emit("reshape", x.value, shape=x.shape).output)
+
+
+def gradient_flow() -> Flow:
+    """Follows floats, and does not look inside a custom VJP."""
+    return Flow(ops.recorder().custom_vjps, lambda by_node, by_operands: by_operands, is_inexact)
 
 
 class Tape:
@@ -35,56 +30,65 @@ class Tape:
         self._recorder.differentiates = True
         self.variables = [alias(x) for x in primals]
         self._start = len(self._recorder.builder.nodes)
-        self._entries: list[_Entry] = []
+        self.entries: list[Entry] = []
         self._varying = {x.value for x in self.variables}
         """Floats that follow from the variables through floats alone."""
-        self._cut_off: dict[Value, _Entry] = {}
+        self._cut_off: dict[Value, Entry] = {}
         """Other values that follow from them, each with an entry that turned floats into something else."""
 
     def stop(self) -> None:
+        flow = gradient_flow()
         for node in self._recorder.builder.nodes[self._start :]:
-            vjp = self._recorder.custom_vjps.get(node.outputs[0])
-            entry = _Entry(*vjp, node) if vjp else _Entry(node.op, node.inputs, node.attributes, node)
-            if not self._varying.isdisjoint(entry.operands):
-                self._entries.append(entry)
-                self._varying.update(y for y in node.outputs if y.dtype in INEXACT)
-                self._cut_off.update({y: entry for y in node.outputs if y.dtype not in INEXACT})
-            elif cause := next((self._cut_off[x] for x in entry.operands if x in self._cut_off), None):
-                self._cut_off.update(dict.fromkeys(node.outputs, cause))
+            varying = [y for y, mark in zip(node.outputs, flow.outputs(node, self._varying)) if mark]
+            for entry in self._entries_of(node):
+                if not self._varying.isdisjoint(entry.operands):
+                    self.entries.append(entry)
+                    self._cut_off.update({y: entry for y in entry.results if not is_inexact(y)})
+                elif cause := next((self._cut_off[x] for x in entry.operands if x in self._cut_off), None):
+                    self._cut_off.update(dict.fromkeys(entry.results, cause))
+            self._varying.update(varying)
+
+    def _entries_of(self, node: Node) -> Iterator[Entry]:
+        vjps, builder = self._recorder.custom_vjps, self._recorder.builder
+        if not all(y in vjps for y in node.outputs):
+            yield Entry(node.op, node.inputs, node.attributes, node.outputs, node, builder)
+        for y in node.outputs:
+            if (vjp := vjps.get(y)) and y is vjp.results[-1]:
+                yield Entry(*vjp, node, builder)
 
     def check_reaches(self, results: Sequence[Array]) -> None:
         """A gradient of zero is a mistake if the results do change with the variables, but only in jumps."""
         if self._varying.isdisjoint(y.value for y in results):
             for y in results:
                 if entry := self._cut_off.get(y.value):
-                    kind = entry.node.outputs[0].dtype
-                    raise _no_gradient(
-                        entry, f", since it gives {kind}, and the result depends on nothing that has one"
+                    kind = next(x.dtype for x in entry.results if not is_inexact(x))
+                    raise entry.no_gradient(
+                        f", since it gives {kind}, and the result depends on nothing that has one"
                     )
 
     def pull_back(self, results: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
         """The gradient for each variable, given that for each result."""
-        totals = {x.value: Total(x.value) for x in self.variables}
-        for y, g in zip(results, cotangents, strict=True):
-            if y.value in self._varying:
-                totals.setdefault(y.value, Total(y.value)).add(g)
-        for entry in reversed(self._entries):
-            if totals.keys().isdisjoint(entry.node.outputs):
-                continue
-            if entry.name not in RULES:
-                raise _no_gradient(entry, "")
-            arrays = [
-                totals.pop(entry.node.output).result(),
-                *map(Array, (entry.node.output, *entry.operands)),
-            ]
-            arrays = [ops.astype(x, FLOAT32) if x.dtype in NARROW_FLOATS else x for x in arrays]
-            for i, operand in enumerate(entry.operands):
-                part = RULES[entry.name](i, *arrays, **entry.settings) if operand in self._varying else None
-                if part is not None:
-                    totals.setdefault(operand, Total(operand)).add(part)
-        return [self._finished(totals[x.value].result()) for x in self.variables]
+        return [self.finished(or_zeros(g, x)) for x, g in zip(self.variables, self.sums(results, cotangents))]
 
-    def _finished(self, g: Array) -> Array:
+    def sums(self, results: Sequence[Array], cotangents: Gradients, start: Gradients = ()) -> Gradients:
+        """As `pull_back`, for a part of a gradient. The first variables' sums may go on from a `start`."""
+        totals = {x.value: Total(x.value, g) for x, g in zip(self.variables, start)}
+
+        def total(x: Value) -> Total:
+            return totals.get(x) or totals.setdefault(x, Total(x))
+
+        for y, g in zip(results, cotangents, strict=True):
+            if y.value in self._varying and g is not None:
+                total(y.value).add(g)
+        for entry in reversed(self.entries):
+            gradients = [totals.pop(y).result() if y in totals else None for y in entry.results]
+            if any(g is not None for g in gradients):
+                add_parts(
+                    entry, gradients, [total(x) if x in self._varying else None for x in entry.operands]
+                )
+        return [total(x.value).result() for x in self.variables]
+
+    def finished(self, g: Array) -> Array:
         # Or the sign of a zero would show whether a sum over one element was needed, as for symbolic sizes.
         return ops.with_custom_vjp("gradient", g + 0, g, *self.variables)
 
@@ -101,9 +105,3 @@ def _attend(i: int, g: Array, y: Array, *operands: Array, additive: bool) -> Arr
     result = with_a_mask(*operands[:i], *tape.variables, *operands[i + 1 :])
     tape.stop()
     return tape.pull_back([result], [g])[0]
-
-
-def _no_gradient(entry: _Entry, reason: str) -> UnsupportedOperator:
-    advice = "`ox.stop_gradient` makes a value count as a constant"
-    error = UnsupportedOperator(f"`{entry.name}` has no gradient{reason}; {advice}", operators=(entry.name,))
-    return entry.node.origin.blame(error)

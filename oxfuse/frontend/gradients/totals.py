@@ -1,7 +1,7 @@
 """The sum of what a value's uses contribute to its gradient."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from oxfuse import ops
 from oxfuse.graph import dims
@@ -27,19 +27,34 @@ class Piece(NamedTuple):
         return self.axis == other.axis and dims.at_most(self.stop, other.start)
 
 
+class Rows(NamedTuple):
+    """A gradient that is `g` where `take` reads at these indices, and zero elsewhere."""
+
+    g: Array
+    indices: Array
+    axis: int
+
+
+Part: TypeAlias = Array | Piece | Rows
+
+
 class Total:
     """Adds in the order given. Pieces that lie apart are joined first, which changes only signs of zeros.
 
     So the gradient of a loop over an array's rows costs one copy of the array, not one for each row.
     """
 
-    def __init__(self, value: Value) -> None:
-        self._value = value
-        self._sum: Array | None = None
+    def __init__(self, value: Value, start: Array | None = None) -> None:
+        """With a `start`, the sum goes on in its type, and rows are added to it in place."""
+        self._value, self._sum, self._in_place = value, start, start is not None
+        self._dtype = value.dtype if start is None else start.dtype
         self._pieces: deque[Piece] = deque()
 
-    def add(self, part: Array | Piece) -> None:
-        if not isinstance(part, Piece):
+    def add(self, part: Part) -> None:
+        if isinstance(part, Rows):
+            self._add_pieces()
+            self._add_rows(part)
+        elif not isinstance(part, Piece):
             self._add_pieces()
             self._add(_sum_to(part, self._value.shape))
         elif self._pieces and part.precedes(self._pieces[0]):
@@ -49,12 +64,21 @@ class Total:
                 self._add_pieces()
             self._pieces.append(part)
 
-    def result(self) -> Array:
+    def result(self) -> Array | None:
         self._add_pieces()
-        return ops.zeros_like(Array(self._value)) if self._sum is None else self._sum
+        return self._sum
+
+    def _add_rows(self, rows: Rows) -> None:
+        def added_to(x: Array) -> Array:
+            return ops.scatter(x, rows.indices, rows.g, rows.axis, combine="add")
+
+        if self._in_place and self._sum is not None:
+            self._sum = added_to(self._sum)
+        else:
+            self._add(added_to(ops.zeros(self._value.shape, rows.g.dtype)))
 
     def _add(self, g: Array) -> None:
-        g = ops.astype(g if self._value.dtype in COMPLEX else ops.real(g), self._value.dtype)
+        g = ops.astype(g if self._value.dtype in COMPLEX else ops.real(g), self._dtype)
         self._sum = g if self._sum is None else self._sum + g
 
     def _add_pieces(self) -> None:

@@ -1,23 +1,22 @@
-"""`grad`, `value_and_grad`, `vjp` and `stop_gradient`."""
+"""`grad`, `value_and_grad`, `vjp`, `jvp` and `stop_gradient`."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from oxfuse import ops
 from oxfuse.errors import InputCount, InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.frontend import trees
+from oxfuse.frontend.calls import Function, callable_anywhere, check_function, has_tensors, run, traced
+from oxfuse.frontend.gradients.entries import is_inexact, or_zeros
+from oxfuse.frontend.gradients.forward import push_forward
 from oxfuse.frontend.gradients.recorded import RecordedFunction
 from oxfuse.frontend.gradients.tape import Tape, alias
-from oxfuse.frontend.jit import is_array
-from oxfuse.frontend.lazy.recipes import record_anew
-from oxfuse.frontend.lazy.tensor import Tensor, apply, realize, tensor
+from oxfuse.frontend.lazy.tensor import apply, tensor
 from oxfuse.frontend.trace import parameter_names
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import COMPLEX, INEXACT
 from oxfuse.ops.array import Array
-
-Function: TypeAlias = Callable[..., Any]
 
 
 def grad(
@@ -35,14 +34,14 @@ def grad(
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
 
-    return _callable_anywhere(gradient, function)
+    return callable_anywhere(gradient, function)
 
 
 def value_and_grad(
     function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:
     """As `grad`, but the result is `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
-    return _callable_anywhere(_with_value(function, argnums, has_aux, holomorphic), function)
+    return callable_anywhere(_with_value(function, argnums, has_aux, holomorphic), function)
 
 
 def vjp(function: Function, /, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -51,11 +50,11 @@ def vjp(function: Function, /, *primals: Any, has_aux: bool = False) -> tuple[An
     `pullback(cotangent)` takes a gradient for the result, in the result's form, and returns a
     tuple of the gradient for each primal.
     """
-    _check_function(function)
+    check_function(function, "has a gradient")
     if ops.is_recording():
         return _vjp(function, dict(enumerate(primals)), has_aux)
 
-    lazy = bool(trees.leaves(primals, Tensor))
+    lazy = has_tensors(primals)
     copies = trees.mapped(lambda x: x if x is None else tensor(x), primals)
     # The pullback must see what the function saw, though captured arrays change or it draws new numbers.
     recorded = RecordedFunction(function, copies)
@@ -68,10 +67,25 @@ def vjp(function: Function, /, *primals: Any, has_aux: bool = False) -> tuple[An
         return vjp(recorded, *primals, has_aux=has_aux)[1](cotangent)
 
     def pullback(cotangent: Any) -> Any:
-        return _run(backward, (cotangent, *copies), {}, lazy or bool(trees.leaves(cotangent, Tensor)))
+        return run(backward, (cotangent, *copies), {}, lazy or has_tensors(cotangent))
 
-    result, *aux = _run(forward, copies, {}, lazy)
+    result, *aux = run(forward, copies, {}, lazy)
     return result, pullback, *aux
+
+
+def jvp(
+    function: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`function(*primals)`, and its derivative in the direction of `tangents`, which have the primals' form.
+
+    With `has_aux` the function returns a pair, whose aux comes third.
+    """
+    check_function(function, "has a derivative")
+    if not all(isinstance(each, tuple | list) for each in (primals, tangents)):
+        raise TypeRule("primals and tangents are tuples, with an item for each of the function's arguments")
+    given = primals, tangents
+    results: tuple[Any, ...] = run(partial(_jvp, function, has_aux), given, {}, has_tensors(given))
+    return results
 
 
 def stop_gradient(x: Any, /) -> Any:
@@ -83,45 +97,13 @@ def _stopped(tree: Any) -> Any:
     def stopped(x: Array) -> Array:
         return ops.with_custom_vjp("stop_gradient", alias(x))
 
-    return trees.mapped(stopped, _traced(tree), Array)
-
-
-def _traced(tree: Any) -> Any:
-    return trees.mapped(lambda leaf: None if leaf is None else ops.asarray(leaf), tree)
-
-
-def _check_function(function: Any) -> None:
-    if not callable(function):
-        raise InvalidAttribute(f"only a function has a gradient, not a {type(function).__name__}")
-
-
-def _callable_anywhere(transformed: Function, original: Function) -> Function:
-    @functools.wraps(original, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return _run(transformed, args, kwargs, bool(trees.leaves((args, kwargs), Tensor)))
-
-    return function
-
-
-def _run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], lazy: bool) -> Any:
-    """Record into the trace. Without one, record now: a structure that came before is compiled already."""
-
-    # Or NumPy, with its own bits, would do the work on the arguments that are not differentiated.
-    def operand(leaf: Any) -> Any:
-        return tensor(leaf) if is_array(leaf) and not isinstance(leaf, Array | Tensor) else leaf
-
-    args, kwargs = trees.mapped(operand, (args, kwargs))
-    results = apply(function, args, kwargs, record_anew)
-    if lazy or ops.is_recording():
-        return results
-    realize(*trees.leaves(results, Tensor))
-    return trees.mapped(Tensor.numpy, results, Tensor)
+    return trees.mapped(stopped, traced(tree), Array)
 
 
 def _with_value(
     function: Function, argnums: int | Sequence[int], has_aux: bool, holomorphic: bool
 ) -> Function:
-    _check_function(function)
+    check_function(function, "has a gradient")
     several = isinstance(argnums, Sequence)
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not numbers or any(type(n) is not int or n < 0 or numbers.count(n) > 1 for n in numbers):
@@ -171,44 +153,60 @@ def _check_scalar(value: Any, holomorphic: bool) -> None:
 
 def _vjp(function: Function, named_primals: dict[Any, Any], has_aux: bool) -> tuple[Any, ...]:
     """`vjp` inside a trace."""
-    named_primals = _traced(named_primals)
+    named_primals = traced(named_primals)
     for name, x in trees.named_leaves(named_primals, ""):
         if x is not None and x.dtype not in INEXACT:
             raise TypeRule(f"only floats have gradients, but the argument `{name}` is {x.dtype}")
     primals = tuple(named_primals.values())
 
-    def like_primals(arrays: Sequence[Array]) -> Any:
-        remaining = iter(arrays)
-        return trees.mapped(lambda _: next(remaining), primals, Array)
-
     tape = Tape(trees.leaves(primals, Array))
-    returned = function(*like_primals(tape.variables))
-    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
-        raise TypeRule("with `has_aux` the function must return a pair: its value, and anything else")
-    result, *aux = returned if has_aux else [returned]
-    result = _traced(result)
-    tape.stop()
-    results = trees.leaves(result, Array)
-    tape.check_reaches(results)
+    result, *aux = _call(tape, function, trees.refilled(primals, tape.variables, Array), has_aux)
+    tape.check_reaches(trees.leaves(result, Array))
 
     def pullback(cotangent: Any) -> Any:
-        given = _cotangents(result, cotangent, "cotangent")
-        return like_primals(tape.pull_back([y for y, _ in given], [g for _, g in given]))
+        given = beside(result, cotangent, "cotangent")
+        return trees.refilled(primals, tape.pull_back([y for y, _ in given], [g for _, g in given]), Array)
 
     return result, pullback, *aux
 
 
-def _cotangents(result: Any, cotangent: Any, name: str) -> list[tuple[Array, Array]]:
-    """Each float of the result with its cotangent. None stands for zeros."""
-    if result is None or cotangent is None:
+def _jvp(function: Function, has_aux: bool, primals: Any, tangents: Any) -> tuple[Any, ...]:
+    """`jvp` inside a trace."""
+    # Each leaf gets a handle of its own, since one array may be given twice.
+    primals = trees.mapped(lambda x: Array(x.value), traced(primals), Array)
+    given = beside(primals, tangents, "tangents")
+    tape = Tape([x for x, _ in given])
+    variables = {id(x): variable for (x, _), variable in zip(given, tape.variables)}
+    result, *aux = _call(tape, function, trees.mapped(lambda x: variables.get(id(x), x), primals), has_aux)
+    results = trees.leaves(result, Array)
+    tape.check_reaches(list(filter(is_inexact, results)))
+    found = map(or_zeros, push_forward(tape, results, [t for _, t in given]), results)
+    finished = (tape.finished(t) if is_inexact(t) else t for t in found)
+    return result, trees.refilled(result, finished, Array), *aux
+
+
+def _call(tape: Tape, function: Function, arguments: Sequence[Any], has_aux: bool) -> list[Any]:
+    """The result, and any aux. It stops the tape."""
+    returned = function(*arguments)
+    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise TypeRule("with `has_aux` the function must return a pair: its value, and anything else")
+    result, *aux = returned if has_aux else [returned]
+    result = traced(result)
+    tape.stop()
+    return [result, *aux]
+
+
+def beside(tree: Any, given: Any, name: str) -> list[tuple[Array, Array]]:
+    """Each float of the tree with the tangent or cotangent that is given for it. None stands for zeros."""
+    if tree is None or given is None:
         return []
-    if (parts := trees.children(result)) is not None:
-        given = trees.children(cotangent)
-        if given is None or given.keys() != parts.keys():
-            raise TypeRule(f"`{name}` must be a {type(result).__name__} with the entries {list(parts)}")
-        return [pair for key in parts for pair in _cotangents(parts[key], given[key], f"{name}.{key}")]
-    if result.dtype not in INEXACT:
+    if (parts := trees.children(tree)) is not None:
+        found = trees.children(given)
+        if found is None or found.keys() != parts.keys():
+            raise TypeRule(f"`{name}` must be a {type(tree).__name__} with the entries {list(parts)}")
+        return [pair for key in parts for pair in beside(parts[key], found[key], f"{name}.{key}")]
+    if not (isinstance(tree, Array) and is_inexact(tree)):
         return []
-    g = ops.asarray(cotangent, result.dtype)
-    ops.require_shape(g.shape, result.shape, f"the shape of `{name}`")
-    return [(result, ops.reshape(g, result.shape))]
+    g = ops.asarray(given, tree.dtype)
+    ops.require_shape(g.shape, tree.shape, f"the shape of `{name}`")
+    return [(tree, ops.reshape(g, tree.shape))]

@@ -16,10 +16,11 @@ from oxfuse.frontend import trees
 from oxfuse.frontend.defaults import chosen_float
 from oxfuse.frontend.keys import call_key
 from oxfuse.frontend.trace_builder import LineBuilder, recording_lines
+from oxfuse.graph.bodies import move_constants_out
 from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOATS, Data
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Graph, GuardMessage, Node, Origin, Value
+from oxfuse.graph.model import FrozenDict, Graph, GuardMessage, Node, Origin, Value
 from oxfuse.graph.rewrite import prune, replay
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
@@ -113,6 +114,8 @@ def _expand(
     returned = function(*args, **kwargs)
     arrays = trees.leaves(returned, Array)
     graph = prune(builder.finish([array.value for array in arrays], [""] * len(arrays)))
+    if any(node.bodies for node in graph.nodes):
+        graph = _with_constants_outside(graph)
     symbols = {symbol for node in graph.nodes for symbol in node.new_symbols}
     if any(not node.needed_symbols() <= symbols for node in graph.nodes):
         raise ForeignValue("a symbolic size cannot be used outside the trace that made it")
@@ -131,15 +134,30 @@ def _expand(
     )
 
 
-def _recipe(graph: Graph, inputs: Sequence[Value], results: tuple[Value, ...]) -> Recipe:
+def _with_constants_outside(graph: Graph) -> Graph:
+    nodes = tuple(move_constants_out(node) if node.bodies else node for node in graph.nodes)
+    read = [x for node in nodes for x in node.inputs if x.weight is not None]
+    return replace(graph, nodes=nodes, constants=tuple(dict.fromkeys([*graph.constants, *read])))
+
+
+def _structure(graph: Graph, inputs: Sequence[Value], results: Sequence[Value]) -> Hashable:
     values = (*inputs, *(value for node in graph.nodes for value in node.outputs))
     number = {value: i for i, value in enumerate(values)}.__getitem__
-    key = (
+
+    def settings(node: Node) -> Hashable:
+        bodies = tuple(_structure(body, body.arguments, body.results) for body in node.bodies)
+        return FrozenDict({**node.attributes, "bodies": bodies} if bodies else node.attributes)
+
+    return (
         tuple((value.dtype, value.shape) for value in inputs),
-        tuple((node.op, *map(number, node.inputs), node.attributes, node.origin) for node in graph.nodes),
+        tuple((node.op, *map(number, node.inputs), settings(node), node.origin) for node in graph.nodes),
         tuple(map(number, results)),
         tuple(graph.guards),
     )
+
+
+def _recipe(graph: Graph, inputs: Sequence[Value], results: tuple[Value, ...]) -> Recipe:
+    key = _structure(graph, inputs, results)
     recipe = _recipes.get(key)
     if recipe is None:
         # A constant's Value would keep its data alive.

@@ -25,6 +25,39 @@ def of_complex(function):
     return of_parts
 
 
+def recurrence(h, xs, w, reverse=False):
+    def step(carry, x):
+        following = (carry["h"] @ w) * x + carry["steps"] * 0.25
+        return {"h": following / (1 + following**2), "steps": carry["steps"] + 1}, carry["h"] * x
+
+    last, ys = ox.scan(step, {"h": h, "steps": 0}, xs, reverse=reverse)
+    return ys + last["h"]
+
+
+def filled(x, rate):
+    return ox.fori_loop(1, x.shape[0], lambda i, y: y.at[i].set(y[i - 1] * rate + x[i] * y[i]), x)
+
+
+def nested(x):
+    def row(total, line):
+        inner, _ = ox.scan(
+            lambda t, v: (ox.cond(v > 0, lambda: t * v + 1, lambda: t - v * v), None), total, line
+        )
+        return inner * 0.5, inner
+
+    return ox.scan(row, 1.0, x)[1]
+
+
+@ox.custom_vjp
+def product_and_sum(a, b):
+    return ox.stop_gradient((a * b, a + b))
+
+
+product_and_sum.defvjp(
+    lambda a, b: (product_and_sum(a, b), (a, b)),
+    lambda saved, g: (g[0] * saved[1] + g[1], g[0] * saved[0] + g[1]),
+)
+
 # Each has a function, and its arguments' shapes. A letter is a size that may be symbolic.
 CASES = {
     "arithmetic": (lambda a, b: (a + b) * a - b / (a + 2) - -a, "nm", "m"),
@@ -103,6 +136,23 @@ CASES = {
     "max_pool": (lambda x: nn.max_pool(x, 3, 2, 1, (1, 2), ceil_mode=True) ** 2, "n2hw"),
     "max_pool of tiles": (lambda x: nn.max_pool(x, 2) ** 2, "nmhw"),
     "pools of the whole image": (lambda x: nn.max_pool(x, x.shape[2:]) * nn.avg_pool(x, x.shape[2:]), "22nm"),
+    "scan": (recurrence, "m", "nm", "mm"),
+    "scan from the end": (lambda *xs: recurrence(*xs, reverse=True), "m", "nm", "mm"),
+    "a loop that fills its carry": (filled, "nm", ""),
+    "a loop with a count from data": (
+        lambda x: ox.fori_loop(0, ox.nonzero(x)[0].size, lambda i, y: y * x, x),
+        "n",
+    ),
+    "nested loops and branches": (nested, "nm"),
+    "cond": (lambda a, b: ox.cond(a.sum() > 0, lambda x: x * b, lambda x: x**2, a) * a, "n", "n"),
+    "updates": (lambda x, u: x.at[1:, ::2].set(u).at[ROWS, 1].add(u).at[:2].multiply(x[1]) ** 2, "nm", ""),
+    "updates in bulk": (lambda x, u: x.at[1:, :-1].add(u).at[x > 0].set(u).at[1:].set(x[0]) ** 2, "34", ""),
+    "custom_vjp": (lambda a, b: ox.multiply(*product_and_sum(a, b)), "n", "n"),
+    "vmap": (ox.vmap(lambda x, w: nn.softmax(w @ x) * ox.sort(x)[0], (1, None)), "mn", "km"),
+    "vmap of loops": (ox.vmap(recurrence, (None, 0, None)), "m", "2nm", "mm"),
+    "vmap of branches": (ox.vmap(nested), "k2n"),
+    "vmap of custom_vjp": (ox.vmap(lambda a, b: ox.multiply(*product_and_sum(a, b)), (0, None)), "nm", "m"),
+    "jvp": (lambda x, t: ox.jvp(lambda x: filled(x, x[0, 0]), (x,), (t,))[1], "n2", "n2"),
     "avg_pool": (lambda x: nn.avg_pool(x, 3, 2, 1, True, count_include_pad=False) ** 2, "nmhw"),
 }
 # The functions of float64 make large graphs, and their second derivatives use no further rule.
@@ -171,6 +221,35 @@ def test_gradients_of_gradients_match(name):
     gradients = ox.grad(weighed(lambda *xs: function(*xs) ** 2), range(len(shapes)))
     joined = weighed(lambda *xs: ox.concat(gradients(*xs), axis=None))
     check(with_gradients(joined, shapes, False), point(shapes))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_forward_mode_agrees_with_the_gradient(name):
+    function, *shapes = CASES[name]
+
+    def both(*xs):
+        tangents = [x * x - 0.25 for x in xs]
+        gradients = ox.grad(weighed(function), range(len(xs)))(*xs)
+        return ox.jvp(weighed(function), xs, tangents)[1], sum(
+            (g * t).sum() for g, t in zip(gradients, tangents)
+        )
+
+    forward, backward = ox.jit(both, backend="reference", optimize=False)(*point(shapes))
+    np.testing.assert_allclose(forward, backward, rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_mapped_row_has_the_bits_of_the_call_and_of_its_gradient(name):
+    function, *shapes = CASES[name]
+    rng, count = np.random.default_rng(1), len(shapes)
+    both = ox.value_and_grad(weighed(function), range(count))
+    rows = [draw(rng, (2, *x.shape)).astype(np.float32) for x in point(shapes)]
+    alone = ox.jit(both, threads=1)
+    for axes in {(0,) * count, (0, *[None] * (count - 1)), (*[None] * (count - 1), 0)}:
+        values, gradients = ox.vmap(both, axes)(*(x[0] if axis is None else x for x, axis in zip(rows, axes)))
+        for i in range(2):
+            value, expected = alone(*(x[0 if axis is None else i] for x, axis in zip(rows, axes)))
+            assert [ox.digest(y[i]) for y in (values, *gradients)] == list(map(ox.digest, (value, *expected)))
 
 
 def test_every_primitive_that_can_take_floats_to_floats_has_a_rule():
