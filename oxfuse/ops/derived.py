@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from oxfuse.errors import TypeRule
-from oxfuse.graph.dtypes import FLOAT64, INT64
+from oxfuse.graph.dtypes import COMPLEX, FLOAT64, INT64
 from oxfuse.ops.array import Array
 from oxfuse.ops.elementwise import (
     bitcast,
@@ -98,7 +98,7 @@ def angle(z: Operand, /, deg: bool = False) -> Array:
 def nextafter(x1: Operand, x2: Operand, /) -> Array:
     """The float beside `x1` on the side of `x2`."""
     a, b = promote_to_float(x1, x2)
-    if a.dtype.itemsize < 2:
+    if a.dtype.itemsize < 2 or a.dtype in COMPLEX:
         raise TypeRule(f"operands of type {a.dtype} are not allowed")
     bits = bitcast(abs(a), f"int{8 * a.dtype.itemsize}")
     outwards = (a == 0) | ((a < b) == (a > 0))

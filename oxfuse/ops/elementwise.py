@@ -21,6 +21,7 @@ from oxfuse.graph.dtypes import (
     DType,
     as_dtype,
 )
+from oxfuse.graph.primitives import shared_dtype
 from oxfuse.ops import mixed
 from oxfuse.ops.array import Array
 from oxfuse.ops.mixed import keeping_integers
@@ -209,6 +210,7 @@ def bitcast(x: Operand, dtype: DTypeLike, /) -> Array:
 def signbit(x: Operand, /) -> Array:
     """False for every NaN, whose sign never shows."""
     (x,) = promote_to_float(x)
+    shared_dtype([x.value], FLOATS)
     return bitcast(x, f"int{8 * x.dtype.itemsize}") < 0
 
 

@@ -196,7 +196,16 @@ def test_python_scalars_take_the_precision_of_the_array():
 
 @pytest.mark.parametrize(
     "function",
-    [ox.floor, ox.max, ox.argmin, ox.erf, lambda z: z < 1, lambda z: z % 2, lambda z: z.astype("f4")],
+    [
+        ox.floor,
+        ox.max,
+        ox.argmin,
+        ox.erf,
+        ox.signbit,
+        lambda z: z < 1,
+        lambda z: z % 2,
+        lambda z: z.astype("f4"),
+    ],
 )
 def test_what_has_no_meaning_is_refused(function):
     with pytest.raises(errors.TypeRule, match="complex64"):
@@ -236,3 +245,63 @@ def test_any_layout_can_be_fed_and_an_output_is_the_callers_own():
 def test_the_digest_is_that_of_the_parts():
     z = np.array([[1 + 2j, complex(-math.nan, -0.0)]], np.complex64)
     assert ox.digest(z.T) == ox.digest(z.astype(">c8")) == ox.digest(np.float32([1, 2, math.nan, -0.0]))
+
+
+def gradient(z, w):
+    return ox.grad(lambda z: (abs(ox.fft.fft(z / w @ w.T)) * ox.angle(z**3)).sum())(z)
+
+
+COMPOSITES = {
+    **{name: lambda z, w, name=name: getattr(ox, name)(z) for name in [*FUNCTIONS.split(), "abs", "sign"]},
+    **{name: getattr(ox, name) for name in ("multiply", "divide", "matmul")},
+    "pow": lambda z, w: z**w + w**-5,
+    "products": lambda z, w: z.prod(0) + w.cumprod(1),
+    "var": lambda z, w: z.var(0),
+    "gradient": gradient,
+}
+# Of the results in complex64, then in complex128. Users store these, so they never change.
+DIGESTS = {
+    "sqrt": "cde664e4d12f 392ea6555a33",
+    "exp": "4fa1a00ac967 b74d8e11faa9",
+    "expm1": "688c5c51f197 61e0f1493599",
+    "log": "de681cecad36 6f685e7fd21d",
+    "log1p": "738c740708d2 03e2df5766e7",
+    "log2": "15a991857016 17e34b0fc034",
+    "log10": "3a4d9391f983 4bcf339ab267",
+    "sin": "51ef0103063d 52ffc7167e78",
+    "cos": "26f3aceb8511 f98c28c84f5c",
+    "tan": "8a68a0db48ad 11e8435bce8e",
+    "sinh": "32fa398fb05b d9f363c9f194",
+    "cosh": "26ecabe3508e 52f351ba18dc",
+    "tanh": "80751adc6161 7739ff717595",
+    "asin": "1dedd46ee565 fa17056537b3",
+    "acos": "c00113ad49f3 2dbc58f5fa58",
+    "atan": "35b21501e039 7f97bbe2a6ae",
+    "asinh": "e23668cada43 b38d02697893",
+    "acosh": "70079f6c7614 d25c6a7b1d8c",
+    "atanh": "3e5bcc757a4a b7a0a2a9a157",
+    "abs": "28537a64c510 2b3c0e7d2edb",
+    "sign": "8612e43869c5 4c1da5343ebd",
+    "multiply": "c2cb310be416 3707426dd5cb",
+    "divide": "776f69c25bec 7d7eff81cec8",
+    "matmul": "33fa1c6694ae e1a274495b36",
+    "pow": "c6ec7c5d4245 515e32b1b172",
+    "products": "89ac4f86545d 00aa129db8c2",
+    "var": "25794779bb8f 1c809c68388e",
+    "gradient": "b8e43e35ca1c 7bfe5e4b0a27",
+}
+
+
+@pytest.fixture(scope="module")
+def composites():
+    specs = [ox.Spec([8, 8], dtype) for dtype in TYPES]
+    return [ox.trace(lambda z, w: {name: f(z, w) for name, f in COMPOSITES.items()}, x, x) for x in specs]
+
+
+def test_the_composites_keep_their_bits(target, composites):
+    z = ((np.arange(128) * 7919 % 1009 - 500) / 97).view(np.complex128).reshape(8, 8)
+    runs = [
+        target.compile(graph).run([z.astype(dtype), z[::-1].astype(dtype)])
+        for graph, dtype in zip(composites, TYPES)
+    ]
+    assert {name: " ".join(ox.digest(run[name])[:12] for run in runs) for name in COMPOSITES} == DIGESTS

@@ -14,6 +14,17 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.nn import relu
 from oxfuse.testing.case import Case, by_hand, case, each_case
 from oxfuse.testing.data import DTYPES, Sampler, float32
+from oxfuse.testing.target import Target
+
+
+def check_complex_numbers_are_pairs_of_reals(target: Target) -> None:
+    def function(z: Array, x: Array) -> list[Array]:
+        return [z.T, z * ops.make_complex(x, 1), ops.imag(z), z @ z]
+
+    z, x = np.array([[1 + 2j, 3], [-1j, 2 - 1j]], np.complex64), float32([2, 0])
+    product = np.array([[5j, 3j], [1 - 2j, 1 + 2j]], np.complex64)
+    square = np.array([[-3 + 1j, 9 + 3j], [1 - 3j, 3 - 7j]], np.complex64)
+    by_hand(function, [z, x], z.T, product, z.imag, square).check(target)
 
 
 @each_case
