@@ -146,7 +146,6 @@ __all__ = [
     "unstack",
     "var",
     "vecdot",
-    "where",
     "zeros",
     "zeros_like",
 ]
@@ -293,6 +292,5 @@ unique_values = public(ops.unique_values)
 unstack = public(ops.unstack)
 var = public(ops.var)
 vecdot = public(ops.vecdot)
-where = public(ops.where)
 zeros = public(ops.zeros)
 zeros_like = public(ops.zeros_like)

@@ -19,6 +19,7 @@ __all__ = [
     "atleast_1d",
     "atleast_2d",
     "average",
+    "bincount",
     "block",
     "column_stack",
     "concatenate",
@@ -69,6 +70,7 @@ __all__ = [
     "vander",
     "vdot",
     "vstack",
+    "where",
 ]
 
 absolute = functions.abs
@@ -92,6 +94,7 @@ array_split = public(everyday.array_split)
 atleast_1d = public(everyday.atleast_1d)
 atleast_2d = public(everyday.atleast_2d)
 average = public(everyday.average)
+bincount = public(everyday.bincount)
 block = public(everyday.block)
 column_stack = public(everyday.column_stack)
 convolve = public(everyday.convolve)
@@ -136,3 +139,4 @@ trapezoid = public(everyday.trapezoid)
 vander = public(everyday.vander)
 vdot = public(everyday.vdot)
 vstack = public(everyday.vstack)
+where = public(everyday.where)

@@ -121,4 +121,4 @@ def avg_pool(
         return plain
     rounded = convolution.window_max(astype(~mixed.split(x).fits(FLOAT32), FLOAT32), axes) > 0
     wide = convolution.window_mean(astype(x, FLOAT64), axes, count_include_pad)
-    return where(rounded, astype(wide, FLOAT32), plain)
+    return where(rounded, astype(wide, plain.dtype), plain)

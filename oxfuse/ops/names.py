@@ -38,7 +38,7 @@ STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
 `unique_all`, `unique_counts` and `unique_inverse` return a tuple."""
 
 _EVERYDAY = """
-    allclose append array_split atleast_1d atleast_2d average block column_stack convolve corrcoef correlate
+    allclose append array_split atleast_1d atleast_2d average bincount block column_stack convolve corrcoef correlate
     cov deg2rad diag exp2 fliplr flipud fmax fmin gradient hstack identity inner interp isclose kron
     logspace median nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum
     nanvar percentile polyval ptp quantile rad2deg ravel sinc trace transpose trapezoid vander vdot

@@ -17,7 +17,7 @@ from oxfuse.ops.elementwise import clip, equal, maximum, sqrt, where
 from oxfuse.ops.functions import erf, exp, expm1, log1p, tanh
 from oxfuse.ops.layers import avg_pool, conv, conv_transpose, max_pool
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, widened
-from oxfuse.ops.recording import require, with_custom_vjp
+from oxfuse.ops.recording import default_float, require, with_custom_vjp
 from oxfuse.ops.shapes import expand_dims, reshape, take
 from oxfuse.ops.statistics import distance_below_max, shift_invariant
 
@@ -54,7 +54,7 @@ def _floats(x: Operand) -> Array:
 def _logits(x: Operand, axis: Axes) -> Array:
     """As floats. Large integers lose their maximum first, which a softmax subtracts anyway."""
     if mixed.may_round(x, FLOAT32):
-        return 0 - astype(distance_below_max(asarray(x), axis), FLOAT32)
+        return 0 - astype(distance_below_max(asarray(x), axis), default_float())
     return _floats(x)
 
 

@@ -122,6 +122,15 @@ def test_the_shorter_operand_of_a_convolution_may_come_first():
                 np.testing.assert_allclose(found, expected, 1e-13)
 
 
+def test_counts_have_a_length_that_depends_on_data():
+    count = ox.jit(lambda x, w: (ox.bincount(x), np.bincount(x, w, minlength=4), *ox.where(x)))
+    found = count(np.array([2, 0, 2], np.uint8), np.array([0.5, 1, 2]))
+    assert [each.tolist() for each in found] == [[1, 0, 2], [1, 0, 2.5, 0], [0, 2]]
+    assert ox.bincount(ox.zeros(0, ox.int64), minlength=2).tolist() == [0, 0]
+    with pytest.raises(ValueError, match="negative"):
+        ox.bincount([1, -1])
+
+
 def test_a_median_survives_extremes():
     rows = [[1e308, 1.5e308], [-np.inf, 1], [np.inf, np.inf], [-1e308, 1e308], [-np.inf, np.inf]]
     np.testing.assert_array_equal(ox.median(np.array(rows), 1), [1.25e308, -np.inf, np.inf, 0, np.nan])

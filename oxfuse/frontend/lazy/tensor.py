@@ -123,9 +123,10 @@ class Tensor(ArrayMethods):
             return self.numpy() if copy else self._contents().view()
         return np.array(self._contents(), dtype, copy=copy)
 
-    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(self, /, *, stream: Any = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any:
         # Some consumers ignore the read-only flag, so only one that insists gets the tensor's own memory.
-        return (self._contents() if copy is False else self.numpy()).__dlpack__(**options)
+        data = self._contents() if copy is False else self.numpy()
+        return data.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_HOST

@@ -1,13 +1,24 @@
 """Angles, tolerances, and the treatment of NaN, element by element."""
 
 import math
+from typing import Any
 
 from numpy.typing import DTypeLike
 
 from oxfuse import ops
+from oxfuse.errors import TypeRule
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import COMPLEX, FLOAT64, FLOATS
 from oxfuse.ops import Array, Operand
+
+
+def where(condition: Operand, x1: Operand | None = None, x2: Operand | None = None, /) -> Any:
+    """`x1` where the condition holds, and otherwise `x2`. Without the two, `nonzero(condition)`."""
+    if x1 is None and x2 is None:
+        return ops.nonzero(condition)
+    if x1 is None or x2 is None:
+        raise TypeRule("`where` takes both choices, or neither")
+    return ops.where(condition, x1, x2)
 
 
 def deg2rad(x: Operand, /) -> Array:

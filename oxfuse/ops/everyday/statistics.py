@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.errors import ShapeRule
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NARROW_FLOATS, DType
+from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, FLOATS, INT64, NARROW_FLOATS, DType
 from oxfuse.ops import Array, Operand
 from oxfuse.ops.axes import Axes, normal_axes
 
@@ -45,6 +45,21 @@ def average(
         ops.require_shape(w.shape, [x.shape[i] for i in axes], "the shape of the weights")
         w = ops.moveaxis(ops.reshape(w, w.shape + (1,) * (x.ndim - w.ndim)), range(w.ndim), axes)
     return ops.astype(ops.sum(x * w, axes, keepdims=keepdims) / ops.sum(w, axes, keepdims=keepdims), dtype)
+
+
+def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> Array:
+    """How often each whole number from 0 occurs, or the sum of its weights, in order and in float64."""
+    x = ops.asarray(x)
+    x = ops.astype(x, INT64) if x.dtype == BOOL else ops.astype(ops.as_indices(x), INT64)
+    ops.require_shape(x.shape, (x.size,), "the shape of the numbers")
+    # A negative number stands in for the length, which is then refused as a size.
+    lowest = ops.minimum(ops.min(x), minlength)
+    length = ops.measure(ops.where(lowest < 0, lowest, ops.maximum(ops.max(x) + 1, minlength)))
+    if weights is None:
+        return ops.scatter(ops.zeros(length, INT64), x, 1, combine="add")
+    ops.require_shape(ops.asarray(weights).shape, x.shape, "the shape of the weights")
+    totals = ops.scatter(ops.zeros(length, FLOAT64), x, weights, combine="add")
+    return ops.astype(totals, ops.result_type(weights, 0.0))
 
 
 def _covariances(x: Operand, y: Operand | None, rowvar: bool, ddof: float) -> tuple[Array, DType]:
