@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse.backends.reference import ReferenceBackend
 from oxfuse.backends.discovery import find_backend
+from oxfuse.backends.reference import ReferenceBackend
 from oxfuse.errors import BackendError, PluginWarning
 from oxfuse.ops.nn import relu
 from oxfuse.testing.case import record

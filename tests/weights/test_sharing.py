@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import oxfuse as ox
-from oxfuse.backends.cpu.packing import Packer
+from oxfuse.backends.cpu import packing
 from oxfuse.testing.data import Sampler
 from oxfuse.weights.packed import packed
 from oxfuse.weights.store import Weight, derived_key
@@ -18,13 +18,13 @@ from oxfuse.weights.store import Weight, derived_key
 @pytest.fixture
 def packings(monkeypatch):
     """The shape of each weight that gets packed."""
-    shapes, pack = [], Packer._pack
+    shapes, pack = [], packing._pack
 
-    def noting(packer, elements, *rest):
+    def noting(elements, *rest):
         shapes.append(elements.shape)
-        return pack(packer, elements, *rest)
+        return pack(elements, *rest)
 
-    monkeypatch.setattr(Packer, "_pack", noting)
+    monkeypatch.setattr(packing, "_pack", noting)
     return shapes
 
 

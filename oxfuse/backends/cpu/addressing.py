@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from oxfuse._kernels.decoding import Decoder
 from oxfuse._kernels.kernel import LoopNest, Operand, Size
-from oxfuse.backends.cpu.packing import Packer, Panels, row_major
+from oxfuse.backends.cpu.packing import Panels, row_major
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import Data
 from oxfuse.graph.views import Buffer, View
@@ -22,7 +22,6 @@ class Addressing:
         """Those that a kernel reads. One that only GEMMs read is kept packed, and no other way."""
         self.forms: list[Panels | Encoded] = []
         """Other plans find these for as long as they are held."""
-        self.packer = Packer()
         self._numbers = {buffer: i for i, shared in enumerate(places) for buffer in shared}
         self._first_constant = len(places)
 

@@ -12,6 +12,7 @@ from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.byte_conv import without_zero_points
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.loops import loops_for
+from oxfuse.backends.cpu.packing import in_panels
 from oxfuse.backends.cpu.post_ops import split_epilogue
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
@@ -52,7 +53,7 @@ def _packed(
 ) -> tuple[Contraction, MacroKernel]:
     """With the right operand in panels. A column's stride then leads from one panel to the next."""
     weight = work.matrices.as_weight()
-    panels = addressing.packer.panels(weight, len(work.batch_axes), macro)
+    panels = in_panels(weight, len(work.batch_axes), macro)
     elements = panels.memory.view(weight.dtype)
     buffer = Buffer(weight.dtype, elements.shape)
     addressing.add_constant(buffer, elements)

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oxfuse._kernels.memory import aligned_bytes
 from oxfuse._kernels.microkernels import MacroKernel
 from oxfuse.graph.dtypes import Data, DType
-from oxfuse.weights.packed import packed
+from oxfuse.weights.packed import packed, streamed_bytes
 from oxfuse.weights.store import SMALL, Weight
-
-_MAX_BLOCK_BYTES = 64 << 20
 
 
 def row_major(weight: Weight) -> Data:
@@ -53,39 +50,25 @@ class Panels:
         return matrices.reshape(self.shape)
 
 
-class Packer:
-    """Packs the weights of one executable."""
+def in_panels(weight: Weight, batch_rank: int, macro: MacroKernel) -> Panels:
+    """The weight has the shape [*batch, *terms, columns]. It gives up its own copy of the elements."""
+    layout = "panels", batch_rank, macro.size
+    panels = packed(weight, layout, lambda weight: _pack(weight.array(), batch_rank, macro))
+    weight.rely_on(panels.unpack)
+    return panels
 
-    def __init__(self) -> None:
-        self._free = aligned_bytes(0)
-        self._taken = 0
 
-    def panels(self, weight: Weight, batch_rank: int, macro: MacroKernel) -> Panels:
-        """The weight has the shape [*batch, *terms, columns]. It gives up its own copy of the elements."""
-        layout = "panels", batch_rank, macro.size
-        panels = packed(weight, layout, lambda weight: self._pack(weight.array(), batch_rank, macro))
-        weight.rely_on(panels.unpack)
-        return panels
-
-    def _pack(self, elements: Data, batch_rank: int, macro: MacroKernel) -> Panels:
-        batch, cols = elements.shape[:batch_rank], elements.shape[-1]
-        depth = math.prod(elements.shape[batch_rank:-1])
-        size = macro.packed_size(depth, cols)
-        memory = self._allocate(math.prod(batch) * size).reshape(*batch, size)
-        for index in np.ndindex(*batch):
-            terms = elements[index]
-            if terms.strides[-1] == max(terms.strides):
-                # As for a convolution's filters. NumPy then copies within each column, and never transposes.
-                terms = np.moveaxis(terms, -1, 0).reshape(cols, depth).T
-            macro.pack_matrix(terms.reshape(depth, cols), memory[index])
-        interleaved = macro.size // elements.itemsize
-        small = interleaved > 1 and bool(elements.min(initial=0) >= -64 and elements.max(initial=0) <= 64)
-        return Panels(memory, elements.dtype, elements.shape, macro.width, interleaved, small)
-
-    def _allocate(self, size: int) -> Data:
-        """From ever larger blocks, which get huge pages: those are quicker both to fill and to stream."""
-        if size > self._free.size:
-            self._free = aligned_bytes(max(size, min(self._taken, _MAX_BLOCK_BYTES)))
-        memory, self._free = self._free[:size], self._free[size:]
-        self._taken += size
-        return memory
+def _pack(elements: Data, batch_rank: int, macro: MacroKernel) -> Panels:
+    batch, cols = elements.shape[:batch_rank], elements.shape[-1]
+    depth = math.prod(elements.shape[batch_rank:-1])
+    size = macro.packed_size(depth, cols)
+    memory = streamed_bytes(math.prod(batch) * size).reshape(*batch, size)
+    for index in np.ndindex(*batch):
+        terms = elements[index]
+        if terms.strides[-1] == max(terms.strides):
+            # As for a convolution's filters. NumPy then copies within each column, and never transposes.
+            terms = np.moveaxis(terms, -1, 0).reshape(cols, depth).T
+        macro.pack_matrix(terms.reshape(depth, cols), memory[index])
+    interleaved = macro.size // elements.itemsize
+    small = interleaved > 1 and bool(elements.min(initial=0) >= -64 and elements.max(initial=0) <= 64)
+    return Panels(memory, elements.dtype, elements.shape, macro.width, interleaved, small)
