@@ -5,7 +5,20 @@ from oxfuse.frontend.spellings import exp2, sinc
 from oxfuse.frontend.vocabulary import public as _public
 from oxfuse.ops import special as _special
 
-__all__ = ['entr', 'erf', 'erfc', 'erfcx', 'exp2', 'expit', 'log_ndtr', 'logit', 'ndtr', 'sinc', 'xlog1py', 'xlogy']
+__all__ = [
+    "entr",
+    "erf",
+    "erfc",
+    "erfcx",
+    "exp2",
+    "expit",
+    "log_ndtr",
+    "logit",
+    "ndtr",
+    "sinc",
+    "xlog1py",
+    "xlogy",
+]
 
 entr = _public(_special.entr, __name__)
 erfc = _public(_special.erfc, __name__)

@@ -21,8 +21,8 @@ def check_function(function: Any, role: str) -> None:
 
 
 def traced(tree: Any) -> Any:
-    """With an array of the trace for each leaf but None."""
-    return trees.mapped(lambda leaf: None if leaf is None else ops.asarray(leaf), tree)
+    """With an array of the trace for each leaf but None, under a handle that nobody can assign to."""
+    return trees.mapped(lambda leaf: None if leaf is None else Array(ops.asarray(leaf).value), tree)
 
 
 def has_tensors(tree: Any) -> bool:

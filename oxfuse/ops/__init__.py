@@ -4,9 +4,6 @@ Each function adds primitives to the builder that is recording, and computes not
 """
 
 # ruff: noqa: F403
-import typing as _typing
-from importlib import import_module as _import_module
-
 from oxfuse.numerics.mode import ieee_mode
 
 with ieee_mode():
@@ -25,7 +22,6 @@ with ieee_mode():
     from oxfuse.ops.linalg import *
     from oxfuse.ops.manipulation import *
     from oxfuse.ops.methods import ArrayMethods as ArrayMethods
-    from oxfuse.ops.names import EVERYDAY as EVERYDAY
     from oxfuse.ops.names import STANDARD as STANDARD
     from oxfuse.ops.parts import *
     from oxfuse.ops.promotion import *
@@ -35,10 +31,3 @@ with ieee_mode():
     from oxfuse.ops.shapes import *
     from oxfuse.ops.statistics import *
     from oxfuse.ops.updates import *
-
-if not _typing.TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name in EVERYDAY:
-            return getattr(_import_module("oxfuse.ops.everyday"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

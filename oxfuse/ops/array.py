@@ -26,7 +26,8 @@ def refusal(use: str, advice: str) -> Callable[..., NoReturn]:
 class Array(ArrayMethods):
     """An opaque value. It has a type and a shape, and its contents exist only when the graph runs."""
 
-    __slots__ = ("value",)
+    __slots__ = ("_assignable", "value")
+    _assignable: bool
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -43,7 +44,15 @@ class Array(ArrayMethods):
         return "Array(<opaque>)"
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return function_named(name)(*args, **kwargs)
+        return assignable(function_named(name)(*args, **kwargs))
+
+    def _become(self, other: Array) -> None:
+        # The caller, or a transformation, still holds an argument.
+        if not hasattr(self, "_assignable"):
+            raise TypeRule(
+                "an argument of a traced function cannot be assigned to; write `x = x.copy()` first"
+            )
+        self.value = other.value
 
     def _lacking(self, call: NumPyCall) -> NoReturn:
         raise TypeRule(f"{call} cannot be traced; write it with the functions of `ox`")
@@ -60,3 +69,14 @@ class Array(ArrayMethods):
         "be a size, an axis or a count",
         "use `x.astype` to convert it, `ox.take` to index by it, or name the argument in jit's `static=`",
     )
+
+
+def assignable(result: Any) -> Any:
+    """A result for the user: an array gets a handle that nothing else holds, which may be assigned to."""
+    if isinstance(result, tuple):
+        return getattr(result, "_make", tuple)(map(assignable, result))
+    if type(result) is not Array:
+        return result
+    handle = Array(result.value)
+    handle._assignable = True
+    return handle

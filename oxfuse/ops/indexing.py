@@ -1,12 +1,13 @@
 """`x[key]`, as NumPy reads it."""
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from oxfuse.errors import IndexOutOfRange, InvalidAttribute, index_out_of_range
+from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule, index_out_of_range
 from oxfuse.graph import dims
-from oxfuse.graph.dims import Dim, Expr
+from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import BOOL
 from oxfuse.ops.array import Array
 from oxfuse.ops.gathers import flat_indices, merge_axes
@@ -26,10 +27,14 @@ from oxfuse.ops.shapes import (
 )
 
 
+class _MaskShape(ShapeRule, IndexError):
+    """The array API standard asks for an IndexError."""
+
+
 def getitem(x: Operand, key: Any, /) -> Array:
     """Index by integers, slices, None, an ellipsis, and arrays of integers or booleans."""
-    x = asarray(x)
-    entries, together = one_for_each_axis(parsed(key), x)
+    x, entries = with_axes_for_flags(asarray(x), parsed(key))
+    entries, together = one_for_each_axis(entries, x)
     single: list[int] = []
     arrays: dict[int, Array] = {}
     for axis, entry in enumerate(entries):
@@ -48,6 +53,16 @@ def getitem(x: Operand, key: Any, /) -> Array:
 
 def parsed(key: Any) -> list[Any]:
     return [_checked(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+
+
+def with_axes_for_flags(x: Array, entries: list[Any]) -> tuple[Array, list[Any]]:
+    """A mask with no axes is a mask for a new axis of size 1."""
+    flags = [i for i, entry in enumerate(entries) if is_mask(entry) and entry.ndim == 0]
+    if not flags:
+        return x, entries
+    starts = _first_axes(entries, x)
+    x = expand_dims(x, [min(starts[i], x.ndim) + before for before, i in enumerate(flags)])
+    return x, [entry[None] if i in flags else entry for i, entry in enumerate(entries)]
 
 
 def one_for_each_axis(entries: list[Any], x: Array) -> tuple[list[Any], bool]:
@@ -87,16 +102,31 @@ def _axes_used(entry: Any) -> int:
     return 0 if entry is None or entry is Ellipsis else entry.ndim if is_mask(entry) else 1
 
 
+def _first_axes(entries: list[Any], x: Array) -> list[int]:
+    """The axis of `x` at which each entry starts."""
+    rest = max(x.ndim - sum(map(_axes_used, entries)), 0)
+    return list(
+        accumulate((rest if entry is Ellipsis else _axes_used(entry) for entry in entries), initial=0)
+    )
+
+
+def check_mask(mask: Array, sizes: Shape) -> None:
+    """As in NumPy, an empty axis of a mask fits any size."""
+    if mask.ndim == len(sizes):
+        sizes = tuple(0 if have == 0 else want for have, want in zip(mask.shape, sizes))
+    try:
+        require_shape(mask.shape, sizes, "the mask")
+    except ShapeRule as error:
+        raise _MaskShape(error.message) from None
+
+
 def _without_masks(entries: list[Any], x: Array) -> list[Any]:
     """A mask stands for the indices of its true elements, one array for each of its axes."""
     plain: list[Any] = []
-    axis = 0
-    for entry in entries:
-        used = x.ndim - sum(map(_axes_used, entries)) if entry is Ellipsis else _axes_used(entry)
+    for entry, axis in zip(entries, _first_axes(entries, x)):
         if is_mask(entry):
-            require_shape(entry.shape, x.shape[axis : axis + used], "the mask")
+            check_mask(entry, x.shape[axis : axis + entry.ndim])
         plain += nonzero(entry) if is_mask(entry) else [entry]
-        axis += used
     return plain
 
 

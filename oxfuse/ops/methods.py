@@ -16,6 +16,7 @@ from oxfuse.ops.devices import DEVICE, check_device
 from oxfuse.ops.indexer import At
 from oxfuse.ops.names import API_VERSIONS
 from oxfuse.ops.numpy_calls import NumPyCall, translate, translate_ufunc
+from oxfuse.ops.temporaries import is_temporary
 
 Like = TypeVar("Like", bound="ArrayMethods")
 
@@ -54,7 +55,7 @@ def _packed(arguments: tuple[Any, ...]) -> Any:
 
 
 class ArrayMethods:
-    """A subclass gives `dtype`, `shape`, `_call` and `_lacking`."""
+    """A subclass gives `dtype`, `shape`, `_call`, `_become` and `_lacking`."""
 
     __slots__ = ()
 
@@ -68,6 +69,10 @@ class ArrayMethods:
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Apply the function `name` of `oxfuse.ops`. This array is among the arguments."""
+        raise NotImplementedError
+
+    def _become(self, other: Self) -> None:
+        """Stand for the elements of `other` from now on. What was computed from this array stays."""
         raise NotImplementedError
 
     def _lacking(self, call: NumPyCall) -> Any:
@@ -158,7 +163,11 @@ class ArrayMethods:
         return picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TypeRule("an array cannot be changed in place; write `x = x.at[key].set(values)`")
+        if is_temporary(self):
+            raise TypeRule(
+                "this would change only a copy that is dropped; write `x[i, j] = y` for `x[i][j] = y`"
+            )
+        self._become(self.at[key].set(value))
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:

@@ -38,11 +38,11 @@ STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
 `unique_all`, `unique_counts` and `unique_inverse` return a tuple."""
 
 _EVERYDAY = """
-    allclose append array_split atleast_1d atleast_2d average bincount block column_stack convolve corrcoef correlate
-    cov deg2rad diag exp2 fliplr flipud fmax fmin gradient hstack identity inner interp isclose kron
-    logspace median nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum
-    nanvar percentile polyval ptp quantile rad2deg ravel sinc trace transpose trapezoid vander vdot
-    vstack"""
+    allclose append array_split atleast_1d atleast_2d average bincount block column_stack convolve
+    corrcoef correlate cov deg2rad diag exp2 fliplr flipud fmax fmin gradient hstack identity inner interp
+    isclose kron logspace median nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile
+    nanstd nansum nanvar percentile polyval ptp quantile rad2deg ravel sinc trace transpose trapezoid
+    vander vdot vstack"""
 EVERYDAY = frozenset(_EVERYDAY.split())
 """Those of `ops/everyday/`."""
 
@@ -84,6 +84,9 @@ def function_named(name: str) -> Callable[..., Any]:
     """A function of `ops`, such as `add`, or of an extension, such as `fft.rfft`."""
     # By name, since the vocabulary is written with the arrays that ask for it.
     extension, _, member = name.rpartition(".")
-    module = import_module(_EXTENSIONS[extension]) if extension else sys.modules["oxfuse.ops"]
+    home = (
+        _EXTENSIONS[extension] if extension else "oxfuse.ops.everyday" if name in EVERYDAY else "oxfuse.ops"
+    )
+    module = sys.modules[home] if home == "oxfuse.ops" else import_module(home)
     function: Callable[..., Any] = getattr(module, member)
     return function

@@ -11,10 +11,18 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.creation import iota
 from oxfuse.ops.elementwise import add, clip, where
 from oxfuse.ops.gathers import flat_indices, scatter
-from oxfuse.ops.indexing import check_index, getitem, is_mask, one_for_each_axis, parsed, slice_ends
+from oxfuse.ops.indexing import (
+    check_index,
+    check_mask,
+    getitem,
+    is_mask,
+    one_for_each_axis,
+    parsed,
+    slice_ends,
+    with_axes_for_flags,
+)
 from oxfuse.ops.inspection import iinfo
 from oxfuse.ops.promotion import Operand, asarray, astype
-from oxfuse.ops.recording import require_shape
 from oxfuse.ops.shapes import broadcast_shapes, broadcast_to, concat, reshape, slice_window, take, window
 
 __all__ = ["get_at", "update_at"]
@@ -83,7 +91,8 @@ def _leading(x: Array, rank: int, start: int = 0) -> Array:
 
 
 def _places(x: Array, key: Any, mode: str | None) -> _Places:
-    entries, together = one_for_each_axis(parsed(key), x)
+    x, entries = with_axes_for_flags(x, parsed(key))
+    entries, together = one_for_each_axis(entries, x)
     while entries and isinstance(entries[-1], slice) and entries[-1] == _EVERYTHING:
         entries.pop()
     picking = [i for i, entry in enumerate(entries) if entry is not None and not isinstance(entry, slice)]
@@ -127,7 +136,9 @@ def _in_bulk(
 ) -> Array | None:
     """The update without a list of places, where that costs less and has the same bits."""
     if len(entries) == 1 and is_mask(mask := entries[0]) and values.ndim <= x.ndim - mask.ndim:
-        require_shape(mask.shape, x.shape[: mask.ndim], "the mask")
+        check_mask(mask, x.shape[: mask.ndim])
+        if mask.size == 0:
+            return x
         return where(_leading(mask, x.ndim), combined(x, broadcast_to(values, x.shape)), x)
     if not all(entry is Ellipsis or isinstance(entry, slice) for entry in entries):
         return None

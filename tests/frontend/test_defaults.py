@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse import ops
+from oxfuse.ops.names import EVERYDAY, STANDARD
 
 
 def made(n):
@@ -65,7 +65,7 @@ def test_a_model_means_the_same_inside_a_block(parse):
 
 def test_functions_of_float32_and_their_gradients_record_the_same_graph():
     def graphs():
-        for module, names in ((ox, {*ops.STANDARD, *ops.EVERYDAY}), (ox.nn, ox.nn.__all__)):
+        for module, names in ((ox, {*STANDARD, *EVERYDAY}), (ox.nn, ox.nn.__all__)):
             for name in sorted(set(names) & set(module.__all__)):
                 for count in (1, 2):
                     call = lambda x: getattr(module, name)(*[x] * count).sum()  # noqa: B023, E731

@@ -74,7 +74,6 @@ def test_a_value_unpacks_along_its_first_axis(like_numpy):
         ((..., ...), ValueError, "one ellipsis"),
         (1.0, TypeError, "must be integers"),
         ("a", TypeError, "must be integers"),
-        (True, ValueError, "at least one axis"),
         ([True, False, True], ValueError, "the mask must be"),
         (slice(0, 1, 0), ValueError, "step"),
         (slice(0.5), ox.errors.InvalidShape, "whole number"),

@@ -24,6 +24,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dtypes import Data, DType, frozen
 from oxfuse.graph.model import Value
 from oxfuse.numerics._types import find_dtype
+from oxfuse.ops.array import assignable
 from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.names import function_named
 from oxfuse.ops.numpy_calls import NumPyCall
@@ -35,7 +36,7 @@ _MAX_COPIED_BYTES = 32 << 10
 
 
 class Tensor(ArrayMethods):
-    """An array that is computed when its contents are needed, and never changes.
+    """An array that is computed when its contents are needed. Only item assignment changes it.
 
     `oxfuse.tensor` and the other functions make one. Its type and shape are known at once.
     """
@@ -109,6 +110,13 @@ class Tensor(ArrayMethods):
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return apply(function_named(name), args, kwargs)
 
+    def _become(self, other: Tensor) -> None:
+        if is_recording():
+            raise TypeRule(
+                "a traced function cannot assign to a tensor from outside; write `x = x.copy()` first"
+            )
+        self._cell = other._cell
+
     def _lacking(self, call: NumPyCall) -> Any:
         return fallback.with_numpy(call, Tensor, tensor)
 
@@ -123,7 +131,15 @@ class Tensor(ArrayMethods):
             return self.numpy() if copy else self._contents().view()
         return np.array(self._contents(), dtype, copy=copy)
 
-    def __dlpack__(self, /, *, stream: Any = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         # Some consumers ignore the read-only flag, so only one that insists gets the tensor's own memory.
         data = self._contents() if copy is False else self.numpy()
         return data.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
@@ -184,7 +200,7 @@ def apply(
     """Call a function of `ops`: into the trace if there is one, and otherwise lazily."""
     if is_recording():
         args, kwargs = trees.mapped(Tensor._contents, (args, kwargs), Tensor)
-        return function(*args, **kwargs)
+        return trees.mapped(assignable, function(*args, **kwargs))
 
     operands: list[Tensor] = []
 

@@ -1,0 +1,106 @@
+"""`x[key] = values`, on lazy tensors and in traces."""
+
+import numpy as np
+import pytest
+
+import oxfuse as ox
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+def filled(xp, x):
+    y = x.copy()
+    before = y + 0
+    y[0] = y[1] * 2
+    y[1:, ::-2] += 1
+    y[y > 11] = -1
+    y[[2, 0], [0, 1]] = xp.asarray([7, 8])
+    y[x[0, 0] > 0] = 99
+    y[x[0, 0] == 0, 1, 1] = 0.5
+    counts = xp.zeros(3, dtype=xp.int8)
+    counts[-1] = 2.9
+    return x, before, y, counts
+
+
+def test_assignments_are_numpys():
+    lazy, symbolic = filled(ox, ox.tensor(X)), ox.jit(lambda x: filled(ox, x), ox.Spec(["n", 4]))(X)
+    for found in (lazy, symbolic):
+        for ours, theirs in zip(found, filled(np, X), strict=True):
+            np.testing.assert_array_equal(np.asarray(ours), theirs, strict=True)
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [lambda x: x[:], ox.positive, ox.array, lambda x: x.astype(x.dtype), lambda x: ox.broadcast_arrays(x)[0]],
+)
+def test_no_array_is_a_view_of_another(derive):
+    def both(x):
+        x = x * 1
+        ox.realize(*[x] * isinstance(x, ox.Tensor))
+        y = derive(x)
+        y[0], x[1] = -1, -2
+        return x[:2, 0], y[:2, 0]
+
+    for found in (both(ox.tensor(X)), ox.jit(both)(X)):
+        assert [each.tolist() for each in found] == [[0, -2], [-1, 4]]
+
+
+def test_what_was_read_before_stays():
+    x = ox.tensor(X)
+    view, waiting, same = np.asarray(x), x.sum(), x
+    x[...] = 0
+    assert (view.sum(), waiting.item(), same.sum().item()) == (66, 66, 0)
+
+
+def test_an_augmented_assignment_makes_a_new_tensor():
+    x = first = ox.ones(2)
+    x += 1
+    assert (first.tolist(), x.tolist()) == ([1, 1], [2, 2])
+
+
+def test_jit_sees_an_assignment_to_what_it_captured():
+    weights = ox.ones(2)
+    total = ox.jit(lambda x: (x * weights).sum())
+    assert total(X[0, :2]) == 1
+    weights[1] = 5
+    assert total(X[0, :2]) == 5
+
+
+def test_gradients_pass_through_an_assignment():
+    def function(x):
+        y = x * x
+        y[0] = 3 * x[1]
+        return y.sum()
+
+    assert ox.grad(function)(np.array([1.0, 2.0])).tolist() == [0, 7]
+
+
+def test_an_assignment_that_would_be_lost_is_refused():
+    def chained(x):
+        y = x.copy()
+        y[0][1] = 5
+
+    def argument(x):
+        x[0] = 5
+        return x.sum()
+
+    outside = ox.tensor(X)
+    for call, message in [
+        (lambda: chained(outside), "dropped"),
+        (lambda: ox.jit(chained)(X), "dropped"),
+        (lambda: ox.jit(argument)(X), "an argument"),
+        (lambda: ox.grad(argument)(X), "an argument"),
+        (lambda: ox.vmap(argument)(X), "an argument"),
+        (lambda: ox.scan(lambda carry, x: (carry, argument(carry)), X[0], X), "an argument"),
+        (lambda: ox.jit(lambda: argument(outside))(), "from outside"),
+    ]:
+        with pytest.raises(ox.errors.TypeRule, match=message):
+            call()
+
+
+def test_a_wrong_assignment_changes_nothing():
+    x = ox.tensor(X)
+    for key, values, error in [(3, 0, IndexError), (0, [1, 2], ValueError), ([True], 0, IndexError)]:
+        with pytest.raises(error):
+            x[key] = values
+    assert x.tolist() == X.tolist()
