@@ -15,6 +15,7 @@ MODULES = [
     "",
     ".errors",
     ".nn",
+    ".fft",
     ".random",
     ".llm",
     ".kernel",

@@ -40,7 +40,7 @@ class LineBuilder(Builder):
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits)
         self.unrounded: dict[Value, Value] = {}
-        """For a float32 that stands for one of NumPy's float64 scalars, its value in float64."""
+        """For a float32 that stands for one of NumPy's float64 scalars, its value in float64. Complex too."""
 
     @property
     def origin(self) -> Origin:
@@ -53,7 +53,10 @@ class LineBuilder(Builder):
     def emit(self, op: str, *inputs: Value, **attributes: Any) -> Node:
         if op == "cast" and attributes["dtype"] == FLOAT64 and inputs[0] in self.unrounded:
             return super().emit("reshape", self.unrounded[inputs[0]], shape=inputs[0].shape)
-        return super().emit(op, *inputs, **attributes)
+        node = super().emit(op, *inputs, **attributes)
+        if op in ("real", "imag") and inputs[0] in self.unrounded:
+            self.unrounded[node.output] = super().emit(op, self.unrounded[inputs[0]]).output
+        return node
 
 
 class _LineBodyBuilder(BodyBuilder, LineBuilder):

@@ -74,4 +74,4 @@ def as_pairs(z: Array) -> Array:
 
 def from_pairs(pairs: Array) -> Array:
     """The inverse of `as_pairs`."""
-    return np.ascontiguousarray(pairs).view(f"c{2 * pairs.itemsize}")[..., 0]
+    return np.ascontiguousarray(pairs).view(np.complex64 if pairs.itemsize == 4 else np.complex128)[..., 0]

@@ -53,6 +53,9 @@ class Recorder:
         self.builder = Builder(limits)
         self.body_builder: Callable[[Builder], Builder] = BodyBuilder
         self.evaluator = PartialEvaluator(evaluate, specialize)
+        self.evaluate_tables = evaluate
+        self.tables: set[Weight] = set()
+        """The constants that `ops.tables` has computed, from sizes alone."""
         self.scope = "#"
         """Starts the name of each new symbol, so that those of a body differ from all outside it."""
         self.position: tuple[int, ...] = ()

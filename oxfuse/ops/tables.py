@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Hashable
 from weakref import WeakValueDictionary
 
-from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import Data
@@ -32,6 +31,7 @@ def table(function: Callable[..., Array]) -> Callable[..., Array]:
             weight = _known.get(key) or _computed(function, sizes)
             if weight is not None:
                 _known[key] = weight
+                recorder().tables.add(weight)
             recorded[key] = function(*sizes) if weight is None else constant(weight)
         result: Array = recorded[key]
         return result
@@ -43,17 +43,13 @@ def _computed(function: Callable[..., Array], sizes: Shape) -> Weight | None:
     if not dims.is_static(sizes):
         return None
     outer = recorder()
-    inner = Recorder(outer.builder.limits, outer.evaluator.evaluate)
+    inner = Recorder(outer.builder.limits, outer.evaluate_tables)
+    inner.tables = outer.tables
     with inner.recording(outer.builder.origin):
         graph = prune(inner.builder.finish([function(*sizes).value], ["table"]))
     if STATIC[dims.total(dims.product(value.shape) for value in graph.values)] > _MAX_ELEMENTS:
         return None
     contents: dict[Value, Data] = {x: x.weight.array() for x in graph.constants if x.weight}
-    try:
-        for node in graph.nodes:
-            contents.update(
-                zip(node.outputs, outer.evaluator.evaluate(node, [contents[x] for x in node.inputs]))
-            )
-    except OxfuseError:
-        return None  # A lazy tensor leaves floats to its backend.
+    for node in graph.nodes:
+        contents.update(zip(node.outputs, outer.evaluate_tables(node, [contents[x] for x in node.inputs])))
     return Weight.of(contents[graph.results[0]].copy())

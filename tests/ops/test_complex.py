@@ -189,6 +189,10 @@ def test_python_scalars_take_the_precision_of_the_array():
         == ox.jit(lambda x, h: 1j * h * x)(np.float64(1), 0.1)
         == 0.1j
     )
+    turn = ox.jit(lambda x, angle, z: x * np.exp(1j * angle) / z)
+    for angle, z in ((0.1, 2j), (0.7, 0.3 - 1j)):
+        assert_near(turn(np.float64(1), angle, z), np.exp(1j * angle) / z, 4)
+    assert turn.cache_info().misses == 1
     with ox.default_float("float64"):
         assert ox.tensor(1j).dtype == (ox.arange(2) * 1j).dtype == ox.complex128
     assert ox.finfo(ox.complex64).bits == 32 and ox.isdtype(ox.complex64, "complex floating")
@@ -245,6 +249,17 @@ def test_any_layout_can_be_fed_and_an_output_is_the_callers_own():
 def test_the_digest_is_that_of_the_parts():
     z = np.array([[1 + 2j, complex(-math.nan, -0.0)]], np.complex64)
     assert ox.digest(z.T) == ox.digest(z.astype(">c8")) == ox.digest(np.float32([1, 2, math.nan, -0.0]))
+
+
+def test_gradients_follow_the_convention_of_jax():
+    z, w = sample(2)
+    assert ox.grad(lambda z: z.real * 2 + z.imag * 3)(z) == 2 - 3j
+    assert ox.grad(ox.sin, holomorphic=True)(z) == pytest.approx(np.cos(z))
+    assert ox.vjp(lambda z: z * z.conj(), z)[1](w)[0] == pytest.approx(2 * w.real * z.conj())
+    assert ox.vjp(lambda x: x * z, 1.0)[1](w)[0] == pytest.approx((w * z).real)
+    assert ox.jvp(lambda z: ox.log(z) + z.conj(), (z,), (w,))[1] == pytest.approx(w / z + w.conj())
+    with pytest.raises(errors.TypeRule, match="holomorphic=True"):
+        ox.grad(ox.sin)(z)
 
 
 def gradient(z, w):

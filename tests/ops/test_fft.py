@@ -103,6 +103,19 @@ def test_a_symbolic_length_and_tables_too_large_to_compute_ahead_keep_the_bits(m
     assert ox.digest(ox.jit(ox.fft.fft)(released_signal(521)))[:8] == DIGESTS[521].split()[0]
 
 
+def test_a_lazy_transform_computes_no_table_when_it_runs():
+    first, second = (ox.prepare(ox.fft.fft(signal(768) * k)).model for k in (1, 2))
+    assert first is second and len(first.inputs) == 1 and "take" not in str(first.plan)
+
+
+def test_transforms_work_under_vmap_scan_and_jvp():
+    z = signal(3, 521)
+    expected = ox.digest(ox.fft.fft(z))
+    assert ox.digest(ox.vmap(ox.fft.fft)(z)) == expected
+    assert ox.digest(ox.scan(lambda carry, row: (carry, ox.fft.fft(row)), 0, ox.tensor(z))[1]) == expected
+    assert ox.digest(ox.jvp(ox.fft.fft, (z.conj(),), (z,))[1]) == expected
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [

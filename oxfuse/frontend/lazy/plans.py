@@ -9,6 +9,7 @@ from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.protocol import Backend
 from oxfuse.frontend.keys import Identity, is_hashable, value_key
 from oxfuse.frontend.lazy.history import Cell, Structure, gather
+from oxfuse.frontend.lazy.recipes import Recipe
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import frozen
 from oxfuse.graph.model import Graph, Value
@@ -75,7 +76,8 @@ def _compile(structure: Structure, backend: Backend, options: dict[str, Any]) ->
     graph = structure.graph()
     # Folding would take from the backend whatever starts from a range.
     model = api.compile_without(["fold"], graph, backend, **options)
-    return _Cached(model, _peak_bytes(graph) + _BYTES_PER_NODE * len(graph.nodes))
+    tables = sum(step.table_bytes for step in {step for step, _ in structure.steps} if type(step) is Recipe)
+    return _Cached(model, _peak_bytes(graph) + tables + _BYTES_PER_NODE * len(graph.nodes))
 
 
 def _peak_bytes(graph: Graph) -> int:

@@ -1,8 +1,9 @@
 """One call of the vocabulary, split into the primitives that it expands to and the numbers in it.
 
 The function runs as it would in a trace, with its real scalars and arrays, so promotion and errors
-are a trace's. Then every constant that it made becomes an input. What remains is the same for all
-values, except those that the function turned into structure, such as an axis or the 2 of `x ** 2`.
+are a trace's. Then every constant that it made becomes an input, unless it is a table that follows from
+sizes. What remains is the same for all values, except those that the function turned into structure,
+such as an axis or the 2 of `x ** 2`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -25,24 +26,32 @@ from oxfuse.graph.rewrite import prune, replay
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
-from oxfuse.ops.recording import Recorder
+from oxfuse.ops.recording import Recorder, recorder
 
 _MAX_RECORDINGS = 512
 _MAX_CACHED_BYTES = 4096
+# Work with larger tables takes longer than recording it does.
+_MAX_CACHED_TABLE_BYTES = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """Primitives, and no data. Equal recipes are one object, so that comparing them costs nothing."""
+    """Primitives, and no data but tables. Equal recipes are one object, so comparing them costs nothing."""
 
     inputs: tuple[Value, ...]
+    tables: tuple[Value, ...]
     nodes: tuple[Node, ...]
     results: tuple[Value, ...]
     guards: dict[Guard, GuardMessage]
 
+    @property
+    def table_bytes(self) -> int:
+        return sum(x.weight.size * x.dtype.itemsize for x in self.tables if x.weight)
+
     def add_to(self, builder: Builder, operands: Sequence[Value]) -> list[Value]:
         """Apply the recipe to values of a builder."""
         values = dict(zip(self.inputs, operands))
+        values |= {x: builder.constant(x.weight) for x in self.tables if x.weight}
         replay(builder, self.nodes, _copy, values)
         builder.guards.update(self.guards)
         return [values[value] for value in self.results]
@@ -82,11 +91,12 @@ def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     key, default = call_key((args, kwargs)), chosen_float()
     recording = _recordings.get((function, key, default))
     if recording is None:
-        recorder = Recorder(Limits(), _evaluate_sizes)
-        recorder.default_float = default
-        with recorder.recording(Origin(operator=function.__name__)):
-            recording = _expand(recorder.builder, function, args, kwargs)
-        if key is not None and sum(data.nbytes for data in recording.constants) <= _MAX_CACHED_BYTES:
+        fresh = Recorder(Limits(), _evaluate_sizes)
+        fresh.default_float = default
+        with fresh.recording(Origin(operator=function.__name__)):
+            recording = _expand(fresh.builder, function, args, kwargs)
+        small = sum(data.nbytes for data in recording.constants) <= _MAX_CACHED_BYTES
+        if key is not None and small and recording.recipe.table_bytes <= _MAX_CACHED_TABLE_BYTES:
             # Forgetting all at once needs no lock, and costs each call one more expansion.
             if len(_recordings) >= _MAX_RECORDINGS:
                 _recordings.clear()
@@ -111,6 +121,7 @@ def _expand(
     builder: Builder, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Recording:
     args, kwargs = trees.mapped(lambda x: Array(builder.input(Spec(x.shape, x.dtype))), (args, kwargs), Value)
+    recorder().evaluate_tables = evaluate
     returned = function(*args, **kwargs)
     arrays = trees.leaves(returned, Array)
     graph = prune(builder.finish([array.value for array in arrays], [""] * len(arrays)))
@@ -120,14 +131,16 @@ def _expand(
     if any(not node.needed_symbols() <= symbols for node in graph.nodes):
         raise ForeignValue("a symbolic size cannot be used outside the trace that made it")
 
-    given = (*graph.arguments, *graph.constants)
+    tables = tuple(x for x in graph.constants if x.weight in recorder().tables)
+    constants = [x for x in graph.constants if x not in tables]
+    given = (*graph.arguments, *constants)
     read = {value for node in graph.nodes for value in node.inputs}
     numbers = {value: number for number, value in enumerate(dict.fromkeys((*given, *graph.results)))}
     computed = tuple(numbers)[len(given) :]
     inputs = [value for value in given if value in read]
     return Recording(
-        _recipe(graph, inputs, computed),
-        constants=tuple(value.data for value in graph.constants if value.data is not None),
+        _recipe(graph, inputs, tables, computed),
+        constants=tuple(value.data for value in constants if value.data is not None),
         reads=tuple(numbers[value] for value in inputs),
         returned=trees.mapped(lambda array: Numbered(numbers[array.value]), returned, Array),
         sized_by_data=bool(symbols),
@@ -156,8 +169,10 @@ def _structure(graph: Graph, inputs: Sequence[Value], results: Sequence[Value]) 
     )
 
 
-def _recipe(graph: Graph, inputs: Sequence[Value], results: tuple[Value, ...]) -> Recipe:
-    key = _structure(graph, inputs, results)
+def _recipe(
+    graph: Graph, inputs: Sequence[Value], tables: tuple[Value, ...], results: tuple[Value, ...]
+) -> Recipe:
+    key = _structure(graph, [*inputs, *tables], results), *(x.weight for x in tables)
     recipe = _recipes.get(key)
     if recipe is None:
         # A constant's Value would keep its data alive.
@@ -165,5 +180,7 @@ def _recipe(graph: Graph, inputs: Sequence[Value], results: tuple[Value, ...]) -
         nodes = tuple(
             replace(node, inputs=tuple(bare.get(x, x) for x in node.inputs)) for node in graph.nodes
         )
-        recipe = _recipes.setdefault(key, Recipe(tuple(bare.values()), nodes, results, dict(graph.guards)))
+        recipe = _recipes.setdefault(
+            key, Recipe(tuple(bare.values()), tables, nodes, results, dict(graph.guards))
+        )
     return recipe
