@@ -7,7 +7,7 @@ import numpy as np
 
 from oxfuse.evidence.bisect import Culprit, portions, taking
 from oxfuse.evidence.invariance import Feeds, Pair, paired
-from oxfuse.graph.dtypes import FLOATS, HOST, OBJECT, Data
+from oxfuse.graph.dtypes import HOST, INEXACT, OBJECT, Data
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.numerics.digests import canonical_bits
@@ -79,4 +79,4 @@ def _taints(graph: Graph, agrees: Mapping[Value, bool], novel: set[Value]) -> di
 
 
 def _in_floats(taint: _Taint) -> bool:
-    return any(value.dtype in FLOATS for value in taint.source.outputs)
+    return any(value.dtype in INEXACT for value in taint.source.outputs)

@@ -11,8 +11,8 @@ import numpy as np
 from oxfuse.errors import OxfuseError
 from oxfuse.evidence.comparison import same_bits
 from oxfuse.evidence.inputs import draw
-from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, INT64, OBJECT, Data
-from oxfuse.numerics._types import float_limits, integer_limits
+from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT64, FLOATS, INEXACT, INT64, OBJECT, Data
+from oxfuse.numerics._types import as_pairs, float_limits, from_pairs, integer_limits
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
 
@@ -87,6 +87,8 @@ class Perturber:
             return [shorter, cast(array == 0, array.dtype)]
         if array.dtype == BOOL:
             return [~array]
+        if array.dtype in COMPLEX:
+            return list(map(from_pairs, self._candidates(name, as_pairs(array), axis)))
         noise = draw(key, array.shape, INT64, _STEPS)
         if array.dtype in FLOATS:
             return [cast(x, array.dtype) for x in _floats(array, noise / _STEPS, axis)]
@@ -94,7 +96,7 @@ class Perturber:
 
 
 def _finite(outputs: Mapping[str, Data]) -> set[str]:
-    return {name for name, x in outputs.items() if x.dtype not in FLOATS or np.isfinite(x).all()}
+    return {name for name, x in outputs.items() if x.dtype not in INEXACT or np.isfinite(x).all()}
 
 
 def _floats(array: Data, uniform: Data, axis: int) -> Iterator[Data]:

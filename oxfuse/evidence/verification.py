@@ -42,7 +42,7 @@ from oxfuse.evidence.sizing import batch_symbols, complete_sizes, declared_input
 from oxfuse.evidence.verdicts import BITS, is_reproducible, kinds_with, verdict
 from oxfuse.evidence.workload import HEAVY, expected_seconds, total_multiply_adds
 from oxfuse.formats.sources import located
-from oxfuse.graph.dtypes import FLOATS
+from oxfuse.graph.dtypes import INEXACT
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
@@ -343,7 +343,7 @@ def _confirm(graph: Graph, grid: Grid, kind: str, check: Check, compile: Compile
 
 def _uncompared(grid: Grid, outputs: Tensors) -> list[str]:
     """Why equal digests say nothing about the ways of running, if they do not."""
-    blank = [name for name, x in outputs.items() if x.size and x.dtype in FLOATS and np.isnan(x).all()]
+    blank = [name for name, x in outputs.items() if x.size and x.dtype in INEXACT and np.isnan(x).all()]
     for name in blank:
         grid.note(f"`{name}` is all NaN, which proves little; give --inputs")
     if not any(x.size for name, x in outputs.items() if name not in blank):

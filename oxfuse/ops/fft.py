@@ -11,7 +11,7 @@ from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import COMPLEX, FLOAT64, FLOATS, as_dtype, complex_dtype, real_dtype
 from oxfuse.ops import fourier
 from oxfuse.ops.array import Array
-from oxfuse.ops.axes import Axes, normal_axes, normal_axis
+from oxfuse.ops.axes import Axes, normal_axis
 from oxfuse.ops.creation import iota
 from oxfuse.ops.devices import check_device
 from oxfuse.ops.elementwise import sqrt, where
@@ -97,12 +97,16 @@ def ihfft(x: Operand, /, n: Dim | None = None, axis: int = -1, norm: Norm = "bac
     return _along(x, n, axis, norm, _INVERSE, to_half=True)
 
 
+def _listed(axes: Axes, x: Array) -> list[int]:
+    """As in NumPy, they may be an array, and may repeat."""
+    given = range(x.ndim) if axes is None else axes if isinstance(axes, Iterable) else [axes]
+    return [normal_axis(axis, x.ndim) for axis in given]
+
+
 def _steps(x: Array, s: Lengths, axes: Axes, least: int = 0) -> list[tuple[Dim | None, int]]:
-    """The length and axis of each transform. An axis may come twice, and a length of -1 keeps it whole."""
+    """The length and axis of each transform. A length of -1 keeps the axis whole."""
     lengths = None if s is None else to_shape(s)
-    if axes is None:
-        axes = range(-(x.ndim if lengths is None else len(lengths)), 0)
-    chosen = [normal_axis(axis, x.ndim) for axis in (axes if isinstance(axes, Iterable) else [axes])]
+    chosen = _listed(range(-len(lengths), 0) if axes is None and lengths is not None else axes, x)
     if len(chosen) < least:
         raise ShapeRule(f"a real transform needs an axis, and got none of the shape {dims.show(x.shape)}")
     if lengths is None:
@@ -190,7 +194,7 @@ def rfftfreq(
 
 def _halves_swapped(x: Operand, axes: Axes, odd_goes_first: bool) -> Array:
     x = asarray(x)
-    for axis in normal_axes(axes, x.ndim):
+    for axis in _listed(axes, x):
         first = (x.shape[axis] + odd_goes_first) // 2
         x = concat(split_sizes(x, [first, x.shape[axis] - first], axis)[::-1], axis)
     return x

@@ -124,10 +124,10 @@ def _powers(rows: Dim, columns: Dim, period: Dim, sign: int) -> Array:
 
 @table
 def _matrix(length: Dim, bins: Dim, sign: int, given: int, parts: int, *order: int) -> Array:
-    """The transform as a real matrix. `order` permutes its axes, `[length, given, bins, parts]`."""
+    """The transform as a real matrix. `order` permutes its axes, `[given, parts, length, bins]`."""
     cosine, sine = unstack(_powers(length, bins, length, sign))
-    rows = [stack(row[:parts], 2) for row in ((cosine, sine), (-sine, cosine))[:given]]
-    return permute_dims(stack(rows, 1), order)
+    rows = [stack(row[:parts]) for row in ((cosine, sine), (-sine, cosine))[:given]]
+    return permute_dims(stack(rows), order)
 
 
 @table
@@ -143,7 +143,7 @@ def _times(x: Parts, w: Parts) -> Parts:
 
 def _dense(x: Array, bins: Dim, sign: int, parts: int) -> Array:
     count, length, given = x.shape
-    matrix = reshape(_matrix(length, bins, sign, given, parts, 0, 1, 2, 3), (length * given, bins * parts))
+    matrix = reshape(_matrix(length, bins, sign, given, parts, 2, 0, 3, 1), (length * given, bins * parts))
     return reshape(reshape(x, (count, length * given)) @ matrix, (count, bins, parts))
 
 
@@ -154,12 +154,12 @@ def _factored(x: Array, first: Dim, second: Dim, bins: Dim, sign: int) -> Parts:
     """
     count, _, given = x.shape
     columns = permute_dims(reshape(x, (count, first, second, given)), (0, 2, 1, 3))
-    matrix = reshape(_matrix(first, first, sign, given, 2, 0, 1, 3, 2), (first * given, 2 * first))
+    matrix = reshape(_matrix(first, first, sign, given, 2, 2, 0, 1, 3), (first * given, 2 * first))
     inner = reshape(reshape(columns, (count, second, first * given)) @ matrix, (count, second, 2, first))
     twiddled = _times(unstack(inner, axis=2), unstack(_powers(second, first, first * second, sign)))
     operand = reshape(stack(twiddled, 2), (count, second * 2, first))
     needed = -(-bins // first) if isinstance(bins, int) and isinstance(first, int) else second
-    matrices = reshape(_matrix(second, needed, sign, 2, 2, 3, 2, 0, 1), (2, needed, second * 2))
+    matrices = reshape(_matrix(second, needed, sign, 2, 2, 1, 3, 2, 0), (2, needed, second * 2))
     narrow = dims.at_most(first, _MAX_NARROW_COLUMNS)
     products = [(operand.mT @ each.mT).mT if narrow else each @ operand for each in matrices]
     return [window(reshape(product, (count, needed * first)), 1, 0, bins) for product in products]

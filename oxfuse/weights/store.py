@@ -157,7 +157,7 @@ class Weight:
         if self.strides is None:
             return whole
         # NumPy's strided views know nothing of ml_dtypes.
-        items = np.ascontiguousarray(whole).reshape(-1).view(f"u{whole.itemsize}")[self.offset :]
+        items = np.ascontiguousarray(whole).reshape(-1).view(f"V{whole.itemsize}")[self.offset :]
         strides = [stride * whole.itemsize for stride in self.strides]
         return as_strided(items, self.shape, strides, writeable=whole.flags.writeable).view(whole.dtype)
 

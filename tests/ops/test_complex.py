@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import oxfuse as ox
-from oxfuse import errors, ops
+from oxfuse import errors, evidence, ops
 from oxfuse.backends.reference import ReferenceBackend
 from oxfuse.ops import control
 
@@ -244,6 +244,14 @@ def test_any_layout_can_be_fed_and_an_output_is_the_callers_own():
         assert np.array_equal(found, feed) and found.flags.writeable and not np.shares_memory(found, z)
     with pytest.raises(errors.InputType, match="must be float32, not complex128"):
         ox.jit(ox.exp, ox.Spec([1]))([1j])
+
+
+def test_a_graph_can_be_optimized_and_verified():
+    w, z = sample(40, 40), sample(3, 40)
+    graph = ox.trace(lambda z: z @ ox.asarray(w).T * 1j, ox.Spec(["batch", 40], ox.complex128))
+    plain, optimized = (ox.compile(each).run([z])[0] for each in (graph, ox.optimize(graph).graph))
+    assert ox.digest(plain) == ox.digest(optimized)
+    assert evidence.verify(graph).passed
 
 
 def test_the_digest_is_that_of_the_parts():
