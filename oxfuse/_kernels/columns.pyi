@@ -20,4 +20,6 @@ class ColumnKernel(Kernel):
         combine: Loop,
         identity: int,
         divide: Loop | None,
+        direct: Loop | None,
+        source: int,
     ) -> None: ...

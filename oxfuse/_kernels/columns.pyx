@@ -21,6 +21,8 @@ cdef enum:
     # Threads do not share a cache line of float32s.
     MIN_COLS = 16
     TASKS_PER_THREAD = 4
+    # The cache keeps a line of each of this many rows, while a loop goes down them a vector at a time.
+    MAX_DIRECT_ROWS = 256
 
 cpdef enum Order:
     IN_LANES  # Rule 4, and whatever may go in any order.
@@ -32,21 +34,24 @@ cpdef enum Order:
 cdef class ColumnKernel(Kernel):
     cdef LoopNest nest
     cdef Bytecode sweep, finish
-    cdef Loop combine, divide
+    cdef Loop combine, divide, direct
     cdef Order order
     cdef unsigned long long identity
-    cdef Py_ssize_t lanes, size
+    cdef Py_ssize_t lanes, size, source
 
     def __init__(
         self, LoopNest nest not None, Order order, *, Bytecode sweep not None, Bytecode finish not None,
-        Loop combine not None, unsigned long long identity, Loop divide,
+        Loop combine not None, unsigned long long identity, Loop divide, Loop direct, int source,
     ):
         """`sweep` folds some rows into as many rows of accumulators, and `finish` stores one row of totals.
 
         `combine` joins two accumulators, which start as the bits `identity`. A mean has a `divide`.
+        `direct` does the work of `sweep` in registers, if that only reads the operand `source`.
+        For a scan it writes the last operand too, in place of `finish`.
         """
         self.nest, self.order, self.sweep, self.finish = nest, order, sweep, finish
         self.combine, self.identity, self.divide = combine, identity, divide
+        self.direct, self.source = direct, source
         self.lanes, self.size = LANES if order == IN_LANES else 1, combine.result_size
 
     cdef inline Py_ssize_t piece(self, Py_ssize_t count) noexcept nogil:
@@ -93,11 +98,26 @@ cdef class ColumnKernel(Kernel):
             region.col = block % across * partition.cols
             region.cols = min(partition.cols, extent.cols - region.col)
             region.accumulators = sums = part_of(scratch, CACHE_LINE, region.cols * self.size, self.size)
-            self.fold(region, extent.rows, partition.rows, registers)
+            if not self.folds_directly(region, extent.rows):
+                self.fold(region, extent.rows, partition.rows, registers)
             if self.divide is not None:
                 apply(self.divide, sums, count, 1, region.cols)
             if self.order != RUNNING:
                 self.finish.run(&region, registers)
+
+    cdef bint folds_directly(self, Region whole, Py_ssize_t count) noexcept nogil:
+        cdef bint fits = self.order == RUNNING or (count <= MAX_DIRECT_ROWS and whole.cols >= MIN_COLS)
+        if self.direct is None or count == 0 or not fits:
+            return False
+        cdef Call call
+        call.rows, call.cols, call.result = count, whole.cols, part_of(whole.accumulators, 0, 0, self.size)
+        call.operands[0] = moved(whole.memory[self.source], 0, whole.col)
+        if self.order == RUNNING:
+            fill(call.result, self.identity, self.size, whole.cols)
+            call.operands[1] = call.result
+            call.result = moved(whole.memory[self.nest.count - 1], 0, whole.col)
+        self.direct.run(&call)
+        return True
 
     cdef void fold(self, Region whole, Py_ssize_t count, Py_ssize_t height, Tile registers) noexcept nogil:
         """Leave the total of `count` rows in the first row of the accumulators."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from oxfuse._kernels.columns import ColumnKernel, Order
+from oxfuse._kernels.loops import vector_loop
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.loops import loops_for
@@ -56,6 +57,15 @@ def lower_columns(program: FusedProgram, nest: Nest, addressing: Addressing, isa
         return None
 
     wide = FLOAT64 if result.dtype in WIDE_FLOATS and op in ("add", "multiply") else result.dtype
+    memory, direct = in_memory(program, turned), None
+    source = memory.loads.get(x)
+    if source and source.col == 1 and not early and x.dtype in WIDE_FLOATS:
+        if order == Order.IN_LANES:
+            direct = vector_loop(
+                [x.dtype], wide, isa, f"{fold.op.replace('mean', 'sum')}_down", x.dtype.itemsize
+            )
+        elif order == Order.RUNNING and late == [result] and memory.stores[result].col == 1:
+            direct = vector_loop([x.dtype, wide], x.dtype, isa, f"{fold.op}_down", x.dtype.itemsize)
     before, terms, after = (Value(wide, x.shape) for _ in range(3))
     totals = result if wide == result.dtype else Value(wide, result.shape)
 
@@ -69,7 +79,6 @@ def lower_columns(program: FusedProgram, nest: Nest, addressing: Addressing, isa
     else:
         sweep += [node_of("cast", (x,), terms, dtype=wide), node_of(op, (before, terms), after)]
 
-    memory = in_memory(program, turned)
     sweeping, finishing = (
         memory._replace(stores={y: memory.stores[y] for y in each}) for each in (early, late)
     )
@@ -83,6 +92,8 @@ def lower_columns(program: FusedProgram, nest: Nest, addressing: Addressing, isa
         combine=loops_for(op, (wide, wide), wide, isa)[0].loop,
         identity=_identity(fold.op, wide),
         divide=loops_for("divide", (wide, wide), wide, isa)[0].loop if fold.op == "mean" else None,
+        direct=direct,
+        source=source.number if source else 0,
     )
 
 

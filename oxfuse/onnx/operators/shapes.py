@@ -63,9 +63,9 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
     else:
         first, last, step = (ops.astype(x, INT64) for x in (start, limit, delta))
         count = last - first if ops.known_dims(step) == [1] else -((first - last) // step)
-    return ops.astype(
-        ops.astype(ops.iota(ops.measure(ops.maximum(count, 0))), first.dtype) * step + first, start.dtype
-    )
+        first, step = start, delta  # Integers wrap alike at any width.
+    places = ops.astype(ops.iota(ops.measure(ops.maximum(count, 0))), first.dtype)
+    return ops.astype(places * step + first, start.dtype)
 
 
 @operator("Shape")

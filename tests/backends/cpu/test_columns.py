@@ -36,6 +36,14 @@ def test_each_fold(shape, dtype):
     checked(function, sample(shape, dtype), symbolic=dtype in ("f8", "i1"))
 
 
+@pytest.mark.parametrize("rows", [2, 5, 17, 32, 47, 256])
+def test_a_few_rows_are_folded_in_registers(rows):
+    x = sample((rows, 139))
+    checked(
+        lambda x, y: [f(z, axis=0) for z in (x, y) for f in (ops.mean, ops.max, ops.min)], x, np.float64(x)
+    )
+
+
 def test_zeros_keep_their_signs():
     x = np.zeros((40, 64), np.float32)
     x[:, ::2], x[7, ::4], x[9, 5] = -0.0, 0.0, np.nan

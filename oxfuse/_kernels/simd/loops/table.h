@@ -1,21 +1,10 @@
 /* Every loop for one width. Include it after an instruction set's header, with REAL_BITS and LOOPS defined. */
+#include "columns.h"
 #include "elementwise.h"
 #include "reductions.h"
 
 #if REAL_BITS == 32
 #include "conversions.h"
-
-/* The float64s of the result, which is also the first operand, each gain a float32. */
-static void loop_add_widened(const Call *call) {
-    Call flat = flattened(call, 2, (int[]){8, 4});
-    for (ptrdiff_t i = 0; i < flat.rows; i++) {
-        double *sums = (double *)(flat.result.data + i * flat.result.row);
-        const float *x = (const float *)(flat.operands[1].data + i * flat.operands[1].row);
-        const ptrdiff_t step = flat.operands[1].step != 0, whole = step * (flat.cols - flat.cols % LANES_F64);
-        for (ptrdiff_t j = 0; j < whole; j += LANES_F64) store_f64(sums + j, load_f64(sums + j) + load_widened(x + j));
-        for (ptrdiff_t j = whole; j < flat.cols; j++) sums[j] += x[j * step];
-    }
-}
 
 /* A copy from dense columns to dense rows, with at least 8 of each. A square that would cross an
  * edge moves back, and copies some elements again. */
@@ -42,6 +31,7 @@ const NamedLoop LOOPS[] = {
     {"maximum", loop_maximum},
     {"minimum", loop_minimum},
     EACH_REDUCTION(LIST_LOOP)
+    EACH_DOWN_COLUMNS(LIST_LOOP)
 #if REAL_BITS == 32
     EACH_CONVERSION(LIST_LOOP)
     {"add_widened", loop_add_widened},
