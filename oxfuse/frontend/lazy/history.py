@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from weakref import ref
 
 import numpy as np
@@ -22,7 +22,7 @@ from oxfuse.graph.spec import Spec
 MAX_KEPT_BYTES = 64 << 20
 
 
-@dataclass(eq=False, slots=True, weakref_slot=True, repr=False)
+@dataclass(eq=False, slots=True, repr=False)
 class Cell:
     """An array, or the call that will compute it and which of its results it is.
 
@@ -49,12 +49,16 @@ class Offset(Cell):
         self.source = np.empty((start, 0), BOOL)
 
 
+class _Holder(Protocol):
+    _cell: Cell
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Call:
     recipe: Recipe | Window
     operands: tuple[Cell, ...]
-    siblings: tuple[ref[Cell], ...] = ()
-    """Its results, if it has several."""
+    siblings: tuple[ref[_Holder], ...] = ()
+    """The tensors of its results, if it has several."""
     gathered: bool = False
     """Whether it has been part of a graph."""
 
@@ -79,10 +83,10 @@ class Structure(NamedTuple):
 def worth_keeping(cell: Cell) -> list[Cell]:
     """What a program that reads this cell would otherwise compute again and again.
 
-    Those are the other results of the calls on the way, and the results of earlier reads' work that
-    new work starts from, such as the state of a loop that prints its loss.
+    Those are the results that it still holds of calls with several, and the results of earlier reads'
+    work that new work starts from, such as the state of a loop that prints its loss.
     """
-    found: dict[Cell | None, None] = {}
+    found: dict[Cell, None] = {}
     seen: set[Call] = set()
     stack = [cell]
     while stack:
@@ -94,9 +98,9 @@ def worth_keeping(cell: Cell) -> list[Cell]:
             found[each] = None
         if call not in seen:
             seen.add(call)
-            found.update({sibling(): None for sibling in call.siblings})
+            found.update({held._cell: None for sibling in call.siblings if (held := sibling()) is not None})
             stack += () if call.gathered else call.operands
-    return [each for each in found if each is not None and each.may_be_kept()]
+    return [each for each in found if each.may_be_kept()]
 
 
 def gather(cells: Sequence[Cell]) -> tuple[Structure, list[Data], list[Cell]]:

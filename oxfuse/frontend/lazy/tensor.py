@@ -213,8 +213,6 @@ def apply(
     cells = [operand._cell for operand in operands] + [Cell(data) for data in recording.constants]
     call = Call(recording.recipe, tuple([cells[number] for number in recording.reads]))
     results = [Cell((call, i)) for i in range(len(call.recipe.results))]
-    if len(results) > 1:
-        call.siblings = tuple(map(weakref.ref, results))
     types: Sequence[Any] = call.recipe.results
     if recording.sized_by_data:
         # Only running it gives the shape, which every tensor has.
@@ -222,7 +220,10 @@ def apply(
         types = [cell.source for cell in results]
     cells += results
     types = [*operands, *recording.constants, *types]
-    return trees.mapped(lambda at: _wrapped(cells[at.number], types[at.number]), recording.returned, Numbered)
+    made = trees.mapped(lambda at: _wrapped(cells[at.number], types[at.number]), recording.returned, Numbered)
+    if len(results) > 1:
+        call.siblings = tuple(map(weakref.ref, trees.leaves(made, Tensor)))
+    return made
 
 
 def tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:

@@ -83,6 +83,14 @@ def test_a_first_read_stores_nothing_on_the_way_but_the_results_of_one_call():
     assert not between.is_realized
 
 
+def test_results_that_nobody_holds_are_not_stored(compiled):
+    step, a, b = ox.jit(lambda a, b: (a + b, a - b)), ox.ones(2), ox.zeros(2)
+    for _ in range(6):
+        a, b = step(a, b)
+    assert (a.tolist(), b.tolist()) == ([8, 8], [0, 0])
+    assert [len(structure.results) for structure in compiled] == [2]
+
+
 def test_printing_shows_the_values(monkeypatch):
     assert (str(ox.arange(3) * 2), f"{ox.ones(()) / 2}") == ("[0 2 4]", "0.5")
     monkeypatch.setattr("sys.ps1", ">>> ", raising=False)
