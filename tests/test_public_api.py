@@ -16,6 +16,7 @@ MODULES = [
     ".errors",
     ".nn",
     ".fft",
+    ".linalg",
     ".random",
     ".llm",
     ".kernel",

@@ -9,7 +9,7 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 """The revisions of the array API standard that the vocabulary follows."""
 
 # Each is imported on first use.
-_EXTENSIONS = {"fft": "oxfuse.ops.fft"}
+_EXTENSIONS = {"fft": "oxfuse.ops.fft", "linalg": "oxfuse.ops.matrices"}
 
 _FAMILIES = {
     "creation": """arange empty empty_like eye full full_like linspace meshgrid ones ones_like

@@ -12,8 +12,6 @@ from oxfuse.graph.dims import Dim
 from oxfuse.ops.axes import Axes, normal_axes
 from oxfuse.ops.names import from_numpy, function_named
 
-# Elsewhere a name may have another meaning: `np.emath.sqrt`, `np.linalg.diagonal`.
-_SAME_IN_LINALG = {"matmul", "matrix_transpose", "outer", "tensordot", "vecdot"}
 _RENAMED = {"a_min": "min", "a_max": "max"}
 # These choose an algorithm or a place in memory, and never a value.
 _HINTS = {"kind", "subok", "copy", "device"}
@@ -65,7 +63,7 @@ def translate(
 ) -> Any:
     """`call(our name, *our arguments)`, or else `lacking(the call)`."""
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-    ours = from_numpy(function.__name__ if name.removeprefix("linalg.") in _SAME_IN_LINALG else name)
+    ours = from_numpy(name)
     if name == "where" and len(args) == 1:
         ours = "nonzero"
     if ours is None and name not in _MEMBERS:

@@ -1,4 +1,4 @@
-"""Writes attention, trees and special convolutions with simpler primitives, for a backend that lacks them."""
+"""Writes attention, trees, factorizations and special convolutions with simpler primitives, if need be."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.partial_evaluation import Evaluator
+from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.ops.array import Array
 from oxfuse.ops.attention import with_a_mask
@@ -33,17 +34,27 @@ def expand_primitives(
 
     def expand(builder: Builder, node: Node) -> list[Value] | None:
         # No other primitives can hide a key whatever its value is.
-        if node.op not in EXPANDED or not node.attributes.get("additive", True) or supports(node):
+        if not _is_expandable(node) or not node.attributes.get("additive", True) or supports(node):
             return None
         recorder = Recorder(builder.limits, evaluate, generic=True)
         recorder.builder = builder
+        # A loop here must not take the symbols of one around it for its own.
+        recorder.scope = f"{node.op}#"
         with recorder.recording(node.origin):
+            if kind_of(node) is Kind.FACTORIZATION:
+                from oxfuse.ops.matrices.definitions import expanded  # Few models need that package.
+
+                return [y.value for y in expanded(node)]
             y = in_direct_form(node, supports) if fast and node.op == "convolve_bytes" else None
             if y is None:
                 y = _WRITERS[node.op](fast, *map(Array, node.inputs), **node.attributes)
             return [ops.reshape(y, node.output.shape).value]
 
-    return rewrite(graph, expand) if any(node.op in EXPANDED for node in graph.nodes) else (graph, 0)
+    return rewrite(graph, expand) if any(map(_is_expandable, graph.nodes)) else (graph, 0)
+
+
+def _is_expandable(node: Node) -> bool:
+    return node.op in EXPANDED or kind_of(node) is Kind.FACTORIZATION
 
 
 def _of_bytes(

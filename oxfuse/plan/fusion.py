@@ -123,7 +123,8 @@ def _domains(graph: Graph) -> dict[Value, Shape]:
         elif kind is Kind.ELEMENTWISE:
             inherited = (domains.get(x, domain) for x in node.inputs if x.shape == domain)
             domain = next((shape for shape in inherited if shape != domain), domain)
-        domains.update(dict.fromkeys(node.outputs, domain))
+        domains[node.outputs[0]] = domain
+        domains.update({y: y.shape for y in node.outputs[1:]})
     return domains
 
 

@@ -21,6 +21,7 @@ from oxfuse.plan.fusion import WITH_EPILOGUE, Group, fuse
 from oxfuse.plan.steps import (
     Attention,
     Conv,
+    Factorization,
     Fused,
     FusedProgram,
     Gather,
@@ -194,6 +195,11 @@ class _Scheduler:
             size, inner = table.shape[0], dims.product(table.shape[1:])
             return Scatter(
                 nodes, origin, indices, result, size, inner, updates, None if combine == "copy" else combine
+            )
+        if kind_of(node) is Kind.FACTORIZATION:
+            given = tuple(map(self._view, node.inputs))
+            return Factorization(
+                nodes, origin, given, tuple(self._place(y, dense=False) for y in node.outputs)
             )
         if node.op in STANDALONE:
             (operand,) = self._operands(node)

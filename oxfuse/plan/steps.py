@@ -208,3 +208,14 @@ class Standalone(Step):
 
     def operands(self) -> list[View]:
         return [self.operand, self.result]
+
+
+@dataclass(frozen=True)
+class Factorization(Step):
+    """A primitive on stacks of matrices, which may have any strides."""
+
+    given: tuple[View, ...]
+    factors: tuple[View, ...]
+
+    def operands(self) -> list[View]:
+        return [*self.given, *self.factors]

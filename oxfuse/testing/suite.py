@@ -10,6 +10,7 @@ from oxfuse.testing.checks import (
     convolution,
     elementwise,
     encodings,
+    factorizations,
     interface,
     invariance,
     loops,
@@ -37,6 +38,7 @@ _MODULES = (
     convolution,
     quantization,
     loops,
+    factorizations,
     invariance,
 )
 

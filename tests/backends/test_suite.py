@@ -41,9 +41,8 @@ def test_a_backend_that_does_nothing_itself_is_shown_up(install_plugin, monkeypa
     install_plugin("fake", PLUGIN)
     work = check_backend("wide", isa="v1", examples=0)
     assert work.share == 0
-    offered = {
-        name for name, primitive in PRIMITIVES.items() if primitive.kind not in (Kind.CORE, Kind.COMPLEX)
-    }
+    rewritten = Kind.CORE, Kind.COMPLEX, Kind.FACTORIZATION
+    offered = {name for name, primitive in PRIMITIVES.items() if primitive.kind not in rewritten}
     assert work.left.keys() == offered, "the fixed checks must reach every primitive"
     with pytest.raises(AssertionError, match=r"`wide-v1` fails .* strict=True forbids"):
         check_backend("wide", strict=True)

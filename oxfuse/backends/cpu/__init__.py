@@ -14,6 +14,7 @@ from oxfuse.backends.routines import Linked, Routine
 from oxfuse.errors import BackendError
 from oxfuse.graph.dtypes import OBJECT
 from oxfuse.graph.model import Graph, Node
+from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.passes.byte_conv import is_direct
 from oxfuse.plan.schedule import STANDALONE
 
@@ -26,7 +27,8 @@ class CpuBackend(PlanningBackend):
     def supports(self, node: Node) -> bool:
         if node.op in STANDALONE:
             return node.inputs[0].dtype != OBJECT
-        return super().supports(node) or is_direct(node) or node.op == "weighted_take"
+        has_kernel = node.op == "weighted_take" or kind_of(node) is Kind.FACTORIZATION
+        return has_kernel or super().supports(node) or is_direct(node)
 
     def compile(
         self, graph: Graph, threads: int | None = None, isa: str | None = None, **options: Any

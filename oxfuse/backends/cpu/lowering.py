@@ -27,6 +27,7 @@ from oxfuse.plan.nests import elementwise_nest, row_nest
 from oxfuse.plan.steps import (
     Attention,
     Conv,
+    Factorization,
     Fused,
     FusedProgram,
     Gather,
@@ -74,6 +75,10 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
             return lower_trees(step, addressing)
         case Standalone():
             return _sort(step, addressing)
+        case Factorization():
+            from oxfuse.backends.cpu.factorizations import lower_factorization  # Few models need its kernels.
+
+            return lower_factorization(step, addressing, isa)
         case Numbers():
             values = [size(value) for value in step.values]
             return NumbersKernel(result=operand(step.result), count=size(step.result.shape[0]), values=values)

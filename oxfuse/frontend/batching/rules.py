@@ -54,6 +54,8 @@ RULES: dict[str, Rule] = {}
 
 
 def batched(call: Call) -> Sequence[Array]:
+    if PRIMITIVES[call.op].kind is Kind.FACTORIZATION:
+        return _factorization(call)
     rule = RULES.get(call.op) or _BY_KIND.get(PRIMITIVES[call.op].kind)
     if rule and (result := rule(call)) is not None:
         return [result]
@@ -187,6 +189,12 @@ def _own_batch(call: Call) -> Array | None:
     x, *others = call.operands
     result = call.emit(ops.merge_axes(x, 0, 2), *others)
     return ops.reshape(result, (*x.shape[:2], *result.shape[1:]))
+
+
+def _factorization(call: Call) -> list[Array]:
+    stacks = [call.whole(i) for i in range(len(call.operands))]
+    results = ops.emit_all(call.op, *(ops.merge_axes(x, 0, 2) for x in stacks), **call.attributes)
+    return [ops.reshape(y, (*stacks[0].shape[:2], *y.shape[1:])) for y in results]
 
 
 @_rule("searchsorted", "lookup")

@@ -1,6 +1,7 @@
 """One step of a function, and its gradients for the operands."""
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 from oxfuse import ops
@@ -52,6 +53,8 @@ def is_inexact(x: Value | Array) -> bool:
 
 def add_parts(entry: Entry, gradients: Gradients, totals: Sequence[Total | None]) -> None:
     """Add to the total of each operand that has one."""
+    if entry.name not in RULES and entry.name not in JOINT_RULES:
+        import_module("oxfuse.frontend.gradients.factorizations")  # Few programs need these rules.
     if entry.name in JOINT_RULES:
         parts = JOINT_RULES[entry.name](entry, gradients, [total is not None for total in totals])
     elif entry.name in RULES:

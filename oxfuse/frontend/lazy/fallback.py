@@ -22,7 +22,7 @@ _READING = """allclose array2string array_equal array_equiv array_repr array_str
 _EXACT = """all amax amin any append argmax argmin argpartition argsort argwhere array_split atleast_1d
     atleast_2d atleast_3d block choose column_stack compress concatenate delete diag diagflat
     digitize dsplit dstack empty_like extract flatnonzero fliplr flipud fmax fmin frexp full_like heaviside
-    hsplit hstack insert intersect1d iscomplex isin isneginf isposinf isreal lexsort linalg.diagonal
+    hsplit hstack insert intersect1d iscomplex isin isneginf isposinf isreal lexsort
     lib.stride_tricks.sliding_window_view max maximum.accumulate maximum.reduce meshgrid min
     minimum.accumulate minimum.reduce modf nan_to_num nanargmax nanargmin nanmax nanmin ones_like partition
     ravel reshape resize rollaxis rot90 select setdiff1d setxor1d spacing stack take trim_zeros union1d

@@ -9,6 +9,7 @@ from oxfuse.graph.primitives import (  # noqa: F401
     contractions,
     control,
     elementwise,
+    factorizations,
     movement,
     numerals,
     reductions,

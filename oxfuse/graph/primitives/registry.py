@@ -33,6 +33,8 @@ class Kind(Enum):
     """Control flow and boxes. The core always runs it, and no pass folds or merges it."""
     COMPLEX = auto()
     """Joins or parts complex numbers, element by element. A pass removes it, so no backend is offered one."""
+    FACTORIZATION = auto()
+    """Of matrices. A backend that lacks one gets the loops that define it."""
     OTHER = auto()
 
 
@@ -74,6 +76,8 @@ def work_of(node: Node) -> Dim:
     """The operations of a node whose time the sizes of its tensors do not bound."""
     if kind_of(node) is Kind.POOL:
         return dims.product((*node.output.shape, *node.attributes["window"]))
+    if kind_of(node) is Kind.FACTORIZATION:
+        return dims.product((*node.inputs[0].shape, dims.minimum(*node.inputs[0].shape[2:])))
     if node.op == "tree_votes":
         return dims.product((node.output.shape[0], len(node.attributes["forest"].roots)))
     return multiply_adds(node)
@@ -82,7 +86,7 @@ def work_of(node: Node) -> Dim:
 def can_precompute(node: Node) -> bool:
     """Not the core's, nor one that can take any time or memory on a few elements."""
     unbounded = "string_concat", "string_match", "count_ngrams", "tree_votes"
-    return kind_of(node) not in (Kind.CORE, Kind.POOL) and node.op not in unbounded
+    return kind_of(node) not in (Kind.CORE, Kind.POOL, Kind.FACTORIZATION) and node.op not in unbounded
 
 
 def shared_dtype(operands: Sequence[Value], allowed: Collection[DType] | None = None) -> DType:

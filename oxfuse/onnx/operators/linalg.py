@@ -1,4 +1,4 @@
-"""Matrix products and determinants."""
+"""Matrix products, determinants and inverses."""
 
 from oxfuse import ops
 from oxfuse.errors import ShapeRule
@@ -62,6 +62,14 @@ def det(x: Array) -> Array:
     ops.require(2, "is at most", x.ndim, lambda: problem)
     ops.require(x.shape[-2], "equals", x.shape[-1], lambda: problem)
     return ops.determinant(x, fixed_size(x.shape[-1], "the order of a determinant"))
+
+
+@operator("com.microsoft.Inverse")
+def inverse(x: Array) -> Array:
+    from oxfuse.ops.matrices import inv  # Few models need that package.
+
+    shared_dtype([x.value], FLOATS)
+    return inv(x)
 
 
 @operator("com.microsoft.CDist")

@@ -258,6 +258,8 @@ def test_every_primitive_that_can_take_floats_to_floats_has_a_rule():
     lacking = {
         name
         for name, primitive in PRIMITIVES.items()
-        if primitive.kind not in (Kind.HOST, Kind.CORE) and name not in RULES.keys() | of_integers
+        # tests/linalg has the factorizations.
+        if primitive.kind not in (Kind.HOST, Kind.CORE, Kind.FACTORIZATION)
+        and name not in RULES.keys() | of_integers
     }
     assert {name for name in lacking if not name.startswith(("bitwise_", "shift_", "matmul_"))} == set()

@@ -49,12 +49,9 @@ def test_a_product_has_our_bits(rng):
 @pytest.mark.parametrize(
     "function",
     [
-        np.linalg.norm,
-        np.fft.fft,
         np.cbrt,
         np.emath.sqrt,
         np.subtract.reduce,
-        np.linalg.matrix_rank,
         lambda x: np.sum(x, where=X > 0),
         lambda x: np.i0(x.astype("int32")),
         lambda x: np.gradient(x[0], edge_order=2),

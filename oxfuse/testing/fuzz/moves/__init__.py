@@ -3,7 +3,7 @@
 It need not be careful about shapes and types: the sketch undoes a move that does not fit.
 """
 
-from oxfuse.testing.fuzz.moves import contractions, elementwise, host, movement, reductions  # noqa: F401
+from oxfuse.testing.fuzz.moves import contractions, elementwise, factorizations, host, movement, reductions  # noqa: F401
 from oxfuse.testing.fuzz.moves.table import MOVES, WEIGHTED
 
 __all__ = ["MOVES", "WEIGHTED"]

@@ -1,0 +1,3 @@
+from oxfuse._kernels.matrices import MatrixKernel
+
+class QrKernel(MatrixKernel): ...
