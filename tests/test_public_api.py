@@ -18,6 +18,7 @@ MODULES = [
     ".fft",
     ".linalg",
     ".random",
+    ".special",
     ".llm",
     ".kernel",
     ".evidence",

@@ -15,6 +15,8 @@ __all__ = [
     "arctan",
     "arctan2",
     "arctanh",
+    "argwhere",
+    "array_equal",
     "array_split",
     "atleast_1d",
     "atleast_2d",
@@ -25,19 +27,25 @@ __all__ = [
     "concatenate",
     "conjugate",
     "convolve",
+    "copy",
     "corrcoef",
     "correlate",
     "cov",
+    "cross",
     "cumprod",
     "cumsum",
     "deg2rad",
+    "delete",
     "diag",
+    "dstack",
     "exp2",
+    "flatnonzero",
     "fliplr",
     "flipud",
     "fmax",
     "fmin",
     "gradient",
+    "histogram",
     "hstack",
     "identity",
     "inner",
@@ -58,6 +66,7 @@ __all__ = [
     "nansum",
     "nanvar",
     "percentile",
+    "polyfit",
     "polyval",
     "power",
     "ptp",
@@ -90,6 +99,8 @@ power = functions.pow
 
 allclose = public(everyday.allclose)
 append = public(everyday.append)
+argwhere = public(everyday.argwhere)
+array_equal = public(everyday.array_equal)
 array_split = public(everyday.array_split)
 atleast_1d = public(everyday.atleast_1d)
 atleast_2d = public(everyday.atleast_2d)
@@ -98,17 +109,23 @@ bincount = public(everyday.bincount)
 block = public(everyday.block)
 column_stack = public(everyday.column_stack)
 convolve = public(everyday.convolve)
+copy = public(everyday.copy)
 corrcoef = public(everyday.corrcoef)
 correlate = public(everyday.correlate)
 cov = public(everyday.cov)
+cross = public(everyday.cross)
 deg2rad = public(everyday.deg2rad)
+delete = public(everyday.delete)
 diag = public(everyday.diag)
+dstack = public(everyday.dstack)
 exp2 = public(everyday.exp2)
+flatnonzero = public(everyday.flatnonzero)
 fliplr = public(everyday.fliplr)
 flipud = public(everyday.flipud)
 fmax = public(everyday.fmax)
 fmin = public(everyday.fmin)
 gradient = public(everyday.gradient)
+histogram = public(everyday.histogram)
 hstack = public(everyday.hstack)
 identity = public(everyday.identity)
 inner = public(everyday.inner)
@@ -128,6 +145,7 @@ nanstd = public(everyday.nanstd)
 nansum = public(everyday.nansum)
 nanvar = public(everyday.nanvar)
 percentile = public(everyday.percentile)
+polyfit = public(everyday.polyfit)
 polyval = public(everyday.polyval)
 ptp = public(everyday.ptp)
 quantile = public(everyday.quantile)

@@ -132,12 +132,18 @@ class ArrayMethods:
         transposed: Self = self._call("permute_dims", self, order)
         return transposed
 
-    def reshape(self, *shape: Any) -> Self:
-        reshaped: Self = self._call("reshape", self, _packed(shape))
+    def reshape(self, *shape: Any, order: str = "C") -> Self:
+        """In the order "F", the first index changes fastest."""
+        if order not in ("C", "F"):
+            raise InvalidAttribute(f"order is 'C' or 'F', not {order!r}")
+        sizes = _packed(shape)
+        if order == "F":
+            return self.T.reshape(sizes[::-1] if np.ndim(sizes) else sizes).T
+        reshaped: Self = self._call("reshape", self, sizes)
         return reshaped
 
-    def flatten(self) -> Self:
-        return self.reshape(self.size)
+    def flatten(self, order: str = "C") -> Self:
+        return self.reshape(self.size, order=order)
 
     ravel = flatten
 

@@ -38,11 +38,11 @@ STANDARD = tuple(sorted(" ".join(_FAMILIES.values()).split()))
 `unique_all`, `unique_counts` and `unique_inverse` return a tuple."""
 
 _EVERYDAY = """
-    allclose append array_split atleast_1d atleast_2d average bincount block column_stack convolve
-    corrcoef correlate cov deg2rad diag exp2 fliplr flipud fmax fmin gradient hstack identity inner interp
-    isclose kron logspace median nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile
-    nanstd nansum nanvar percentile polyval ptp quantile rad2deg ravel sinc trace transpose trapezoid
-    vander vdot vstack"""
+    allclose append argwhere array_equal array_split atleast_1d atleast_2d average bincount block
+    column_stack convolve copy corrcoef correlate cov cross deg2rad delete diag dstack exp2 flatnonzero
+    fliplr flipud fmax fmin gradient histogram hstack identity inner interp isclose kron logspace median
+    nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum nanvar percentile
+    polyfit polyval ptp quantile rad2deg ravel sinc trace transpose trapezoid vander vdot vstack"""
 EVERYDAY = frozenset(_EVERYDAY.split())
 """Those of `ops/everyday/`."""
 

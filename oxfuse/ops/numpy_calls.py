@@ -16,7 +16,17 @@ _RENAMED = {"a_min": "min", "a_max": "max"}
 # These choose an algorithm or a place in memory, and never a value.
 _HINTS = {"kind", "subok", "copy", "device"}
 # These make arrays of their operands first, so a Python number beside float32 gives float64.
-_TYPING_NUMBERS = {"append", "block", "column_stack", "hstack", "isin", "vstack"}
+_TYPING_NUMBERS = {
+    "append",
+    "atleast_1d",
+    "atleast_2d",
+    "block",
+    "column_stack",
+    "dstack",
+    "hstack",
+    "isin",
+    "vstack",
+}
 _ALONG_AN_AXIS = {
     "add.accumulate": "cumulative_sum",
     "add.reduce": "sum",
@@ -105,7 +115,7 @@ def translate_ufunc(
 def _typed(x: Any) -> Any:
     """With NumPy's scalars in place of Python's."""
     if type(x) in (list, tuple):
-        return type(x)(map(_typed, x))
+        return type(x)(map(_typed, x)) if x else np.empty(0)
     return np.asarray(x)[()] if type(x) in (int, float, complex) else x
 
 
@@ -134,6 +144,8 @@ def _arguments(
         default = declared[name].default if name in declared else None
         if value is default or (type(value) in (int, str) and value == default):
             return False
+        if name == "copy" and theirs is np.nan_to_num:
+            return True  # It asks for a change in place.
         return name not in _HINTS and not (name == "order" and theirs.__name__.endswith("_like"))
 
     return positional, {

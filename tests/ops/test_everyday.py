@@ -28,6 +28,13 @@ MOVING = {
         xp.flipud(x),
     ],
     "ranks": lambda xp, x: [xp.atleast_1d(x[0, 0]), *xp.atleast_2d(x[0], x[None]), *xp.array_split(x, 3)],
+    "orders": lambda xp, x: [xp.ravel(x, "F"), x.reshape(3, -1, order="F"), xp.dstack([x, x]), xp.copy(x)],
+    "picks": lambda xp, x: [
+        xp.delete(x, [0, -1], 0),
+        xp.delete(x, np.s_[::3]),
+        xp.flatnonzero(x > 0),
+        xp.argwhere(x > 0),
+    ],
     "diag": lambda xp, x: [xp.diag(part, k) for part in (x, x[0]) for k in (-2, 0, 1)],
     "isin": lambda xp, x: [xp.isin(x, x[1]), xp.isin(x, x[:0], invert=True), xp.isin(x[0, 0], x)],
 }
@@ -112,6 +119,27 @@ def test_rounded_results_are_close_to_numpys(name):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_nan_is_treated_as_numpy_does(name):
     agree(WITH_NAN[name], HOLES, 1e-13)
+
+
+def test_histograms_are_numpys():
+    def case(xp, x):
+        options = [
+            {},
+            {"bins": [-5, 0.5, 3]},
+            {"bins": 3, "range": (-2, 8), "weights": x * x},
+            {"density": True},
+        ]
+        return [part for each in options for part in xp.histogram(x, **each)] + [*xp.histogram(x * 0, 2)]
+
+    agree(case, X, 1e-13)
+
+
+def test_fits_and_cross_products_are_numpys():
+    def case(xp, x):
+        fits = xp.polyfit(x[:, 0], x[:, 1], 2), xp.polyfit(x[:, 0], x, 3, w=abs(x[:, 2]))
+        return [*fits, xp.cross(x[:, :3], x[0, 3:]), xp.array_equal(x, x), xp.array_equal(x, x[:, :1])]
+
+    agree(case, X, 1e-11)
 
 
 def test_the_shorter_operand_of_a_convolution_may_come_first():

@@ -122,7 +122,7 @@ class Tensor(ArrayMethods):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         # These answer as NumPy does, which assertions count on.
-        if function in (np.allclose, np.isclose):
+        if function in (np.allclose, np.array_equal, np.copy, np.isclose):
             return self._lacking(NumPyCall(function.__name__, function, args, kwargs))
         return super().__array_function__(function, types, args, kwargs)
 

@@ -12,8 +12,13 @@ from oxfuse.ops import Array, Operand
 from oxfuse.ops.axes import normal_axis
 
 
-def ravel(x: Operand, /) -> Array:
-    return ops.asarray(x).ravel()
+def copy(x: Operand, /) -> Array:
+    return ops.asarray(x)
+
+
+def ravel(x: Operand, /, order: str = "C") -> Array:
+    """In the order "C" or "F". Elements have no order in memory, so "K" and "A" are "C"."""
+    return ops.asarray(x).ravel("C" if order in ("K", "A") else order)
 
 
 def transpose(x: Operand, /, axes: Sequence[int] | None = None) -> Array:
@@ -60,6 +65,28 @@ def hstack(arrays: Sequence[Operand], /) -> Array:
 def column_stack(arrays: Sequence[Operand], /) -> Array:
     """Join along the second axis. A vector is a column."""
     return ops.concat([x if x.ndim > 1 else _of_rank(x, 2).T for x in ops.promote(*arrays)], axis=1)
+
+
+def dstack(arrays: Sequence[Operand], /) -> Array:
+    """Join along the third axis, which a vector or a matrix gains behind."""
+    return ops.concat([x if x.ndim > 2 else _of_rank(x, 2)[..., None] for x in ops.promote(*arrays)], axis=2)
+
+
+def delete(x: Operand, key: Any, /, axis: int | None = None) -> Array:
+    """Without the elements that `key` picks along the axis."""
+    x, axis = (ravel(x), 0) if axis is None else (ops.asarray(x), axis)
+    kept = ops.full(x.shape[normal_axis(axis, x.ndim)], True).at[list(key) if isinstance(key, tuple) else key]
+    return ops.take(x, flatnonzero(kept.set(False)), axis=axis)
+
+
+def flatnonzero(x: Operand, /) -> Array:
+    return ops.flat_nonzero(ops.asarray(x))
+
+
+def argwhere(x: Operand, /) -> Array:
+    """A row of indices for each element that is not zero."""
+    x = ops.asarray(x)
+    return ops.stack(ops.nonzero(_of_rank(x, 1)), axis=1)[:, : x.ndim]
 
 
 def append(x: Operand, values: Operand, /, axis: int | None = None) -> Array:

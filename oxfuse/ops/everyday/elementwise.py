@@ -108,3 +108,11 @@ def allclose(
 ) -> Array:
     """Whether `isclose` holds everywhere."""
     return ops.all(isclose(x1, x2, rtol, atol, equal_nan))
+
+
+def array_equal(x1: Operand, x2: Operand, /, equal_nan: bool = False) -> Array:
+    """Whether the shapes and all the elements are equal. Symbolic sizes are equal only to themselves."""
+    a, b = ops.asarray(x1), ops.asarray(x2)
+    if a.shape != b.shape:
+        return ops.asarray(False)
+    return ops.all(ops.equal(x1, x2) | (ops.isnan(a) & ops.isnan(b) & equal_nan))

@@ -57,6 +57,13 @@ def vdot(x1: Operand, x2: Operand, /) -> Array:
     return ops.vecdot(*(x.ravel() for x in ops.promote(x1, x2)))
 
 
+def cross(x1: Operand, x2: Operand, /, *, axis: int | None = None) -> Array:
+    """`linalg.cross`, by default along the last axis."""
+    from oxfuse.ops import matrices  # It is slow to import.
+
+    return matrices.cross(x1, x2, axis=-1 if axis is None else axis)
+
+
 def kron(x1: Operand, x2: Operand, /) -> Array:
     """A block for each element of `x1`: that element times `x2`."""
     a, b = ops.promote(x1, x2)

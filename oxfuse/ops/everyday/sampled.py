@@ -8,7 +8,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT64, INT64
 from oxfuse.ops import Array, Operand, convolution
 from oxfuse.ops.axes import Axes, normal_axes, normal_axis
-from oxfuse.ops.everyday.matrices import vector
+from oxfuse.ops.everyday.matrices import vander, vector
 from oxfuse.ops.everyday.statistics import in_floats
 
 
@@ -38,6 +38,24 @@ def polyval(p: Operand, x: Operand, /) -> Array:
     for coefficient in p:
         y = y * x + coefficient
     return y
+
+
+def polyfit(x: Operand, y: Operand, /, deg: int, *, w: Operand | None = None) -> Array:
+    """The coefficients, from the highest power down, that minimize `norm(w * (polyval(p, x) - y))`."""
+    from oxfuse.ops import matrices  # It is slow to import.
+
+    if (deg := int(ops.to_dim(deg))) < 0:
+        raise InvalidAttribute(f"a polynomial's degree cannot be {deg}")
+    dtype = ops.result_type(x, y, 0.0)
+    x, y = (ops.asarray(each, ops.result_type(dtype, FLOAT64)) for each in (x, y))
+    design = vander(x, deg + 1)
+    if w is not None:
+        w = vector(ops.asarray(w, FLOAT64), "w")
+        design, y = design * w[:, None], y * _along(w, 0, y.ndim)
+    # Columns of one length keep the powers of a large x from hiding the others.
+    norms = matrices.vector_norm(design, axis=0)
+    norms = ops.where(norms == 0, 1, norms)
+    return ops.astype(matrices.lstsq(design / norms, y)[0] / _along(norms, 0, y.ndim), dtype)
 
 
 def _along(x: Array, axis: int, rank: int) -> Array:

@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from oxfuse import ops
-from oxfuse.errors import ShapeRule
+from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, FLOATS, INT64, NARROW_FLOATS, DType
 from oxfuse.ops import Array, Operand
 from oxfuse.ops.axes import Axes, normal_axes
+from oxfuse.ops.everyday.matrices import vector
 
 
 def in_floats(*operands: Operand) -> tuple[list[Array], DType]:
@@ -60,6 +62,43 @@ def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) 
     ops.require_shape(ops.asarray(weights).shape, x.shape, "the shape of the weights")
     totals = ops.scatter(ops.zeros(length, FLOAT64), x, weights, combine="add")
     return ops.astype(totals, ops.result_type(weights, 0.0))
+
+
+def histogram(
+    x: Operand,
+    /,
+    bins: Any = 10,
+    range: tuple[Operand, Operand] | None = None,
+    density: bool = False,
+    weights: Operand | None = None,
+) -> tuple[Array, Array]:
+    """The count or weight in each bin, and the edges. `bins` is their number, or the ascending edges.
+
+    A bin holds its left edge, and the last one its right edge too. NaN lies in none.
+    """
+    x = ops.asarray(x)
+    dtype = ops.result_type(x, 0.0)
+    if isinstance(bins, str):
+        raise InvalidAttribute(f"bins is a number or the edges, not the rule {bins!r}")
+    if np.ndim(bins):
+        edges = vector(bins if isinstance(bins, Array | np.ndarray) else ops.asarray(bins, FLOAT64), "bins")
+    else:
+        low, high = (
+            ops.asarray(end, FLOAT64) for end in ((nanmin(x), nanmax(x)) if range is None else range)
+        )
+        margin = ops.astype(low == high, FLOAT64) / 2
+        # Integers may have more digits than the default float.
+        wide = dtype if x.dtype in FLOATS else FLOAT64
+        edges = ops.linspace(low - margin, high + margin, ops.to_dim(bins) + 1, dtype=wide)
+    count = edges.size - 1
+    ops.require(1, "is at most", count, lambda: "a histogram needs a bin")
+    places = ops.where(x == edges[-1], count, ops.searchsorted(edges, x, side="right"))
+    # The two bins outside the edges are counted too, and dropped.
+    totals = ops.zeros(count + 2, INT64 if weights is None else FLOAT64)
+    totals = ops.scatter(totals, places, 1 if weights is None else weights, combine="add")[1:-1]
+    if density:
+        return ops.astype(totals / ops.diff(ops.astype(edges, FLOAT64)) / ops.sum(totals), dtype), edges
+    return totals if weights is None else ops.astype(totals, ops.result_type(weights, 0.0)), edges
 
 
 def _covariances(x: Operand, y: Operand | None, rowvar: bool, ddof: float) -> tuple[Array, DType]:

@@ -65,7 +65,8 @@ def test_one_that_we_lack_and_that_rounds_is_refused(waiting, function):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: np.dstack([x, X]),
+        lambda x: np.rot90(x),
+        lambda x: np.append([], x),
         lambda x: np.append(x, 0.1),
         lambda x: np.isin(x / 10, [0.15, 0.5]),
         lambda x: np.where(x > 0)[1],
