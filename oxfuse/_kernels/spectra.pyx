@@ -60,15 +60,22 @@ cdef enum:
     EXCEPTIONAL = 10
     STALLED = 30
 
+cdef enum:
+    PANEL = 32
+    MAX_WAITING = 32
+
 cdef struct Rotation:
     double cosine, sine, length
 
-# A diagonal and the one beside it, which ends in a zero, as columns. Rotations are applied to the rows of the
-# `bases`, a sweep at a time, from the cosines and sines in `turns`.
+# A diagonal and the one beside it, which ends in a zero, as columns. The cosines and sines of some sweeps
+# wait in `turns`, to be applied to the rows of the `bases`.
 cdef struct Band:
     Matrix d, e
     Matrix bases[2]
     Matrix turns[2]
+    Py_ssize_t waiting
+    Py_ssize_t los[MAX_WAITING]
+    Py_ssize_t his[MAX_WAITING]
 
 ctypedef void (*Sweep)(Band* band, double[::1] x, Py_ssize_t lo, Py_ssize_t hi) noexcept nogil
 
@@ -88,9 +95,9 @@ cdef inline double wilkinson(double a, double b, double z) noexcept nogil:
     return z - b / (g - root if g < 0 else g + root)
 
 
-cdef inline void note(Matrix turns, Py_ssize_t k, Rotation turn) noexcept nogil:
-    put_real(turns, k, 0, turn.cosine)
-    put_real(turns, k, 1, turn.sine)
+cdef inline void note(Band* band, int side, Py_ssize_t k, Rotation turn) noexcept nogil:
+    put_real(band.turns[side], band.waiting * band.d.rows + k, 0, turn.cosine)
+    put_real(band.turns[side], band.waiting * band.d.rows + k, 1, turn.sine)
 
 
 cdef void tridiagonal_sweep(Band* band, double[::1] x, Py_ssize_t lo, Py_ssize_t hi) noexcept nogil:
@@ -99,7 +106,7 @@ cdef void tridiagonal_sweep(Band* band, double[::1] x, Py_ssize_t lo, Py_ssize_t
     cdef Rotation turn
     for k in range(lo, hi):
         turn = rotation(f, g)
-        note(band.turns[0], k, turn)
+        note(band, 0, k, turn)
         if k > lo:
             x[e + k - 1] = turn.length
         t = (x[d + k + 1] - x[d + k]) * turn.sine + 2 * x[e + k] * turn.cosine
@@ -124,8 +131,8 @@ cdef void bidiagonal_sweep(Band* band, double[::1] x, Py_ssize_t lo, Py_ssize_t 
         a, b, z, after = x[d + k], x[e + k], x[d + k + 1], x[e + k + 1]
         right = rotation(f, g)
         left = rotation(right.cosine * a + right.sine * b, right.sine * z)
-        note(band.turns[0], k, left)
-        note(band.turns[1], k, right)
+        note(band, 0, k, left)
+        note(band, 1, k, right)
         if k > lo:
             x[e + k - 1] = weight * right.length
         b, z = right.cosine * b - right.sine * a if shifted else 0, right.cosine * z
@@ -141,9 +148,26 @@ cdef inline bint is_negligible(double size, double beside, double floor) noexcep
     return size <= max(EPSILON * beside, floor)
 
 
+cdef void rotate_bases(Work* work, Band* band) noexcept nogil:
+    """A panel of columns takes all the waiting sweeps while it is in the cache."""
+    cdef Py_ssize_t side, first, sweep, count, width
+    cdef Matrix basis, rows, turns
+    for side in range(2):
+        basis, first = band.bases[side], 0
+        while first < basis.cols:
+            width = min(basis.cols - first, <Py_ssize_t>PANEL)
+            for sweep in range(band.waiting):
+                count = band.his[sweep] - band.los[sweep]
+                rows = block(basis, band.los[sweep], first, count + 1, width)
+                turns = block(band.turns[side], sweep * basis.rows + band.los[sweep], 0, count, 2)
+                work.routines.rotate(pointer(rows), rows.row, rows.cols, pointer(turns), count)
+            first += PANEL
+    band.waiting = 0
+
+
 cdef bint diagonalize(Work* work, Band* band, Sweep sweep) noexcept nogil:
     cdef Py_ssize_t order = band.d.rows, hi = order - 1, lo, k, side
-    cdef Matrix d = band.d, e = band.e, rows, turns
+    cdef Matrix d = band.d, e = band.e
     cdef double beside
     for side in range(2):
         set_identity(band.bases[side])
@@ -154,28 +178,27 @@ cdef bint diagonalize(Work* work, Band* band, Sweep sweep) noexcept nogil:
                 put_real(e, k, 0, 0)
         while hi > 0 and real_at(e, hi - 1, 0) == 0:
             hi -= 1
+        if hi <= 0 or band.waiting == MAX_WAITING:
+            rotate_bases(work, band)
         if hi <= 0:
             return True
         lo = hi - 1
         while lo > 0 and real_at(e, lo - 1, 0) != 0:
             lo -= 1
         sweep(band, (<Memory>work.memory).f64, lo, hi)
-        for side in range(2):
-            rows = block(band.bases[side], lo, 0, hi + 1 - lo, band.bases[side].cols)
-            turns = corner(band.turns[side], lo, 0)
-            work.routines.rotate(pointer(rows), rows.row, rows.cols, pointer(turns), hi - lo)
+        band.los[band.waiting], band.his[band.waiting] = lo, hi
+        band.waiting += 1
     return False
 
 
-cdef Band new_band(Work* work, Py_ssize_t order, int bases) noexcept nogil:
-    cdef Band band
+cdef void start_band(Work* work, Band* band, Py_ssize_t order, int bases) noexcept nogil:
     cdef int side
+    band.waiting = 0
     band.d = new_matrix(work, order, 1, False)
     band.e = new_matrix(work, order, 1, False)
     for side in range(2):
         band.bases[side] = new_matrix(work, order, order if side < bases else 0, False)
-        band.turns[side] = new_matrix(work, order, 2, False)
-    return band
+        band.turns[side] = new_matrix(work, MAX_WAITING * order, 2, False)
 
 
 cdef void tridiagonalize(Work* work, Matrix a, Reflectors kept, Band* band, Matrix pair) noexcept nogil:
@@ -218,7 +241,8 @@ cdef class EighKernel(MatrixKernel):
         cdef Matrix a = new_matrix(work, order, order, work.is_complex)
         cdef Matrix pair = new_matrix(work, 2, order, work.is_complex)
         cdef Reflectors kept = new_reflectors(work, max(order - 1, 0), order, 1)
-        cdef Band band = new_band(work, order, with_vectors)
+        cdef Band band
+        start_band(work, &band, order, with_vectors)
         if work.memory == NULL:
             return True
         copy(a, work.stacks[0])
@@ -264,7 +288,8 @@ cdef class SvdKernel(MatrixKernel):
         cdef Reflectors tall = new_reflectors(work, order if rows > order else 0, rows, 0)
         cdef Reflectors left = new_reflectors(work, order, order, 0)
         cdef Reflectors right = new_reflectors(work, max(order - 1, 0), order, 1)
-        cdef Band band = new_band(work, order, 2 if wanted else 0)
+        cdef Band band
+        start_band(work, &band, order, 2 if wanted else 0)
         if work.memory == NULL:
             return True
         a.cols = order

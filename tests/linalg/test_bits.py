@@ -76,6 +76,29 @@ def test_symbolic_sizes_change_no_bit(normal):
         assert digests(models[0](a)) == digests(models[1](a)) == digests(ox.jit(factors)(a))
 
 
+def test_definitions_run_inside_a_loop_whose_sizes_are_symbols(normal):
+    def powers(a):
+        def step(x, _):
+            q, r = linalg.qr(x)
+            return r @ q, linalg.det(x) + linalg.eigvals(x)[..., 0] + linalg.lstsq(x, q).solution[..., 0, 0]
+
+        return ox.scan(step, a, None, 2)
+
+    a = normal(2, 3, 3)
+    symbolic = ox.jit(powers, ox.Spec(["batch", "n", "n"], a.dtype), backend=WithoutKernels())
+    assert digests(symbolic(a)) == digests(ox.jit(powers)(a))
+
+
+def gradient(a):
+    def total(a):
+        square = a[:, :4] + 90 * ox.eye(4)
+        of_square = linalg.inv(square), linalg.det(square), linalg.cholesky(square), *linalg.eigh(square)
+        results = *of_square, *linalg.lu(a), *linalg.qr(a), *linalg.svd(a), linalg.pinv(a)
+        return sum(ox.sum(ox.real(y * y)) / abs(ox.stop_gradient(y)).max() for y in results)
+
+    return ox.grad(total)(a)
+
+
 FUNCTIONS = {
     "solve": lambda a: (linalg.solve(a[:, :4], a.mT), linalg.solve_triangular(a[:, :4], a.mT)),
     "cholesky": lambda a: linalg.cholesky(a[:, :4] + 90 * ox.eye(4)),
@@ -86,6 +109,7 @@ FUNCTIONS = {
     "eig": lambda a: linalg.eig(a[:, :4]),
     "svd": linalg.svd,
     "lstsq": lambda a: (linalg.pinv(a), *linalg.lstsq(a[..., 1:], a[..., :1])),
+    "gradient": gradient,
     "norms": lambda a: (linalg.vector_norm(a, ord=3), *(linalg.matrix_norm(a, ord=p) for p in ("fro", 1))),
 }
 # Of real and of complex matrices.
@@ -99,6 +123,7 @@ DIGESTS = {
     "eig": ["7de91da82aa801eb", "ecffc61fb1cfa241"],
     "svd": ["44ac7c1e83c98d3b", "afb66286e37ec48c"],
     "lstsq": ["3ae00f9d51e1f637", "dc7ed2834ce20a5b"],
+    "gradient": ["37370d1df60c6fd1", "7863778028143654"],
     "norms": ["37f46cfd7cd5bb47", "a3d8dfc6bcf423f0"],
 }
 

@@ -22,6 +22,8 @@ from oxfuse.ops.matrices.operands import (
     first_rows,
     from_stack,
     main_diagonal,
+    other_columns,
+    other_rows,
     to_stack,
     with_shape,
 )
@@ -56,14 +58,6 @@ def _diagonal_mask(x: Array) -> Array:
     return ops.eye(x.shape[-1], dtype=bool)
 
 
-def _other_columns(x: Array, count: dims.Dim) -> Array:
-    return ops.window(x, -1, count, x.shape[-1] - count)
-
-
-def _other_rows(x: Array, count: dims.Dim) -> Array:
-    return ops.window(x, -2, count, x.shape[-2] - count)
-
-
 def _for_lower_triangle(g: Array) -> Array:
     """From the gradient for a whole Hermitian matrix."""
     return ops.where(_diagonal_mask(g), ops.real(g), ops.tril(g + adjoint(g), -1))
@@ -82,7 +76,7 @@ def _for_first_columns(g: Array, q: Array, count: dims.Dim) -> Array:
     """Of an orthonormal q, whose other columns are taken to turn only as far as they must."""
     if q.shape[-1] == count:
         return g
-    turned = _other_columns(q, count) @ (adjoint(_other_columns(g, count)) @ first_columns(q, count))
+    turned = other_columns(q, count) @ (adjoint(other_columns(g, count)) @ first_columns(q, count))
     return first_columns(g, count) - turned
 
 
@@ -117,11 +111,11 @@ def _lu(gradients: Gradients, results: Sequence[Array], a: Array) -> list[Array]
     for_lower = for_upper = first_rows(first_columns(g, count), count)
     # Beside or below the square lies the solution of a triangular system.
     if has_right := a.shape[-1] != count:
-        right = solve_triangular(adjoint(lower), _other_columns(first_rows(g, count), count))
-        for_lower = for_lower - right @ adjoint(_other_columns(first_rows(factors, count), count))
+        right = solve_triangular(adjoint(lower), other_columns(first_rows(g, count), count))
+        for_lower = for_lower - right @ adjoint(other_columns(first_rows(factors, count), count))
     if has_below := a.shape[-2] != count:
-        below = _over_adjoint(_other_rows(first_columns(g, count), count), upper)
-        for_upper = for_upper - adjoint(_other_rows(first_columns(factors, count), count)) @ below
+        below = _over_adjoint(other_rows(first_columns(g, count), count), upper)
+        for_upper = for_upper - adjoint(other_rows(first_columns(factors, count), count)) @ below
     inner = ops.tril(adjoint(lower) @ for_lower, -1) + ops.triu(for_upper @ adjoint(upper))
     whole = _over_adjoint(solve_triangular(adjoint(lower), inner), upper)
     if has_right:
@@ -137,9 +131,9 @@ def _qr(gradients: Gradients, results: Sequence[Array], a: Array, *, columns: di
     if columns == 0:
         (q, _), gradients = factorize("qr", a, columns=count), [None, gradients[1]]
     for_q, for_r = _for_first_columns(or_zeros(gradients[0], q), q, count), or_zeros(gradients[1], r)
-    q, square, beside = first_columns(q, count), first_columns(r, count), _other_columns(for_r, count)
+    q, square, beside = first_columns(q, count), first_columns(r, count), other_columns(for_r, count)
     if a.shape[-1] != count:
-        for_q = for_q + _other_columns(a, count) @ adjoint(beside)
+        for_q = for_q + other_columns(a, count) @ adjoint(beside)
     inner = square @ adjoint(first_columns(for_r, count)) - adjoint(for_q) @ q
     inner = ops.where(_diagonal_mask(inner), ops.real(inner), ops.tril(inner) + adjoint(ops.tril(inner)))
     return [ops.concat([_over_adjoint(for_q + q @ inner, square), q @ beside], axis=-1)]
@@ -178,8 +172,8 @@ def _eig(gradients: Sequence[Array], results: Sequence[Array], a: Array) -> list
     if y.shape[-2] == 1:
         _, v = raw_eig(a)
     else:
-        values, v = first_rows(y, 1), _other_rows(y, 1)
-        inner = inner + _over(adjoint(v) @ _other_rows(g, 1), ops.conj(values - values.mT))
+        values, v = first_rows(y, 1), other_rows(y, 1)
+        inner = inner + _over(adjoint(v) @ other_rows(g, 1), ops.conj(values - values.mT))
     return [solve(adjoint(v), inner @ adjoint(v))]
 
 

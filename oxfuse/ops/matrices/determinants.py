@@ -25,8 +25,10 @@ class SlogdetResult(NamedTuple):
 
 def signed_product(pivots: Array, order: Array) -> Array:
     """Of the pivots, negated for an odd order of rows. Powers of two keep each partial product in range."""
-    # 0.057 is what the rough logarithm lacks on average.
-    levels = ops.round(ops.cumulative_sum(rough_log2(abs(pivots)) + 0.057, -1, include_initial=True))
+    logs = rough_log2(abs(pivots))
+    fractions = logs - ops.floor(logs)
+    logs = logs + fractions * (1 - fractions) * 0.3466  # Within 0.008, which suffices for 100,000 pivots.
+    levels = ops.round(ops.cumulative_sum(logs, -1, include_initial=True))
     product = ldexp(ops.prod(ldexp(pivots, -ops.diff(levels)), -1), levels[..., -1])
     return ops.where(_is_odd(order), -product, product) + ops.asarray(0, product.dtype)
 

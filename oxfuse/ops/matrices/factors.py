@@ -17,6 +17,7 @@ from oxfuse.ops.matrices.operands import (
     first_rows,
     in_double,
     inexact_type,
+    other_columns,
     rounded,
     squared_magnitude,
 )
@@ -109,6 +110,8 @@ def signs_of(x: Array) -> Array:
 
 
 def in_order(order: Array, vectors: Array) -> Array:
+    if order.ndim == 1:  # This needs no index for each element.
+        return ops.take(vectors, order, axis=-1)
     return ops.take_along_axis(vectors, order[..., None, :], -1)
 
 
@@ -166,8 +169,7 @@ def svd(x: Operand, /, full_matrices: bool = True, compute_uv: bool = True, herm
     right, phases = aligned(in_order(order, first_columns(v, count)))
     left = in_order(order, first_columns(u, count)) * (phases * signs_of(values)[..., None, :])
     u, v = (
-        ops.concat([first, ops.window(whole, -1, count, whole.shape[-1] - count)], axis=-1)
-        for first, whole in ((left, u), (right, v))
+        ops.concat([first, other_columns(whole, count)], axis=-1) for first, whole in ((left, u), (right, v))
     )
     zero = ops.asarray(0, u.dtype)
     return SVDResult(*(rounded(y, inexact_type(x)) for y in (u + zero, abs(values), adjoint(v) + zero)))

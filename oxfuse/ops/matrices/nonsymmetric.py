@@ -39,6 +39,7 @@ from oxfuse.ops.matrices.operands import (
     in_double,
     inexact_type,
     ldexp,
+    other_rows,
     rough_log2,
     rounded,
     squared_magnitude,
@@ -95,7 +96,7 @@ def raw_eig(a: Array, vectors: bool = True) -> tuple[Array, Array]:
         x = ldexp(ops.take_along_axis(x, ops.argsort(order, 2), 2), exponents)
         rows.append(normalized(x, (1, 2))[0])
     both = from_stack(ops.with_custom_vjp("eig", ops.concat(rows, axis=2), stack), a.shape[:-2])
-    return both[..., 0, :], ops.window(both, -2, 1, both.shape[-2] - 1)
+    return both[..., 0, :], other_rows(both, 1)
 
 
 def _isolating_turns(nonzero: Array) -> Array:

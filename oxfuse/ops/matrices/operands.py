@@ -63,6 +63,14 @@ def first_columns(x: Array, count: Dim) -> Array:
     return ops.window(x, -1, 0, count)
 
 
+def other_rows(x: Array, count: Dim) -> Array:
+    return ops.window(x, -2, count, x.shape[-2] - count)
+
+
+def other_columns(x: Array, count: Dim) -> Array:
+    return ops.window(x, -1, count, x.shape[-1] - count)
+
+
 def squared_magnitude(x: Array) -> Array:
     return ops.real(x) * ops.real(x) + ops.imag(x) * ops.imag(x) if ops.is_complex(x) else x * x
 

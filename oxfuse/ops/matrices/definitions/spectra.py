@@ -215,8 +215,8 @@ def svd(a: Array, *, columns: Dim) -> list[Array]:
     _, left_vs, left_taus, d, right_vs, right_taus, e = repeat(order, step, ops.window(a, 2, 0, order))
     converged, d, *bases = _diagonalized(_as_column(d), _as_column(e), _bidiagonal_sweep, 2 * (columns != 0))
     if not bases:
-        u = v = ops.window(a, 3, 0, 0)
-        return or_nan(finite & converged, d / scale, u, ops.window(v, 2, 0, order))
+        none = ops.window(a, 3, 0, 0)
+        return or_nan(finite & converged, d / scale, none, ops.window(none, 2, 0, order))
     u = multiplied_out(left_vs, left_taus, with_parts_of(a, bases[0]))
     v = multiplied_out(right_vs, right_taus, with_parts_of(a, bases[1]))
     if tall:
