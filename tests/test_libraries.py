@@ -16,12 +16,14 @@ def calls():
     from sklearn.decomposition import PCA
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
     from sklearn.linear_model import Ridge
+    from sklearn.mixture import GaussianMixture
 
     return {
         "PCA": lambda x, y, c: PCA(2, svd_solver="full").fit_transform(x),
         "PCA by eigh": lambda x, y, c: PCA(2, svd_solver="covariance_eigh").fit(x).score_samples(x),
         "Ridge": lambda x, y, c: Ridge(solver="svd").fit(x, y).predict(x),
         "LDA": lambda x, y, c: LinearDiscriminantAnalysis().fit(x, c).predict_proba(x),
+        "mixture": lambda x, y, c: GaussianMixture(init_params="random", reg_covar=0.5).fit(x).covariances_,
         "StandardScaler": lambda x, y, c: preprocessing.StandardScaler().fit_transform(x),
         "MinMaxScaler": lambda x, y, c: preprocessing.MinMaxScaler().fit_transform(x),
         "r2_score": lambda x, y, c: metrics.r2_score(x, x * 0.9, multioutput="raw_values"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Protocol, Self, TypeVar
+from weakref import ref
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
+from oxfuse.ops.assignment import Part, assigned, is_basic, is_temporary, wholes
 from oxfuse.ops.devices import DEVICE, check_device
 from oxfuse.ops.indexer import At
 from oxfuse.ops.names import API_VERSIONS
 from oxfuse.ops.numpy_calls import NumPyCall, translate, translate_ufunc
-from oxfuse.ops.temporaries import is_temporary
 
 Like = TypeVar("Like", bound="ArrayMethods")
 
@@ -57,7 +58,8 @@ def _packed(arguments: tuple[Any, ...]) -> Any:
 class ArrayMethods:
     """A subclass gives `dtype`, `shape`, `_call`, `_become` and `_lacking`."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__", "_part")
+    _part: Part
 
     @property
     def dtype(self) -> DType:
@@ -164,16 +166,22 @@ class ArrayMethods:
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Self:
+    def _pick(self, key: Any) -> Self:
         picked: Self = self._call("getitem", self, key)
         return picked
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if is_temporary(self):
-            raise TypeRule(
-                "this would change only a copy that is dropped; write `x[i, j] = y` for `x[i][j] = y`"
-            )
-        self._become(self.at[key].set(value))
+    def __getitem__(self, key: Any) -> Self:
+        picked = self._pick(key)
+        if picked.shape and is_basic(key):
+            picked._part = Part(ref(self), key, getattr(self, "_part", None))
+        return picked
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        targets = wholes(getattr(self, "_part", None))
+        if not targets and is_temporary(self):
+            raise TypeRule("this would change only a copy that is dropped; assign to the array itself")
+        for target, new in [(x, assigned(x, [*keys, key], values)) for x, keys in [*targets, (self, [])]]:
+            target._become(new)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:

@@ -18,6 +18,10 @@ from oxfuse.ops.recording import emit, require
 _DIMS = {int, Expr}
 
 
+class _NewAxis(InvalidAttribute, IndexError):
+    """The array API standard asks for an IndexError."""
+
+
 def to_dim(size: Any) -> Dim:
     try:
         return size if isinstance(size, Expr) else operator.index(size)
@@ -71,7 +75,10 @@ def moveaxis(x: Operand, source: int | Sequence[int], destination: int | Sequenc
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Array:
     x = asarray(x)
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
-    new, sizes = normal_axes(axis, rank), iter(x.shape)
+    try:
+        new, sizes = normal_axes(axis, rank), iter(x.shape)
+    except InvalidAttribute as error:
+        raise _NewAxis(error.message) from None
     return reshape(x, [1 if i in new else next(sizes) for i in range(rank)])
 
 

@@ -1,5 +1,7 @@
 """`x[key] = values`, on lazy tensors and in traces."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -31,9 +33,16 @@ def test_assignments_are_numpys():
 
 @pytest.mark.parametrize(
     "derive",
-    [lambda x: x[:], ox.positive, ox.array, lambda x: x.astype(x.dtype), lambda x: ox.broadcast_arrays(x)[0]],
+    [
+        lambda x: x[[0, 1, 2]],
+        lambda x: x.T.T,
+        ox.positive,
+        ox.array,
+        lambda x: x.astype(x.dtype),
+        lambda x: ox.broadcast_arrays(x)[0],
+    ],
 )
-def test_no_array_is_a_view_of_another(derive):
+def test_a_computed_array_changes_alone(derive):
     def both(x):
         x = x * 1
         ox.realize(*[x] * isinstance(x, ox.Tensor))
@@ -43,6 +52,31 @@ def test_no_array_is_a_view_of_another(derive):
 
     for found in (both(ox.tensor(X)), ox.jit(both)(X)):
         assert [each.tolist() for each in found] == [[0, -2], [-1, 4]]
+
+
+def test_an_assignment_reaches_the_arrays_that_were_sliced():
+    def function(x, i):
+        y = x.copy()
+        y[i][1:][::2] = -1
+        column = y[:, 0]
+        y[2, 0] = 50
+        top = column[:2]
+        top[1] += 100
+        for row in y:
+            row[2] = row[1]
+        return y, column[:2], top
+
+    for found in (function(ox.tensor(X), 1), ox.jit(function)(X, 1)):
+        assert [each.tolist() for each in found] == [each.tolist() for each in function(X, 1)]
+
+
+def test_a_slice_keeps_its_elements_and_not_its_source():
+    x = ox.tensor(X)
+    row, source = x[0], weakref.ref(x)
+    x[0] = 0
+    del x
+    row[0] = 9
+    assert (row.tolist(), source()) == ([9, 1, 2, 3], None)
 
 
 def test_what_was_read_before_stays():
@@ -78,7 +112,7 @@ def test_gradients_pass_through_an_assignment():
 def test_an_assignment_that_would_be_lost_is_refused():
     def chained(x):
         y = x.copy()
-        y[0][1] = 5
+        y.T[0][1] = 5
 
     def argument(x):
         x[0] = 5
@@ -89,6 +123,7 @@ def test_an_assignment_that_would_be_lost_is_refused():
         (lambda: chained(outside), "dropped"),
         (lambda: ox.jit(chained)(X), "dropped"),
         (lambda: ox.jit(argument)(X), "an argument"),
+        (lambda: ox.jit(lambda x: argument(x[1:]))(X), "an argument"),
         (lambda: ox.grad(argument)(X), "an argument"),
         (lambda: ox.vmap(argument)(X), "an argument"),
         (lambda: ox.scan(lambda carry, x: (carry, argument(carry)), X[0], X), "an argument"),

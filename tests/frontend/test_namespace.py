@@ -49,6 +49,8 @@ def test_questions_about_types_and_shapes():
         False,
         False,
     ]
+    with pytest.raises(IndexError, match="axis 2"):
+        ox.expand_dims(ox.ones(1), 2)
     assert ox.broadcast_shapes((3, 1), (4,)) == (3, 4)
     assert (ox.ones(1) * ox.finfo(ox.float64).eps).dtype == ox.float32
 

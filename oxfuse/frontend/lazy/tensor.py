@@ -41,7 +41,7 @@ class Tensor(ArrayMethods):
     `oxfuse.tensor` and the other functions make one. Its type and shape are known at once.
     """
 
-    __slots__ = ("__weakref__", "_cell", "_type")
+    __slots__ = ("_cell", "_type")
     _cell: Cell
     _type: Value
 
@@ -95,9 +95,9 @@ class Tensor(ArrayMethods):
             _compute(cell)
         return cast("Data", cell.source)
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def _pick(self, key: Any) -> Tensor:
         if is_recording() or (found := find_window(self._type, key)) is None:
-            return super().__getitem__(key)
+            return super()._pick(key)
         (window, offsets), cell = found, self._cell
         if not isinstance(source := cell.source, tuple):
             view = window.of(source, offsets)
