@@ -62,7 +62,8 @@ def kalman(xp: Any, scan: Any, f: Any, h: Any, q: Any, r: Any, observations: Any
 
 def tracking(states: int, seen: int) -> list[np.ndarray]:
     f = 0.9 * np.eye(states) + 0.05 * np.eye(states, k=1)
-    return [f, rng.normal(size=(seen, states)), 0.1 * np.eye(states), np.eye(seen), rng.normal(size=(STEPS, seen))]
+    h, observations = rng.normal(size=(seen, states)), rng.normal(size=(STEPS, seen))
+    return [f, h, 0.1 * np.eye(states), np.eye(seen), observations]
 
 
 def cases() -> Iterator[tuple[str, Callable[..., Any], list[np.ndarray]]]:

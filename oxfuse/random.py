@@ -1,5 +1,6 @@
 """Random numbers from keys. An element depends only on the key and on its flat index."""
 
+import functools as _functools
 import typing as _typing
 
 from oxfuse.frontend import calls as _calls
@@ -20,12 +21,21 @@ __all__ = [
     "uniform",
 ]
 
-bernoulli = _public(_distributions.bernoulli, __name__)
-categorical = _public(_distributions.categorical, __name__)
-normal = _public(_distributions.normal, __name__)
-permutation = _public(_distributions.permutation, __name__)
-randint = _public(_distributions.randint, __name__)
-uniform = _public(_distributions.uniform, __name__)
+
+def _sampler(function: _calls.Function) -> _calls.Function:
+    @_functools.wraps(public := _public(function, __name__))
+    def sample(key: _typing.Any, *args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
+        return public(_calls.with_our_arrays(key), *args, **kwargs)  # A new key then needs no new recording.
+
+    return sample
+
+
+bernoulli = _sampler(_distributions.bernoulli)
+categorical = _sampler(_distributions.categorical)
+normal = _sampler(_distributions.normal)
+permutation = _sampler(_distributions.permutation)
+randint = _sampler(_distributions.randint)
+uniform = _sampler(_distributions.uniform)
 
 
 def key(seed: _typing.Any) -> _typing.Any:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from oxfuse._kernels.executor import Executor
 from oxfuse._kernels.formulas import Formulas
+from oxfuse._kernels.small_loops import Machine
 
 _Array: TypeAlias = NDArray[Any]
 _Registers: TypeAlias = Sequence[int]
@@ -76,6 +77,21 @@ class Stack(Statement):
         count: int,
         max_bytes: int,
         check: Callable[[int, _Shape, _Shape], None],
+        repeats: bool,
+    ) -> None: ...
+
+class SmallLoop(Statement):
+    def __init__(
+        self,
+        machine: Machine,
+        *,
+        count: int,
+        condition: int,
+        loads: Sequence[_Registers],
+        stacks: Sequence[_Registers],
+        tables: Sequence[_Registers],
+        stores: Sequence[_Registers],
+        check: Callable[[int, int], None],
         repeats: bool,
     ) -> None: ...
 

@@ -15,10 +15,13 @@ from .formulas cimport Formulas
 from .kernel cimport Frame, Place, zeroed
 from .memory cimport CHECKED, Memory
 from .platform cimport IEEE_MODE, atomic_read, get_float_mode, set_float_mode
+from .small_loops cimport Machine, Registers
 from .tensors cimport MAX_RANK, Heap, Tensor, set_shape, shape_of, type_code
 
 from array import array
 from itertools import pairwise
+
+import numpy as np
 
 cdef enum:
     ITERATIONS_PER_POLL = 16  # The clock costs as much as a small kernel.
@@ -40,6 +43,7 @@ cdef class Table:
     cdef bint is_filled
     cdef Binding binding
     cdef Frame frame
+    cdef Registers registers
 
 
 @cython.final
@@ -449,6 +453,85 @@ cdef class Stack(Statement):
     cdef int refuse(self, Py_ssize_t needed, Tensor* rows, Tensor* row) except -1 with gil:
         self.check(needed, shape_of(rows)[1:] if rows else shape_of(row), shape_of(row))
         raise ValueError(f"an array has at most {<int>MAX_RANK} axes")
+
+
+cdef object matrix(rows, Py_ssize_t width):
+    return np.array([[*row, *[0] * (width - len(row))] for row in rows], np.intp).reshape(-1, width)
+
+
+@cython.final
+cdef class SmallLoop(Statement):
+    """A whole loop, which a machine runs. Each row of its settings starts with a value's register."""
+
+    cdef Machine machine
+    cdef int count, condition
+    cdef const Py_ssize_t[:, ::1] loads, stacks, tables, stores
+    cdef bint repeats
+    cdef object check
+
+    def __init__(
+        self, Machine machine not None, *, int count, int condition, loads, stacks, tables, stores, check,
+        bint repeats,
+    ):
+        """`loads` and `stores` have an offset among the machine's registers.
+
+        `stacks` have the bytes of a row, the most rows, and a row's rank and shape. `check(stack, rows)`
+        raises for more. `tables` have an offset for their first size, and whether they are written.
+        """
+        if len(stacks) + len(tables) != machine.tables or any([row[3] >= MAX_RANK for row in stacks]):
+            raise ValueError("the arrays do not fit this machine")
+        self.machine, self.count, self.condition = machine, count, condition
+        self.loads, self.stacks = matrix(loads, 2), matrix(stacks, 4 + MAX_RANK)
+        self.tables, self.stores = matrix(tables, 3), matrix(stores, 2)
+        self.check, self.repeats = check, repeats
+
+    cdef Table new_table(self):
+        cdef Table table = Table()
+        table.registers = self.machine.new_registers()
+        return table
+
+    cdef int run(self, Run run) except -1 nogil:
+        return self.run_with(run, (<Table>run.tables[self.number]).registers)
+
+    cdef inline int run_with(self, Run run, Registers registers) except -1 nogil:
+        cdef Py_ssize_t k, rows = max(run.integer(self.count), 0) if run.truth(self.condition) else 0
+        cdef Tensor* tensor
+        cdef Tensor like
+        for k in range(self.loads.shape[0]):
+            tensor = run.values[self.loads[k, 0]]
+            memcpy(registers.memory.start + self.loads[k, 1], (<Memory>tensor.memory).start, tensor.bytes)
+        for k in range(self.stacks.shape[0]):
+            if rows > self.stacks[k, 2]:
+                self.refuse(k, rows)
+            like.bytes, like.rank, like.shape[0] = rows * self.stacks[k, 1], 1 + self.stacks[k, 3], rows
+            memcpy(&like.shape[1], &self.stacks[k, 4], self.stacks[k, 3] * sizeof(Py_ssize_t))
+            run.define(self.stacks[k, 0], &like, not self.repeats)
+            registers.tables[1 + k] = run.values[self.stacks[k, 0]].memory
+        for k in range(self.tables.shape[0]):
+            tensor = self.own(run, self.tables[k, 0]) if self.tables[k, 2] else run.values[self.tables[k, 0]]
+            registers.tables[1 + self.stacks.shape[0] + k] = tensor.memory
+            registers.memory.i64[self.tables[k, 1] // 8] = tensor.shape[0]
+        if self.machine.run(registers, &run.job):
+            run.stop()
+        for k in range(self.stores.shape[0]):
+            tensor = self.own(run, self.stores[k, 0])
+            memcpy((<Memory>tensor.memory).start, registers.memory.start + self.stores[k, 1], tensor.bytes)
+        return 0
+
+    cdef Tensor* own(self, Run run, int register) except NULL nogil:
+        """The register's tensor, which is copied first unless it may be overwritten."""
+        cdef Tensor* old = run.values[register]
+        if old.references == 1 and old.writable:
+            old.has_array = old.size_class == 0
+            return old
+        run.define(register, old, not (self.repeats and old.writable))
+        memcpy((<Memory>run.values[register].memory).start, (<Memory>old.memory).start, old.bytes)
+        run.heap.release(old)
+        return run.values[register]
+
+    cdef int refuse(self, Py_ssize_t stack, Py_ssize_t rows) except -1 with gil:
+        self.check(stack, rows)
+        raise MemoryError(f"a loop cannot stack {rows} rows")
 
 
 @cython.final

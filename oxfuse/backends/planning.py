@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
+from typing import Any
 
 from oxfuse.backends.executable import Donated, Executable
 from oxfuse.backends.profile import Label
@@ -20,7 +21,7 @@ class PlanningBackend(Backend):
     def supports(self, node: Node) -> bool:
         return can_plan(node)
 
-    def link(self, routine: Routine) -> Linked | None:
+    def link(self, routine: Routine, **options: Any) -> Linked | None:
         """A function that runs several segments and their control flow in one call, if there is one."""
         return None
 

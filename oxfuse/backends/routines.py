@@ -18,7 +18,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import Data, DType
 from oxfuse.graph.feeds import Signature
-from oxfuse.graph.model import Origin
+from oxfuse.graph.model import Node, Origin
 from oxfuse.graph.sizes import Sizes
 
 # Runs one node from Python. Its results may be views of its operands.
@@ -47,6 +47,8 @@ class Loop(NamedTuple):
     """Whether the body can end the loop before the count."""
     no_rows: Action
     """Makes the stacks of a loop that never ran."""
+    node: Node | None
+    """The loop itself, if the backend may run it in another way than by its body's routine."""
 
 
 class Measure:

@@ -106,13 +106,16 @@ def move_constants_out(node: Node) -> Node:
         for body in node.bodies
     ]
     used = [(*body.results, *(x for n in body.nodes for x in n.inputs)) for body in bodies]
-    inner = {x: Value(x.dtype, x.shape) for values in used for x in values if x.weight is not None}
+    stays = (
+        node.bodies[0].results[:1] if node.op == "loop" else ()
+    )  # It shows that the loop never ends early.
+    inner = {x: Value(x.dtype, x.shape) for each in used for x in each if x.weight and x not in stays}
 
     def unbind(body: Graph) -> Graph:
         end = len(body.arguments) - len(node.attributes["sizes"])
         return replace(
             with_arguments(body, [*body.arguments[:end], *inner.values(), *body.arguments[end:]]),
-            constants=(),
+            constants=tuple(x for x in stays if x.weight),
             nodes=tuple(replace(n, inputs=tuple(inner.get(x, x) for x in n.inputs)) for n in body.nodes),
             results=tuple(inner.get(value, value) for value in body.results),
         )

@@ -7,12 +7,13 @@ import numpy as np
 
 from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule, index_out_of_range
 from oxfuse.graph import dims
+from oxfuse.graph.bodies import BodyBuilder
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.dtypes import BOOL
 from oxfuse.ops.array import Array
 from oxfuse.ops.gathers import flat_indices, merge_axes
 from oxfuse.ops.promotion import Operand, asarray
-from oxfuse.ops.recording import require_shape
+from oxfuse.ops.recording import recorder, require_shape
 from oxfuse.ops.searching import nonzero
 from oxfuse.ops.shapes import (
     as_indices,
@@ -35,6 +36,8 @@ def getitem(x: Operand, key: Any, /) -> Array:
     """Index by integers, slices, None, an ellipsis, and arrays of integers or booleans."""
     x, entries = with_axes_for_flags(asarray(x), parsed(key))
     entries, together = one_for_each_axis(entries, x)
+    if isinstance(recorder().builder, BodyBuilder) and (picked := _scalars_first(x, entries)) is not None:
+        return picked
     single: list[int] = []
     arrays: dict[int, Array] = {}
     for axis, entry in enumerate(entries):
@@ -49,6 +52,20 @@ def getitem(x: Operand, key: Any, /) -> Array:
             single.append(axis)
     x = squeeze(x, single) if single else x
     return _gather(x, arrays, min(arrays) if together else 0) if arrays else x
+
+
+def _scalars_first(x: Array, entries: list[Any]) -> Array | None:
+    """`x[i, 0]` with the gather before the slices, or each step of a loop would copy `x[:, 0]`."""
+    first = stop = next((i for i, entry in enumerate(entries) if not isinstance(entry, slice)), 0)
+    while stop < len(entries) and isinstance(entries[stop], int | Array):
+        stop += 1
+    traced = any(isinstance(entry, Array) for entry in entries[first:stop])
+    if not traced or any(isinstance(entry, Array) and entry.ndim for entry in entries):
+        return None
+    for entry, size in zip(entries[first:stop], x.shape[first:]):
+        check_index(entry, size)
+    picked = _gather(x, {axis: asarray(entries[axis]) for axis in range(first, stop)}, first)
+    return getitem(picked, (*entries[:first], *entries[stop:]))
 
 
 def parsed(key: Any) -> list[Any]:

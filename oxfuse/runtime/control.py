@@ -13,6 +13,7 @@ from oxfuse.backends.executable import Seed
 from oxfuse.backends.routines import Action, Branch, Loop, Routine, carriers, check_stackable
 from oxfuse.errors import InvalidAttribute, OxfuseError, TypeRule
 from oxfuse.graph import dims
+from oxfuse.graph.bodies import carry_count
 from oxfuse.graph.boxes import Form, box, form_of, unbox
 from oxfuse.graph.dtypes import FLOAT32, HOST, OBJECT, Data
 from oxfuse.graph.limits import check_tensor
@@ -41,23 +42,24 @@ def _branch(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
     return run
 
 
-def work_of(node: Node, bodies: Sequence[Body]) -> Branch | Loop | None:
+def work_of(node: Node, bodies: Sequence[Body], optimize: bool) -> Branch | Loop | None:
     """A branch or a loop, as a backend can run it."""
     if node.op == "branch":
         return Branch(*(body.routine for body in bodies))
-    if node.op != "loop" or any(x.dtype.hasobject for x in node.outputs[_carries(node) :]):
+    if node.op != "loop" or any(x.dtype.hasobject for x in node.outputs[carry_count(node) :]):
         return None
     go_on = node.bodies[0].results[0].data
-    return Loop(bodies[0].routine, _carries(node), go_on is None or not go_on, _no_rows(node))
-
-
-def _carries(loop: Node) -> int:
-    captures: int = loop.attributes["captures"]
-    return len(loop.inputs) - 2 - captures
+    return Loop(
+        bodies[0].routine,
+        carry_count(node),
+        go_on is None or not go_on,
+        _no_rows(node),
+        node if optimize else None,
+    )
 
 
 def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
-    (body,), needed, carried, no_rows = bodies, node.attributes["sizes"], _carries(node), _no_rows(node)
+    (body,), needed, carried, no_rows = bodies, node.attributes["sizes"], carry_count(node), _no_rows(node)
     stacks, limits = len(node.outputs) > carried, node.bodies[0].limits
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
@@ -86,7 +88,7 @@ def _stacked(rows: Sequence[Data]) -> Data:
 
 
 def _no_rows(loop: Node) -> Action:
-    types, unknown = loop.attributes["types"][_carries(loop) :], dict.fromkeys(loop.new_symbols, 0)
+    types, unknown = loop.attributes["types"][carry_count(loop) :], dict.fromkeys(loop.new_symbols, 0)
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         empty = Sizes({**sizes.symbols, **unknown})

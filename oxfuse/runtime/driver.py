@@ -35,6 +35,7 @@ from oxfuse.graph.verify import verify
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.passes.complex import without_complex
 from oxfuse.passes.expansions import expand_primitives
+from oxfuse.passes.loops import tidy_loops
 from oxfuse.passes.manager import everywhere, pipeline, run_passes
 from oxfuse.passes.tuning import tuned
 from oxfuse.runtime.control import ACTIONS, work_of
@@ -63,7 +64,8 @@ class Compiler:
         graph = self._after_passes(without_complex(graph))
         expand = partial(expand_primitives, evaluate=evaluate, supports=self._supports, fast=self.optimize)
         graph, changes = everywhere(expand, graph)
-        return self._after_passes(graph) if changes else graph
+        graph = self._after_passes(graph) if changes else graph
+        return tidy_loops(graph) if self.optimize else graph
 
     def _after_passes(self, graph: Graph) -> Graph:
         if self.optimize:
@@ -107,7 +109,11 @@ class Compiler:
             return action_for(node), Label.of(node.op, [node], node.outputs[0].shape, node.origin), [part]
         bodies = [Driver(body, self) for body in node.bodies]
         inner = [replace(each, depth=each.depth + 1) for body in bodies for each in body.plan]
-        return ACTIONS[node.op](node, bodies, self.compile), work_of(node, bodies), [part, *inner]
+        return (
+            ACTIONS[node.op](node, bodies, self.compile),
+            work_of(node, bodies, self.optimize),
+            [part, *inner],
+        )
 
     def _refuse_fallback(self, segments: Sequence[Segment]) -> None:
         left = [node for each in segments if each.runner is Runner.REFERENCE for node in each.graph.nodes]
@@ -167,6 +173,7 @@ class Driver(Executable):
                 (i + 1 for i, x in enumerate(segments) if _may_start_over(x.graph, graph)), default=0
             ),
         )
+        self._options = compiler.options
         self._backend, self._has_device = backend, isinstance(backend, Accelerator)
 
         # Where one segment is the whole graph, nothing stands between the caller and the backend.
@@ -205,7 +212,8 @@ class Driver(Executable):
     @cached_property
     def _linked(self) -> Linked | None:
         """Made at the first run, since a body is usually linked with the routine around it."""
-        return self._backend.link(self.routine) if isinstance(self._backend, PlanningBackend) else None
+        backend = self._backend
+        return backend.link(self.routine, **self._options) if isinstance(backend, PlanningBackend) else None
 
     @cached_property
     def _walk(self) -> Linked:

@@ -3,10 +3,12 @@
 import os
 from typing import Any
 
+from oxfuse._kernels.executor import Executor
 from oxfuse._kernels.processor import instruction_sets
 from oxfuse.backends.cpu.cores import usable_cores
 from oxfuse.backends.cpu.executable import CpuExecutable
 from oxfuse.backends.cpu.linker import link
+from oxfuse.backends.cpu.small_loops import Kernels
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.protocol import Backend, hookimpl
@@ -36,14 +38,21 @@ class CpuBackend(PlanningBackend):
         """`isa` defaults to the variable OXFUSE_ISA, and else to the fastest."""
         if options:
             raise BackendError(f"the cpu backend has no option `{next(iter(options))}`")
+        return CpuExecutable(graph, self._schedule(graph), self._chosen(isa), threads or usable_cores())
+
+    def link(self, routine: Routine, isa: str | None = None, **options: Any) -> Linked:
+        def compile(graph: Graph) -> Executor:
+            return CpuExecutable(graph, self._schedule(graph), chosen, threads=1).executor
+
+        chosen = self._chosen(isa)
+        return link(routine, Kernels(chosen, self.supports, compile))
+
+    def _chosen(self, isa: str | None) -> str:
         chosen = isa or os.environ.get("OXFUSE_ISA") or self.isas[-1]
         if chosen not in self.isas:
             source = "isa" if isa else "OXFUSE_ISA"
             raise BackendError(f"{source} is `{chosen}`, but this processor runs {', '.join(self.isas)}")
-        return CpuExecutable(graph, self._schedule(graph), chosen, threads or usable_cores())
-
-    def link(self, routine: Routine) -> Linked:
-        return link(routine)
+        return chosen
 
 
 @hookimpl

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from math import prod
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from oxfuse._kernels import program as native
 from oxfuse._kernels.executor import IndexFault
 from oxfuse.backends.cancellation import Cancelled, current_cancellation
 from oxfuse.backends.cpu.executable import CpuExecutable
+from oxfuse.backends.cpu.small_loops import Kernels, SmallLoop, lower_small_loop
 from oxfuse.backends.executable import Donated, Seed
 from oxfuse.backends.routines import Branch, Call, Linked, Loop, Measure, Routine, carriers, check_stackable
 from oxfuse.errors import OutOfMemory, OxfuseError
@@ -51,8 +53,8 @@ class _Scope:
         return [self.symbols[name] for name in names]
 
 
-def link(routine: Routine) -> Linked:
-    return partial(_run, _Linker().program(routine))
+def link(routine: Routine, kernels: Kernels) -> Linked:
+    return partial(_run, _Linker(kernels).program(routine))
 
 
 def _run(
@@ -66,7 +68,8 @@ def _run(
 class _Linker:
     """A register holds a reference from the statement that writes it until a Move spends it."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels = kernels
         self._dtypes: list[DType] = []
         self._constants: dict[int, Data] = {}
         self._leaving: set[int] = set()
@@ -239,8 +242,24 @@ class _Linker:
     def _loop(self, scope: _Scope, call: Call, loop: Loop, spent: set[int]) -> _Code:
         reads, writes = scope.registers(call.reads), scope.registers(call.writes)
         first, captures = reads[: 2 + loop.carries], reads[2 + loop.carries :]
-        carries, stacks = writes[: loop.carries], writes[loop.carries :]
-        most, condition, iteration = map(self._register, (INT64, BOOL, INT64))
+        operands = [self._register(INT64), self._register(BOOL), *writes[: loop.carries], *captures]
+        statement: native.Statement
+        if loop.node and (small := lower_small_loop(loop.node, self._kernels)):
+            statement, left = (
+                self._small_loop(scope, loop, small, operands, writes[loop.carries :]),
+                operands[:2],
+            )
+        else:
+            statement, left = self._planned_loop(scope, call, loop, operands), operands[:1]
+        return [
+            *self._move(scope, first, operands[: len(first)], spent.difference(captures)),
+            self._add(scope, statement),
+            *self._move(scope, (), (), [*left, *spent.intersection(captures)]),
+        ]
+
+    def _planned_loop(self, scope: _Scope, call: Call, loop: Loop, operands: Sequence[int]) -> native.Loop:
+        (most, condition, *carries), captures = operands[: 2 + loop.carries], operands[2 + loop.carries :]
+        iteration, stacks = self._register(INT64), scope.registers(call.writes[loop.carries :])
         counter, limits = next(self._symbols), loop.body.signature.limits
         inside = replace(scope, counters=(*scope.counters, counter))
         code, results, held = self._body(inside, call, loop.body, [iteration, *carries], captures)
@@ -251,14 +270,14 @@ class _Linker:
                 rows,
                 counter=counter,
                 count=-1 if loop.may_stop else most,
-                max_bytes=min(limits.max_bytes, limits.max_elements * itemsize, ADDRESSABLE - 1),
+                max_bytes=_max_bytes(limits, itemsize),
                 check=partial(_check_stack, limits, itemsize),
                 repeats=bool(scope.counters),
             )
             code.append(self._add(scope, stack))
         code += self._move(scope, results[: 1 + loop.carries], [condition, *carries], held)
         no_rows = replace(call, action=loop.no_rows, reads=(), writes=call.writes[loop.carries :])
-        statement = native.Loop(
+        return native.Loop(
             native.Block(code),
             native.Block([self._python(scope, no_rows)] if stacks else []),
             count=most,
@@ -266,11 +285,35 @@ class _Linker:
             iteration=iteration,
             counter=counter,
         )
-        return [
-            *self._move(scope, first, [most, condition, *carries], spent.difference(captures)),
-            self._add(scope, statement),
-            *self._move(scope, (), (), [most, *spent.intersection(captures)]),
-        ]
+
+    def _small_loop(
+        self, scope: _Scope, loop: Loop, small: SmallLoop, operands: Sequence[int], stacks: Sequence[int]
+    ) -> native.SmallLoop:
+        registers, limits = [*operands, *map(self._constant, small.constants)], loop.body.signature.limits
+        types = (loop.body.types[number] for number in loop.body.results[1 + loop.carries :])
+        rows = [(STATIC.shape(shape), dtype.itemsize) for dtype, shape in types]
+        loads, tables, stores = (
+            [(registers[number], *rest) for number, *rest in each]
+            for each in (small.loads, small.tables, small.stores)
+        )
+        return native.SmallLoop(
+            small.machine,
+            count=operands[0],
+            condition=operands[1],
+            loads=loads,
+            stacks=[
+                (stack, (width := prod(shape) * size), _max_bytes(limits, size) // width, len(shape), *shape)
+                for stack, (shape, size) in zip(stacks, rows)
+            ],
+            tables=tables,
+            stores=stores,
+            check=lambda stack, length: check_tensor(limits, (length, *rows[stack][0]), rows[stack][1]),
+            repeats=bool(scope.counters),
+        )
+
+
+def _max_bytes(limits: Limits, itemsize: int) -> int:
+    return min(limits.max_bytes, limits.max_elements * itemsize, ADDRESSABLE - 1)
 
 
 def _call_python(

@@ -1,13 +1,13 @@
 """Gradients of branches and loops. Each runs its body again, and then undoes it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 
 from oxfuse import ops
 from oxfuse.frontend.gradients.entries import Entry, Gradients, joint_rule, or_zeros, shaped_like
-from oxfuse.frontend.gradients.tape import Tape, gradient_flow
+from oxfuse.frontend.gradients.tape import Tape, alias, gradient_flow
 from oxfuse.frontend.replay import Replay
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import carry_count
@@ -20,11 +20,14 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.control import Arrays
 
 
-def run_on_tape(body: Graph, arguments: Sequence[Array], varying: Sequence[bool]) -> tuple[Tape, Arrays]:
+def run_on_tape(
+    body: Graph, arguments: Sequence[Array], varying: Sequence[bool], replay: Replay | None = None
+) -> tuple[Tape, Arrays]:
     """The body's results, and their tape, whose variables are the varying arguments."""
     tape = Tape(list(compress(arguments, varying)))
     variables = iter(tape.variables)
-    results = Replay()(body, [next(variables) if varies else x for x, varies in zip(arguments, varying)])
+    given = [next(variables) if varies else x for x, varies in zip(arguments, varying)]
+    results = (replay or Replay())(body, given)
     tape.stop()
     return tape, results
 
@@ -54,35 +57,53 @@ def _loop(entry: Entry, gradients: Gradients, wanted: Sequence[bool]) -> Gradien
     (body,), n = entry.node.bodies, carry_count(entry.node)
     varying, _ = gradient_flow().loop(entry.node, wanted)
     captured = [Array(x) for x in entry.operands[2 + n :]]
-    # The axis that the steps index goes first, where a row can be added in place.
-    axes = [_indexed_axis(body, x) for x in compress(body.arguments[1 + n :], wanted[2 + n :])]
-    sums = [
-        _moved(ops.zeros(x.shape, FLOAT32 if x.dtype in NARROW_FLOATS else x.dtype), axis, 0)
-        for x, axis in zip(compress(captured, wanted[2 + n :]), axes)
-    ]
     last = [or_zeros(g, y) for g, y in compress(zip(gradients, entry.results), varying)]
-    saved = _carries_by_step(entry.builder, entry.node)
+    sums = [
+        ops.zeros(x.shape, FLOAT32 if x.dtype in NARROW_FLOATS else x.dtype)
+        for x in compress(captured, wanted[2 + n :])
+    ]
+    saved = _by_step(entry.builder, entry.node, [*body.arguments[1 : 1 + n], *_rows_of_carries(body, n)])
+    trips = ops.asarray(next(iter(saved.values()), entry.results[0]).shape[0], INT64)
 
     def step(number: Array, current: Arrays) -> tuple[bool, Arrays, Arrays]:
         index = trips - 1 - number
-        arguments = [index, *(ops.take(x, index, axis=0) for x in saved), *captured]
-        tape, (_, *results) = run_on_tape(body, arguments, [False, *varying, *wanted[2 + n :]])
+        then = {x: ops.take(stack, index, axis=0) for x, stack in saved.items()}
+        arguments, marks = [index, *list(then.values())[:n], *captured], [False, *varying, *wanted[2 + n :]]
+        tape, (_, *results) = run_on_tape(body, arguments, marks, _Recalling(then))
         rows = [
             None if g is None else shaped_like(ops.take(g, index, axis=0), y)
             for g, y in zip(gradients[n:], results[n:])
         ]
-        so_far = [_moved(x, 0, axis) for x, axis in zip(current[len(last) :], axes)]
-        found = tape.sums(results, [*spread(current, varying), *rows], [*[None] * len(last), *so_far])
-        moved = (
-            _moved(or_zeros(g, x), axis, 0)
-            for g, x, axis in zip(found, tape.variables, [0] * len(last) + axes)
-        )
-        return True, list(map(shaped_like, moved, current)), []
+        start = [*[None] * len(last), *current[len(last) :]]
+        found = tape.sums(results, [*spread(current, varying), *rows], start)
+        return True, [shaped_like(or_zeros(g, x), x) for g, x in zip(found, current)], []
 
-    trips = ops.asarray((saved[0] if saved else entry.results[0]).shape[0], INT64)
     first, _ = control.loop(step, trips, ops.asarray(True), [*last, *sums])
-    totals = [_moved(x, 0, axis) for x, axis in zip(first[len(last) :], axes)]
-    return [None, None, *spread(first, varying), *spread(totals, wanted[2 + n :])]
+    return [None, None, *spread(first, varying), *spread(first[len(last) :], wanted[2 + n :])]
+
+
+def _rows_of_carries(body: Graph, n: int) -> list[Value]:
+    """What a step picks from its carries. With those saved, a large carry seldom needs to be."""
+    carried, picked = set(body.arguments[1 : 1 + n]), []
+    for node in () if any(node.new_symbols for node in body.nodes) else body.nodes:
+        if node.op in ("reshape", "scatter") and node.inputs[0] in carried:
+            carried.add(node.output)
+        elif node.op == "take" and node.inputs[0] in carried:
+            picked.append(node.output)
+    return picked
+
+
+class _Recalling(Replay):
+    """Takes the results of some gathers as they were saved."""
+
+    def __init__(self, saved: Mapping[Value, Array]) -> None:
+        super().__init__()
+        self._saved = saved
+
+    def node(self, node: Node) -> Sequence[Array]:
+        if (saved := self._saved.get(node.outputs[0])) is None:
+            return super().node(node)
+        return [ops.with_custom_vjp(node.op, alias(saved), *self.arrays(node.inputs), **node.attributes)]
 
 
 def _check_reversible(entry: Entry) -> None:
@@ -104,25 +125,15 @@ def _draws(body: Graph) -> bool:
     return any(node.op == "random_key" or any(map(_draws, node.bodies)) for node in body.nodes)
 
 
-def _indexed_axis(body: Graph, x: Value) -> int:
-    return next(
-        (node.attributes["axis"] for node in body.nodes if node.op == "take" and node.inputs[0] is x), 0
-    )
+def _by_step(builder: Builder, recorded: Node, values: Sequence[Value]) -> dict[Value, Array]:
+    """Make the loop stack these values of its body too, where it stands, so that it need not run twice.
 
-
-def _moved(x: Array, source: int, destination: int) -> Array:
-    return x if source == destination else ops.moveaxis(x, source, destination)
-
-
-def _carries_by_step(builder: Builder, recorded: Node) -> Arrays:
-    """Make the loop stack its carries too, where it stands, so that it need not run twice.
-
-    The pass `dce` drops the stacks that the gradient turns out not to read.
+    `passes/loops.py` drops the stacks that the gradient turns out not to read.
     """
     node = builder.producers[recorded.outputs[0]] or recorded
     (body,), n = node.bodies, carry_count(node)
-    carries, stacks = body.arguments[1 : 1 + n], dict(zip(body.results[1 + n :], node.outputs[n:]))
-    if missing := [x for x in carries if x not in stacks]:
+    stacks = dict(zip(body.results[1 + n :], node.outputs[n:]))
+    if missing := [x for x in values if x not in stacks]:
         place, symbols = builder.nodes.index(node), node.new_symbols
         count, goes = (ops.recorder().evaluator.contents(x) for x in node.inputs[:2])
         if stacks:
@@ -140,4 +151,4 @@ def _carries_by_step(builder: Builder, recorded: Node) -> Arrays:
         builder.nodes[place] = node = replace(node, outputs=(*node.outputs, *added), attributes=attributes)
         builder.producers.update(dict.fromkeys(node.outputs, node))
         stacks.update(zip(missing, added))
-    return [Array(stacks[x]) for x in carries]
+    return {x: Array(stacks[x]) for x in values}

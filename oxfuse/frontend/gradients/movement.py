@@ -39,7 +39,7 @@ def _concatenate(i: int, g: Array, y: Array, *parts: Array, axis: int) -> Array:
 
 @rule("take")
 def _take(i: int, g: Array, y: Array, x: Array, indices: Array, *, axis: int) -> Rows:
-    return Rows(g, indices, axis)
+    return Rows(g, indices, axis, x.shape)
 
 
 @rule("weighted_take")

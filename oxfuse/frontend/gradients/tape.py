@@ -68,19 +68,27 @@ class Tape:
 
     def pull_back(self, results: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
         """The gradient for each variable, given that for each result."""
-        return [self.finished(or_zeros(g, x)) for x, g in zip(self.variables, self.sums(results, cotangents))]
+        sums = self.sums(results, cotangents, rows_last=False)
+        return [self.finished(or_zeros(g, x)) for x, g in zip(self.variables, sums)]
 
-    def sums(self, results: Sequence[Array], cotangents: Gradients, start: Gradients = ()) -> Gradients:
+    def sums(
+        self, results: Sequence[Array], cotangents: Gradients, start: Gradients = (), rows_last: bool = True
+    ) -> Gradients:
         """As `pull_back`, for a part of a gradient. The first variables' sums may go on from a `start`."""
-        totals = {x.value: Total(x.value, g) for x, g in zip(self.variables, start)}
+        totals = {x.value: Total(x.value, g, rows_last) for x, g in zip(self.variables, start)}
 
         def total(x: Value) -> Total:
-            return totals.get(x) or totals.setdefault(x, Total(x))
+            return totals.get(x) or totals.setdefault(x, Total(x, None, rows_last))
 
         for y, g in zip(results, cotangents, strict=True):
             if y.value in self._varying and g is not None:
                 total(y.value).add(g)
         for entry in reversed(self.entries):
+            # So `x[i, j]` too adds to a loop's sum in place.
+            if entry.name == "reshape" and (waiting := total(entry.results[0]).only_rows()):
+                for rows in waiting:
+                    total(entry.operands[0]).add(rows)
+                continue
             gradients = [totals.pop(y).result() if y in totals else None for y in entry.results]
             if any(g is not None for g in gradients):
                 add_parts(

@@ -33,6 +33,13 @@ class Rows(NamedTuple):
     g: Array
     indices: Array
     axis: int
+    shape: Shape
+    """In which `take` saw the elements."""
+
+    def added_to(self, x: Array) -> Array:
+        """In place, whatever the axis."""
+        key = (*[slice(None)] * self.axis, self.indices)
+        return ops.reshape(ops.update_at(ops.reshape(x, self.shape), key, self.g, "add"), x.shape)
 
 
 Part: TypeAlias = Array | Piece | Rows
@@ -44,16 +51,22 @@ class Total:
     So the gradient of a loop over an array's rows costs one copy of the array, not one for each row.
     """
 
-    def __init__(self, value: Value, start: Array | None = None) -> None:
-        """With a `start`, the sum goes on in its type, and rows are added to it in place."""
-        self._value, self._sum, self._in_place = value, start, start is not None
+    def __init__(self, value: Value, start: Array | None = None, rows_last: bool = False) -> None:
+        """The sum goes on from `start`, in its type.
+
+        With `rows_last`, those are added in place at the end, so that a loop's step costs only its rows.
+        """
+        self._value, self._sum, self._rows_last = value, start, rows_last
         self._dtype = value.dtype if start is None else start.dtype
         self._pieces: deque[Piece] = deque()
+        self._rows: list[Rows] = []
 
     def add(self, part: Part) -> None:
-        if isinstance(part, Rows):
-            self._add_pieces()
-            self._add_rows(part)
+        if isinstance(part, Rows) and self._rows_last:
+            self._rows.append(part)
+        elif isinstance(part, Rows):
+            zeros = ops.zeros(part.shape, part.g.dtype)
+            self.add(ops.scatter(zeros, part.indices, part.g, part.axis, combine="add"))
         elif not isinstance(part, Piece):
             self._add_pieces()
             self._add(_sum_to(part, self._value.shape))
@@ -66,16 +79,16 @@ class Total:
 
     def result(self) -> Array | None:
         self._add_pieces()
+        for rows in self._rows:
+            self._sum = rows.added_to(
+                ops.zeros(self._value.shape, self._dtype) if self._sum is None else self._sum
+            )
+        self._rows.clear()
         return self._sum
 
-    def _add_rows(self, rows: Rows) -> None:
-        def added_to(x: Array) -> Array:
-            return ops.scatter(x, rows.indices, rows.g, rows.axis, combine="add")
-
-        if self._in_place and self._sum is not None:
-            self._sum = added_to(self._sum)
-        else:
-            self._add(added_to(ops.zeros(self._value.shape, rows.g.dtype)))
+    def only_rows(self) -> list[Rows]:
+        """The parts, if all are rows that wait to be added."""
+        return self._rows if self._sum is None and not self._pieces else []
 
     def _add(self, g: Array) -> None:
         g = ops.astype(g if self._value.dtype in COMPLEX else ops.real(g), self._dtype)

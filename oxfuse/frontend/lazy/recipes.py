@@ -158,7 +158,7 @@ def _structure(graph: Graph, inputs: Sequence[Value], results: Sequence[Value]) 
     number = {value: i for i, value in enumerate(values)}.__getitem__
 
     def settings(node: Node) -> Hashable:
-        bodies = tuple(_structure(body, body.arguments, body.results) for body in node.bodies)
+        bodies = tuple(_body_structure(body) for body in node.bodies)
         return FrozenDict({**node.attributes, "bodies": bodies} if bodies else node.attributes)
 
     return (
@@ -167,6 +167,11 @@ def _structure(graph: Graph, inputs: Sequence[Value], results: Sequence[Value]) 
         tuple(map(number, results)),
         tuple(graph.guards),
     )
+
+
+def _body_structure(body: Graph) -> Hashable:
+    contents = tuple(x.data.tobytes() for x in body.constants if x.data is not None)
+    return _structure(body, (*body.arguments, *body.constants), body.results), contents
 
 
 def _recipe(

@@ -52,8 +52,17 @@ static void round_rest(const float *x, float *y, int count, void (*apply)(const 
     store_first(y + whole, (vi32)load_f32(block + whole), count - whole);
 }
 
+/* One element with no block around it, for a loop over scalars that waits for each. False if it is in doubt. */
+INLINE int round_one(const float *x, float *y, Estimate *estimate) {
+    const vf64 value = estimate((double)*x - (vf64){0});
+    if (UNLIKELY(any_lane(near_midpoint(value, value)))) return 0;
+    *y = narrow(value, value)[0];
+    return 1;
+}
+
 #define DEFINE_ROUTINE(name)                                                          \
     INTERLEAVED static void apply_##name(const float *x, float *y, ptrdiff_t count) { \
+        if (count == 1 && round_one(x, y, estimate_##name)) return;                   \
         for (; count >= BLOCK; count -= BLOCK, x += BLOCK, y += BLOCK)                \
             round_block(x, y, estimate_##name, side_of_##name);                       \
         if (count > 0) round_rest(x, y, (int)count, apply_##name);                    \
