@@ -19,7 +19,7 @@ from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.graph.spec import Spec
 from oxfuse.weights.store import Weight
 
-_CORE, _LABORIOUS = Kind.CORE, (Kind.PRODUCT, Kind.POOL)
+_CORE, _LABORIOUS = Kind.CORE, (Kind.PRODUCT, Kind.POOL, Kind.FACTORIZATION)
 _type_of = attrgetter("dtype", "shape")
 
 

@@ -119,3 +119,8 @@ def test_onnx_runtimes_inverse(builder, rng):
     y = builder.node("y", "com.microsoft.Inverse", [builder.input("x", ["batch", 3, 3])])
     x = rng.normal(size=(5, 3, 3)).astype(np.float32)
     np.testing.assert_allclose(ox.compile(builder.finish([y])).run([x])[0], la.inv(x), 1e-6)
+
+
+def test_a_factorization_counts_against_the_limit_on_work():
+    with pytest.raises(ox.errors.WorkLimit):
+        ox.trace(linalg.inv, ox.Spec([100, 100]), limits=ox.Limits(max_macs=100**3 - 1))
