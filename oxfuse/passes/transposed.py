@@ -28,6 +28,8 @@ _MAX_PHASES = 1 << 16
 _MAX_BANDS = 256
 # Up to this many phases of a grouped convolution stay apart, so that a depthwise one stays depthwise.
 _FEW_PHASES = 16
+# An im2col buffer may be this many times as large as the image with its zeros.
+_MAX_GROWTH = 8
 
 
 class _Band(NamedTuple):
@@ -54,7 +56,9 @@ def transposed_convolution(
     phases = math.prod(strides)
     if fast and 1 < phases <= _MAX_PHASES and dims.is_static((*w.shape, *starts)) and w.size != 0:
         bands = [_bands(axis, join=groups == 1 or phases > _FEW_PHASES) for axis in axes]
-        if math.prod(map(len, bands)) <= _MAX_BANDS:
+        taps = math.prod(max(len(band.taps[0]) for band in each) for each in bands)
+        has_chunks = w.dtype in FLOATS and math.prod(STATIC.shape(w.shape[:-1])) > CHUNK
+        if math.prod(map(len, bands)) <= _MAX_BANDS and not (has_chunks and taps > _MAX_GROWTH * phases):
             return _by_phases(x, w, axes, bands, sizes, groups)
     return _with_zeros(x, w, axes, sizes, groups)
 

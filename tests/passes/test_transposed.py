@@ -61,3 +61,10 @@ def test_many_phases_are_one_convolution(constant):
     model = compiled(x, w, constant, groups=1, sizes=(2048,), starts=(0,), strides=(512,), dilations=(1,))
     assert str(model.plan).count("convolve") == 1
     assert flops(model, x, w) == 2 * 2048 * 2 * 2
+
+
+def test_a_long_window_with_few_phases_gets_no_im2col_buffer():
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((1, 3, 65), np.float32), rng.standard_normal((256, 65, 1), np.float32)
+    model = compiled(x, w, groups=1, sizes=(260,), starts=(0,), strides=(2,), dilations=(1,))
+    assert "matmul" not in str(model.plan)

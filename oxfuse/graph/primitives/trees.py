@@ -75,21 +75,29 @@ class Forest(_Arrays):
 
     @cached_property
     def _levels(self) -> tuple[int, Data]:
-        count = len(self.modes)
-        trees, nodes, tree_of = np.arange(len(self.roots)), self.roots, np.full(count, -1, INT64)
-        for depth in range(count + 1):
-            done = self.modes[nodes] == LEAF
-            leaves, reaching = nodes[done], trees[done]
-            owners = tree_of[leaves]
-            tree_of[leaves] = reaching
-            if ((tree_of[leaves] != reaching) | ((owners >= 0) & (owners != reaching))).any():
+        """Branches of one tree may share a child, so a node waits until all that lead to it are done."""
+        owners, is_branch = self._owners(), self.modes != LEAF
+        waiting = np.bincount(self.children[is_branch & (owners >= 0)].ravel(), minlength=len(owners))
+        nodes, depth, scratch = self.roots[waiting[self.roots] == 0], 0, np.empty_like(owners)
+        while len(below := self.children[nodes[is_branch[nodes]]].ravel()):
+            np.subtract.at(waiting, below, 1)
+            nodes, depth = _distinct(below[waiting[below] == 0], scratch), depth + 1
+        if waiting.any():
+            raise InvalidAttribute("a tree's nodes form a cycle")
+        return depth, np.where(is_branch, -1, owners)
+
+    def _owners(self) -> Data:
+        """The tree that reaches each node, or -1."""
+        owners = np.full(len(self.modes), -1, INT64)
+        trees, nodes, scratch = np.arange(len(self.roots)), self.roots, np.empty_like(owners)
+        while len(nodes):
+            is_new = owners[nodes] < 0
+            owners[nodes[is_new]] = trees[is_new]
+            if (owners[nodes] != trees).any():
                 raise InvalidAttribute("two trees share a node")
-            if done.all():
-                return depth, tree_of
-            # Branches of one tree may share a child.
-            below = np.sort(trees[~done, None] * count + self.children[nodes[~done]], axis=None)
-            trees, nodes = np.divmod(below[np.append(True, below[1:] != below[:-1])], count)
-        raise InvalidAttribute("a tree's nodes form a cycle")
+            branches = _distinct(nodes[is_new & (self.modes[nodes] != LEAF)], scratch)
+            trees, nodes = owners[branches].repeat(2), self.children[branches].ravel()
+        return owners
 
     def memberships(self) -> tuple[Data, Data]:
         """Each member of a set, after the node whose set it is."""
@@ -113,6 +121,13 @@ class Votes(_Arrays):
         leaves, targets = np.diff(self.leaves), np.diff(self.targets)
         if not ((leaves > 0) | ((leaves == 0) & (targets > 0))).all():
             raise InvalidAttribute("votes must ascend by leaf and target")
+
+
+def _distinct(nodes: Data, scratch: Data) -> Data:
+    """Without a sort. `scratch` has room for a number at every node."""
+    scratch[nodes] = places = np.arange(len(nodes))
+    kept: Data = nodes[scratch[nodes] == places]
+    return kept
 
 
 def check_range(numbers: Any, count: int, what: str) -> None:

@@ -133,7 +133,7 @@ def trilu(input: Array, k: Array | None = None, *, upper: int = 1) -> Array:
 def eye_like(input: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     if input.ndim != 2:
         raise ShapeRule(f"needs a matrix, not the shape {show(input.shape)}")
-    rows, columns = input.shape
+    (rows, columns), k = input.shape, min(max(k, -dims.MAX_SIZE), dims.MAX_SIZE)
     length = dims.maximum(dims.minimum(rows - max(-k, 0), columns - max(k, 0)), 0)
     ones = (ops.iota(length) + max(-k, 0)) * (columns + 1) + k
     zeros = ops.zeros(input.size, input.dtype if dtype is None else element_type(dtype))

@@ -6,6 +6,7 @@ from onnx.numpy_helper import from_array
 
 import oxfuse as ox
 from oxfuse.errors import IndexOutOfRange, InvalidAttribute, ShapeRule
+from oxfuse.graph.primitives.trees import LEAF, Forest
 
 ML = "ai.onnx.ml."
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
@@ -93,6 +94,21 @@ def test_a_broken_forest_is_refused(run, floats, rows, change, error, message):
             n_targets=1,
             **forest(floats, "target", lambda _: [0]) | change,
         )
+
+
+def test_a_cycle_among_many_nodes_is_found_without_going_round_it():
+    count = 100_000
+    zeros, children = np.zeros(count, np.int64), np.arange(2 * count).reshape(count, 2) % count
+    tangle = Forest(zeros[:1], zeros, zeros, zeros * 1.0, children, zeros > 0, np.zeros(0))
+    with pytest.raises(InvalidAttribute, match="cycle"):
+        _ = tangle.depth
+
+
+def test_the_depth_of_branches_that_share_a_child_is_that_of_the_longest_way():
+    zeros, children = np.zeros(5, np.int64), np.array([[3, 1], [2, 2], [3, 3], [0, 0], [4, 1]])
+    modes = np.array([0, 0, 0, LEAF, 0])  # Nothing reaches the last node, which leads to itself.
+    shared = Forest(zeros[:1], modes, zeros, zeros * 1.0, children, zeros > 0, np.zeros(0))
+    assert (shared.depth, shared.tree_of.tolist()) == (3, [-1, -1, -1, 0, -1])
 
 
 @pytest.mark.parametrize(("aggregate", "wanted"), [("SUM", 0.0), ("MIN", -0.0), ("MAX", 0.0)])

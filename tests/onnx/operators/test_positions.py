@@ -89,3 +89,8 @@ def test_a_running_log_sum_has_the_same_bits_on_a_symbolic_axis(run, floats):
 
 def test_an_old_clip_has_finite_default_bounds(like_onnxruntime):
     like_onnxruntime("Clip", np.float32([-np.inf, -1, np.inf]), opset=9, min=0.0)
+
+
+@pytest.mark.parametrize("k", [-(2**63), 2**63 - 1])
+def test_eye_like_with_a_diagonal_far_outside_is_zero(run, k):
+    assert run("EyeLike", np.ones((3, 4), np.float32), k=k)[0].tolist() == [[0] * 4] * 3

@@ -5,6 +5,7 @@ from oxfuse.graph.dtypes import FLOAT32, INT8, INT64, NUMBERS, UINT8, WIDE_FLOAT
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
+from oxfuse.ops.integer_matmul import recoded
 from oxfuse.ops.quantization import dequantize, encode
 from oxfuse.testing import signatures
 from oxfuse.testing.fuzz.moves.table import move
@@ -17,7 +18,8 @@ def combined(s: Sketch, x: Array) -> Array:
 
 
 def activated(s: Sketch, x: Array) -> Array:
-    return s.choose((nn.relu, nn.gelu, nn.sigmoid, ops.tanh) if x.dtype == FLOAT32 else (nn.relu,))(x)
+    of_floats = nn.relu, nn.gelu, nn.sigmoid, ops.tanh, nn.silu, nn.leaky_relu
+    return s.choose(of_floats if x.dtype == FLOAT32 else (nn.relu,))(x)
 
 
 @move(6)
@@ -42,6 +44,12 @@ def function(s: Sketch) -> Array:
 
 
 @move(1)
+def power(s: Sketch) -> Array:
+    x = s.pick(dtypes=[FLOAT32])
+    return ops.pow(abs(x) if s.chance(0.7) else x, s.companion(x) if s.chance(0.5) else 2.2)
+
+
+@move(1)
 def activation(s: Sketch) -> Array:
     return activated(s, s.pick(dtypes=NUMBERS))
 
@@ -63,6 +71,15 @@ def quantize_and_dequantize(s: Sketch) -> Array:
     scale, zero = s.leaf((), FLOAT32, constant=0.8), s.leaf((), dtype, constant=0.8)
     real = dequantize(encode(x / scale, zero, dtype), scale, zero)
     return real if s.chance(0.5) else encode(activated(s, real) * 9, zero, dtype)
+
+
+@move(1)
+def add_quantized(s: Sketch) -> Array:
+    x = s.pick(dtypes=[UINT8, INT8])
+    scales, zeros = ([s.leaf((), dtype, constant=0.9) for _ in range(3)] for dtype in (FLOAT32, x.dtype))
+    left, right = map(dequantize, (x, s.leaf(x.shape, x.dtype, constant=0.1)), scales, zeros)
+    codes = encode((left + right) / scales[2], zeros[2], x.dtype)
+    return recoded(codes, UINT8) if s.chance(0.3) else codes
 
 
 @move(1)

@@ -82,7 +82,10 @@ def _indices(s: Sketch, size: Dim) -> Array:
 def gather(s: Sketch) -> Array:
     x = s.pick(rank=1)
     axis = s.choose(range(x.ndim))
-    return ops.take(x, _indices(s, x.shape[axis]), axis=axis)
+    indices = _indices(s, x.shape[axis])
+    if s.chance(0.3):  # So `take_along_axis` checks its indices.
+        indices = ops.take(ops.iota(x.shape[axis]), indices)
+    return ops.take(x, indices, axis=axis)
 
 
 @move(1)
