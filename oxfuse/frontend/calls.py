@@ -60,4 +60,10 @@ def callable_anywhere(transformed: Function, original: Function) -> Function:
 def with_our_arrays(tree: Any) -> Any:
     """In place of NumPy's, or NumPy would do the work on them, with its own bits."""
     ours = Array if ops.is_recording() else Array | Tensor
-    return trees.mapped(lambda x: tensor(x) if is_array(x) and not isinstance(x, ours) else x, tree)
+
+    def argument(x: Any) -> Any:
+        if type(x) is Array:
+            return Array(x.value)  # Nobody can assign to this handle.
+        return tensor(x) if is_array(x) and not isinstance(x, ours) else x
+
+    return trees.mapped(argument, tree)

@@ -8,6 +8,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.bodies import carry_count, close, map_bodies, with_arguments
 from oxfuse.graph.model import FrozenDict, Graph, Node, Value
 from oxfuse.graph.rewrite import prune
+from oxfuse.passes.updates import read_before_updating
 
 
 def tidy_loops(graph: Graph) -> Graph:
@@ -61,11 +62,5 @@ def _trimmed(node: Node, live: Collection[Value]) -> Node:
 
 
 def _reads_first(body: Graph) -> Graph:
-    """With each scatter after all that does not wait for one, so that its operand is dead by then."""
-    if any(node.new_symbols for node in body.nodes):
-        return body  # Its guards protect whatever follows it.
-    waits: dict[Value, int] = {}
-    for node in body.nodes:
-        depth = max((waits.get(x, 0) for x in node.inputs), default=0) + (node.op == "scatter")
-        waits.update(dict.fromkeys(node.outputs, depth))
-    return replace(body, nodes=tuple(sorted(body.nodes, key=lambda node: waits[node.outputs[0]])))
+    # A guard on a new symbol protects whatever follows it, so nothing may pass that.
+    return body if any(node.new_symbols for node in body.nodes) else read_before_updating(body)[0]
