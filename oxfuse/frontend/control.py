@@ -11,7 +11,7 @@ from oxfuse.frontend import trees
 from oxfuse.frontend.calls import Function, check_function, lazily, traced
 from oxfuse.frontend.trace_builder import blaming_lines
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, DType
+from oxfuse.graph.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, INTEGERS, DType
 from oxfuse.ops import control
 from oxfuse.ops.array import Array
 from oxfuse.ops.control import Arrays
@@ -73,11 +73,11 @@ class _TraceAgain(Exception):
 
 
 def _is_weak(x: Any) -> bool:
-    return (dtype := ops.weak_dtype(x)) is not None and dtype in (INT64, FLOAT32)
+    return (dtype := ops.weak_dtype(x)) is not None and dtype != BOOL
 
 
 def _held_as(weak: Any) -> DType:
-    return INT64 if ops.weak_dtype(weak) == INT64 else FLOAT64
+    return {"i": INT64, "f": FLOAT64, "c": COMPLEX128}[ops.result_type(weak).kind]
 
 
 def _operand(x: Any) -> Any:
@@ -140,9 +140,8 @@ def _fori_loop(body_fun: Function, lower: Any, upper: Any, init: Any) -> Any:
 
     def step(number: Array, carry: Any) -> tuple[Any, None]:
         i = number if type(lower) is int and lower == 0 else number + first
-        return body_fun(
-            _Weak(i.value) if _is_weak(lower) and _is_weak(upper) else i.astype(dtype), carry
-        ), None
+        i = _Weak(i.value) if _is_weak(lower) and _is_weak(upper) else i.astype(dtype)
+        return body_fun(i, carry), None
 
     return _loop(step, stop - first, init)[0]
 
@@ -155,6 +154,7 @@ class _Carry:
         self._first = first if self.weak else ops.asarray(first)
         self._dtype = _held_as(first) if self.weak else self._first.dtype
         self._shape = () if self.weak else self._first.shape
+        self._tried: set[DType] = set()
 
     def first(self) -> Array:
         return ops.asarray(self._first, self._dtype)
@@ -163,18 +163,20 @@ class _Carry:
         return _Weak(x.value) if self.weak else x
 
     def adapts_to(self, made: Any) -> bool:
-        """Whether what the body has made changes the type."""
+        """Whether what the body has made changes the type. No type is tried twice."""
         before = self.weak, self._dtype
         if self.weak and _is_weak(made):
             self._dtype = ops.result_type(self._dtype, _held_as(made))
-        elif self.weak and ops.result_type(self._literal(), dtype := ops.result_type(made)) == dtype:
-            self.weak, self._dtype = False, dtype
+        elif not _is_weak(made) and _is_weak(self._first):
+            dtype = ops.result_type(made)
+            if _adapts(self._first, dtype) and dtype not in self._tried:
+                self._settle(dtype)
         return before != (self.weak, self._dtype)
 
     def takes_default(self) -> bool:
         """For a float that met no array. An integer stays as it is, since nothing rounds it."""
-        if changes := self.weak and self._dtype == FLOAT64:
-            self.weak, self._dtype = False, ops.result_type(0.0)
+        if changes := self.weak and self._dtype != INT64:
+            self._settle(ops.result_type(0.0 if self._dtype == FLOAT64 else 0j))
         return changes
 
     def following(self, name: str, made: Any) -> Array:
@@ -192,8 +194,9 @@ class _Carry:
             ops.require(have, "equals", want, problem)
         return x if x.shape == self._shape else ops.reshape(x, self._shape)
 
-    def _literal(self) -> float:
-        return 0 if self._dtype == INT64 else 0.0
+    def _settle(self, dtype: DType) -> None:
+        self.weak, self._dtype = False, dtype
+        self._tried.add(dtype)
 
 
 def _loop(
@@ -231,15 +234,18 @@ def _cond(functions: tuple[Function, Function], pred: Any, operands: tuple[Any, 
     first: Any = None
     types: dict[str, DType] = {}  # For the first branch's Python numbers, where the second has another type.
 
+    def call(function: Function) -> Any:
+        return function(*trees.mapped(lambda x: x, operands))  # A copy, since it may change a list or a dict.
+
     @blaming_lines()
     def then() -> Arrays:
         nonlocal first
-        first = functions[0](*trees.mapped(lambda x: x, operands))
+        first = call(functions[0])
         return [ops.asarray(x, types.get(name)) for name, x, _ in trees.matched(first, first, "result")]
 
     @blaming_lines()
     def otherwise() -> Arrays:
-        pairs = list(trees.matched(first, functions[1](*operands), "result"))
+        pairs = list(trees.matched(first, call(functions[1]), "result"))
         for name, a, b in pairs:
             if name not in types and _adapts(a, dtype := ops.result_type(b)) and dtype != ops.result_type(a):
                 types[name] = dtype

@@ -144,7 +144,7 @@ def _integer(x: Any, what: str) -> Array:
 
 
 def _float_type(dtype: DTypeLike | None) -> DType:
-    found = ops.result_type(0.0) if dtype is None or dtype is float else as_dtype(dtype)
+    found = ops.result_type(0.0) if dtype is None else as_dtype(dtype)
     if found not in FLOATS:
         raise TypeRule(f"this distribution has real floats, not {found}")
     return found

@@ -66,6 +66,14 @@ def test_python_numbers_take_the_type_that_the_body_makes(run, dtype):
     assert (a, b, halves, seven) == (4, 6, 2.5, 7)
 
 
+def test_a_python_number_follows_the_carries_that_it_is_made_from(run):
+    def chained(x):
+        return ox.fori_loop(0, 2, lambda i, c: (ox.sqrt(c[1]), c[1] + x, c[2] * c[0]), (0, 0.0, 1j))
+
+    found = run(chained, np.array(4.0))
+    assert [(y.dtype, y) for y in found] == [(np.float64, 2), (np.float64, 8), (np.complex128, 0)]
+
+
 def test_while_loop_runs_until_its_test_fails(run):
     def collatz(n):
         def step(state):

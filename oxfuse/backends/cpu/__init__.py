@@ -1,14 +1,14 @@
 """The cpu backend: fused programs and register-tiled GEMMs, on a pool of threads."""
 
 import os
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from oxfuse._kernels.executor import Executor
 from oxfuse._kernels.processor import instruction_sets
 from oxfuse.backends.cpu.cores import usable_cores
 from oxfuse.backends.cpu.executable import CpuExecutable
 from oxfuse.backends.cpu.linker import link
-from oxfuse.backends.cpu.small_loops import Kernels
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.planning import PlanningBackend
 from oxfuse.backends.protocol import Backend, hookimpl
@@ -19,6 +19,9 @@ from oxfuse.graph.model import Graph, Node
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.passes.byte_conv import is_direct
 from oxfuse.plan.schedule import STANDALONE
+
+if TYPE_CHECKING:
+    from oxfuse.backends.cpu.small_loops import SmallLoop
 
 
 class CpuBackend(PlanningBackend):
@@ -41,11 +44,15 @@ class CpuBackend(PlanningBackend):
         return CpuExecutable(graph, self._schedule(graph), self._chosen(isa), threads or usable_cores())
 
     def link(self, routine: Routine, isa: str | None = None, **options: Any) -> Linked:
-        def compile(graph: Graph) -> Executor:
-            return CpuExecutable(graph, self._schedule(graph), chosen, threads=1).executor
+        return link(routine, partial(self._small_loop, self._chosen(isa)))
 
-        chosen = self._chosen(isa)
-        return link(routine, Kernels(chosen, self.supports, compile))
+    def _small_loop(self, isa: str, node: Node) -> "SmallLoop | None":
+        from oxfuse.backends.cpu.small_loops import Kernels, lower_small_loop  # Few models have a loop.
+
+        def compile(graph: Graph) -> Executor:
+            return CpuExecutable(graph, self._schedule(graph), isa, threads=1).executor
+
+        return lower_small_loop(node, Kernels(isa, self.supports, compile))
 
     def _chosen(self, isa: str | None) -> str:
         chosen = isa or os.environ.get("OXFUSE_ISA") or self.isas[-1]

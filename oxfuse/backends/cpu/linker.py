@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from math import prod
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,18 +13,21 @@ from oxfuse._kernels import program as native
 from oxfuse._kernels.executor import IndexFault
 from oxfuse.backends.cancellation import Cancelled, current_cancellation
 from oxfuse.backends.cpu.executable import CpuExecutable
-from oxfuse.backends.cpu.small_loops import Kernels, SmallLoop, lower_small_loop
 from oxfuse.backends.executable import Donated, Seed
 from oxfuse.backends.routines import Branch, Call, Linked, Loop, Measure, Routine, carriers, check_stackable
 from oxfuse.errors import OutOfMemory, OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import BOOL, INT64, Data, DType
 from oxfuse.graph.limits import ADDRESSABLE, Limits, check_tensor
-from oxfuse.graph.model import Origin
+from oxfuse.graph.model import Node, Origin
 from oxfuse.graph.sizes import STATIC, Sizes
+
+if TYPE_CHECKING:
+    from oxfuse.backends.cpu.small_loops import SmallLoop
 
 _Statement = TypeVar("_Statement", bound=native.Statement)
 _Code: TypeAlias = list[native.Statement]
+_LowerLoop: TypeAlias = Callable[[Node], "SmallLoop | None"]
 
 
 class _Source(NamedTuple):
@@ -53,8 +56,8 @@ class _Scope:
         return [self.symbols[name] for name in names]
 
 
-def link(routine: Routine, kernels: Kernels) -> Linked:
-    return partial(_run, _Linker(kernels).program(routine))
+def link(routine: Routine, lower_small_loop: _LowerLoop) -> Linked:
+    return partial(_run, _Linker(lower_small_loop).program(routine))
 
 
 def _run(
@@ -68,8 +71,8 @@ def _run(
 class _Linker:
     """A register holds a reference from the statement that writes it until a Move spends it."""
 
-    def __init__(self, kernels: Kernels) -> None:
-        self._kernels = kernels
+    def __init__(self, lower_small_loop: _LowerLoop) -> None:
+        self._lower_small_loop = lower_small_loop
         self._dtypes: list[DType] = []
         self._constants: dict[int, Data] = {}
         self._leaving: set[int] = set()
@@ -244,7 +247,7 @@ class _Linker:
         first, captures = reads[: 2 + loop.carries], reads[2 + loop.carries :]
         operands = [self._register(INT64), self._register(BOOL), *writes[: loop.carries], *captures]
         statement: native.Statement
-        if loop.node and (small := lower_small_loop(loop.node, self._kernels)):
+        if loop.node and (small := self._lower_small_loop(loop.node)):
             statement, left = (
                 self._small_loop(scope, loop, small, operands, writes[loop.carries :]),
                 operands[:2],
@@ -287,7 +290,7 @@ class _Linker:
         )
 
     def _small_loop(
-        self, scope: _Scope, loop: Loop, small: SmallLoop, operands: Sequence[int], stacks: Sequence[int]
+        self, scope: _Scope, loop: Loop, small: "SmallLoop", operands: Sequence[int], stacks: Sequence[int]
     ) -> native.SmallLoop:
         registers, limits = [*operands, *map(self._constant, small.constants)], loop.body.signature.limits
         types = (loop.body.types[number] for number in loop.body.results[1 + loop.carries :])

@@ -171,6 +171,8 @@ class _Lowering:
 
     def _graph(self, graph: Graph, arguments: Sequence[_Held]) -> list[_Held]:
         _insist(not graph.guards)
+        # A table that is kept narrow or quantized must not be decoded whole.
+        _insist(all(_is_small(x) or not x.weight.storage.encoder for x in graph.constants if x.weight))
         held = dict(zip(graph.arguments, arguments))
         held.update({x: self._constant(x, x.weight.array) for x in graph.constants if x.weight})
         for node in graph.nodes:

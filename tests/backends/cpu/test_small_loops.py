@@ -7,7 +7,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse import ops
-from oxfuse.backends.cpu import CpuBackend, linker
+from oxfuse.backends.cpu import CpuBackend, small_loops
 from oxfuse.errors import IndexOutOfRange, TensorLimit
 from oxfuse.frontend.models import recorded
 from oxfuse.numerics.functions import FUNCTIONS
@@ -20,13 +20,13 @@ X = np.random.default_rng(0).normal(size=(300, 3))
 @pytest.fixture
 def taken(monkeypatch):
     """Whether the machine took each loop that it was offered."""
-    answers, lower = [], linker.lower_small_loop
+    answers, lower = [], small_loops.lower_small_loop
 
     def noting(*arguments):
         answers.append((small := lower(*arguments)) is not None)
         return small
 
-    monkeypatch.setattr(linker, "lower_small_loop", noting)
+    monkeypatch.setattr(small_loops, "lower_small_loop", noting)
     return answers
 
 
@@ -154,7 +154,15 @@ def products(xs):
     return ox.fori_loop(0, 5, lambda i, p: m @ p @ m.T + np.eye(12) * xs[i, 0], m)
 
 
-@pytest.mark.parametrize("function", [rotate, newton, fill, gradient, batches, products])
+def factors(xs):
+    def step(p, x):
+        values, vectors = ox.linalg.eigh(p)
+        return p + ox.outer(x, x), ox.linalg.solve(p.T, vectors) * values
+
+    return ox.scan(step, np.eye(3), xs[:3])
+
+
+@pytest.mark.parametrize("function", [rotate, newton, fill, gradient, batches, products, factors])
 def test_whole_loops(taken, function):
     check(function, X, isas=CpuBackend.isas)
     assert taken and all(taken)
