@@ -60,10 +60,11 @@ cdef struct Instruction:
 
 cdef enum Op:
     ADD, SUBTRACT, MULTIPLY, EQUAL, LESS, LESS_EQUAL
-    # For floats. A pair is `(a first b) second c`, and SUBTRACT_FROM is `c - x`.
+    # For floats. A chain is `((a first b) second c) third d`, and SUBTRACT_FROM is `c - x`.
     DIVIDE, FMA, NEGATIVE, ABS, SQRT, MAXIMUM, MINIMUM, FROM_INT64, FROM_FLOAT, DOT
     ADD_ADD, ADD_SUBTRACT, ADD_MULTIPLY, SUBTRACT_ADD, SUBTRACT_SUBTRACT, SUBTRACT_MULTIPLY
     MULTIPLY_ADD, MULTIPLY_SUBTRACT, MULTIPLY_SUBTRACT_FROM, MULTIPLY_MULTIPLY
+    ADD_MULTIPLY_ADD, SUBTRACT_MULTIPLY_ADD, SUBTRACT_MULTIPLY_SUBTRACT, ADD_PRODUCTS, SUBTRACT_PRODUCTS
     # For words, which are compared with a sign and shifted without one.
     AND, OR, XOR, SHIFT_LEFT, SHIFT_RIGHT, MOVE, WHERE
     COPY, INDEX, LOAD, STORE, CALL, JUMP, JUMP_UNLESS, ENTER, REPEAT, END
@@ -80,6 +81,9 @@ _REAL = _SHARED | {
     "subtract subtract": SUBTRACT_SUBTRACT, "subtract multiply": SUBTRACT_MULTIPLY,
     "multiply add": MULTIPLY_ADD, "multiply subtract": MULTIPLY_SUBTRACT,
     "multiply subtract_from": MULTIPLY_SUBTRACT_FROM, "multiply multiply": MULTIPLY_MULTIPLY,
+    "add multiply add": ADD_MULTIPLY_ADD, "subtract multiply add": SUBTRACT_MULTIPLY_ADD,
+    "subtract multiply subtract": SUBTRACT_MULTIPLY_SUBTRACT, "add products": ADD_PRODUCTS,
+    "subtract products": SUBTRACT_PRODUCTS,
 }
 _WORDS = _SHARED | _LOGIC | {
     "shift_left": SHIFT_LEFT, "shift_right": SHIFT_RIGHT, "move": MOVE, "where": WHERE,
@@ -171,6 +175,16 @@ cdef inline void on_floats(
         x[i.out] = x[i.c] - (x[i.a] * x[i.b])
     elif i.op == MULTIPLY_MULTIPLY:
         x[i.out] = (x[i.a] * x[i.b]) * x[i.c]
+    elif i.op == ADD_MULTIPLY_ADD:
+        x[i.out] = (x[i.a] + x[i.b]) * x[i.c] + x[i.d]
+    elif i.op == SUBTRACT_MULTIPLY_ADD:
+        x[i.out] = (x[i.a] - x[i.b]) * x[i.c] + x[i.d]
+    elif i.op == SUBTRACT_MULTIPLY_SUBTRACT:
+        x[i.out] = (x[i.a] - x[i.b]) * x[i.c] - x[i.d]
+    elif i.op == ADD_PRODUCTS:
+        x[i.out] = x[i.a] * x[i.b] + x[i.c] * x[i.d]
+    elif i.op == SUBTRACT_PRODUCTS:
+        x[i.out] = x[i.a] * x[i.b] - x[i.c] * x[i.d]
 
 
 cdef inline void on_words(const Instruction* i, word[::1] x, uint8_t[::1] flags) noexcept nogil:

@@ -202,7 +202,7 @@ class Code:
         uses = Counter(at for each in (*self._once, *self._repeated) for at in each.reads)
         rows: list[Instruction] = []
         numbers: dict[Instruction | None, int] = {}
-        for each in _paired([*self._once, Instruction("other", "label", []), *self._repeated], uses):
+        for each in _chained([*self._once, Instruction("other", "label", []), *self._repeated], uses):
             rows += [] if each.op == "label" else [each]
             numbers[each] = len(rows) - 1
         code = np.zeros((len(rows), _FIELDS), np.int32)
@@ -262,25 +262,36 @@ def _runs(a: Slots, b: Slots) -> Iterator[tuple[int, int, int]]:
         done += count
 
 
-def _paired(code: Sequence[Instruction], uses: Counter[int]) -> list[Instruction]:
-    """With one instruction for two, where the first's result has no other use and so need not be stored."""
+def _chained(code: Sequence[Instruction], uses: Counter[int]) -> list[Instruction]:
+    """With one instruction for several, whose inner results have no other use.
+
+    A loop mostly waits for values that are stored and loaded again, and those no longer are.
+    """
     waiting: dict[int, Instruction] = {}
-    absorbed = set()
+    absorbed: set[Instruction] = set()
     for each in code:
         if each.op == "label" or each.target:
             waiting.clear()
-        if each.op not in ("add", "subtract", "multiply"):
-            continue
-        for side, first in enumerate(map(waiting.get, each.reads)):
-            second = "subtract_from" if (each.op, side) == ("subtract", 1) else each.op
-            if (
-                first
-                and first.family == each.family
-                and (each.family, op := f"{first.op} {second}") in OPCODES
-            ):
-                each.op, each.fields = op, [each.fields[0], *first.fields[1:], each.fields[2 - side]]
-                absorbed.add(first)
-                break
-        else:
+        elif each.op in ("add", "subtract", "multiply"):
+            for op, fields, inner in _chains(each, *map(waiting.get, each.reads)):
+                if (each.family, op) in OPCODES and all(x.family == each.family for x in inner):
+                    each.op, each.fields = op, [each.fields[0], *fields]
+                    absorbed.update(inner)
+                    break
             waiting.update({at: each for at in each.writes if uses[at] == 1})
     return [each for each in code if each not in absorbed]
+
+
+def _chains(
+    last: Instruction, left: Instruction | None, right: Instruction | None
+) -> Iterator[tuple[str, list[int], list[Instruction]]]:
+    """The name and operands of each instruction that would do the work of those before it too."""
+    _, a, b = last.fields
+    if left and right and left.op == right.op == "multiply":
+        yield f"{last.op} products", [*left.fields[1:], *right.fields[1:]], [left, right]
+    # The right operand is usually the later one, which is the one to wait for.
+    if right:
+        op = "subtract_from" if last.op == "subtract" else last.op
+        yield f"{right.op} {op}", [*right.fields[1:], a], [right]
+    if left:
+        yield f"{left.op} {last.op}", [*left.fields[1:], b], [left]

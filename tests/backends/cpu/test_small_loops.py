@@ -1,6 +1,7 @@
 """Loops over tiny arrays, which one machine runs whole, against the reference backend."""
 
 import signal
+from itertools import product
 
 import numpy as np
 import pytest
@@ -80,18 +81,18 @@ def test_each_instruction_on_the_edges_of_its_type(taken, dtype):
             ys += [ox.fma(a, b, c), -a, abs(a), ox.sqrt(a), row[:2] @ row[1:], row[:1] @ row[2:]]
         return None, ys
 
-    def pairs(_, row):
-        # Each first result has one use, and so is not stored.
-        terms = iter(row[[i % 3 for i in range(54)]].reshape(18, 3))
-        ys = []
-        for first in arithmetic:
-            for second in arithmetic:
-                (a, b, c), (d, e, f) = next(terms), next(terms)
-                ys += [second(first(a, b), c), second(f, first(d, e))]
+    def chains(_, row):
+        # Each inner result has its own operands and one use, and so is not stored.
+        terms, ys = iter(row[np.arange(256) % 3]), []
+        for first, second in product(arithmetic, repeat=2):
+            ys += [second(first(next(terms), next(terms)), next(terms))]
+            ys += [second(next(terms), first(next(terms), next(terms)))]
+            ys += [second(first(next(terms), next(terms)) * next(terms), next(terms))]
+            ys += [second(first(next(terms), next(terms)), next(terms) * next(terms))]
         return None, ys or row
 
     rows = np.stack(np.meshgrid(*[np.array(edges, dtype)] * 3), -1).reshape(-1, 3)
-    check(lambda xs: [ox.scan(f, None, xs)[1] for f in (step, pairs)], rows, isas=CpuBackend.isas)
+    check(lambda xs: [ox.scan(f, None, xs)[1] for f in (step, chains)], rows, isas=CpuBackend.isas)
     assert all(taken)
 
 
