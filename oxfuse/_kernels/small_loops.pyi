@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from oxfuse._kernels.executor import Executor
 from oxfuse._kernels.loops import Loop
 
-OPCODES: dict[tuple[str, str], tuple[int, int]]
+OPCODES: dict[tuple[str, str], int]
 
 class Callee: ...
 

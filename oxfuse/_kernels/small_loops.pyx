@@ -23,6 +23,11 @@ cdef extern from * nogil:
     /* The operations are quick only where they are inlined into the loop that picks them. */
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
+    #if defined(__x86_64__) && !defined(__clang__)
+    /* GCC would give the operations common tails, each at the price of one more jump. */
+    #pragma GCC optimize("no-crossjumping", "no-tree-tail-merge", "no-tree-sink", "no-tree-pre", "no-tree-ch")
+    #pragma GCC optimize("fp-contract=off", "wrapv", "no-strict-aliasing", "no-math-errno")
+    #endif
     #ifdef __x86_64__
     /* As assembly, it needs no target of its own. No code has it unless its instruction set does. */
     #define FUSED(name, type, instruction) static inline type name(type a, type b, type c) { \\
@@ -44,13 +49,13 @@ ctypedef fused word:
 cdef enum:
     ITERATIONS_PER_POLL = 256
 
+# An instruction's code is the sum of its family and its operation.
 cdef enum Family:
-    FLOAT32, FLOAT64, WORD32, WORD64, OTHER
+    FLOAT32 = 0, FLOAT64 = 64, WORD32 = 128, WORD64 = 192, OTHER = 256
 
 # The places of an operation on one element count items of their own type. Those of the others count bytes.
 cdef struct Instruction:
-    int family
-    int op
+    int code
     int out
     int a
     int b
@@ -59,19 +64,19 @@ cdef struct Instruction:
     int e
 
 cdef enum Op:
-    ADD, SUBTRACT, MULTIPLY, EQUAL, LESS, LESS_EQUAL
+    ADD, SUBTRACT, MULTIPLY, EQUAL, LESS, LESS_EQUAL, MOVE, WHERE
     # For floats. A chain is `((a first b) second c) third d`, and SUBTRACT_FROM is `c - x`.
     DIVIDE, FMA, NEGATIVE, ABS, SQRT, MAXIMUM, MINIMUM, FROM_INT64, FROM_FLOAT, DOT
     ADD_ADD, ADD_SUBTRACT, ADD_MULTIPLY, SUBTRACT_ADD, SUBTRACT_SUBTRACT, SUBTRACT_MULTIPLY
     MULTIPLY_ADD, MULTIPLY_SUBTRACT, MULTIPLY_SUBTRACT_FROM, MULTIPLY_MULTIPLY
     ADD_MULTIPLY_ADD, SUBTRACT_MULTIPLY_ADD, SUBTRACT_MULTIPLY_SUBTRACT, ADD_PRODUCTS, SUBTRACT_PRODUCTS
     # For words, which are compared with a sign and shifted without one.
-    AND, OR, XOR, SHIFT_LEFT, SHIFT_RIGHT, MOVE, WHERE
+    AND, OR, XOR, SHIFT_LEFT, SHIFT_RIGHT
     COPY, INDEX, LOAD, STORE, CALL, JUMP, JUMP_UNLESS, ENTER, REPEAT, END
 
 _SHARED = {
     "add": ADD, "subtract": SUBTRACT, "multiply": MULTIPLY, "equal": EQUAL, "less": LESS,
-    "less_equal": LESS_EQUAL,
+    "less_equal": LESS_EQUAL, "move": MOVE, "where": WHERE,
 }
 _LOGIC = {"bitwise_and": AND, "bitwise_or": OR, "bitwise_xor": XOR}
 _REAL = _SHARED | {
@@ -85,16 +90,14 @@ _REAL = _SHARED | {
     "subtract multiply subtract": SUBTRACT_MULTIPLY_SUBTRACT, "add products": ADD_PRODUCTS,
     "subtract products": SUBTRACT_PRODUCTS,
 }
-_WORDS = _SHARED | _LOGIC | {
-    "shift_left": SHIFT_LEFT, "shift_right": SHIFT_RIGHT, "move": MOVE, "where": WHERE,
-}
+_WORDS = _SHARED | _LOGIC | {"shift_left": SHIFT_LEFT, "shift_right": SHIFT_RIGHT}
 _OTHERS = _LOGIC | {
     "copy": COPY, "index": INDEX, "load": LOAD, "store": STORE, "call": CALL, "jump": JUMP,
     "jump_unless": JUMP_UNLESS, "enter": ENTER, "repeat": REPEAT, "end": END,
 }
-# The first two fields of an instruction, by the names of its family and its operation.
+# By the names of its family and its operation.
 OPCODES = {
-    (name, op): (family, code)
+    (name, op): <int>family + <int>code
     for name, family, ops in [
         ("float32", FLOAT32, _REAL), ("float64", FLOAT64, _REAL), ("word32", WORD32, _WORDS),
         ("word64", WORD64, _WORDS), ("other", OTHER, _OTHERS),
@@ -116,105 +119,127 @@ cdef inline floating larger(floating a, floating b) noexcept nogil:
     return a if a > b or a != a else b
 
 
-cdef inline void on_floats(
-    const Instruction* i, floating[::1] x, uint8_t[::1] flags, Memory memory
+cdef inline const Instruction* on_floats(
+    const Instruction* i, int family, floating[::1] x, uint8_t[::1] flags, Memory memory
 ) noexcept nogil:
-    cdef floating total = 0
+    """Runs instructions, and returns the first of another family."""
+    cdef floating total
     cdef Py_ssize_t k
-    if i.op == ADD:
-        x[i.out] = x[i.a] + x[i.b]
-    elif i.op == SUBTRACT:
-        x[i.out] = x[i.a] - x[i.b]
-    elif i.op == MULTIPLY:
-        x[i.out] = x[i.a] * x[i.b]
-    elif i.op == DIVIDE:
-        x[i.out] = x[i.a] / x[i.b]
-    elif i.op == EQUAL:
-        flags[i.out] = x[i.a] == x[i.b]
-    elif i.op == LESS:
-        flags[i.out] = x[i.a] < x[i.b]
-    elif i.op == LESS_EQUAL:
-        flags[i.out] = x[i.a] <= x[i.b]
-    elif i.op == FMA:
-        x[i.out] = fused(x[i.a], x[i.b], x[i.c])
-    elif i.op == NEGATIVE:
-        x[i.out] = -x[i.a]
-    elif i.op == ABS:
-        x[i.out] = fabsf(<float>x[i.a]) if floating is float else fabs(x[i.a])
-    elif i.op == SQRT:
-        x[i.out] = sqrtf(<float>x[i.a]) if floating is float else sqrt(x[i.a])
-    elif i.op == MAXIMUM:
-        x[i.out] = larger(x[i.a], x[i.b])
-    elif i.op == MINIMUM:
-        x[i.out] = -larger(-x[i.a], -x[i.b])
-    elif i.op == FROM_INT64:
-        x[i.out] = <floating>memory.i64[i.a]
-    elif i.op == FROM_FLOAT:
-        x[i.out] = <floating>memory.f64[i.a] if floating is float else <floating>memory.f32[i.a]
-    elif i.op == DOT:  # Rule 2, for `e` terms that lie `c` and `d` apart.
-        for k in range(i.e):
-            total = fused(x[i.a + k * i.c], x[i.b + k * i.d], total)
-        x[i.out] = total + <floating>0
-    elif i.op == ADD_ADD:
-        x[i.out] = (x[i.a] + x[i.b]) + x[i.c]
-    elif i.op == ADD_SUBTRACT:
-        x[i.out] = (x[i.a] + x[i.b]) - x[i.c]
-    elif i.op == ADD_MULTIPLY:
-        x[i.out] = (x[i.a] + x[i.b]) * x[i.c]
-    elif i.op == SUBTRACT_ADD:
-        x[i.out] = (x[i.a] - x[i.b]) + x[i.c]
-    elif i.op == SUBTRACT_SUBTRACT:
-        x[i.out] = (x[i.a] - x[i.b]) - x[i.c]
-    elif i.op == SUBTRACT_MULTIPLY:
-        x[i.out] = (x[i.a] - x[i.b]) * x[i.c]
-    elif i.op == MULTIPLY_ADD:
-        x[i.out] = (x[i.a] * x[i.b]) + x[i.c]
-    elif i.op == MULTIPLY_SUBTRACT:
-        x[i.out] = (x[i.a] * x[i.b]) - x[i.c]
-    elif i.op == MULTIPLY_SUBTRACT_FROM:
-        x[i.out] = x[i.c] - (x[i.a] * x[i.b])
-    elif i.op == MULTIPLY_MULTIPLY:
-        x[i.out] = (x[i.a] * x[i.b]) * x[i.c]
-    elif i.op == ADD_MULTIPLY_ADD:
-        x[i.out] = (x[i.a] + x[i.b]) * x[i.c] + x[i.d]
-    elif i.op == SUBTRACT_MULTIPLY_ADD:
-        x[i.out] = (x[i.a] - x[i.b]) * x[i.c] + x[i.d]
-    elif i.op == SUBTRACT_MULTIPLY_SUBTRACT:
-        x[i.out] = (x[i.a] - x[i.b]) * x[i.c] - x[i.d]
-    elif i.op == ADD_PRODUCTS:
-        x[i.out] = x[i.a] * x[i.b] + x[i.c] * x[i.d]
-    elif i.op == SUBTRACT_PRODUCTS:
-        x[i.out] = x[i.a] * x[i.b] - x[i.c] * x[i.d]
+    cdef int op
+    i -= 1  # With the step at the top, each operation jumps straight to the next one's dispatch.
+    while True:
+        i += 1
+        op = i.code - family
+        if op == ADD:
+            x[i.out] = x[i.a] + x[i.b]
+        elif op == SUBTRACT:
+            x[i.out] = x[i.a] - x[i.b]
+        elif op == MULTIPLY:
+            x[i.out] = x[i.a] * x[i.b]
+        elif op == DIVIDE:
+            x[i.out] = x[i.a] / x[i.b]
+        elif op == EQUAL:
+            flags[i.out] = x[i.a] == x[i.b]
+        elif op == LESS:
+            flags[i.out] = x[i.a] < x[i.b]
+        elif op == LESS_EQUAL:
+            flags[i.out] = x[i.a] <= x[i.b]
+        elif op == MOVE:
+            x[i.out] = x[i.a]
+        elif op == WHERE:
+            x[i.out] = x[i.b if flags[i.a] else i.c]
+        elif op == FMA:
+            x[i.out] = fused(x[i.a], x[i.b], x[i.c])
+        elif op == NEGATIVE:
+            x[i.out] = -x[i.a]
+        elif op == ABS:
+            x[i.out] = fabsf(<float>x[i.a]) if floating is float else fabs(x[i.a])
+        elif op == SQRT:
+            x[i.out] = sqrtf(<float>x[i.a]) if floating is float else sqrt(x[i.a])
+        elif op == MAXIMUM:
+            x[i.out] = larger(x[i.a], x[i.b])
+        elif op == MINIMUM:
+            x[i.out] = -larger(-x[i.a], -x[i.b])
+        elif op == FROM_INT64:
+            x[i.out] = <floating>memory.i64[i.a]
+        elif op == FROM_FLOAT:
+            x[i.out] = <floating>memory.f64[i.a] if floating is float else <floating>memory.f32[i.a]
+        elif op == DOT:  # Rule 2, for `e` terms that lie `c` and `d` apart.
+            total = 0
+            for k in range(i.e):
+                total = fused(x[i.a + k * i.c], x[i.b + k * i.d], total)
+            x[i.out] = total + <floating>0
+        elif op == ADD_ADD:
+            x[i.out] = (x[i.a] + x[i.b]) + x[i.c]
+        elif op == ADD_SUBTRACT:
+            x[i.out] = (x[i.a] + x[i.b]) - x[i.c]
+        elif op == ADD_MULTIPLY:
+            x[i.out] = (x[i.a] + x[i.b]) * x[i.c]
+        elif op == SUBTRACT_ADD:
+            x[i.out] = (x[i.a] - x[i.b]) + x[i.c]
+        elif op == SUBTRACT_SUBTRACT:
+            x[i.out] = (x[i.a] - x[i.b]) - x[i.c]
+        elif op == SUBTRACT_MULTIPLY:
+            x[i.out] = (x[i.a] - x[i.b]) * x[i.c]
+        elif op == MULTIPLY_ADD:
+            x[i.out] = (x[i.a] * x[i.b]) + x[i.c]
+        elif op == MULTIPLY_SUBTRACT:
+            x[i.out] = (x[i.a] * x[i.b]) - x[i.c]
+        elif op == MULTIPLY_SUBTRACT_FROM:
+            x[i.out] = x[i.c] - (x[i.a] * x[i.b])
+        elif op == MULTIPLY_MULTIPLY:
+            x[i.out] = (x[i.a] * x[i.b]) * x[i.c]
+        elif op == ADD_MULTIPLY_ADD:
+            x[i.out] = (x[i.a] + x[i.b]) * x[i.c] + x[i.d]
+        elif op == SUBTRACT_MULTIPLY_ADD:
+            x[i.out] = (x[i.a] - x[i.b]) * x[i.c] + x[i.d]
+        elif op == SUBTRACT_MULTIPLY_SUBTRACT:
+            x[i.out] = (x[i.a] - x[i.b]) * x[i.c] - x[i.d]
+        elif op == ADD_PRODUCTS:
+            x[i.out] = x[i.a] * x[i.b] + x[i.c] * x[i.d]
+        elif op == SUBTRACT_PRODUCTS:
+            x[i.out] = x[i.a] * x[i.b] - x[i.c] * x[i.d]
+        else:
+            return i
 
 
-cdef inline void on_words(const Instruction* i, word[::1] x, uint8_t[::1] flags) noexcept nogil:
+cdef inline const Instruction* on_words(
+    const Instruction* i, int family, word[::1] x, uint8_t[::1] flags
+) noexcept nogil:
     cdef word bits = 8 * sizeof(word), sign = <word>1 << (bits - 1)
-    if i.op == MOVE:
-        x[i.out] = x[i.a]
-    elif i.op == WHERE:
-        x[i.out] = x[i.b if flags[i.a] else i.c]
-    elif i.op == ADD:
-        x[i.out] = x[i.a] + x[i.b]
-    elif i.op == SUBTRACT:
-        x[i.out] = x[i.a] - x[i.b]
-    elif i.op == MULTIPLY:
-        x[i.out] = x[i.a] * x[i.b]
-    elif i.op == EQUAL:
-        flags[i.out] = x[i.a] == x[i.b]
-    elif i.op == LESS:
-        flags[i.out] = (x[i.a] ^ sign) < (x[i.b] ^ sign)
-    elif i.op == LESS_EQUAL:
-        flags[i.out] = (x[i.a] ^ sign) <= (x[i.b] ^ sign)
-    elif i.op == AND:
-        x[i.out] = x[i.a] & x[i.b]
-    elif i.op == OR:
-        x[i.out] = x[i.a] | x[i.b]
-    elif i.op == XOR:
-        x[i.out] = x[i.a] ^ x[i.b]
-    elif i.op == SHIFT_LEFT:
-        x[i.out] = x[i.a] << x[i.b] if x[i.b] < bits else 0
-    elif i.op == SHIFT_RIGHT:
-        x[i.out] = x[i.a] >> x[i.b] if x[i.b] < bits else 0
+    cdef int op
+    i -= 1
+    while True:
+        i += 1
+        op = i.code - family
+        if op == MOVE:
+            x[i.out] = x[i.a]
+        elif op == WHERE:
+            x[i.out] = x[i.b if flags[i.a] else i.c]
+        elif op == ADD:
+            x[i.out] = x[i.a] + x[i.b]
+        elif op == SUBTRACT:
+            x[i.out] = x[i.a] - x[i.b]
+        elif op == MULTIPLY:
+            x[i.out] = x[i.a] * x[i.b]
+        elif op == EQUAL:
+            flags[i.out] = x[i.a] == x[i.b]
+        elif op == LESS:
+            flags[i.out] = (x[i.a] ^ sign) < (x[i.b] ^ sign)
+        elif op == LESS_EQUAL:
+            flags[i.out] = (x[i.a] ^ sign) <= (x[i.b] ^ sign)
+        elif op == AND:
+            x[i.out] = x[i.a] & x[i.b]
+        elif op == OR:
+            x[i.out] = x[i.a] | x[i.b]
+        elif op == XOR:
+            x[i.out] = x[i.a] ^ x[i.b]
+        elif op == SHIFT_LEFT:
+            x[i.out] = x[i.a] << x[i.b] if x[i.b] < bits else 0
+        elif op == SHIFT_RIGHT:
+            x[i.out] = x[i.a] >> x[i.b] if x[i.b] < bits else 0
+        else:
+            return i
 
 
 cdef inline void copy(
@@ -307,13 +332,14 @@ cdef class Registers:
 @cython.final
 cdef class Machine:
     def __init__(self, code, bytes image not None, callees, *, Py_ssize_t tables, fault):
-        """`code` has a row of 8 for each instruction, and `image` is the registers with their constants.
+        """`code` has a row of 7 for each instruction, and `image` is the registers with their constants.
 
         There are `tables` large arrays, which stay where they are. `fault(site, index, size)` raises.
         """
         self.code, self.image, self.callees = code, image, tuple(callees)
         self.tables, self.fault = tables, fault
-        if self.code.shape[1] * sizeof(int) != sizeof(Instruction) or self.code[len(code) - 1, 1] != END:
+        ends = code[len(code) - 1, 0] == OPCODES["other", "end"]
+        if self.code.shape[1] * sizeof(int) != sizeof(Instruction) or not ends:
             raise ValueError("these are not a machine's instructions")
         self.pointers = <PyObject**>zeroed(len(self.callees), sizeof(PyObject*))
         for k, callee in enumerate(self.callees):
@@ -355,42 +381,45 @@ cdef int interpret(
     cdef const Instruction* i = start
     cdef PyObject* memory = registers.tables[0]
     cdef Py_ssize_t index, iterations = 0
+    cdef int op
     while True:
-        if i.family == FLOAT32:
-            on_floats(i, f32, flags, <Memory>memory)
-        elif i.family == FLOAT64:
-            on_floats(i, f64, flags, <Memory>memory)
-        elif i.family == WORD32:
-            on_words(i, u32, flags)
-        elif i.family == WORD64:
-            on_words(i, u64, flags)
-        elif i.op == AND:  # A caller's true may be any byte but 0.
+        while i.code < OTHER:
+            if i.code < FLOAT64:
+                i = on_floats(i, FLOAT32, f32, flags, <Memory>memory)
+            elif i.code < WORD32:
+                i = on_floats(i, FLOAT64, f64, flags, <Memory>memory)
+            elif i.code < WORD64:
+                i = on_words(i, WORD32, u32, flags)
+            else:
+                i = on_words(i, WORD64, u64, flags)
+        op = i.code - OTHER
+        if op == AND:  # A caller's true may be any byte but 0.
             flags[i.out] = (flags[i.a] != 0) & (flags[i.b] != 0)
-        elif i.op == OR:
+        elif op == OR:
             flags[i.out] = (flags[i.a] | flags[i.b]) != 0
-        elif i.op == XOR:
+        elif op == XOR:
             flags[i.out] = (flags[i.a] != 0) ^ (flags[i.b] != 0)
-        elif i.op == COPY:
+        elif op == COPY:
             copy(memory, i.out, memory, i.a, i.b)
-        elif i.op == INDEX:  # Checks `a` against the size `b`, and counts it from the front.
+        elif op == INDEX:  # Checks `a` against the size `b`, and counts it from the front.
             index = i64[i.a] + (i64[i.b] if i64[i.a] < 0 else 0)
             if not 0 <= index < i64[i.b]:
                 machine.refuse(i.c, i64[i.a], i64[i.b])
             i64[i.out] = index
-        elif i.op == LOAD:  # `e` bytes of the table `d`, from `a` and as many rows of `c` bytes as `b` says.
+        elif op == LOAD:  # `e` bytes of the table `d`, from `a` and as many rows of `c` bytes as `b` says.
             copy(memory, i.out, registers.tables[i.d], i.a + i64[i.b] * i.c, i.e)
-        elif i.op == STORE:
+        elif op == STORE:
             copy(registers.tables[i.d], i.a + i64[i.b] * i.c, memory, i.out, i.e)
-        elif i.op == CALL:
+        elif op == CALL:
             (<Callee>machine.pointers[i.a]).run(memory, registers.states[i.a], job)
-        elif i.op == JUMP:  # A jump goes on after the instruction `out`.
+        elif op == JUMP:  # A jump goes on after the instruction `out`.
             i = start + i.out
-        elif i.op == JUMP_UNLESS:
+        elif op == JUMP_UNLESS:
             i = i if flags[i.a] else start + i.out
-        elif i.op == ENTER:  # A loop has the condition `a`, the counter `b` and the count `c`.
+        elif op == ENTER:  # A loop has the condition `a`, the counter `b` and the count `c`.
             i64[i.b] = 0
             i = i if flags[i.a] and i64[i.c] > 0 else start + i.out
-        elif i.op == REPEAT:
+        elif op == REPEAT:
             i64[i.b] += 1
             iterations += 1
             if iterations % ITERATIONS_PER_POLL == 0:
@@ -399,6 +428,6 @@ cdef int interpret(
                     return True
             if flags[i.a] and i64[i.b] < i64[i.c]:
                 i = start + i.out
-        elif i.op == END:
+        elif op == END:
             return job.stopped != 0
         i += 1

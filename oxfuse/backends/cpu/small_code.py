@@ -19,7 +19,7 @@ from oxfuse.graph.dtypes import BOOL, INT64, INTEGERS, SIGNED, WIDE_FLOATS, Data
 
 # A vector loop costs about as much as this many instructions, or twice as many with a copy before it.
 _MAX_SCALARS = 5
-_FIELDS = 8
+_FIELDS = 7
 _Tile: TypeAlias = tuple[int, int, int]
 
 
@@ -151,7 +151,7 @@ class Code:
             reads, writes = (range(at, at + count * size, size) for at in (first, start))
             if size in (4, 8) and count <= _MAX_SCALARS:
                 for y, x in zip(writes, reads):
-                    self.add(Instruction(f"word{8 * size}", "move", [y // size, x // size], [x], [y]))
+                    self.add(Instruction(_family(to.dtype), "move", [y // size, x // size], [x], [y]))
             else:
                 self.add(Instruction("other", "copy", [start, first, count * size], reads, writes))
 
@@ -208,7 +208,7 @@ class Code:
         code = np.zeros((len(rows), _FIELDS), np.int32)
         for row, each in zip(code, rows):
             fields = [numbers[each.target], *each.fields] if each.target else each.fields
-            row[: 2 + len(fields)] = *OPCODES[each.family, each.op], *fields
+            row[: 1 + len(fields)] = OPCODES[each.family, each.op], *fields
         return code
 
     def _loop(self, loop: Loop, arrays: Sequence[Slots], tiles: Sequence[_Tile] = ()) -> None:
@@ -225,10 +225,14 @@ class Code:
             found = result.name, name
         elif op == "where" or dtype in INTEGERS:
             lacking = op == "shift_right" if signed else op.startswith("less")
-            found = "" if lacking else f"word{8 * dtype.itemsize}", op
+            found = "" if lacking else _family(dtype), op
         else:
             found = "other" if dtype == BOOL else dtype.name if op != "fma" or self.has_fma else "", op
         return found if found in OPCODES else None
+
+
+def _family(dtype: DType) -> str:
+    return dtype.name if dtype in WIDE_FLOATS else f"word{8 * dtype.itemsize}"
 
 
 def _as_matrix(at: Data) -> Data:
