@@ -7,7 +7,6 @@ import numpy as np
 
 from oxfuse.errors import DuplicateName, InvalidTensorFile, TypeRule
 from oxfuse.formats.files import AnyPath, read_bytes, write_whole
-from oxfuse.formats.tensors import read_safetensors, write_safetensors
 from oxfuse.frontend import trees
 from oxfuse.frontend.lazy.tensor import Tensor, realize
 from oxfuse.graph.dtypes import Data, as_dtype, check_unmasked
@@ -18,6 +17,8 @@ _NESTING = "oxfuse.nesting"
 
 def save_weights(path: AnyPath, weights: Any) -> None:
     """Write each array under its path in the tree, such as `layers.0.bias`, whole or not at all."""
+    from oxfuse.formats.tensors import write_safetensors  # It is slow to import.
+
     realize(*trees.leaves(weights, Tensor))
     arrays: dict[str, Data] = {}
 
@@ -48,6 +49,8 @@ def load_weights(path: AnyPath, like: Any = None) -> Any:
 
     With `like`, they take the places of that tree's leaves. A named tuple needs it, or returns as a dict.
     """
+    from oxfuse.formats.tensors import read_safetensors  # It is slow to import.
+
     data = read_bytes(path)
     try:
         arrays = {name: np.require(array, requirements="W") for name, array in read_safetensors(data)}

@@ -142,6 +142,24 @@ def test_fits_and_cross_products_are_numpys():
     agree(case, X, 1e-11)
 
 
+def test_a_kalman_filter_and_a_pca_run_as_written_for_numpy():
+    def case(xp, z):
+        f = xp.block(
+            [[xp.identity(1, z.dtype), z[:1, :1] * 0 + 0.1], [z[:1, :1] * 0, xp.identity(1, z.dtype)]]
+        )
+        h, p, x = np.array([[1.0, 0.0]]), xp.diag(abs(z[0, :2])), z[1, :2]
+        states = xp.zeros_like(z[:4, :2])
+        for i in range(4):
+            x, p = f @ x, f @ p @ f.T + 0.01 * np.eye(2)
+            gain = np.linalg.solve(h @ p @ h.T + 0.5, h @ p).T
+            x, p = x + gain @ (xp.atleast_1d(z[i, 2]) - h @ x), (np.eye(2) - gain @ h) @ p
+            states[i] = x
+        values = np.linalg.eigh(xp.cov(z, rowvar=False)).eigenvalues[::-1]
+        return [states, p.trace(), xp.round(xp.cumsum(values) / values.sum(), 3)]
+
+    agree(case, X, 1e-12)
+
+
 def test_the_shorter_operand_of_a_convolution_may_come_first():
     for function in ("convolve", "correlate"):
         for short in (X[0, :3], X[0, :4]):
@@ -221,3 +239,15 @@ def test_the_bits_never_change(target, dtype, digest):
 
     found = ox.jit(everything, backend=target.backend, **target.options)(X.astype(dtype), HOLES.astype(dtype))
     assert ox.digest(found)[:16] == digest
+
+
+def test_the_bits_of_fits_and_totals_never_change(target):
+    def everything(x):
+        totals = *ox.histogram(x, 5, density=True, weights=x * x), ox.bincount(x[0] > 0, x[1])
+        return ox.concat(
+            [ox.polyfit(x[:, 0], x[:, 1], 3, w=abs(x[:, 2])), *totals, ox.logspace(x[0, 0], 2, 7)]
+        )
+
+    assert (
+        ox.digest(ox.jit(everything, backend=target.backend, **target.options)(X))[:16] == "8862bfe78be3c856"
+    )

@@ -20,6 +20,8 @@ from oxfuse.graph.spec import Spec
 
 # A larger result may be a broadcast or a fused chain that was never meant to be stored.
 MAX_KEPT_BYTES = 64 << 20
+# Further offsets are fixed, since a view of views has all of theirs in one sum, which takes quadratic time.
+MAX_SYMBOLIC_OFFSETS = 64
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -110,7 +112,7 @@ def gather(cells: Sequence[Cell]) -> tuple[Structure, list[Data], list[Cell]]:
     feeds: list[Data] = []
     numbers: dict[Cell, int] = {}
     first_result: dict[Call, int] = {}
-    count = 0
+    count = offsets = 0
 
     wanted = [cell for cell in dict.fromkeys(cells) if isinstance(cell.source, tuple)]
     # Depth first, with a stack of our own: a cell stays on it until its operands have numbers.
@@ -122,9 +124,8 @@ def gather(cells: Sequence[Cell]) -> tuple[Structure, list[Data], list[Cell]]:
         source = cell.source
         if not isinstance(source, tuple):
             numbers[cell] = ~len(feeds)
-            inputs.append(
-                ((f"offset{len(feeds)}", 0) if type(cell) is Offset else source.shape, source.dtype)
-            )
+            symbolic = type(cell) is Offset and (offsets := offsets + 1) <= MAX_SYMBOLIC_OFFSETS
+            inputs.append(((f"offset{offsets}", 0) if symbolic else source.shape, source.dtype))
             feeds.append(source)
             continue
         call, index = source

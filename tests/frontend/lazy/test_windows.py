@@ -5,6 +5,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse.frontend.lazy import plans
+from oxfuse.frontend.lazy.history import MAX_SYMBOLIC_OFFSETS
 
 X = np.arange(120_000, dtype=np.float32).reshape(40, 50, 60)
 KEYS = [
@@ -51,6 +52,17 @@ def test_new_offsets_compile_nothing(on, compiled, holds):
             ox.realize(total, **on)
             holds(total, X[:, i : i + 20, 59 - i :: -15].max() + X[i, i, i])
     assert len(compiled) == 2
+
+
+def test_a_long_chain_of_slices_has_a_bounded_number_of_symbols(compiled):
+    x = ox.arange(300)
+    for _ in range(298):
+        x = x[1:]
+    assert x.tolist() == [298, 299]
+    assert (
+        sum(isinstance(size, str) for shape, _ in compiled[0].inputs for size in shape)
+        == MAX_SYMBOLIC_OFFSETS
+    )
 
 
 def test_assigning_at_a_new_index_compiles_nothing(compiled):
