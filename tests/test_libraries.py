@@ -36,6 +36,7 @@ def calls():
         "rankdata": lambda x, y, c: stats.rankdata(c),
         "rfft": lambda x, y, c: fft.rfft(x, axis=0),
         "fftconvolve": lambda x, y, c: signal.fftconvolve(y, x[0]),
+        "oaconvolve": lambda x, y, c: signal.oaconvolve(x.reshape(-1), x[0]),
         "hilbert": lambda x, y, c: signal.hilbert(y),
     }
 

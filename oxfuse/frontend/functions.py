@@ -101,7 +101,6 @@ __all__ = [
     "ones_like",
     "outer",
     "pad",
-    "permute_dims",
     "positive",
     "pow",
     "prod",
@@ -247,7 +246,6 @@ ones = public(ops.ones)
 ones_like = public(ops.ones_like)
 outer = public(ops.outer)
 pad = public(ops.pad)
-permute_dims = public(ops.permute_dims)
 positive = public(ops.positive)
 pow = public(ops.pow)
 prod = public(ops.prod)

@@ -1,5 +1,6 @@
 """What the array API standard asks of a namespace besides arithmetic: conversions, and facts about itself."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from oxfuse.graph.dtypes import BOOL, COMPLEX, INT64, INTEGERS, WIDE_FLOATS, DTy
 from oxfuse.graph.limits import Limits
 from oxfuse.ops.devices import DEVICE, check_device
 
-__all__ = ["array", "asarray", "astype", "from_dlpack"]
+__all__ = ["array", "asarray", "astype", "from_dlpack", "permute_dims"]
 
 
 def _is_array_of(x: Any, dtype: DTypeLike | None) -> bool:
@@ -41,6 +42,11 @@ def asarray(
 def array(x: Any, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """`asarray` with `copy=True`."""
     return asarray(x, dtype, device=device, copy=True)
+
+
+def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
+    """`x` with its axes in this order. As with `x.transpose`, an assignment to it reaches `x`."""
+    return asarray(x).transpose(axes)
 
 
 def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Tensor:

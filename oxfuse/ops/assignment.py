@@ -1,9 +1,10 @@
-"""`x[key] = values`: the handle `x` comes to stand for a new array, and so do those that it is a slice of."""
+"""`x[key] = values`: the handle `x` comes to stand for a new array, and so do those that it is a view of."""
 
 from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -20,6 +21,16 @@ class Part:
     whole: ref[ArrayMethods]
     key: Any
     outer: Part | None
+
+
+@dataclass(frozen=True, slots=True)
+class Transposed:
+    """The key of a part that is the whole, with its axes in this order."""
+
+    order: tuple[int, ...]
+
+    def undone(self, part: ArrayMethods) -> ArrayMethods:
+        return part.transpose(sorted(range(part.ndim), key=lambda axis: self.order[axis] % part.ndim))
 
 
 def is_basic(key: Any) -> bool:
@@ -46,10 +57,15 @@ def assigned(whole: ArrayMethods, keys: list[Any], values: Any) -> Any:
     """A copy of `whole` with the values at `whole[keys[0]][keys[1]]...`."""
     parts = [whole]
     for key in keys[:-1]:
-        parts.append(parts[-1][key])
+        parts.append(parts[-1].transpose(key.order) if type(key) is Transposed else parts[-1][key])
     for part, key in zip(parts[::-1], keys[::-1]):
-        values = part.at[key].set(values)
+        values = key.undone(values) if type(key) is Transposed else part.at[key].set(values)
     return values
+
+
+def counts_on_views(caller: FrameType) -> bool:
+    """Whether `part += x` must reach the whole. The standard leaves that open, but these assume it."""
+    return str(caller.f_globals.get("__name__")).startswith(("scipy.", "sklearn."))
 
 
 def is_temporary(target: object) -> bool:

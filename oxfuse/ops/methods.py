@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Protocol, Self, TypeVar
@@ -13,7 +14,7 @@ from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import DType
-from oxfuse.ops.assignment import Part, assigned, is_basic, is_temporary, wholes
+from oxfuse.ops.assignment import Part, Transposed, assigned, counts_on_views, is_basic, is_temporary, wholes
 from oxfuse.ops.devices import DEVICE, check_device
 from oxfuse.ops.indexer import At
 from oxfuse.ops.names import API_VERSIONS
@@ -34,6 +35,17 @@ def _forward(name: str) -> _Method:
 
 def _reflected(name: str) -> _Method:
     return lambda self, other: self._call(name, other, self)
+
+
+def _in_place(name: str) -> _Method:
+    def method(self: ArrayMethods, other: Any) -> Any:
+        result = self._call(name, self, other)
+        if not (hasattr(self, "_part") and counts_on_views(sys._getframe(1)) and wholes(self._part)):
+            return result
+        self[...] = result
+        return self
+
+    return method
 
 
 def _equality(name: str) -> Callable[..., Any]:
@@ -132,6 +144,7 @@ class ArrayMethods:
     def transpose(self, *axes: Any) -> Self:
         order = tuple(reversed(range(self.ndim))) if axes in ((), (None,)) else _packed(axes)
         transposed: Self = self._call("permute_dims", self, order)
+        transposed._part = Part(ref(self), Transposed(tuple(order)), getattr(self, "_part", None))
         return transposed
 
     def reshape(self, *shape: Any, order: str = "C") -> Self:
@@ -216,6 +229,8 @@ class ArrayMethods:
 
     __pos__, __neg__ = _forward("positive"), _forward("negative")
     __abs__, __invert__ = _forward("abs"), _forward("bitwise_invert")
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
     __mul__, __rmul__ = _forward("multiply"), _reflected("multiply")

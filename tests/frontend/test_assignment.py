@@ -35,7 +35,7 @@ def test_assignments_are_numpys():
     "derive",
     [
         lambda x: x[[0, 1, 2]],
-        lambda x: x.T.T,
+        lambda x: x.reshape(-1).reshape(x.shape),
         ox.positive,
         ox.array,
         lambda x: x.astype(x.dtype),
@@ -109,10 +109,22 @@ def test_gradients_pass_through_an_assignment():
     assert ox.grad(function)(np.array([1.0, 2.0])).tolist() == [0, 7]
 
 
+def test_an_assignment_to_a_transpose_reaches_the_array():
+    def function(x, xp):
+        y = x.copy()
+        y.T[0][1] = 5
+        xp.permute_dims(y[1:], (-1, 0, 1))[::2] = -1
+        return y
+
+    x = np.arange(24.0).reshape(2, 3, 4)
+    expected = function(x, np).tolist()
+    assert function(ox.tensor(x), ox).tolist() == ox.jit(lambda x: function(x, ox))(x).tolist() == expected
+
+
 def test_an_assignment_that_would_be_lost_is_refused():
     def chained(x):
         y = x.copy()
-        y.T[0][1] = 5
+        y.reshape(1, -1)[0][1] = 5
 
     def argument(x):
         x[0] = 5
