@@ -9,6 +9,7 @@ from oxfuse.numerics.mode import ieee_mode
 with ieee_mode():
     from oxfuse.ops import nn as nn
     from oxfuse.ops import random as random
+    from oxfuse.ops import special as special
     from oxfuse.ops.array import Array as Array
     from oxfuse.ops.contraction import *
     from oxfuse.ops.control import *

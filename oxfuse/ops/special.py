@@ -10,7 +10,8 @@ from collections.abc import Callable
 from oxfuse import ops
 from oxfuse.errors import TypeRule
 from oxfuse.graph.dtypes import FLOAT64, FLOATS
-from oxfuse.ops import Array, Operand
+from oxfuse.ops.array import Array
+from oxfuse.ops.promotion import Operand
 
 # exp(-t * t) / π at t = 1/4, 3/4, 5/4, ...
 _WEIGHTS = (

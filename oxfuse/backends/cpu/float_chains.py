@@ -1,11 +1,8 @@
 """Finds the chains of floats that norms and activations spend their time in."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
-
-import numpy as np
 
 from oxfuse._kernels.loops import FunctionLoop, Loop, vector_loop
 from oxfuse.backends.cpu.instructions import Chain
@@ -13,10 +10,12 @@ from oxfuse.graph.dtypes import FLOAT32, WIDE_FLOATS, DType
 from oxfuse.graph.model import Node, Value
 from oxfuse.plan.steps import FusedProgram
 
+# In float32, and spelled so that no rounding mode can change it.
+_SQRT_2 = float.fromhex("0x1.6a09e6p0")
 # Each routine's steps, from the last. None stands for the result of the step before.
 _ROUTINES: dict[str, list[tuple[str, *tuple[float | None, ...]]]] = {
     "sigmoid": [("divide", 1, None), ("add", 1, None), ("exp", None), ("negative", None)],
-    "gelu_gate": [("add", None, 1), ("erf", None), ("divide", None, float(np.float32(math.sqrt(2))))],
+    "gelu_gate": [("add", None, 1), ("erf", None), ("divide", None, _SQRT_2)],
 }
 _ROUTINE_CYCLES = 3
 # For an operation, those that one loop can do just before it.

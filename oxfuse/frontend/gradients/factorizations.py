@@ -4,6 +4,7 @@ Each is the derivative of the function as it is computed: what reads one triangl
 other. A term that would divide by the gap between equal eigenvalues or singular values is left out.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -182,7 +183,7 @@ def _det(gradients: Sequence[Array], results: Sequence[Array], a: Array) -> list
     """By the adjugate, which a tiny number in place of a zero pivot changes by as little."""
     factors, order = packed_lu(a)
     largest = ops.max(abs(a), (-2, -1), keepdims=True)
-    tiny = ops.where(largest > 0, largest, 1) * 2.0**-60
+    tiny = ops.where(largest > 0, largest, 1) * math.ldexp(1, -60)
     factors = factors + ops.where(_diagonal_mask(a) & (factors == 0), tiny, 0)
     permutation = ops.astype(order[..., None] == ops.iota(a.shape[-1]), a.dtype)
     inverse = solve_triangular(

@@ -4,9 +4,12 @@ Users store digests of the results, so no arithmetic here may be changed or reor
 """
 
 # ruff: noqa: F403
-from oxfuse.ops.everyday.assembly import *
-from oxfuse.ops.everyday.elementwise import *
-from oxfuse.ops.everyday.matrices import *
-from oxfuse.ops.everyday.quantiles import *
-from oxfuse.ops.everyday.sampled import *
-from oxfuse.ops.everyday.statistics import *
+from oxfuse.numerics.mode import ieee_mode
+
+with ieee_mode():
+    from oxfuse.ops.everyday.assembly import *
+    from oxfuse.ops.everyday.elementwise import *
+    from oxfuse.ops.everyday.matrices import *
+    from oxfuse.ops.everyday.quantiles import *
+    from oxfuse.ops.everyday.sampled import *
+    from oxfuse.ops.everyday.statistics import *
