@@ -67,7 +67,7 @@ def test_strict_refuses_the_fallback_and_names_what_is_missing():
 @pytest.mark.parametrize("remainder", [0, 1])
 def test_a_graph_may_be_cut_anywhere(remainder):
     """Symbols, guards and sizes from data must cross from each segment to the next."""
-    target = Target(Partial(lambda node: len(node.op) % 2 == remainder))
+    target = Target(Partial(lambda node: len(node.op) % 2 == remainder and ReferenceBackend().supports(node)))
     checks = contract_checks(examples=25, seed=remainder)
     for name in ("sizes_as_values", "a_size_may_come_from_data", "an_encoder_layer", "random_graphs"):
         checks[name](target)

@@ -51,7 +51,6 @@ def test_it_gives_what_the_plain_function_gives(function, x, values):
         (lambda x, n: x * (5 % n), 1, 0, ZeroDivisionError),
         (lambda x, n: x * (1 << n), 1, -1, ValueError),
         (lambda x, h: x * 10.0**h, 1.0, 400.0, OverflowError),
-        (lambda x, h: x * h**0.5, 1.0, -1.0, ox.errors.TypeRule),
     ],
 )
 def test_what_the_plain_function_refuses_is_refused(function, good, bad, error):
@@ -59,6 +58,15 @@ def test_what_the_plain_function_refuses_is_refused(function, good, bad, error):
     np.testing.assert_array_equal(fast(BYTES, good), function(ox.tensor(BYTES), good))
     with pytest.raises(error):
         fast(BYTES, bad)
+
+
+def test_the_root_of_a_negative_argument_is_complex_as_in_python():
+    def function(x, h):
+        return x * h**0.5
+
+    fast = ox.jit(function, backend="reference")
+    for h in (1.0, -1.0):
+        assert ox.digest(fast(BYTES, h)) == ox.digest(function(ox.tensor(BYTES), h))
 
 
 @pytest.mark.parametrize("function", [lambda n: n in {1, 2}, lambda n: {1: 5}.get(n, 0), round, math.sqrt])

@@ -5,6 +5,7 @@ import pytest
 
 from oxfuse import ops
 from oxfuse.graph.dtypes import CASTABLE, NUMBERS
+from oxfuse.graph.primitives import PRIMITIVES, Kind
 from oxfuse.kernel import rows
 from oxfuse.kernel.ssa import walk
 from oxfuse.kernel.steps import lower_fused
@@ -13,7 +14,7 @@ from oxfuse.numerics.casts import cast
 from oxfuse.ops import nn
 from oxfuse.ops.convolution import conv
 from oxfuse.plan.schedule import schedule
-from oxfuse.testing import contract_checks, signatures
+from oxfuse.testing import Target, contract_checks, signatures
 from oxfuse.testing.case import case, record
 from oxfuse.testing.data import DTYPES, Sampler
 
@@ -24,7 +25,6 @@ ABOUT_GROUPS = [
     "slices_in_both_directions",
     "concatenation_and_repetition",
     "epilogues_of_products",
-    "random_graphs",
 ]
 ONCE = [{"optimize": False}]
 
@@ -41,6 +41,13 @@ def count(kernel, op):
 @pytest.mark.parametrize("name", ABOUT_GROUPS)
 def test_lowered_groups_keep_the_contract(name, on_kernels):
     CHECKS[name](on_kernels)
+
+
+def test_lowered_random_graphs_keep_the_contract(on_kernels):
+    target = Target(on_kernels.backend)
+    CHECKS["random_graphs"](target)
+    # Attention over ranges is a template of CUDA's, which has no SSA.
+    assert not {op for op in target.work.left if PRIMITIVES[op].kind is not Kind.HOST} - {"attend"}
 
 
 @pytest.mark.parametrize("dtype", sorted(NUMBERS - set(DTYPES), key=str), ids=str)

@@ -45,7 +45,7 @@ def compile_all(graph, properties):
 
 def convnet(x):
     sample = Sampler()
-    x = ops.nn.relu(conv(x, sample(16, 8, 3, 3), sample(16), strides=[2, 2], pads=[1] * 4))
+    x = ops.nn.relu(conv(x, sample(16, 40, 3, 3), sample(16), strides=[2, 2], pads=[1] * 4))
     x = ops.nn.max_pool(x, 2)
     y = conv(conv(x, sample(16, 1, 3, 3), pads=[1] * 4, groups=16), sample(16, 16, 1, 1))
     return ops.mean(x + y, (2, 3)) @ sample(16, 10)
@@ -59,7 +59,7 @@ def test_every_kernel_of_a_transformer_compiles():
 
 @pytest.mark.parametrize("properties", [HOPPER, TURING], ids=["hopper", "turing"])
 def test_every_kernel_of_a_convnet_compiles(properties):
-    text = compile_all(record(convnet, [Sampler()(2, 8, 32, 32)]), properties)
+    text = compile_all(record(convnet, [Sampler()(2, 40, 32, 32)]), properties)
     assert "PADDED = 2" in text
 
 

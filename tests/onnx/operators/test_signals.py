@@ -16,6 +16,7 @@ CASES = {
     "BlackmanWindow": ([11], {}),
     "MelWeightMatrix": ([5, 64, 8000, np.float32(20), np.float32(3900)], {}),
     "Det": ([(3, 4, 4)], {}),
+    "com.microsoft.Inverse": ([(3, 4, 4)], {}),
     "com.microsoft.CDist": ([(3, 40), (4, 40)], {"metric": "euclidean"}),
 }
 
