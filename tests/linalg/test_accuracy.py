@@ -109,6 +109,27 @@ def test_eig_balances_and_finds_hidden_triangles(rng, normal):
     assert (defective == 3).all()
 
 
+def check_eigenvalues(matrices, wanted):
+    """Each is accurate beside itself. The vectors are about as good as LAPACK's."""
+    a = np.stack(matrices)
+    ours = call(linalg.eig, a)
+    np.testing.assert_allclose(ours.eigenvalues, np.broadcast_to(np.sort(wanted), a.shape[:2]), 1e-11)
+    like_lapack(lambda w, v: (a @ v - v * w[:, None]) / unit(a), ours, np.linalg.eig(a), 2 * len(wanted))
+
+
+@pytest.mark.parametrize(("least", "most"), [(-12, 0), (-14, -4), (-9, 3), (0, 12)])
+def test_eig_finds_the_small_roots_of_a_polynomial(rng, least, most):
+    roots = np.logspace(least, most, 12) * rng.choice([-1, 1], 12)
+    companion = np.vstack([-np.poly(roots)[1:], np.eye(11, 12)])
+    check_eigenvalues([companion, companion.T], roots)
+
+
+def test_eig_finds_the_small_eigenvalues_of_a_graded_matrix(rng):
+    factor, scales = np.eye(12) + np.triu(rng.normal(size=(12, 12))) / 8, 100.0 ** -np.arange(12)
+    square, wanted = factor.T @ factor, np.linalg.svdvals(factor * np.sqrt(scales)) ** 2
+    check_eigenvalues([square * scales, square * scales[:, None]], wanted)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_lu(hard, shape):
     scipy, a = pytest.importorskip("scipy.linalg"), hard(*shape)

@@ -120,7 +120,7 @@ DIGESTS = {
     "det": ["a52eb68a8620e044", "17bd6247a22bf990"],
     "qr": ["05f409477f78e7d9", "08da635a064d32a5"],
     "eigh": ["fb510dc600b28d55", "468bb5adab015bc8"],
-    "eig": ["7de91da82aa801eb", "ecffc61fb1cfa241"],
+    "eig": ["9867665e2f444b86", "ecffc61fb1cfa241"],
     "svd": ["44ac7c1e83c98d3b", "afb66286e37ec48c"],
     "lstsq": ["3ae00f9d51e1f637", "dc7ed2834ce20a5b"],
     "gradient": ["37370d1df60c6fd1", "7863778028143654"],

@@ -48,7 +48,8 @@ from oxfuse.ops.matrices.operands import (
 from oxfuse.ops.promotion import Operand
 
 _BALANCING_ROUNDS = 200
-_BALANCING_DEPTH = 12
+# In powers of two. The gaps that remain add up along a chain of rows, as in a companion matrix.
+_BALANCING_GAP = 0.125
 # No row is scaled by a larger power of two, so no eigenvector underflows as a whole.
 _MAX_EXPONENT = 450
 
@@ -118,20 +119,16 @@ def _balanced(a: Array, core: Array) -> tuple[Array, Array, Array]:
     """`D^-1 a D / 2**top`, the exponents of D, and `top`.
 
     In the core, each row's largest element comes near that of its column. All rows move at once, half of
-    the way.
+    the way. The diagonal counts, so a matrix that is nearly triangular is left alone.
     """
     levels = ops.where(size_of(a) == 0, -math.inf, rough_log2(size_of(a)))
     inner = ops.where(core & core.mT, levels, -math.inf)
-    # No scaling shrinks both a[i, j] and a[j, i], so the largest element stays above a bound. Balancing far
-    # below that costs the eigenvectors accuracy, and pays only for a matrix that starts far above it.
-    bound = ops.max(inner + inner.mT, MATRIX, keepdims=True) * 0.5
-    floor = bound - (ops.max(inner, MATRIX, keepdims=True) - bound) - _BALANCING_DEPTH
 
     def adjust(_: Array, busy: Array, exponents: Array) -> list[Array]:
         now = inner + (exponents.mT - exponents)
-        rows, columns = (ops.maximum(ops.max(x, 3, keepdims=True), floor) for x in (now, now.mT))
+        rows, columns = (ops.max(x, 3, keepdims=True) for x in (now, now.mT))
         gaps = ops.where(core, rows - columns, 0)
-        busy = ops.any(abs(gaps) > 2, MATRIX, keepdims=True)
+        busy = ops.any(abs(gaps) > _BALANCING_GAP, MATRIX, keepdims=True)
         return [busy, ops.where(busy, exponents + gaps * 0.25, exponents)]
 
     start = ops.zeros(core.shape, FLOAT64)
