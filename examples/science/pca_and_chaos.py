@@ -1,4 +1,4 @@
-"""Finds the principal axes of scikit-learn's digits, and follows the Lorenz system. Prints one digest of both."""
+"""Finds the principal axes of scikit-learn's digits, follows the Lorenz system, and prints one digest."""
 
 from typing import Any, NamedTuple
 

@@ -36,11 +36,10 @@ def test_the_command_prints_the_same_on_any_number_of_threads(science, threads):
 
 def test_the_components_are_scikit_learns(science, short):
     theirs = pytest.importorskip("sklearn.decomposition").PCA(science.COMPONENTS, svd_solver="full")
-    scores = theirs.fit_transform(science.load_digits().data)
-    for found, wanted in zip(
-        short.components, (theirs.components_, scores, theirs.explained_variance_ratio_)
-    ):
-        np.testing.assert_allclose(found, wanted, atol=1e-9)
+    axes, scores, explained = short.components
+    np.testing.assert_allclose(scores, theirs.fit_transform(science.load_digits().data), atol=1e-9)
+    np.testing.assert_allclose(axes, theirs.components_, atol=1e-12)
+    np.testing.assert_allclose(explained, theirs.explained_variance_ratio_)
 
 
 def test_the_path_starts_as_scipys_does(science, short):
