@@ -183,6 +183,18 @@ def test_a_median_survives_extremes():
     assert np.isnan(ox.median(ox.zeros((2, 0)), 1).numpy()).all()
 
 
+def test_interpolation_reaches_an_infinite_point():
+    x = np.array([-5, 0, 0.5, 1.5, 2.5, 3])
+    for xp, fp in [([0, 1, 2, 3], [-np.inf, 0, 1, np.inf]), ([-np.inf, 1, 2, np.inf], [7, 0, 1, 9])]:
+        assert ox.interp(x, xp, fp).tolist() == np.interp(x, xp, fp).tolist()
+
+
+def test_a_histogram_spans_the_finite_elements():
+    counts, edges = ox.histogram(np.array([1, np.inf, 3, 3, np.nan, -np.inf]), 2)
+    assert (counts.tolist(), edges.tolist()) == ([1, 2], [1, 2, 3])
+    assert [each.tolist() for each in ox.histogram(np.zeros(0), 2)] == [[0, 0], [0, 0.5, 1]]
+
+
 def test_large_integers_keep_their_digits():
     times = 1_700_000_000 + np.array([0, 2, 4])
     assert (float(ox.cov(times)), float(ox.nanvar(times, ddof=1))) == (4, 4)
@@ -205,6 +217,9 @@ def test_rounding_to_more_digits_than_there_are_changes_nothing():
         (lambda x: ox.median(x * 1j), "no order"),
         (lambda x: ox.average(x, 0, x[0]), "shape of the weights"),
         (lambda x: ox.cov(x[None]), "a vector or a matrix"),
+        (lambda x: ox.histogram(x, 3, (1, 0)), "finite and ascend"),
+        (lambda x: ox.histogram(x, 3, (0, np.inf)), "finite and ascend"),
+        (lambda x: ox.histogram(x, [0, 2, 1]), "edges must ascend"),
         (lambda x: ox.diag(x[None]), "must be a vector"),
         (lambda x: ox.block([[x], x]), "equally many"),
         (lambda x: ox.convolve(x[0], x[0, :0]), "empty"),

@@ -25,7 +25,11 @@ def interp(
     ends = [ops.clip(place, 0, xp.size - 1) for place in (after - 1, after)]
     (x0, x1), (y0, y1) = ([ops.take(points, end) for end in ends] for points in (xp, fp))
     flat = ops.equal(y0, y1) | ops.equal(x, x0)
-    line = ops.where(flat, y0, (y1 - y0) / ops.where(flat, 1, x1 - x0) * (x - x0) + y0)
+    slope = (y1 - y0) / ops.where(flat, 1, x1 - x0)
+    # A line is followed from its finite end, so that infinities do not cancel.
+    from_right = ops.isinf(x0) | ops.isinf(y0)
+    line = slope * (x - ops.where(from_right, x1, x0)) + ops.where(from_right, y1, y0)
+    line = ops.where(flat, y0, line)
     for outside, value in ((x < xp[0], left), (x > xp[-1], right), (ops.isnan(x), x)):
         line = line if value is None else ops.where(outside, ops.asarray(value, wide), line)
     return ops.astype(line, dtype)

@@ -64,6 +64,21 @@ def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) 
     return ops.astype(totals, ops.result_type(weights, 0.0))
 
 
+def _finite_range(x: Array) -> tuple[Array, Array]:
+    """Of the finite elements, in float64. Without any, it is from 0 to 1."""
+    x = ops.where(ops.isfinite(x), ops.astype(x, FLOAT64), math.nan)
+    low, high = nanmin(x), nanmax(x)
+    return ops.where(ops.isnan(low), 0, low), ops.where(ops.isnan(high), 1, high)
+
+
+def _checked_range(low: Operand, high: Operand) -> tuple[Array, Array]:
+    ends = ops.asarray(low, FLOAT64), ops.asarray(high, FLOAT64)
+    first, last = map(ops.known_numbers, ends)
+    if first is not None and last is not None and not -math.inf < first <= last < math.inf:
+        raise InvalidAttribute(f"a histogram's range must be finite and ascend, unlike ({first}, {last})")
+    return ends
+
+
 def histogram(
     x: Operand,
     /,
@@ -75,6 +90,7 @@ def histogram(
     """The count or weight in each bin, and the edges. `bins` is their number, or the ascending edges.
 
     A bin holds its left edge, and the last one its right edge too. NaN lies in none.
+    The default range is that of the finite elements.
     """
     x = ops.asarray(x)
     dtype = ops.result_type(x, 0.0)
@@ -82,10 +98,10 @@ def histogram(
         raise InvalidAttribute(f"bins is a number or the edges, not the rule {bins!r}")
     if np.ndim(bins):
         edges = vector(bins if isinstance(bins, Array | np.ndarray) else ops.asarray(bins, FLOAT64), "bins")
+        if (known := ops.known_numbers(edges)) is not None and not (known[:-1] <= known[1:]).all():
+            raise InvalidAttribute("a histogram's edges must ascend")
     else:
-        low, high = (
-            ops.asarray(end, FLOAT64) for end in ((nanmin(x), nanmax(x)) if range is None else range)
-        )
+        low, high = _finite_range(x) if range is None else _checked_range(*range)
         margin = ops.astype(low == high, FLOAT64) / 2
         # Integers may have more digits than the default float.
         wide = dtype if x.dtype in FLOATS else FLOAT64
