@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from oxfuse.errors import TypeRule
 from oxfuse.graph.dims import Shape
@@ -12,6 +13,11 @@ from oxfuse.graph.model import Value
 from oxfuse.ops.methods import ArrayMethods
 from oxfuse.ops.names import function_named
 from oxfuse.ops.numpy_calls import NumPyCall
+
+if TYPE_CHECKING:
+    from oxfuse.ops.recording import Recorder
+
+active_recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 def refusal(use: str, advice: str) -> Callable[..., NoReturn]:
@@ -26,8 +32,8 @@ def refusal(use: str, advice: str) -> Callable[..., NoReturn]:
 class Array(ArrayMethods):
     """An opaque value. It has a type and a shape, and its contents exist only when the graph runs."""
 
-    __slots__ = ("_assignable", "value")
-    _assignable: bool
+    __slots__ = ("_assignable_in", "value")
+    _assignable_in: Recorder | None
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -48,9 +54,15 @@ class Array(ArrayMethods):
 
     def _become(self, other: Array) -> None:
         # The caller, or a transformation, still holds an argument.
-        if not hasattr(self, "_assignable"):
+        if not hasattr(self, "_assignable_in"):
             raise TypeRule(
                 "an argument of a traced function cannot be assigned to; write `x = x.copy()` first"
+            )
+        # A body is traced once, however often it runs.
+        if self._assignable_in is not active_recorder.get():
+            raise TypeRule(
+                "a loop, a branch or a transformed function cannot assign to an array from outside; "
+                "pass the array in, and return `x.at[key].set(values)`"
             )
         self.value = other.value
 
@@ -78,5 +90,5 @@ def assignable(result: Any) -> Any:
     if type(result) is not Array:
         return result
     handle = Array(result.value)
-    handle._assignable = True
+    handle._assignable_in = active_recorder.get()
     return handle

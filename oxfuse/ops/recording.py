@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from copy import copy
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -23,10 +22,9 @@ from oxfuse.graph.primitives import PRIMITIVES, Kind
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.sizes import Guard, Relation
 from oxfuse.numerics.mode import ieee_mode
-from oxfuse.ops.array import Array
+from oxfuse.ops.array import Array, active_recorder
 from oxfuse.weights.store import Weight
 
-_active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 _CORE, _value_of = Kind.CORE, attrgetter("value")
 # Scalars and lists of sizes repeat. Longer constants are left to `cse`.
 _MAX_MERGED = 16
@@ -108,14 +106,14 @@ class Recorder:
         outer = self.builder.origin, self.position
         self.builder.origin, self.position = origin, position or self.position
         roll_back = self.builder.checkpoint()
-        before = _active.get()
+        before = active_recorder.get()
         try:
-            _active.set(self)
+            active_recorder.set(self)
             with ieee_mode(), allocating():
                 yield
         except GeneratorExit:
             # Ctrl-C struck at the edge of the block, which the garbage collector ends at some later time.
-            before = before if _active.get() is self else _active.get()
+            before = before if active_recorder.get() is self else active_recorder.get()
             raise
         except BaseException as error:
             roll_back()
@@ -124,23 +122,23 @@ class Recorder:
                 origin.blame(error)
             raise
         finally:
-            _active.set(before)
+            active_recorder.set(before)
             self.builder.origin, self.position = outer
 
 
 def is_recording() -> bool:
     """Whether a trace or a builder is taking this thread's operations."""
-    return _active.get() is not None
+    return active_recorder.get() is not None
 
 
 def recorder() -> Recorder:
-    if (active := _active.get()) is None:
+    if (active := active_recorder.get()) is None:
         raise ForeignValue("a value cannot be used outside the builder or trace that made it")
     return active
 
 
 def default_float() -> DType:
-    return FLOAT32 if (active := _active.get()) is None else active.default_float
+    return FLOAT32 if (active := active_recorder.get()) is None else active.default_float
 
 
 def emit_all(op: str, *operands: Array, **attributes: Any) -> list[Array]:

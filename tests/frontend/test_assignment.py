@@ -145,6 +145,40 @@ def test_an_assignment_that_would_be_lost_is_refused():
             call()
 
 
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda count: ox.fori_loop(0, 3, lambda i, _: count(), np.float64(0)),
+        lambda count: ox.cond(False, count, count),
+        lambda count: ox.vmap(lambda _: count())(np.ones(3)),
+    ],
+)
+def test_a_body_cannot_assign_to_an_array_from_around_it(run):
+    def counted(x):
+        counts = x.copy()
+
+        def count():
+            counts[0] += 1
+            return counts[0]
+
+        return run(count)
+
+    with pytest.raises(ox.errors.TypeRule, match="from outside"):
+        ox.jit(counted)(np.zeros(2))
+
+
+def test_a_body_assigns_to_its_own_copy():
+    def counted(x):
+        def step(i, total):
+            counts = x.copy()
+            counts[i] += 1
+            return total + counts
+
+        return ox.fori_loop(0, 2, step, x)
+
+    assert ox.jit(counted)(np.ones(3)).tolist() == [4, 4, 3]
+
+
 def test_a_wrong_assignment_changes_nothing():
     x = ox.tensor(X)
     for key, values, error in [(3, 0, IndexError), (0, [1, 2], ValueError), ([True], 0, IndexError)]:
