@@ -111,6 +111,13 @@ def test_every_order_is_as_likely():
     assert random.permutation(KEY, table).tolist() == table[np.asarray(random.permutation(KEY, 6))].tolist()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_uniform_fills_a_range_whose_width_overflows(dtype):
+    end = 2.0 ** (np.finfo(dtype).maxexp - 1)
+    wide, narrow = (np.asarray(random.uniform(KEY, 50, dtype, -x, x)) for x in (end, 1))
+    assert (wide / end == narrow).all()
+
+
 def test_a_gradient_passes_through_the_ends_of_uniform():
     assert ox.grad(lambda high: random.uniform(KEY, maxval=high))(3.0) == random.uniform(KEY)
 

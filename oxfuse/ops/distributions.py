@@ -50,8 +50,10 @@ def uniform(
         u = ops.floor(u * steps) / steps
     if type(minval) is type(maxval) is float and (minval, maxval) == (0, 1):
         return ops.astype(u, dtype)
-    start = ops.astype(low, u.dtype)
-    drawn = ops.astype(u * (ops.astype(high, u.dtype) - start) + start, dtype)
+    start, stop = (ops.astype(x, u.dtype) for x in (low, high))
+    scale = ops.astype(ops.isinf(stop - start), u.dtype) + 1  # Half of the widest range is finite.
+    start, stop = start / scale, stop / scale
+    drawn = ops.astype((u * (stop - start) + start) * scale, dtype)
     return ops.where(drawn >= high, low, drawn)
 
 
