@@ -248,3 +248,15 @@ def promoted(function: Callable[[Array, Array], Array]) -> Callable[[Operand, Op
         return compute(*promote(x1, x2))
 
     return wrapper
+
+
+def in_floats(*operands: Operand) -> tuple[list[Array], DType]:
+    """The operands in the type to compute in, and the type of the result.
+
+    Narrow floats are computed in float32, and integers in float64, where they keep their digits.
+    """
+    dtype = result_type(*operands, 0.0)
+    wide = FLOAT32 if dtype in NARROW_FLOATS else dtype
+    if any(weak_dtype(x) is None and result_type(x).kind in "iu" for x in operands):
+        wide = result_type(wide, FLOAT64)
+    return [asarray(x, wide) for x in operands], dtype

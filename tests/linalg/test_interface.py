@@ -83,6 +83,16 @@ def test_norms_neither_overflow_nor_underflow():
     assert linalg.norm(np.float32([3, 4]) * 2**100).item() == 5 * 2**100
 
 
+def test_integers_are_not_rounded_before_they_are_factorized():
+    n = 2**24  # In float32, n + 1 is n, and these matrices are singular.
+    a, b = np.array([[n + 1, n], [1, 1]]), np.array([1, 0])
+    np.testing.assert_allclose(linalg.inv(a), [[1, -n], [-1, n + 1]], 1e-6)
+    np.testing.assert_allclose(linalg.solve(a, b), [1, -1], 1e-6)
+    np.testing.assert_allclose(linalg.lstsq(a, b, 0).solution, [1, -1], 1e-6)
+    assert linalg.solve_triangular(np.array([[1, 1], [0, 1]]), np.array([n + 1, n])).tolist() == [1, n]
+    assert linalg.cholesky(np.array([[n, n], [n, n + 1]])).tolist() == [[4096, 0], [4096, 1]]
+
+
 def test_integers_become_the_default_float_and_narrow_floats_stay():
     a = [[2, 1], [1, 3]]
     assert (

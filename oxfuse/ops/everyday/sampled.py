@@ -9,7 +9,7 @@ from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT64, INT64
 from oxfuse.ops import Array, Operand, convolution
 from oxfuse.ops.axes import Axes, normal_axes, normal_axis
 from oxfuse.ops.everyday.matrices import vander, vector
-from oxfuse.ops.everyday.statistics import in_floats
+from oxfuse.ops.promotion import in_floats
 
 
 def interp(

@@ -10,22 +10,11 @@ from numpy.typing import DTypeLike
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, FLOATS, INT64, NARROW_FLOATS, DType
+from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT64, FLOATS, INT64, DType
 from oxfuse.ops import Array, Operand
 from oxfuse.ops.axes import Axes, normal_axes
 from oxfuse.ops.everyday.matrices import vector
-
-
-def in_floats(*operands: Operand) -> tuple[list[Array], DType]:
-    """The operands in the type to compute in, and the type of the result.
-
-    Narrow floats are computed in float32, and integers in float64, where they keep their digits.
-    """
-    dtype = ops.result_type(*operands, 0.0)
-    wide = FLOAT32 if dtype in NARROW_FLOATS else dtype
-    if any(ops.weak_dtype(x) is None and ops.result_type(x).kind in "iu" for x in operands):
-        wide = ops.result_type(wide, FLOAT64)
-    return [ops.asarray(x, wide) for x in operands], dtype
+from oxfuse.ops.promotion import in_floats
 
 
 def ptp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

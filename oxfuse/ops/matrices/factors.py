@@ -6,7 +6,7 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import FLOAT32, INT64, NARROW_FLOATS
+from oxfuse.graph.dtypes import INT64
 from oxfuse.ops.array import Array
 from oxfuse.ops.matrices.operands import (
     adjoint,
@@ -21,7 +21,7 @@ from oxfuse.ops.matrices.operands import (
     rounded,
     squared_magnitude,
 )
-from oxfuse.ops.promotion import Operand
+from oxfuse.ops.promotion import Operand, in_floats
 
 
 class EighResult(NamedTuple):
@@ -45,8 +45,7 @@ def cholesky(x: Operand, /, *, upper: bool = False) -> Array:
 
     It is all NaN unless the matrix is finite and positive definite.
     """
-    dtype = inexact_type(x)
-    a = ops.astype(as_square(x), FLOAT32 if dtype in NARROW_FLOATS else dtype)
+    (a,), dtype = in_floats(as_square(x))
     (lower,) = factorize("cholesky", a.mT if upper else a)
     return ops.astype(lower.mT if upper else lower, dtype)
 

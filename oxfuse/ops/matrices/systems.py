@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from oxfuse import ops
 from oxfuse.errors import InvalidAttribute
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS, DType, real_dtype
+from oxfuse.graph.dtypes import FLOAT64, DType, real_dtype
 from oxfuse.ops.array import Array
 from oxfuse.ops.matrices.factors import raw_svd
 from oxfuse.ops.matrices.operands import (
@@ -21,7 +21,7 @@ from oxfuse.ops.matrices.operands import (
     with_rule,
     with_shape,
 )
-from oxfuse.ops.promotion import Operand
+from oxfuse.ops.promotion import Operand, in_floats
 
 
 class LstsqResult(NamedTuple):
@@ -49,8 +49,7 @@ def _in_one_batch(*matrices: Array) -> list[Array]:
 
 
 def _solved(op: str, x1: Operand, x2: Operand, **attributes: bool) -> Array:
-    dtype = inexact_type(x1, x2)
-    a, b = (ops.asarray(x, FLOAT32 if dtype in NARROW_FLOATS else dtype) for x in (x1, x2))
+    (a, b), dtype = in_floats(x1, x2)
     a = as_square(a)
     sides = _sides(a, b)
     if a.ndim == 2 < sides.ndim:  # Columns do not affect each other, so one factorization serves all.
@@ -59,7 +58,7 @@ def _solved(op: str, x1: Operand, x2: Operand, **attributes: bool) -> Array:
         x = ops.moveaxis(ops.reshape(x, rows.shape), 0, -2)
     else:
         (x,) = factorize(op, *_in_one_batch(a, sides), **attributes)
-    return ops.astype(x[..., 0] if b.ndim == 1 else x, dtype)
+    return rounded(x[..., 0] if b.ndim == 1 else x, dtype)
 
 
 def solve(x1: Operand, x2: Operand, /) -> Array:
@@ -73,7 +72,7 @@ def solve_triangular(
     """As SciPy's, from one triangle. `trans` is 1 or "T" for the transpose, 2 or "C" for the adjoint."""
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise InvalidAttribute(f"trans is 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
-    a = as_square(ops.asarray(x1, inexact_type(x1, x2)))
+    a = as_square(x1)
     if trans not in (0, "N"):
         a, lower = adjoint(a) if trans in (2, "C") else a.mT, not lower
     return _solved("solve_triangular", a, x2, lower=bool(lower), unit=bool(unit_diagonal))
@@ -81,7 +80,7 @@ def solve_triangular(
 
 def inv(x: Operand, /) -> Array:
     """`solve` for the identity."""
-    a = as_square(ops.asarray(x, inexact_type(x)))
+    a = as_square(x)
     return solve(a, ops.eye(a.shape[-1], dtype=a.dtype))
 
 
@@ -155,8 +154,8 @@ def lstsq(x1: Operand, x2: Operand, /, rcond: Operand | None = None) -> LstsqRes
 
     `residuals` has the sum of squares for each right-hand side, whatever the rank is.
     """
-    dtype = inexact_type(x1, x2)
-    a, b = in_double(as_matrices(ops.asarray(x1, dtype))), in_double(ops.asarray(x2, dtype))
+    (a, b), dtype = in_floats(x1, x2)
+    a, b = in_double(as_matrices(a)), in_double(b)
     # LAPACK reads a negative tolerance as the precision, and old code passes -1.
     tolerance = _tolerance(a, dtype, rcond=None if isinstance(rcond, int | float) and rcond < 0 else rcond)
     a, sides, tolerance = _in_one_batch(a, _sides(a, b), tolerance)
