@@ -57,6 +57,11 @@ class Snapshot:
         if not self._file:
             self._compare_and_watch(array)
 
+    @property
+    def is_cheap(self) -> bool:
+        """Whether `is_current` reads little."""
+        return self._bytes is None or len(self._bytes) < _MIN_WATCHED_BYTES
+
     def is_current(self) -> bool:
         """Whether the array still has these bits, whichever view or library may have written to it."""
         array = as_numpy(self._source)

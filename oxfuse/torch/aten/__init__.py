@@ -1,0 +1,18 @@
+"""Rules for ATen's operators, a family in each file. `table.py` says how they are written."""
+
+from oxfuse.torch.aten import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    comparisons,
+    convolutions,
+    creation,
+    embeddings,
+    losses,
+    norms,
+    optimizers,
+    products,
+    random,
+    reductions,
+    views,
+)

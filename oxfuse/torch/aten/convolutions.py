@@ -1,0 +1,57 @@
+"""Convolutions, with their gradients."""
+
+from collections.abc import Sequence
+
+from oxfuse import ops
+from oxfuse.frontend.gradients.transforms import vjp
+from oxfuse.ops import nn
+from oxfuse.ops.array import Array
+from oxfuse.torch.aten.table import rule
+
+Ints = Sequence[int]
+
+
+def for_each_axis(setting: Ints, count: int) -> list[int]:
+    """ATen lets one number stand for all spatial axes."""
+    return [*setting] * count if len(setting) == 1 else [*setting]
+
+
+@rule("convolution")
+def convolution(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+) -> Array:
+    stride, padding, dilation, more = (
+        for_each_axis(each, x.ndim - 2) for each in (stride, padding, dilation, output_padding)
+    )
+    if transposed:
+        return nn.conv_transpose(x, weight, bias, stride, padding, more, groups, dilation)
+    return nn.conv(x, weight, bias, stride, padding, dilation, groups)
+
+
+@rule("convolution_backward")
+def convolution_backward(
+    g: Array,
+    x: Array,
+    weight: Array,
+    bias_shape: Ints | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+    mask: Sequence[bool],
+) -> list[Array | None]:
+    def forward(x: Array, weight: Array) -> Array:
+        return convolution(x, weight, None, stride, padding, dilation, transposed, output_padding, groups)
+
+    found = *vjp(forward, x, weight)[1](g), ops.sum(g, [0, *range(2, g.ndim)])
+    return [each if wanted else None for each, wanted in zip(found, mask)]

@@ -1,0 +1,105 @@
+"""Views, and other operators that only move elements to places that their arguments decide."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from oxfuse import ops
+from oxfuse.graph.dims import Dim, Shape
+from oxfuse.ops.array import Array
+from oxfuse.ops.axes import normal_axis
+from oxfuse.torch.aten.table import Result, converted, rule
+
+_RESHAPES = "view.default _unsafe_view squeeze unsqueeze _reshape_alias alias detach clone lift_fresh_copy"
+
+
+@rule(*_RESHAPES.split(), native=True)
+def reshape(x: Array, shape: Any = None, strides: Any = None) -> Array:
+    return x
+
+
+@rule("expand", native=True)
+def expand(x: Array, shape: Shape, implicit: bool, result: Result) -> Array:
+    return ops.broadcast_to(x, result.shape)
+
+
+@rule("permute", native=True)
+def permute(x: Array, axes: Sequence[int]) -> Array:
+    return ops.permute_dims(x, axes)
+
+
+@rule("transpose.int", "t", native=True)
+def transpose(x: Array, first: int = 0, second: int = -1) -> Array:
+    return ops.swapaxes(x, first, second) if x.ndim else x
+
+
+@rule("slice.Tensor", native=True)
+def slice_of(x: Array, axis: int, start: Dim | None, end: Dim | None, step: int, result: Result) -> Array:
+    first = ops.slice_window(x.shape[axis], start, None, 1)[0]
+    return (
+        ops.window(x, axis, first, result.shape[axis], step)
+        if result.shape[axis] != 0
+        else x[_along(x, axis, slice(0))]
+    )
+
+
+def _along(x: Array, axis: int, key: Any) -> tuple[Any, ...]:
+    return *[slice(None)] * normal_axis(axis, x.ndim), key
+
+
+@rule("select.int", native=True)
+def select(x: Array, axis: int, index: Dim) -> Array:
+    return x[_along(x, axis, index)]
+
+
+@rule("slice_scatter", native=True)
+def slice_scatter(x: Array, part: Array, axis: int, start: Dim | None, end: Dim | None, step: int) -> Array:
+    return ops.update_at(x, _along(x, axis, slice(start, end, step)), converted(part, x.dtype), "copy")
+
+
+@rule("select_scatter", native=True)
+def select_scatter(x: Array, part: Array, axis: int, index: Dim) -> Array:
+    return ops.update_at(x, _along(x, axis, index), converted(part, x.dtype), "copy")
+
+
+@rule("slice_backward", native=True)
+def slice_backward(g: Array, shape: Shape, axis: int, start: Dim, end: Dim, step: int) -> Array:
+    return slice_scatter(ops.zeros(shape, g.dtype), g, axis, start, end, step)
+
+
+@rule("select_backward", native=True)
+def select_backward(g: Array, shape: Shape, axis: int, index: Dim) -> Array:
+    return select_scatter(ops.zeros(shape, g.dtype), g, axis, index)
+
+
+@rule("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes", native=True)
+def split(x: Array, sizes: Any, axis: int, result: Sequence[Result]) -> list[Array]:
+    counts = [each.shape[axis] for each in result]
+    return [ops.window(x, axis, start, count) for start, count in zip(accumulate(counts, initial=0), counts)]
+
+
+@rule("unbind", native=True)
+def unbind(x: Array, axis: int, result: Sequence[Result]) -> list[Array]:
+    return [select(x, axis, i) for i in range(len(result))]
+
+
+@rule("cat", native=True)
+def cat(parts: Sequence[Array], axis: int, result: Result) -> Array:
+    # A vector of no elements may stand among tensors of any rank.
+    parts = [converted(x, result.dtype) for x in parts if x.shape != (0,)]
+    return ops.concat(parts, axis) if parts else ops.zeros(result.shape, result.dtype)
+
+
+@rule("stack", native=True)
+def stack(parts: Sequence[Array], axis: int, result: Result) -> Array:
+    return ops.stack([converted(x, result.dtype) for x in parts], axis)
+
+
+@rule("tril", native=True)
+def tril(x: Array, diagonal: Dim) -> Array:
+    return ops.tril(x, diagonal)
+
+
+@rule("triu", native=True)
+def triu(x: Array, diagonal: Dim) -> Array:
+    return ops.triu(x, diagonal)

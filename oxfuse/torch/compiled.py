@@ -1,0 +1,186 @@
+"""Runs one graph of AOTAutograd's. It is compiled at the first call, which shows layouts and weights."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+import torch
+from torch.fx import GraphModule, Node
+
+from oxfuse.errors import OxfuseError
+from oxfuse.graph import dims
+from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dtypes import BOOL
+from oxfuse.graph.model import Origin
+from oxfuse.graph.sizes import Sizes
+from oxfuse.torch import fx, modes
+from oxfuse.torch.packing import Packed, Weights
+from oxfuse.torch.programs import Program, finished, new_input, recording
+from oxfuse.torch.tensors import Layout, layout_of
+
+_CACHE_SIZE = 64
+
+
+class Compiled:
+    def __init__(self, module: GraphModule, weights: Sequence[int], options: Mapping[str, Any]) -> None:
+        fx.check_rules(module)
+        self._module, self._options, self._weights = module, options, Weights(weights)
+        self._inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+        self._sources = _sources(self._inputs)
+        self._stays_symbolic = bool(self._sources)
+        # AOTAutograd then passes one list, which is emptied to free what the backward pass has used.
+        self._boxed_call = True
+
+    def __call__(self, args: list[Any]) -> list[Any]:
+        mode = modes.active()
+        with torch._C._DisableTorchDispatch():
+            packed = self._weights.packed(args)
+            fed = [i for i, x in enumerate(args) if i not in packed.positions and isinstance(x, torch.Tensor)]
+            layouts = tuple([(i, layout_of(args[i].shape, args[i].stride())) for i in fed])
+            values = {symbol: source(args) for symbol, source in self._sources.items()}
+            settings = *(mode.options if mode else ()), *self._options.items()
+            key = layouts, settings, torch.get_num_threads()
+            outputs = self._variant(packed, key, values, args).run(args, values)
+        args.clear()
+        return outputs
+
+    def _variant(
+        self, packed: Packed, key: Any, values: Mapping[sympy.Symbol, int], args: list[Any]
+    ) -> _Variant:
+        """One for all sizes, or if some rule needs them as numbers, one for each."""
+        layouts, settings, _ = key
+        build = partial(_Variant, self._module, args, dict(layouts), dict(settings))
+        if self._stays_symbolic:
+            try:
+                return packed.cached(key, lambda: build({each: dims.symbol(each.name) for each in values}))
+            except (OxfuseError, TypeError):
+                self._stays_symbolic = False
+        return packed.cached((key, *values.values()), lambda: build(values))
+
+
+def _sources(inputs: Sequence[Any]) -> dict[sympy.Symbol, Callable[[list[Any]], int]]:
+    """Where a call shows the value of each symbol."""
+    found: dict[sympy.Symbol, Callable[[list[Any]], int]] = {}
+
+    def note(size: Any, source: Callable[[list[Any]], int]) -> None:
+        if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+            found.setdefault(size.node.expr, source)
+
+    for i, x in enumerate(inputs):
+        note(x, operator.itemgetter(i))
+        if isinstance(x, torch.Tensor):
+            for axis in range(x.ndim):
+                note(x.shape[axis], lambda args, i=i, axis=axis: args[i].shape[axis])  # type: ignore[misc]
+                note(x.stride(axis), lambda args, i=i, axis=axis: args[i].stride(axis))  # type: ignore[misc]
+            note(x.storage_offset(), lambda args, i=i: args[i].storage_offset())  # type: ignore[misc]
+    return found
+
+
+class _View(NamedTuple):
+    """An output, in the memory of an argument or of one of the program's results."""
+
+    of_argument: bool
+    base: int
+    shape: Shape
+    strides: Shape
+    offset: Dim
+
+
+def _base(node: Node) -> Node:
+    """The node whose memory this one is a view of, if its type and sign are the same."""
+    source = node.args[0] if node.target is operator.getitem else node
+    if not getattr(source.target, "is_view", False):
+        return node
+    base = source.args[0]
+    kinds = {(x.dtype, x.is_conj(), x.is_neg()) for x in (node.meta["val"], base.meta["val"])}
+    return _base(base) if len(kinds) == 1 else node
+
+
+class _Variant:
+    """A program for some layouts, settings and sizes. Arguments that have no layout are its constants."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        args: Sequence[Any],
+        layouts: Mapping[int, Layout],
+        options: Mapping[str, Any],
+        values: Mapping[sympy.Symbol, Dim],
+    ) -> None:
+        symbols, placeholders = fx.Symbols(values), module.graph.find_nodes(op="placeholder")
+        self._program, self._fed = Program(), list(layouts)
+        # The size of an empty feed tells the graph each symbol.
+        self._carried = [symbol for symbol, value in values.items() if isinstance(value, dims.Expr)]
+        (returned,) = module.graph.output_node().args
+        tensors = [x for x in returned if isinstance(x, Node) and isinstance(x.meta["val"], torch.Tensor)]
+        bases = [base for base in dict.fromkeys(map(_base, tensors)) if base.op != "placeholder"]
+
+        def argument(i: int, like: Any) -> Any:
+            if not isinstance(like, torch.Tensor):
+                return symbols.dim(like) if isinstance(like, torch.SymInt) else like
+            if i in layouts:
+                return self._program.tensor(symbols.shape(like.shape), like.dtype, layouts[i])
+            return fx.constant(args[i])
+
+        with recording(Origin()):
+            inputs = [argument(i, node.meta["val"]) for i, node in enumerate(placeholders)]
+            for symbol in self._carried:
+                new_input((0, values[symbol]), BOOL)
+            found = fx.recorded(module, inputs, symbols, self._program.key)
+            graph = finished([_layout(base.meta["val"]).written(found[base]) for base in bases])
+        self._devices = [base.meta["val"].device for base in bases]
+        if bases:
+            everywhere = [
+                x.meta["val"].device
+                for x in (*bases, *placeholders)
+                if isinstance(x.meta["val"], torch.Tensor)
+            ]
+            self._program.compile(
+                graph, next((x for x in everywhere if x.type != "cpu"), everywhere[0]), options
+            )
+
+        def output(node: Any) -> Any:
+            if node not in tensors:
+                return found[node] if isinstance(node, Node) else node
+            base, like = _base(node), node.meta["val"]
+            return _View(
+                base.op == "placeholder",
+                (placeholders if base.op == "placeholder" else bases).index(base),
+                symbols.shape(like.shape),
+                symbols.shape(like.stride()),
+                symbols.dim(like.storage_offset()) - symbols.dim(base.meta["val"].storage_offset()),
+            )
+
+        self._outputs = list(map(output, returned))
+
+    def run(self, args: Sequence[Any], values: Mapping[sympy.Symbol, int]) -> list[Any]:
+        carriers = [np.empty((0, values[symbol]), BOOL) for symbol in self._carried]
+        results = self._program.run([args[i] for i in self._fed], carriers) if self._devices else []
+        results = [y.to(device) for y, device in zip(results, self._devices)]
+        sizes = Sizes({symbol.name: values[symbol] for symbol in self._carried})
+
+        def output(form: Any) -> Any:
+            if type(form) is not _View:
+                return sizes[form]
+            base = (args if form.of_argument else results)[form.base]
+            geometry = (
+                sizes.shape(form.shape),
+                sizes.shape(form.strides),
+                base.storage_offset() + sizes[form.offset],
+            )
+            same = geometry == (base.shape, base.stride(), base.storage_offset())
+            return base if same else base.as_strided(*geometry)
+
+        return list(map(output, self._outputs))
+
+
+def _layout(like: torch.Tensor) -> Layout:
+    def hints(sizes: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(size if isinstance(size, int) else size.node.hint for size in sizes)
+
+    return layout_of(hints(like.shape), hints(like.stride()))

@@ -1,0 +1,200 @@
+"""Decides what becomes of each operator that eager PyTorch dispatches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, Protocol, TypeAlias
+
+import torch
+from torch._C import DispatchKey
+from torch.utils._pytree import tree_leaves
+
+from oxfuse.torch.aten.table import DECOMPOSITIONS, NATIVE, Operator, entry, names_of, no_rule, rule_for
+from oxfuse.torch.overrides import OVERRIDES
+
+aten = torch.ops.aten
+
+
+class Mode(Protocol):
+    """Operators that are called inside it come back here."""
+
+    def compute(self, operator: Operator, args: Any, kwargs: Any, donate: bool = False) -> Any: ...
+    def __enter__(self) -> Any: ...
+    def __exit__(self, *_: object) -> Any: ...
+
+
+Handler: TypeAlias = Callable[[Mode, tuple[Any, ...], dict[str, Any]], Any]
+
+# They work on a few places of their first operand, and need not copy the rest.
+_SCATTERS = ("index_", "_index_", "scatter", "put")
+# A form with `out` may lack these arguments.
+_OF_THE_RESULT = {"dtype", "layout", "device", "pin_memory"}
+
+
+@cache
+def is_native(operator: Operator) -> bool:
+    """Whether PyTorch's own kernel gives the same bits everywhere."""
+    if not NATIVE.isdisjoint(names_of(operator)) or operator.namespace == "profiler":
+        return True
+    if _is_composite(operator):
+        return False
+    found = rule_for(_functional(operator) or operator)
+    return operator.is_view or torch.Tag.inplace_view in operator.tags or (found is not None and found.native)
+
+
+@cache
+def handler(operator: Operator) -> Handler:
+    if operator in _SPECIAL:
+        return partial(_SPECIAL[operator], operator)
+    if function := OVERRIDES.get(operator):
+        return partial(_decomposed, function)
+    if is_native(operator):
+        return lambda mode, args, kwargs: operator(*args, **kwargs)
+    # Autograd takes such an operator apart before it comes here, except in inference mode.
+    if _is_composite(operator):
+        return partial(_decomposed, partial(operator._op_dk, DispatchKey.CompositeImplicitAutograd))
+    if rule_for(operator):
+        return lambda mode, args, kwargs: mode.compute(operator, args, kwargs)
+    if operator._schema.is_mutable and (functional := _functional(operator)):
+        if has_rule(functional):
+            return partial(_mutating, operator, functional)
+    elif function := entry(DECOMPOSITIONS, operator):
+        return partial(_decomposed, function)
+    return partial(_refused, operator)
+
+
+def has_rule(operator: Operator) -> bool:
+    return getattr(handler(operator), "func", None) is not _refused
+
+
+def _is_composite(operator: Operator) -> bool:
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    return bool(
+        torch._C._dispatch_has_kernel(operator.name())
+        and has(DispatchKey.CompositeImplicitAutograd)
+        and not has(DispatchKey.CPU)
+    )
+
+
+def _refused(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    raise no_rule([operator])
+
+
+def _decomposed(function: Callable[..., Any], mode: Mode, args: Any, kwargs: Any) -> Any:
+    with mode:
+        return function(*args, **kwargs)
+
+
+def _is_written(argument: Any) -> bool:
+    return bool(argument.alias_info and argument.alias_info.is_write)
+
+
+@cache
+def _functional(operator: Operator) -> Operator | None:
+    """The overload that returns what this one writes to its arguments."""
+
+    def operands(each: Operator) -> list[tuple[str, str]]:
+        given = (x for x in each._schema.arguments if not x.is_out and x.name not in _OF_THE_RESULT)
+        return [(x.name, str(x.type)) for x in given]
+
+    if not operator._schema.is_mutable:
+        return None
+    name = operator._schema.name.partition("::")[2]
+    name = name.replace("__i", "__") if name.startswith("__i") else name.removesuffix("_")
+    for candidate in (f"{name}_functional", name):
+        packet = getattr(getattr(torch.ops, operator.namespace), candidate, None)
+        for overload in packet.overloads() if packet else ():
+            each = getattr(packet, overload)
+            if not each._schema.is_mutable and operands(each) == operands(operator):
+                return each
+    return None
+
+
+def _mutating(operator: Operator, functional: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    """The functional form returns the operator's own results, and then what it writes to other arguments."""
+    arguments = operator._schema.arguments
+    given = dict(zip([each.name for each in arguments], args)) | kwargs
+    outs = [given[each.name] for each in arguments if each.is_out]
+    written = [given.get(each.name) for each in arguments if _is_written(each) and not each.is_out]
+    kwargs = {name: x for name, x in kwargs.items() if not any(x is out for out in outs)}
+    if len(outs) == 1:
+        # A factory or a sum takes these from its `out`.
+        wanted = {each.name for each in functional._schema.arguments if each.kwarg_only}
+        kwargs |= {
+            name: getattr(outs[0], name) for name in wanted & {"dtype", "device"} if not kwargs.get(name)
+        }
+
+    if written and functional.__name__.startswith(_SCATTERS) and rule_for(functional) and _is_alone(args):
+        found = mode.compute(functional, args, kwargs, donate=True)
+    else:
+        found = handler(functional)(mode, args, kwargs)
+    results = list(found) if len(functional._schema.returns) > 1 else [found]
+    own = results[: len(results) - len(written)]
+    for target, y in zip(written, results[len(own) :]):
+        _write(mode, target, y)
+    for target, y in zip(outs, own):
+        if isinstance(target, torch.Tensor) and target.shape != y.shape:
+            _resize(aten.resize_.default, mode, (target, y.shape), {})
+        _write(mode, target, y)
+    returned = (outs or own or written)[: len(operator._schema.returns)]
+    return tuple(returned) if len(returned) > 1 else returned[0] if returned else None
+
+
+def _is_alone(args: Sequence[Any]) -> bool:
+    """Whether the first argument can be written to while the others are read."""
+    first, *others = (x for x in tree_leaves(args) if isinstance(x, torch.Tensor))
+    address = first.untyped_storage().data_ptr()
+    return first.is_contiguous() and all(x.untyped_storage().data_ptr() != address for x in others)
+
+
+def _write(mode: Mode, target: Any, y: Any) -> None:
+    if isinstance(target, list | tuple):
+        for pair in zip(target, y):
+            _write(mode, *pair)
+        # Autograd does this itself only for single tensors.
+        torch.autograd.graph.increment_version(target)
+    elif target is not None:
+        if target.shape != y.shape:
+            raise RuntimeError(f"output with shape {[*target.shape]} doesn't match the shape {[*y.shape]}")
+        if target.dtype != y.dtype and not torch.can_cast(y.dtype, target.dtype):
+            raise RuntimeError(f"result type {y.dtype} can't be cast to the output type {target.dtype}")
+        if target.data_ptr() != y.data_ptr():
+            _copy(aten.copy_.default, mode, (target, y), {})
+
+
+def _converted(mode: Mode, x: Any, dtype: torch.dtype | None) -> Any:
+    """A conversion is ours: out of range, PyTorch's depends on the processor."""
+    if not isinstance(x, torch.Tensor) or dtype in (None, x.dtype) or x.is_meta:
+        return x
+    return mode.compute(aten._to_copy.default, (x,), {"dtype": dtype})
+
+
+def _copy(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    target, source, *rest = args
+    return operator(target, _converted(mode, source, target.dtype), *rest, **kwargs)
+
+
+def _to_copy(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    x = _converted(mode, args[0], kwargs.get("dtype"))
+    moves = kwargs.get("device") not in (None, x.device) or kwargs.get("pin_memory")
+    arranges = kwargs.get("memory_format") not in (None, torch.preserve_format)
+    return operator(x, **kwargs) if x is args[0] or moves or arranges else x
+
+
+def _resize(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    """PyTorch cannot enlarge the memory of our results, so the tensor moves to its own first."""
+    x, wanted = args
+    count = wanted.numel() if isinstance(wanted, torch.Tensor) else torch.Size(wanted).numel()
+    storage = x.untyped_storage()
+    if not storage.resizable() and (x.storage_offset() + count) * x.itemsize > storage.nbytes():
+        x.set_(storage.clone(), x.storage_offset(), x.shape, x.stride())
+    return operator(*args, **kwargs)
+
+
+_SPECIAL = {
+    aten.copy_.default: _copy,
+    aten._to_copy.default: _to_copy,
+    aten.resize_.default: _resize,
+    aten.resize_as_.default: _resize,
+}

@@ -1,0 +1,101 @@
+"""`exact`, and the guard around a compiled function outside it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+
+from oxfuse.errors import UnsupportedOperator
+from oxfuse.runtime.api import make_compiler
+from oxfuse.torch import aten, eager  # noqa: F401
+from oxfuse.torch.aten.table import Operator
+from oxfuse.torch.dispatch import handler
+from oxfuse.torch.overrides import device_independent, replaced
+
+_META = torch.device("meta")
+_PLAIN = torch.Tensor, torch.nn.Parameter
+
+
+class _Mode(TorchDispatchMode):  # type: ignore[misc]
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or else `torch.compile` would not compile inside it."""
+        return True
+
+
+class Exact(_Mode):
+    def __init__(self, options: dict[str, Any]) -> None:
+        super().__init__()
+        self.options = tuple(options.items())
+
+    def __torch_dispatch__(self, operator: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if _is_on_meta(args, kwargs) or _is_tracing():
+            return operator(*args, **kwargs)
+        if types and not all(kind in _PLAIN for kind in types):
+            return NotImplemented  # A subclass goes first, and its work on plain tensors comes back here.
+        return handler(operator)(self, args, kwargs)
+
+    def compute(self, operator: Operator, args: Any, kwargs: Any, donate: bool = False) -> Any:
+        return eager.run(operator, args, kwargs, self.options, donate)
+
+
+def _is_on_meta(args: Any, kwargs: dict[str, Any]) -> bool:
+    first = args[0] if args else None
+    first = first[0] if type(first) is list and first else first
+    return getattr(first, "is_meta", False) or kwargs.get("device") == _META
+
+
+def _is_tracing() -> bool:
+    """Whether tensors are only stand-ins, as in `torch.export`."""
+    modes = torch._C._len_torch_dispatch_stack() and _get_current_dispatch_mode_stack()
+    return bool(modes) and any(mode.is_infra_mode() for mode in modes)
+
+
+def active() -> Exact | None:
+    """The innermost `exact` of this thread."""
+    return next((x for x in reversed(_get_current_dispatch_mode_stack()) if type(x) is Exact), None)
+
+
+@contextmanager
+def exact(**options: Any) -> Iterator[None]:
+    """Inside it, this thread's PyTorch arithmetic runs in oxfuse. An operator without a rule is an error.
+
+    `options` are those of `oxfuse.compile`, for tensors on the CPU. The threads default to PyTorch's.
+    """
+    make_compiler(options.get("backend", "cpu"), threads=options.get("threads"))
+    with device_independent(), _in_workers(), Exact(options):
+        yield
+
+
+_worker_loop = torch.utils.data._utils.worker._worker_loop
+
+
+def _exact_worker_loop(*args: Any, **kwargs: Any) -> None:
+    # A forked worker has inherited the mode, and a spawned one has not.
+    with nullcontext() if active() else exact():
+        _worker_loop(*args, **kwargs)
+
+
+_in_workers = replaced(torch.utils.data._utils.worker, "_worker_loop", _exact_worker_loop)
+
+
+def left_to_pytorch(what: str) -> UnsupportedOperator:
+    return UnsupportedOperator(
+        f"{what}, so PyTorch would compute some of this, with bits that differ between machines. "
+        "Call it inside `with oxfuse.torch.exact():`, or find the cause with `fullgraph=True`",
+        operators=(),
+    )
+
+
+class _Guard(Exact):
+    """Refuses what Exact would compute. Dynamo does not tell a backend of each frame that it gives up on."""
+
+    def compute(self, operator: Operator, args: Any, kwargs: Any, donate: bool = False) -> Any:
+        raise left_to_pytorch(f"a graph break leaves {operator} outside the compiled graph")
+
+
+def guard() -> AbstractContextManager[Any]:
+    return nullcontext() if active() else _Guard({})

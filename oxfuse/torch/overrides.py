@@ -1,0 +1,86 @@
+"""Stops PyTorch from choosing arithmetic by device, which it does before a dispatch mode sees anything."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch._C import DispatchKey
+
+from oxfuse.torch.aten.table import Function, Operator
+
+OVERRIDES: dict[Operator, Callable[..., Any]] = {}
+"""Each writes an operator with others, in one way for every device. Autograd records those."""
+UNDECOMPOSED: list[Operator] = []
+"""Operators with a rule, which `torch.compile` alone would take apart, with other bits."""
+
+
+def override(*operators: Operator) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        OVERRIDES.update(dict.fromkeys(operators, torch._disable_dynamo(function)))
+        return function
+
+    return register
+
+
+def counted(change: Callable[[], AbstractContextManager[Any]]) -> Callable[[], AbstractContextManager[None]]:
+    """A change to the whole process, which lasts from the first thread's entry to the last one's exit."""
+    lock, undo, users = threading.RLock(), ExitStack(), 0
+
+    @contextmanager
+    def entered() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                undo.enter_context(change())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    undo.close()
+
+    return entered
+
+
+def replaced(owner: object, name: str, value: object) -> Callable[[], AbstractContextManager[None]]:
+    return counted(lambda: patch.object(owner, name, value))
+
+
+@counted
+@contextmanager
+def device_independent() -> Iterator[None]:
+    with ExitStack() as undo:
+        for name in ("cudnn", "mkldnn"):
+            enable = getattr(torch._C, f"_set_{name}_enabled")
+            undo.callback(enable, getattr(torch.backends, name).enabled)
+            enable(False)
+        undo.enter_context(torch.backends.opt_einsum.flags(enabled=False))
+        undo.enter_context(patch.object(torch.backends.mha, "_is_fastpath_enabled", False))
+        # Optimizers default to their `foreach` form only on a GPU.
+        devices = torch.utils._foreach_utils._get_foreach_kernels_supported_devices()
+        optimizers = sys.modules["torch.optim.optimizer"]
+        undo.enter_context(
+            patch.object(optimizers, "_get_foreach_kernels_supported_devices", lambda: [*devices, "cpu"])
+        )
+
+        library = torch.library.Library("aten", "IMPL")
+        undo.callback(library._destroy)
+        for operator in [*OVERRIDES, *UNDECOMPOSED]:
+            # `torch.compile` and inference mode go by these tables of Python kernels.
+            kernels = operator.py_kernels.copy()
+            kernels.pop(DispatchKey.Autograd, None)
+            kernels.pop(DispatchKey.CompositeImplicitAutograd, None)
+            if function := OVERRIDES.get(operator):
+                kernels[DispatchKey.CompositeImplicitAutograd] = function
+                for key in ("AutogradCPU", "AutogradCUDA"):
+                    library.impl(operator, function, key)
+            undo.callback(operator._dispatch_cache.clear)
+            undo.enter_context(patch.dict(operator.py_kernels, kernels, clear=True))
+            operator._dispatch_cache.clear()
+        yield

@@ -1,0 +1,91 @@
+"""Recording rules into a graph, and running that graph on tensors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from oxfuse import ops
+from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.errors import BackendError
+from oxfuse.graph.dims import Shape
+from oxfuse.graph.dtypes import UINT64, DType
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Graph, Origin
+from oxfuse.graph.spec import Spec
+from oxfuse.ops.array import Array
+from oxfuse.ops.recording import Recorder
+from oxfuse.runtime.api import compile
+from oxfuse.runtime.collector import collector_paused
+from oxfuse.runtime.model import run_donating
+from oxfuse.torch.generators import next_key
+from oxfuse.torch.tensors import Layout, element_type, shared, wrapped
+
+
+@contextmanager
+def recording(origin: Origin) -> Iterator[Recorder]:
+    recorder = Recorder(Limits(), evaluate)
+    recorder.merges = True
+    with collector_paused(), recorder.recording(origin):
+        yield recorder
+
+
+def new_input(shape: Shape, dtype: DType, name: str | None = None) -> Array:
+    builder = ops.recorder().builder
+    return Array(builder.input(Spec(shape, dtype, name or f"input{len(builder.inputs)}")))
+
+
+def finished(outputs: Sequence[Array], names: Sequence[str] | None = None) -> Graph:
+    values = [y.value for y in outputs]
+    return ops.recorder().builder.finish(values, names or [f"output{i}" for i in range(len(values))])
+
+
+class Program:
+    """A graph over tensors. Its inputs are those tensors, then any other feeds, then keys to draw with."""
+
+    def __init__(self) -> None:
+        self._layouts: list[Layout | None] = []
+        self._draws = 0
+
+    def tensor(self, shape: Shape, dtype: torch.dtype, layout: Layout) -> Array:
+        """Add an input."""
+        self._layouts.append(layout if layout.order or layout.repeated else None)
+        return layout.read(new_input(layout.stored_shape(shape), element_type(dtype)), shape)
+
+    def key(self) -> Array:
+        """Add an input that is drawn from PyTorch's generator in each run."""
+        self._draws += 1
+        return new_input((), UINT64)
+
+    def compile(self, graph: Graph, device: torch.device, options: Mapping[str, Any]) -> None:
+        self.model, self._device = compile(graph, picklable=False, **_settings(device, options)), device
+
+    def run(
+        self,
+        tensors: Sequence[torch.Tensor],
+        others: Sequence[Any] = (),
+        generator: torch.Generator | None = None,
+        donate: bool = False,
+    ) -> list[torch.Tensor]:
+        """The outputs in row-major order. With `donate`, one may be the memory of the first tensor."""
+        feeds = [shared(layout.stored(x) if layout else x) for x, layout in zip(tensors, self._layouts)]
+        feeds += others
+        feeds += [np.array(next_key(generator), UINT64) for _ in range(self._draws)]
+        results = run_donating(self.model, feeds, (0,) if donate else ())
+        if self._device.type == "cpu":
+            return list(map(wrapped, results))
+        # Without an input on the GPU, the results come back to the host.
+        return [wrapped(y).to(self._device) for y in results]
+
+
+def _settings(device: torch.device, options: Mapping[str, Any]) -> dict[str, Any]:
+    if device.type == "cpu":
+        return {"threads": torch.get_num_threads(), **options}
+    if device.type == "cuda":
+        return {
+            "backend": "cuda",
+            "device": torch.cuda.current_device() if device.index is None else device.index,
+        }
+    raise BackendError(f"oxfuse computes on PyTorch's devices cpu and cuda, not on {device.type}")
