@@ -17,6 +17,7 @@ def pytest_addoption(parser):
         metavar="NAME",
         help="fail unless this backend (cpu) or instruction set (cpu-avx512) can run; may be repeated",
     )
+    group.addoption("--require-torch", action="store_true", help="fail, and do not skip, without PyTorch")
     group.addoption("--random-graphs", type=int, default=EXAMPLES, metavar="N", help="graphs for each target")
     group.addoption("--random-graphs-seed", type=int, default=0, metavar="SEED", help="seed of those graphs")
     group.addoption("--mutants", type=int, default=300, metavar="N", help="damaged files for each reader")

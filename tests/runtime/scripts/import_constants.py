@@ -3,6 +3,7 @@
 import importlib
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType
 
@@ -28,6 +29,10 @@ names = [".".join(path.relative_to(root.parent).with_suffix("").parts) for path 
 names = sorted(name.removesuffix(".__init__") for name in names if "__main__" not in name)
 # The lowest layers come first, so that no higher package's guard covers for a missing one.
 names.sort(key=lambda name: (not name.startswith("oxfuse.numerics"), not name.startswith("oxfuse.ops")))
+
+with suppress(ModuleNotFoundError):  # As onnx, with all that our backend for it imports.
+    for name in ("torch._dynamo.backends.common", "functorch.compile"):
+        importlib.import_module(name)
 
 sys.dont_write_bytecode = False
 with tempfile.TemporaryDirectory() as sys.pycache_prefix:
