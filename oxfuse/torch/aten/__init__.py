@@ -11,6 +11,8 @@ from oxfuse.torch.aten import (  # noqa: F401
     losses,
     norms,
     optimizers,
+    padding,
+    pools,
     products,
     random,
     reductions,

@@ -6,14 +6,8 @@ from oxfuse import ops
 from oxfuse.frontend.gradients.transforms import vjp
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
+from oxfuse.torch.aten.images import Ints, for_each_axis
 from oxfuse.torch.aten.table import rule
-
-Ints = Sequence[int]
-
-
-def for_each_axis(setting: Ints, count: int) -> list[int]:
-    """ATen lets one number stand for all spatial axes."""
-    return [*setting] * count if len(setting) == 1 else [*setting]
 
 
 @rule("convolution")
