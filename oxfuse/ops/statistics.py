@@ -9,7 +9,8 @@ from oxfuse.graph.primitives import with_size
 from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import Axes, normal_axes, normal_axis
-from oxfuse.ops.elementwise import add, divide, maximum, sqrt, where
+from oxfuse.ops.elementwise import add, divide, isfinite, maximum, sqrt, where
+from oxfuse.ops.functions import exp, log
 from oxfuse.ops.parts import imag, is_complex, real
 from oxfuse.ops.promotion import Operand, asarray, astype, promote_to_float, result_type, widened
 from oxfuse.ops.shapes import broadcast_to, concat, slice_axis, to_dim
@@ -77,6 +78,13 @@ def std(
     """`sqrt(var(x))`"""
     correction = _one_correction(correction, ddof)
     return shift_invariant(lambda x: sqrt(_variance(x, axis, correction, keepdims)), x, axis, keepdims)
+
+
+def log_sum_exp(x: Array, axis: Axes) -> Array:
+    """`log(sum(exp(x - shift))) + shift`, with the axes kept. The shift is the maximum, if finite."""
+    largest = reductions.max(real(x), axis, keepdims=True)
+    shift = where(isfinite(largest), largest, 0)
+    return log(reductions.sum(exp(x - shift), axis, keepdims=True)) + shift
 
 
 def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

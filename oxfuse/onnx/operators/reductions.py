@@ -70,10 +70,7 @@ def _as_floats(x: Array) -> Array:
 
 @_reduction("ReduceLogSumExp")
 def _log_sum_exp(x: Array, axes: tuple[int, ...]) -> Array:
-    terms = _as_floats(x)
-    largest = ops.max(terms, axes, keepdims=True)
-    shift = ops.where(ops.isfinite(largest), largest, 0)
-    return ops.astype(ops.log(_sum(ops.exp(terms - shift), axes)) + shift, x.dtype)
+    return ops.astype(ops.log_sum_exp(_as_floats(x), axes), x.dtype)
 
 
 def _arg_extreme(name: str, function: Callable[..., Array]) -> None:

@@ -8,6 +8,7 @@ from oxfuse.torch.aten import (  # noqa: F401
     convolutions,
     creation,
     embeddings,
+    indexing,
     losses,
     norms,
     optimizers,
@@ -16,5 +17,8 @@ from oxfuse.torch.aten import (  # noqa: F401
     products,
     random,
     reductions,
+    scans,
+    sorting,
+    special,
     views,
 )

@@ -41,4 +41,4 @@ _for_each("pow.ScalarList", "pow.Tensor_Scalar")
 
 @rule("_foreach_norm")
 def norms(tensors: Sequence[Array], order: Scalar, dtype: Any, result: Sequence[Result]) -> list[Array]:
-    return [reductions.vector_norm(x, order, None, False, each) for x, each in zip(tensors, result)]
+    return [reductions.vector_norm(x, order, result=each) for x, each in zip(tensors, result)]

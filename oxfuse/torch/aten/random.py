@@ -1,43 +1,108 @@
 """Random numbers and dropout, on rule 12's generator. Each operator draws one key from PyTorch's."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from oxfuse import ops
-from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOATS
+from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, FLOATS, DType, real_dtype
 from oxfuse.ops import distributions
 from oxfuse.ops.array import Array
+from oxfuse.torch.aten.checks import checked, require
+from oxfuse.torch.aten.sorting import bisected
 from oxfuse.torch.aten.table import Result, computing_type, converted, rule
 from oxfuse.torch.overrides import override
 
 
-def _require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise RuntimeError(problem)
+def _drawn(draw: Callable[[Shape, DType], Array], result: Result) -> Array:
+    """A complex number takes two draws in a row."""
+    if result.dtype not in COMPLEX:
+        return draw(result.shape, result.dtype)
+    parts = draw((*result.shape, 2), real_dtype(result.dtype))
+    return ops.make_complex(parts[..., 0], parts[..., 1])
 
 
 @rule("rand", "rand_like")
 def rand(like: Any, key: Array, result: Result) -> Array:
-    return distributions.uniform(key, result.shape, result.dtype)
+    return uniform(like, 0.0, 1.0, key, result)
 
 
 @rule("uniform")
 def uniform(x: Array, low: float, high: float, key: Array, result: Result) -> Array:
-    _require(low <= high, f"uniform_ needs from <= to, not {low} and {high}")
-    return distributions.uniform(key, result.shape, result.dtype, low, high)
+    require(low <= high, f"uniform_ needs from <= to, not {low} and {high}")
+    return _drawn(lambda shape, dtype: distributions.uniform(key, shape, dtype, low, high), result)
 
 
 @rule("randn", "randn_like")
 def randn(like: Any, key: Array, result: Result) -> Array:
-    return distributions.normal(key, result.shape, computing_type(result.dtype))
+    drawn = _drawn(lambda shape, dtype: distributions.normal(key, shape, computing_type(dtype)), result)
+    return drawn * math.sqrt(0.5) if result.dtype in COMPLEX else drawn
+
+
+@rule("normal")
+def normal(mean: Any, std: Any, shape: Any = None, *, key: Array, result: Result) -> Array:
+    drawn, problem = randn(None, key, result), "normal expects std >= 0"
+    if isinstance(std, Array):
+        std = converted(checked(std, std >= 0, problem), real_dtype(drawn.dtype))
+    else:
+        require(std >= 0, f"{problem}, not {std}")
+    return drawn * std + converted(mean, drawn.dtype)
 
 
 @rule("normal_functional")
 def normal_like(x: Array, mean: float, std: float, key: Array, result: Result) -> Array:
-    _require(std >= 0, f"normal expects std >= 0, not {std}")
-    return randn(x, key, result) * std + mean
+    return normal(mean, std, key=key, result=result)
+
+
+@rule("log_normal")
+def log_normal(x: Array, mean: float, std: float, key: Array, result: Result) -> Array:
+    require(std > 0, f"log_normal_ expects std > 0, not {std}")
+    return ops.exp(normal(mean, std, key=key, result=result))
+
+
+def _exponentials(key: Array, shape: Shape) -> Array:
+    return -ops.log1p(-distributions.uniform(key, shape, FLOAT64))
+
+
+@rule("exponential")
+def exponential(x: Array, rate: float, key: Array) -> Array:
+    require(rate > 0, f"exponential_ expects lambda > 0, not {rate}")
+    return _exponentials(key, x.shape) / rate
+
+
+@rule("geometric")
+def geometric(x: Array, p: float, key: Array) -> Array:
+    require(0 < p < 1, f"geometric_ expects p in (0, 1), not {p}")
+    return ops.floor(_exponentials(key, x.shape) / -ops.log1p(converted(-p, FLOAT64))) + 1
+
+
+@rule("cauchy")
+def cauchy(x: Array, median: float, scale: float, key: Array) -> Array:
+    require(scale > 0, f"cauchy_ expects sigma > 0, not {scale}")
+    return ops.tan((distributions.uniform(key, x.shape, FLOAT64) - 0.5) * math.pi) * scale + median
+
+
+@rule("multinomial")
+def multinomial(weights: Array, count: Dim, replacement: bool, key: Array) -> Array:
+    require(weights.dtype in FLOATS, f"multinomial takes floats, not {weights.dtype}")
+    ops.require(1, "is at most", count, lambda: "multinomial draws at least one sample")
+    ops.require(1, "is at most", weights.shape[-1], lambda: "there is no category to draw")
+    weights = converted(weights, FLOAT64)
+    sums = ops.cumulative_sum(weights, -1)
+    total = sums[..., -1:]
+    valid = (ops.min(weights, -1, keepdims=True) >= 0) & (total > 0) & (total < math.inf)
+    problem = "probabilities must be finite and not negative, and their sum must be positive"
+    if not replacement and int(count) > 1:
+        # Each category waits for an exponential time, and the earliest are drawn.
+        ops.require(count, "is at most", weights.shape[-1], lambda: "there are too few categories to draw")
+        return ops.first_in_order(
+            _exponentials(key, weights.shape) / abs(checked(weights, valid, problem)), count, -1, False
+        )
+    marks = distributions.uniform(key, (*weights.shape[:-1], count), FLOAT64) * checked(total, valid, problem)
+    return ops.sum(sums[..., :-1] <= marks, -1) if count == 1 else bisected(sums[..., :-1], marks, True)
 
 
 @rule("randperm")
@@ -47,6 +112,11 @@ def randperm(count: Dim, key: Array) -> Array:
 
 @rule("randint.low", "randint.low_generator")
 def randint(low: Dim, high: Dim, shape: Any, key: Array, result: Result) -> Array:
+    if result.dtype not in FLOATS and isinstance(low, int) and isinstance(high, int):
+        first, last = (
+            (0, 1) if result.dtype == BOOL else (ops.iinfo(result.dtype).min, ops.iinfo(result.dtype).max)
+        )
+        require(first <= low and high - 1 <= last, f"{result.dtype} lacks integers from {low} up to {high}")
     ops.require(low + 1, "is at most", high, lambda: f"there is no integer from {low} up to {high}")
     return distributions.randint(key, result.shape, low, high)
 
@@ -56,7 +126,7 @@ def randint_below(high: Dim, shape: Any, key: Array, result: Result) -> Array:
     return randint(0, high, shape, key, result)
 
 
-@rule("random.from", "random.default")
+@rule("random.from", "random.default", "randint_like.low_dtype", "randint_like.low_generator_dtype")
 def random_from(x: Array, low: int = 0, high: int | None = None, *, key: Array, result: Result) -> Array:
     """By default, up to the largest of the consecutive integers that the type holds."""
     if high is None:
@@ -67,14 +137,17 @@ def random_from(x: Array, low: int = 0, high: int | None = None, *, key: Array, 
     return randint(low, high, None, key, result)
 
 
-@rule("random.to")
+@rule("random.to", "randint_like.default", "randint_like.generator")
 def random_to(x: Array, high: int, key: Array, result: Result) -> Array:
     return randint(0, high, None, key, result)
 
 
 @rule("bernoulli.p", "bernoulli.Tensor")
 def bernoulli(x: Array, p: Any, key: Array, result: Result) -> Array:
-    _require(isinstance(p, Array) or 0 <= p <= 1, f"a probability lies in [0, 1], unlike {p}")
+    if isinstance(p, Array):
+        p = checked(p, (p >= 0) & (p <= 1), "a probability lies in [0, 1]")
+    else:
+        require(0 <= p <= 1, f"a probability lies in [0, 1], unlike {p}")
     return distributions.bernoulli(key, p, result.shape)
 
 
@@ -98,5 +171,5 @@ def dropout_backward(g: Array, kept: Array, scale: float) -> Array:
 
 @override(torch.ops.aten.dropout.default)
 def dropout(x: torch.Tensor, p: float, training: bool) -> torch.Tensor:
-    _require(0 <= p <= 1, f"a dropout probability lies in [0, 1], unlike {p}")
+    require(0 <= p <= 1, f"a dropout probability lies in [0, 1], unlike {p}")
     return torch.native_dropout(x, p, True)[0] if training and p else x

@@ -8,9 +8,15 @@ from oxfuse import ops
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
+from oxfuse.torch.aten.checks import checked
 from oxfuse.torch.aten.table import Result, converted, rule
 
 _RESHAPES = "view.default _unsafe_view squeeze unsqueeze _reshape_alias alias detach clone lift_fresh_copy"
+
+
+def with_an_axis(x: Array) -> Array:
+    """PyTorch takes a scalar's axis to be 0 or -1."""
+    return x if x.ndim else x[None]
 
 
 @rule(*_RESHAPES.split(), native=True)
@@ -103,3 +109,40 @@ def tril(x: Array, diagonal: Dim) -> Array:
 @rule("triu", native=True)
 def triu(x: Array, diagonal: Dim) -> Array:
     return ops.triu(x, diagonal)
+
+
+@rule("flip", native=True)
+def flip(x: Array, axes: Sequence[int]) -> Array:
+    return ops.flip(with_an_axis(x), axes)
+
+
+@rule("rot90", native=True)
+def rot90(x: Array, turns: int, axes: Sequence[int]) -> Array:
+    for _ in range(turns % 4):
+        x = ops.swapaxes(ops.flip(x, axes[1]), *axes)
+    return x
+
+
+@rule("roll", native=True)
+def roll(x: Array, shifts: Sequence[Dim], axes: Sequence[int]) -> Array:
+    if x.size == 0:
+        return x
+    x = with_an_axis(x) if axes else ops.reshape(x, x.size)
+    for shift, axis in zip(shifts, axes or [0]):
+        moved = shift % x.shape[axis]
+        x = ops.concat(ops.split_sizes(x, [x.shape[axis] - moved, moved], axis)[::-1], axis)
+    return x
+
+
+@rule("repeat", native=True)
+def repeat(x: Array, counts: Shape) -> Array:
+    return ops.tile(x, counts)
+
+
+@rule("repeat_interleave.Tensor", native=True)
+def repeated_positions(counts: Array, output_size: Dim | None, result: Result) -> Array:
+    fits = ops.all(counts >= 0) & (ops.sum(counts) == result.shape[0])
+    ends = checked(
+        ops.cumulative_sum(counts), fits, "repeats cannot be negative, and must add up to output_size"
+    )
+    return ops.searchsorted(ends, ops.iota(result.shape[0]), "right")
