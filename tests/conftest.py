@@ -1,4 +1,7 @@
-"""Seeded numbers, and short ways to write a graph down."""
+"""Seeded numbers, short ways to write a graph down, and files of pinned digests."""
+
+import hashlib
+import os
 
 import numpy as np
 import onnx.parser
@@ -40,3 +43,49 @@ def parse():
         return onnx.parser.parse_model(f"{header} model {graph}")
 
     return model
+
+
+def spelled(value):
+    """The same text wherever the value is the same."""
+    if isinstance(value, onnx.TensorProto):
+        return spelled(onnx.numpy_helper.to_array(value))
+    if isinstance(value, np.ndarray | np.generic):
+        return f"{value.dtype.name}{value.shape}{ox.digest(value)}"
+    if isinstance(value, dict):
+        return spelled(list(value.items()))
+    return f"[{','.join(map(spelled, value))}]" if isinstance(value, list | tuple) else str(value)
+
+
+def short_digest(*values):
+    return hashlib.sha256(spelled(values).encode(errors="surrogateescape")).hexdigest()[:8]
+
+
+class PinnedDigests(dict):
+    """Users store these bits, so a line of the file never changes.
+
+    A line holds an operator, a digest of one case and a digest of the results. A case that has no line fails,
+    and with OXFUSE_PIN=1 it gets one.
+    """
+
+    def __init__(self, path):
+        self.path = path
+        self.update({(op, case): bits for op, case, bits in map(str.split, path.read_text().splitlines())})
+
+    def key(self, operator, *case):
+        return operator, short_digest(*case)
+
+    def check(self, key, results, required=True):
+        found = short_digest(results)
+        if key not in self and os.environ.get("OXFUSE_PIN"):
+            self[key] = found
+            self.path.write_text("".join(f"{' '.join(key)} {bits}\n" for key, bits in sorted(self.items())))
+        # Neither failure is an AssertionError, which a test may expect.
+        if required and key not in self:
+            pytest.fail(f"this case of {key[0]} is not in digests.txt; run it once with OXFUSE_PIN=1")
+        if self.get(key, found) != found:
+            pytest.fail(f"the bits of {key[0]} have changed")
+
+
+@pytest.fixture(scope="session")
+def pinned_digests():
+    return PinnedDigests

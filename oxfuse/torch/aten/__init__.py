@@ -4,6 +4,7 @@ from oxfuse.torch.aten import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    borrowed,
     comparisons,
     convolutions,
     creation,

@@ -49,7 +49,7 @@ def normal(mean: Any, std: Any, shape: Any = None, *, key: Array, result: Result
         std = converted(checked(std, std >= 0, problem), real_dtype(drawn.dtype))
     else:
         require(std >= 0, f"{problem}, not {std}")
-    return drawn * std + converted(mean, drawn.dtype)
+    return ops.multiply(drawn, std) + converted(mean, drawn.dtype)
 
 
 @rule("normal_functional")
