@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -29,6 +30,9 @@ _HUB_STATUSES = {
 
 def located(source: Given) -> Given | Path | bytes:
     """The source in a form that can be read twice: a hub's file is downloaded, and a pipe is drained."""
+    if any(kind.__module__.startswith("torch.") for kind in type(source).__mro__):
+        exported: Given = import_module("oxfuse.torch.exported").source_of(source)
+        return exported
     if isinstance(source, str) and source.startswith(HUB):
         return _download(source)
     if isinstance(source, str | os.PathLike):

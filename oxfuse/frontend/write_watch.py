@@ -16,13 +16,14 @@ import struct
 import sys
 import threading
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 if sys.platform == "linux":
     from fcntl import ioctl
 
-# From <linux/userfaultfd.h> and <linux/fs.h>.
+# From <linux/userfaultfd.h>, <linux/fs.h> and <linux/mman.h>.
 _SYS_USERFAULTFD = {"x86_64": 323, "aarch64": 282}
 _UFFD_USER_MODE_ONLY, _UFFD_API = 1, 0xAA
 _UFFD_FEATURE_WP_UNPOPULATED, _UFFD_FEATURE_WP_ASYNC = 1 << 13, 1 << 15
@@ -31,6 +32,7 @@ _UFFDIO_UNREGISTER = 0x8010AA01
 _UFFDIO_REGISTER_MODE_WP, _UFFDIO_WRITEPROTECT_MODE_WP = 2, 1
 _PAGEMAP_SCAN, _PM_SCAN_CHECK_WPASYNC = 0xC0606610, 2
 _PAGE_IS_WRITTEN, _PAGE_IS_FILE = 2, 4
+_MADV_POPULATE_WRITE = 23
 
 # A watch may split a mapping in three, and a process may have only about 65,000 mappings.
 _MAX_WATCHES = 4096
@@ -65,6 +67,20 @@ def watch_writes(low: int, high: int) -> WriteWatch | None:
             return None
         weakref.finalize(watch, _release, start, end)
         return watch
+
+
+def detach_from_files(spans: Iterable[tuple[int, int]]) -> None:
+    """Copy any of these addresses that are a copy-on-write view of a file, so that they can be watched."""
+    if _open_files() is None or _may_have_pinned_pages():
+        return
+    maps = re.findall(rb"^(\w+)-(\w+) rw.p \S+ \S+ [1-9]", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
+    mappings = [(int(start, 16), int(end, 16)) for start, end in maps]
+    for low, high in spans:
+        if any(start <= low and high <= end for start, end in mappings):
+            first = low - low % mmap.PAGESIZE
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(first), ctypes.c_size_t(high - first), _MADV_POPULATE_WRITE
+            )
 
 
 class WriteWatch:

@@ -1,6 +1,8 @@
 """One spelling of an array's bits, and its SHA-256."""
 
 import hashlib
+import sys
+from importlib import import_module
 
 import numpy as np
 
@@ -45,6 +47,8 @@ def digest(array: Array) -> str:
     is the length of its UTF-8 as eight little-endian bytes, then that UTF-8. A complex number is its
     real part, then its imaginary part.
     """
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        array = import_module("oxfuse.torch.tensors").on_host(array)
     array = np.asarray(array)
     state = hashlib.sha256()
     if array.dtype.kind in "OSTU":

@@ -34,8 +34,9 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
 def load(source: Source, *, limits: Limits | None = None, qdq: str = AS_WRITTEN) -> Graph:
     """The graph of an ONNX model or a JSON graph.
 
-    `source` is a path, `hf://owner/repo/file`, bytes or an `onnx.ModelProto`. With `qdq="integer"`, an ONNX
-    model's products of dequantized bytes are exact integer ones: another graph, with its own bits.
+    `source` is a path, `hf://owner/repo/file`, bytes, an `onnx.ModelProto`, or PyTorch's `ExportedProgram` or
+    `ONNXProgram`. With `qdq="integer"`, an ONNX model's products of dequantized bytes are exact integer ones:
+    another graph, with its own bits.
     """
     return read(source, limits, fold_defaults=False, qdq=qdq)
 
@@ -65,9 +66,9 @@ def read(
 
 
 def _open(source: Source | ModelFile, limits: Limits | None) -> Graph | ModelFile:
+    source = located(source)
     if isinstance(source, Graph):
         return source if limits is None else _limited(source, limit.or_default(limits))
-    source = located(source)
     if (text := json_text(source)) is not None:
         return read_graph(text, limit.or_default(limits), evaluate)
     return ModelFile(source, limit.or_default(limits))

@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from oxfuse import ops
-from oxfuse.errors import TypeRule
+from oxfuse.errors import UnsupportedOperator
 from oxfuse.graph.dtypes import FLOAT64, INT64
 from oxfuse.graph.model import Origin
 from oxfuse.ops.array import Array
@@ -46,7 +46,7 @@ class _Operands:
         kind = type(x)
         if isinstance(x, torch.Tensor):
             if x.layout is not torch.strided or x.is_nested:
-                raise TypeRule("oxfuse computes on dense tensors, not on sparse or nested ones")
+                raise UnsupportedOperator("oxfuse has no rules for sparse or nested tensors", operators=())
             self.tensors.append(x)
             return _Tensor, x.dtype, x.shape, x.stride(), x.device
         if kind is list or kind is tuple:

@@ -1,7 +1,7 @@
 """`exact`, and the guard around a compiled function outside it."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from oxfuse.runtime.api import make_compiler
 from oxfuse.torch import aten, eager  # noqa: F401
 from oxfuse.torch.aten.table import Operator
 from oxfuse.torch.dispatch import handler
-from oxfuse.torch.overrides import device_independent, replaced
+from oxfuse.torch.overrides import device_independent, replaced, without_fused_transformers
 
 _META = torch.device("meta")
 _PLAIN = torch.Tensor, torch.nn.Parameter
@@ -97,5 +97,8 @@ class _Guard(Exact):
         raise left_to_pytorch(f"a graph break leaves {operator} outside the compiled graph")
 
 
-def guard() -> AbstractContextManager[Any]:
-    return nullcontext() if active() else _Guard({})
+@contextmanager
+def guard() -> Iterator[None]:
+    """Around a call of a compiled function, and so around Dynamo's tracing of it."""
+    with without_fused_transformers(), nullcontext() if active() else _Guard({}):
+        yield

@@ -52,6 +52,9 @@ def replaced(owner: object, name: str, value: object) -> Callable[[], AbstractCo
     return counted(lambda: patch.object(owner, name, value))
 
 
+without_fused_transformers = replaced(torch.backends.mha, "_is_fastpath_enabled", False)
+
+
 @counted
 @contextmanager
 def device_independent() -> Iterator[None]:
@@ -61,7 +64,7 @@ def device_independent() -> Iterator[None]:
             undo.callback(enable, getattr(torch.backends, name).enabled)
             enable(False)
         undo.enter_context(torch.backends.opt_einsum.flags(enabled=False))
-        undo.enter_context(patch.object(torch.backends.mha, "_is_fastpath_enabled", False))
+        undo.enter_context(without_fused_transformers())
         # Optimizers default to their `foreach` form only on a GPU.
         devices = torch.utils._foreach_utils._get_foreach_kernels_supported_devices()
         optimizers = sys.modules["torch.optim.optimizer"]

@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import torch
+from numpy.lib.array_utils import byte_bounds
 
 from oxfuse.frontend.snapshots import Snapshot
+from oxfuse.frontend.write_watch import detach_from_files
 from oxfuse.torch.tensors import shared
 
 Made = TypeVar("Made")
@@ -22,9 +24,12 @@ class Packed:
     """Some weights as they were at one time, and what was compiled with them."""
 
     def __init__(self, weights: dict[int, torch.Tensor]) -> None:
-        snapshots = {i: Snapshot(shared(x)) for i, x in weights.items()}
+        arrays = {i: shared(x) for i, x in weights.items()}
+        # Checkpoints are often loaded by mapping their files.
+        detach_from_files(map(byte_bounds, arrays.values()))
+        snapshots = ((i, Snapshot(array)) for i, array in arrays.items())
         # Comparing a large weight with its copy at each call would cost more than packing it anew.
-        self.positions = {i: (weights[i].data_ptr(), each) for i, each in snapshots.items() if each.is_cheap}
+        self.positions = {i: (weights[i].data_ptr(), each) for i, each in snapshots if each.is_cheap}
         self.calls = 0
         self._compiled: dict[Hashable, Any] = {}
 

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from oxfuse import ops
-from oxfuse.errors import TypeRule
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import Data, DType, as_dtype
 from oxfuse.ops.array import Array
@@ -63,7 +62,7 @@ def device_of(operands: Iterable[tuple[torch.device, int]]) -> torch.device:
     """Where work runs, given each operand's device and rank. A scalar on the CPU may stand beside any."""
     elsewhere = {device for device, rank in operands if rank or device.type != "cpu"}
     if len(elsewhere) > 1:
-        raise TypeRule(f"expected all tensors on one device, but found {sorted(map(str, elsewhere))}")
+        raise RuntimeError(f"expected all tensors on one device, but found {sorted(map(str, elsewhere))}")
     return elsewhere.pop() if elsewhere else torch.device("cpu")
 
 

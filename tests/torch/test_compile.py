@@ -1,0 +1,228 @@
+"""`torch.compile(backend="oxfuse")` has the bits of `exact()`, and leaves nothing to PyTorch."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import oxfuse as ox
+from oxfuse.torch import compiled, exact, packing
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture(autouse=True)
+def variants(monkeypatch):
+    """The programs that have been compiled."""
+    torch.compiler.reset()
+    made, make = [], compiled._Variant.__init__
+
+    def noting(self, *args):
+        make(self, *args)
+        made.append(weakref.ref(self))
+
+    monkeypatch.setattr(compiled._Variant, "__init__", noting)
+    return made
+
+
+def fast(function, **options):
+    return torch.compile(function, backend="oxfuse", **options)
+
+
+def digests(*tensors):
+    return [(x.shape, ox.digest(x)) for x in tensors]
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True)
+
+
+def test_one_program_serves_every_size_with_the_bits_of_exact(variants):
+    model = encoder().eval()
+    dynamic = fast(model, dynamic=True)
+    for shape in [(2, 5, 32), (3, 9, 32), (7, 4, 32)]:
+        x = torch.randn(shape)
+        with torch.no_grad():
+            found = dynamic(x)
+            with exact():
+                assert digests(found, found[1:2]) == digests(model(x), model(x[1:2]))
+    assert len(variants) == 1
+
+
+def test_sizes_that_a_rule_needs_as_numbers_compile_apart():
+    def function(x):
+        return x * x.shape[0] ** -0.5, x.shape[0] * 2
+
+    dynamic = fast(function, dynamic=True)
+    for x in (torch.randn(3), torch.randn(5)):
+        y, size = dynamic(x)
+        with exact():
+            assert digests(y) == digests(function(x)[0]) and size == 2 * len(x)
+
+
+def test_training_has_the_bits_of_exact_and_draws_the_same_numbers(variants):
+    first = nn.Sequential(nn.Conv1d(5, 5, 3, padding=1), nn.BatchNorm1d(5), nn.Dropout(), nn.Linear(32, 3))
+
+    def trained(prepare):
+        model = copy.deepcopy(first)
+        run, optimizer = prepare(model), torch.optim.AdamW(model.parameters())
+        torch.manual_seed(1)
+        for batch in (4, 6, 3):
+            optimizer.zero_grad()
+            run(torch.randn(batch, 5, 32)).square().mean().backward()
+            optimizer.step()
+        return digests(*model.state_dict().values())
+
+    with exact():
+        assert trained(lambda model: fast(model, dynamic=True)) == trained(lambda model: model)
+    assert len(variants) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.weight.mul_(2),
+        lambda layer: layer.weight.data[100, 7].zero_(),
+        lambda layer: layer.weight.detach().numpy().fill(1),
+        lambda layer: layer.bias.data.add_(1),
+        lambda layer: setattr(layer.weight, "data", layer.weight * 2),
+        lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight * 2)),
+    ],
+)
+@torch.no_grad()
+def test_a_changed_parameter_is_never_served_stale(change):
+    layer, x = nn.Linear(128, 256), torch.randn(2, 128)
+    run = fast(layer)
+    before = run(x)
+    change(layer)
+    found = run(x)
+    with exact():
+        assert digests(found) == digests(layer(x)) != digests(before)
+
+
+@torch.no_grad()
+def test_weights_are_packed_unless_they_keep_changing(variants):
+    layer, x = nn.Linear(8, 8), torch.randn(2, 8)
+    run = fast(layer)
+    for _ in range(packing._MIN_CALLS + 1):
+        run(x)
+    assert [len(each()._program.model.inputs) for each in variants] == [1]
+    for _ in range(5):
+        layer.weight.add_(1)
+        run(x)
+    assert len(variants) == 3 and len(variants[-1]()._program.model.inputs) == 2
+
+
+@torch.no_grad()
+def test_weights_from_a_mapped_file_are_packed_like_any(variants, tmp_path):
+    layer, x = nn.Linear(128, 256), torch.randn(2, 128)
+    torch.save(layer.state_dict(), tmp_path / "weights.pt")
+    mapped = copy.deepcopy(layer)
+    mapped.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    run = fast(lambda layer, x: layer(x))
+    assert digests(run(layer, x)) == digests(run(mapped, x))
+    assert len({len(each()._program.model.inputs) for each in variants}) == 1
+
+
+@torch.no_grad()
+def test_modules_that_share_a_graph_keep_their_own_weights_while_they_live(variants):
+    layers, x = [nn.Linear(8, 8), nn.Linear(8, 8)], torch.randn(2, 8)
+    run = fast(lambda layer, x: layer(x))
+    for i in (0, 1, 0, 1):
+        torch.testing.assert_close(run(layers[i], x), layers[i](x))
+    layers.pop()
+    gc.collect()
+    assert [each() is not None for each in variants] == [True, False]
+
+
+def test_views_and_writes_behave_as_in_eager_pytorch():
+    def function(x):
+        x[1].add_(1)
+        y = x.t() * 2
+        return x[:, 1:], y, y[1], y.t()[::2].expand(2, 2, 4)
+
+    def outcome(run):
+        x = torch.arange(16.0).view(4, 4)[1:]
+        results = run(x)
+        results[2].zero_()
+        x.neg_()
+        return [(y.tolist(), y.stride()) for y in (x, *results)]
+
+    assert outcome(fast(function)) == outcome(function)
+
+
+def broken(x):
+    x = x.sin()
+    torch._dynamo.graph_break()
+    return x.cos()
+
+
+def broken_in_a_loop(x):
+    for _ in range(2):
+        x = x.sin()
+        torch._dynamo.graph_break()
+    return x
+
+
+@pytest.mark.parametrize(
+    "function", [broken, broken_in_a_loop, nn.GRU(3, 2)], ids=["once", "loop", "never traced"]
+)
+def test_a_graph_break_is_an_error_outside_exact(function):
+    run, x = fast(function), torch.randn(4, 3)
+    with exact():
+        assert digests(*run(x)) == digests(*function(x))
+    with pytest.raises(ox.errors.UnsupportedOperator, match=r"oxfuse\.torch\.exact\(\)"):
+        run(x)
+    assert x[0].sin().shape == (3,)
+
+
+def test_a_changing_float_is_followed():
+    def function(x, scale):
+        return functional.softmax(x * scale, -1)
+
+    run, x = fast(function), torch.randn(3, 5)
+    for scale in (0.1, 0.7, 1.3):
+        found = run(x, scale)
+        with exact():
+            assert digests(found) == digests(function(x, scale))
+
+
+def test_options_reach_the_compiler(variants):
+    fast(lambda x: x.exp(), options={"backend": "reference"})(torch.ones(2))
+    assert variants[0]()._program.model.backend == "reference"
+
+
+def test_other_backends_may_break_their_graphs():
+    x = torch.randn(3)
+    fast(torch.sin)
+    assert torch.equal(torch.compile(broken, backend="eager")(x), broken(x))
+
+
+def test_an_exported_program_compiles_for_its_sizes():
+    model = encoder().eval()
+    sizes = {0: torch.export.Dim("batch", max=4), 1: torch.export.Dim("length")}
+    program = ox.compile(torch.export.export(model, (torch.randn(2, 5, 32),), dynamic_shapes=[sizes]))
+    for x in (torch.randn(1, 7, 32), torch.randn(4, 2, 32)):
+        with exact():
+            assert digests(program.run({"src": x})["output"]) == digests(model(x))
+    with pytest.raises(ox.errors.ShapeRule, match="exported range"):
+        program.run([torch.randn(5, 2, 32)])
+
+
+def test_an_onnx_program_compiles():
+    pytest.importorskip("onnxscript")
+    model, x = nn.Sequential(nn.Linear(4, 3), nn.Tanh()).eval(), torch.randn(2, 4)
+    (found,) = ox.compile(torch.onnx.export(model, (x,), verbose=False)).run([x])
+    with exact():
+        assert digests(found) == digests(model(x))
+
+
+def test_what_cannot_be_a_graph_is_refused():
+    with pytest.raises(ox.errors.InvalidAttribute, match=r"torch\.export"):
+        ox.compile(nn.Linear(2, 2))
+    with pytest.raises(ox.errors.UnsupportedOperator, match="eval mode"):
+        ox.compile(torch.export.export(nn.BatchNorm1d(2), (torch.randn(3, 2),)))
