@@ -198,6 +198,12 @@ class BackendError(OxfuseError):
     code = "E021"
 
 
+class InvalidBox(OxfuseError, ValueError):
+    """An input's `lo` lies above its `hi`, or it cannot be a box."""
+
+    code = "E022"
+
+
 class InvalidGraphFile(OxfuseError):
     """A file is not a well-formed JSON graph."""
 
@@ -254,10 +260,23 @@ class NotPicklable(OxfuseError, TypeError):
     code = "E113"
 
 
+class NotConforming(OxfuseError):
+    """`oxfuse conform` found a result outside its bounds, or could not bound one."""
+
+    code = "E114"
+
+
+class OutputMismatch(OxfuseError):
+    """Another runtime's results lack the output `name`, or have it in excess or in another shape."""
+
+    code = "E115"
+    name: str
+
+
 class NotChecked(OxfuseError):
     """`oxfuse verify` found no difference, but could not show that there is none."""
 
-    code = "E116"  # The JSON graph format gives E114 and E115 other meanings.
+    code = "E116"
 
 
 class ForeignValue(OxfuseError):

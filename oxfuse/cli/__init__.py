@@ -15,7 +15,7 @@ from typing import NoReturn, TextIO
 import click
 
 from oxfuse import __version__
-from oxfuse.cli import generating, inspecting, running, verifying
+from oxfuse.cli import accuracy, generating, inspecting, running, verifying
 from oxfuse.cli.console import tell
 from oxfuse.errors import FileError, NotChecked, OutOfMemory, OxfuseError
 
@@ -42,6 +42,7 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         *(verifying.verify, running.run, generating.generate, running.replay, verifying.compare),
+        *(accuracy.analyze, accuracy.conform),
         *(inspecting.check, inspecting.inspect, running.bench, inspecting.backends, verifying.selftest),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -38,6 +38,9 @@ inputs = click.option(
     metavar="[NAME=]FILE",
     help="Read inputs from .npz, .npy, .safetensors, .pb or JSON. May be repeated.",
 )
+random = click.option(
+    "--random", is_flag=True, help="Draw the inputs that are not given. --dim alone does too."
+)
 dims = click.option(
     "--dim",
     "dims",

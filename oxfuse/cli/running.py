@@ -29,7 +29,7 @@ _NAME_WIDTH = 60
 @click.command()
 @options.model
 @options.inputs
-@click.option("--random", is_flag=True, help="Draw the inputs that are not given. --dim alone does too.")
+@options.random
 @options.dims
 @options.seed
 @click.option(

@@ -3,7 +3,9 @@
 from oxfuse.numerics.mode import ieee_mode
 
 with ieee_mode():
+    from oxfuse.evidence.analysis import analyze
     from oxfuse.evidence.comparison import compare
+    from oxfuse.evidence.conformance import conform
     from oxfuse.evidence.inputs import random_inputs
     from oxfuse.evidence.inspection import check, inspect
     from oxfuse.evidence.machine import backends, selftest
@@ -14,10 +16,12 @@ with ieee_mode():
     from oxfuse.formats.tensors import read_tensors, write_tensors
 
 __all__ = [
+    "analyze",
     "backends",
     "bench",
     "check",
     "compare",
+    "conform",
     "inspect",
     "random_inputs",
     "read_tensors",

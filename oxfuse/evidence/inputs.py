@@ -13,7 +13,7 @@ import numpy as np
 from oxfuse import errors
 from oxfuse.evidence.sizing import complete_sizes, containers_of, declared_inputs, known_sizes
 from oxfuse.formats.files import AnyPath
-from oxfuse.formats.tensors import named_file, read_tensors
+from oxfuse.formats.tensors import each_once, named_file, read_entries
 from oxfuse.graph import dims as dimensions
 from oxfuse.graph.dtypes import BOOL, COMPLEX, FLOATS, INEXACT, INTEGERS, OBJECT, Data, DType, real_dtype
 from oxfuse.graph.feeds import by_name
@@ -75,9 +75,7 @@ def gather(
 
 
 def given_inputs(specs: Sequence[Spec], inputs: Inputs, limits: Limits) -> dict[str, Any]:
-    if not isinstance(inputs, Mapping):
-        inputs = _from_files(specs, [inputs] if isinstance(inputs, str | os.PathLike) else inputs, limits)
-    feeds = dict(inputs)
+    feeds = read_inputs(specs, inputs, limits)
     for spec in specs:
         items: list[Any] = []
         while "sequence" in containers_of(spec) and (key := f"{spec.name}[{len(items)}]") in feeds:
@@ -89,13 +87,16 @@ def given_inputs(specs: Sequence[Spec], inputs: Inputs, limits: Limits) -> dict[
     return feeds
 
 
-def _from_files(specs: Sequence[Spec], files: Sequence[AnyPath], limits: Limits) -> dict[str, Data]:
+def read_inputs(specs: Sequence[Spec], inputs: Inputs, limits: Limits, boxes: bool = False) -> dict[str, Any]:
+    """The inputs by name, as they were given. With `boxes`, a file may give one as a dict of its ends."""
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
     dtypes = {spec.name: spec.dtype for spec in specs}
     feeds: dict[str, Data] = {}
     unnamed = []
-    for file in files:
+    for file in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
         name, path = named_file(file, dtypes)
-        tensors = read_tensors(path, dtypes, limits=limits)
+        tensors = each_once(path, read_entries(path, dtypes, limits, boxes))
         if name is not None:
             if len(tensors) != 1 and name not in tensors:
                 raise errors.InvalidTensorFile(f"`{path}` holds {list(tensors)}, and none is `{name}`")

@@ -118,14 +118,13 @@ def plain_values(array: Data) -> list[Any]:
     return [x if math.isfinite(x) else json.dumps(x) for x in flat.tolist()]
 
 
+def output_entry(name: str, array: Data) -> dict[str, Any]:
+    dtype = {} if array.dtype == FLOAT32 else {"dtype": dtype_name(array.dtype)}
+    return {"name": name, **dtype, "shape": array.shape, "values": plain_values(array)}
+
+
 def outputs_line(tensors: Iterable[tuple[str, Data]]) -> str:
-    entries = [
-        {"name": name}
-        | ({} if array.dtype == FLOAT32 else {"dtype": dtype_name(array.dtype)})
-        | {"shape": array.shape, "values": plain_values(array)}
-        for name, array in tensors
-    ]
-    return json.dumps({"outputs": entries}, separators=(",", ":"))
+    return json.dumps({"outputs": [output_entry(*each) for each in tensors]}, separators=(",", ":"))
 
 
 def _tensor_fields(part: Part) -> dict[str, Part]:
@@ -134,16 +133,37 @@ def _tensor_fields(part: Part) -> dict[str, Part]:
     return part.fields("shape", "values", optional=["dtype"])
 
 
-def read_json_tensors(data: bytes, dtypes: Mapping[str, DType]) -> list[tuple[str, Data]]:
-    """An inputs file or an outputs line. A tensor that names no type has that of `dtypes`, or float32."""
+def _is_box(part: Part) -> bool:
+    return type(part.value) is dict and "values" not in part.value and bool({"lo", "hi"} & part.value.keys())
+
+
+def _box(part: Part, dtype: DType) -> dict[str, Data]:
+    """The ends of floats are float64."""
+    fields = part.fields("shape", "lo", "hi")
+    wide = FLOAT64 if dtype in FLOATS else dtype
+    return {end: read_array(fields["shape"], fields[end], wide) for end in ("lo", "hi")}
+
+
+def read_json_tensors(data: bytes, dtypes: Mapping[str, DType], boxes: bool = False) -> list[tuple[str, Any]]:
+    """An inputs file or an outputs line. A tensor that names no type has that of `dtypes`, or float32.
+
+    With `boxes`, an input may have `lo` and `hi` for its values, and is then a dict of those.
+    """
     root = parse(data, InvalidTensorFile)
+    tensors: list[tuple[str, Any]] = []
     if isinstance(root.of(dict).get("outputs"), list):
         entries = root.fields("outputs")["outputs"].items()
         listed = [entry.fields("name", "shape", "values", optional=["dtype"]) for entry in entries]
         named = [(fields["name"].of(str), fields) for fields in listed]
     else:
-        named = [(name, _tensor_fields(part)) for name, part in root.members().items()]
-    tensors = []
+        named = []
+        for name, part in root.members().items():
+            if not _is_box(part):
+                named.append((name, _tensor_fields(part)))
+            elif boxes:
+                tensors.append((name, _box(part, dtypes.get(name, FLOAT32))))
+            else:
+                raise part.refuse("only `analyze` and `conform` take an input with `lo` and `hi`")
     for name, fields in named:
         dtype = read_dtype(fields["dtype"]) if "dtype" in fields else dtypes.get(name, FLOAT32)
         tensors.append((name, read_array(fields["shape"], fields["values"], dtype)))

@@ -90,26 +90,39 @@ def read_tensors(
 
     `dtypes` gives the types of those in a JSON file that state none; the default is float32.
     """
+    return each_once(path, read_entries(path, dtypes, limits))
+
+
+def each_once(path: AnyPath, entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    tensors: dict[str, Any] = {}
+    for name, array in entries:
+        first = tensors.setdefault(name, array)
+        if first is not array and (first.shape, digest(first)) != (array.shape, digest(array)):
+            raise InvalidTensorFile(f"`{path}`: two different tensors are named `{name}`")
+    return tensors
+
+
+def read_entries(
+    path: AnyPath, dtypes: Mapping[str, DType] | None, limits: Limits | None, boxes: bool = False
+) -> list[tuple[str, Any]]:
+    """The tensors of a file, whose names may repeat. `boxes` is that of `read_json_tensors`."""
     data, suffix, limits = read_bytes(path), Path(path).suffix.lower(), or_default(limits)
     if not looks_like_json(data):
         check_suffix(path)
-    tensors: dict[str, Data] = {}
     try:
         if suffix == ".npz":
             _check_npz(data, limits)
-        found = _READERS[suffix](data) if suffix in _READERS else read_json_tensors(data, dtypes or {})
-        for name, array in found:
-            array = _plain(array)
+        found = _READERS[suffix](data) if suffix in _READERS else read_json_tensors(data, dtypes or {}, boxes)
+        entries = [(name, x if isinstance(x, dict) else _plain(x)) for name, x in found]
+        for _, entry in entries:
+            array = entry["lo"] if isinstance(entry, dict) else entry
             check_tensor(limits, array.shape, array.itemsize)
-            first = tensors.setdefault(name, array)
-            if first is not array and (first.shape, digest(first)) != (array.shape, digest(array)):
-                raise InvalidTensorFile(f"two different tensors are named `{name}`")
     except OxfuseError as error:
         error.message = f"`{path}`: {error.message}"
         raise
     except Exception as error:  # Each library has classes of its own for a broken file.
         raise InvalidTensorFile(f"`{path}` is not a valid {suffix} file: {error}") from None
-    return tensors
+    return entries
 
 
 def write_tensors(path: AnyPath, tensors: Mapping[str, Any]) -> None:

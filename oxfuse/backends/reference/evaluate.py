@@ -19,15 +19,15 @@ from oxfuse.graph.text import node_summary
 from oxfuse.numerics.mode import ieee_mode
 
 
-def _filled_in(attribute: Any, sizes: Sizes) -> Any:
+def filled_in(attribute: Any, sizes: Sizes) -> Any:
     if isinstance(attribute, tuple):
-        return tuple(_filled_in(item, sizes) for item in attribute)
+        return tuple(filled_in(item, sizes) for item in attribute)
     return sizes[attribute] if isinstance(attribute, Expr) else attribute
 
 
 def evaluate(node: Node, operands: Sequence[Data], sizes: Sizes = STATIC) -> list[Data]:
     """The results of one node. They may be views of its operands."""
-    attributes = {key: _filled_in(value, sizes) for key, value in node.attributes.items()}
+    attributes = {key: filled_in(value, sizes) for key, value in node.attributes.items()}
     try:
         with ieee_mode():
             results = RULES[node.op](*operands, **attributes)

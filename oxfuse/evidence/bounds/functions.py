@@ -1,0 +1,95 @@
+"""The ranges of exp, sin and the like over intervals."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from oxfuse.evidence.bounds import intervals, kernels
+from oxfuse.evidence.bounds.arithmetic import Arithmetic
+from oxfuse.evidence.bounds.enclosure import Enclosure
+from oxfuse.evidence.bounds.intervals import TINY, UNIT, Interval, point
+from oxfuse.graph.dtypes import Data
+
+_LARGEST = np.finfo(np.float64).max
+# Twice the 2 ulp of rule 7, so that adding it may round.
+_ERROR = 8 * UNIT
+# The values of those that are limited.
+_RANGES = {
+    "exp": (0, math.inf),
+    "expm1": (-1, math.inf),
+    "cosh": (1, math.inf),
+    **dict.fromkeys(["acos", "acosh"], (0, math.inf)),
+    **dict.fromkeys(["sin", "cos", "tanh", "erf"], (-1, 1)),
+}
+
+
+def _at(name: str, x: Data) -> Interval:
+    y = kernels.function(name, x)
+    # Such as exp(0), log(1) and tanh(inf).
+    exact = ((x == 0) | (np.abs(x) == 1) | np.isinf(x)) & ((y == 0) | (np.abs(y) == 1) | np.isinf(y))
+    error = np.where(exact, 0, np.minimum(np.abs(y), _LARGEST) * _ERROR + 4 * TINY)
+    finite = np.where(exact, y, np.clip(y, -_LARGEST, _LARGEST))
+    least, most = _RANGES.get(name, (-math.inf, math.inf))
+    return Interval(np.maximum(finite - error, least), np.minimum(finite + error, most))
+
+
+def _at_ends(name: str, x: Interval) -> tuple[Interval, Interval]:
+    first = _at(name, x.lo)
+    return first, first if x.lo is x.hi else _at(name, x.hi)
+
+
+def _monotonic(name: str, x: Interval) -> Interval:
+    """Each domain is an interval, so an argument that leaves it does so at an end, which gives NaN."""
+    return intervals.hull(*_at_ends(name, x))
+
+
+def _crossings(name: str, x: Interval) -> tuple[Data, Data]:
+    """Where sin or cos may fall through zero, and where it may rise. Its zeros are more than 3 apart."""
+    first, last = _at_ends(name, x)
+    wide, moves = ~(x.hi - x.lo < 3), x.lo != x.hi
+    falls, rises = (first.hi >= 0) & (last.lo <= 0), (first.lo <= 0) & (last.hi >= 0)
+    return wide | (moves & falls), wide | (moves & rises)
+
+
+def _wave(name: str, x: Interval) -> Interval:
+    if name == "sin":
+        peak, trough = _crossings("cos", x)
+    else:
+        trough, peak = _crossings("sin", x)
+    lo, hi = _monotonic(name, x)
+    return Interval(np.where(trough, -1.0, lo), np.where(peak, 1.0, hi)).unless(~np.isfinite(x.magnitude))
+
+
+def _tan(x: Interval) -> Interval:
+    return _monotonic("tan", x).unless(np.logical_or(*_crossings("cos", x)))
+
+
+_MONOTONIC = "exp expm1 log log1p log2 asin acos atan sinh tanh asinh acosh atanh erf"
+RANGES: dict[str, Callable[[Interval], Interval]] = {
+    **{name: partial(_monotonic, name) for name in _MONOTONIC.split()},
+    "sin": partial(_wave, "sin"),
+    "cos": partial(_wave, "cos"),
+    "tan": _tan,
+    "cosh": lambda x: _monotonic("cosh", intervals.absolute(x)),
+}
+
+
+def with_allowance(arithmetic: Arithmetic, y: Interval, like: Enclosure, least: float) -> Enclosure:
+    """The true values `y` of a function, as a library may compute them."""
+    below, above = (arithmetic.allowance(np.abs(end), like.dtype) for end in y)
+    if below is not None and above is not None:
+        lo, hi = intervals.widened(point(y.lo), below).lo, intervals.widened(point(y.hi), above).hi
+        largest = arithmetic.format(like.dtype).largest
+        lo, hi = np.minimum(np.maximum(lo, least), largest), np.maximum(hi, -largest)
+        y = Interval(np.where(lo < -largest, -np.inf, lo), np.where(hi > largest, np.inf, hi))
+    return arithmetic.result(y, like.dtype)
+
+
+def _rule(name: str, arithmetic: Arithmetic, x: Enclosure) -> Enclosure:
+    never_negative = name in _RANGES and _RANGES[name][0] >= 0
+    return with_allowance(arithmetic, RANGES[name](x.ends), x, 0 if never_negative else -np.inf)
+
+
+RULES: dict[str, Callable[..., Enclosure]] = {name: partial(_rule, name) for name in RANGES}
