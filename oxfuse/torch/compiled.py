@@ -132,13 +132,15 @@ class _Variant:
             for symbol in self._carried:
                 new_input((0, values[symbol]), BOOL)
             found = fx.recorded(module, inputs, symbols, self._program.key)
-            graph = finished([_layout(base.meta["val"]).written(found[base]) for base in bases])
+            assertions = [y for node, y in found.items() if node.target in fx.ASSERTIONS]
+            graph = finished([_layout(base.meta["val"]).written(found[base]) for base in bases] + assertions)
         self._devices = [base.meta["val"].device for base in bases]
-        if bases:
+        self._computes = bool(bases or assertions)
+        if self._computes:
             everywhere = [
                 x.meta["val"].device
-                for x in (*bases, *placeholders)
-                if isinstance(x.meta["val"], torch.Tensor)
+                for x in ((*bases, *placeholders) if bases else module.graph.nodes)
+                if isinstance(x.meta.get("val"), torch.Tensor)
             ]
             self._program.compile(
                 graph, next((x for x in everywhere if x.type != "cpu"), everywhere[0]), options
@@ -160,7 +162,7 @@ class _Variant:
 
     def run(self, args: Sequence[Any], values: Mapping[sympy.Symbol, int]) -> list[Any]:
         carriers = [np.empty((0, values[symbol]), BOOL) for symbol in self._carried]
-        results = self._program.run([args[i] for i in self._fed], carriers) if self._devices else []
+        results = self._program.run([args[i] for i in self._fed], carriers) if self._computes else []
         results = [y.to(device) for y, device in zip(results, self._devices)]
         sizes = Sizes({symbol.name: values[symbol] for symbol in self._carried})
 

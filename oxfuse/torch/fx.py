@@ -42,6 +42,8 @@ _CHECKS = {
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range_for_size.default,
 }
+ASSERTIONS = {aten._assert_async.default, aten._assert_async.msg, aten._linalg_check_errors.default}
+"""They check elements, and nothing reads their results."""
 
 
 class Symbols:

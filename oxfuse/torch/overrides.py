@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import torch
 from torch._C import DispatchKey
+from torch._library.simple_registry import singleton
 
 from oxfuse.torch.aten.table import Function, Operator
 
@@ -16,6 +17,8 @@ OVERRIDES: dict[Operator, Callable[..., Any]] = {}
 """Each writes an operator with others, in one way for every device. Autograd records those."""
 UNDECOMPOSED: list[Operator] = []
 """Operators with a rule, which `torch.compile` alone would take apart, with other bits."""
+
+_CHECK_ERRORS = torch.fx.node.has_side_effect(torch.ops.aten._linalg_check_errors.default)
 
 
 def override(*operators: Operator) -> Callable[[Function], Function]:
@@ -71,6 +74,9 @@ def device_independent() -> Iterator[None]:
         undo.enter_context(
             patch.object(optimizers, "_get_foreach_kernels_supported_devices", lambda: [*devices, "cpu"])
         )
+
+        # A compiled graph keeps this check as it keeps an assertion, without a token to order it.
+        undo.enter_context(patch.object(singleton.find(_CHECK_ERRORS.name()).effect, "_effect", None))
 
         library = torch.library.Library("aten", "IMPL")
         undo.callback(library._destroy)

@@ -9,7 +9,7 @@ from oxfuse.torch.aten.table import NATIVE, Result, Scalar, converted, rule
 
 NATIVE.update(
     """_local_scalar_dense equal is_same_size is_pinned _pin_memory record_stream set_ lift_fresh sym_size
-    sym_stride sym_numel sym_storage_offset _has_compatible_shallow_copy_type _assert_async
+    sym_stride sym_numel sym_storage_offset _has_compatible_shallow_copy_type
     _assert_tensor_metadata _foreach_copy_ _foreach_zero_ nonzero masked_select""".split()
 )
 
