@@ -1,12 +1,17 @@
 """Activations and softmaxes, with their gradients."""
 
 import math
+from collections.abc import Sequence
+
+import torch
 
 from oxfuse import ops
-from oxfuse.ops import nn
+from oxfuse.ops import distributions, nn
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.arithmetic import unary
+from oxfuse.torch.aten.checks import require
 from oxfuse.torch.aten.table import Result, computing_type, converted, pointwise, rule
+from oxfuse.torch.overrides import UNDECOMPOSED
 
 for _name in ("relu", "sigmoid", "silu", "mish", "hardswish"):
     unary(getattr(nn, _name), _name)
@@ -78,3 +83,146 @@ def softmax_backward(g: Array, y: Array, axis: int, dtype: object) -> Array:
 @rule("_log_softmax_backward_data")
 def log_softmax_backward(g: Array, y: Array, axis: int, dtype: object) -> Array:
     return g - ops.exp(y) * ops.sum(_with_an_axis(g), axis, keepdims=True)
+
+
+@pointwise("hardtanh")
+def hardtanh(x: Array, low: Array, high: Array) -> Array:
+    return ops.minimum(ops.maximum(x, low), high)
+
+
+@pointwise("hardtanh_backward")
+def hardtanh_backward(g: Array, x: Array, low: Array, high: Array) -> Array:
+    return ops.where((x <= low) | (x >= high), 0, g)
+
+
+@pointwise("hardsigmoid")
+def hardsigmoid(x: Array) -> Array:
+    return ops.clip(x * (1 / 6) + 0.5, 0, 1)
+
+
+@pointwise("hardsigmoid_backward")
+def hardsigmoid_backward(g: Array, x: Array) -> Array:
+    return ops.where(abs(x) < 3, g * (1 / 6), 0)
+
+
+@pointwise("hardswish_backward")
+def hardswish_backward(g: Array, x: Array) -> Array:
+    return ops.where(x <= -3, 0, ops.where(x >= 3, g, g * (x / 3 + 0.5)))
+
+
+@pointwise("threshold")
+def threshold(x: Array, limit: Array, value: Array) -> Array:
+    return ops.where(x <= limit, value, x)
+
+
+@pointwise("leaky_relu", "_prelu_kernel")
+def leaky_relu(x: Array, slope: Array) -> Array:
+    return nn.leaky_relu(x, slope)
+
+
+@pointwise("leaky_relu_backward")
+def leaky_relu_backward(g: Array, x: Array, slope: float, is_result: bool) -> Array:
+    require(not is_result or slope >= 0, "an in-place leaky_relu with a negative slope has no gradient")
+    return ops.where(x > 0, g, g * slope)
+
+
+@rule("_prelu_kernel_backward")
+def prelu_backward(g: Array, x: Array, slope: Array) -> list[Array]:
+    return [ops.where(x > 0, g, g * slope), ops.where(x > 0, 0, g * x)]
+
+
+@rule("rrelu_with_noise_functional")
+def rrelu(
+    x: Array, noise: Array, low: float, high: float, training: bool, generator: object, key: Array
+) -> list[Array]:
+    if not training:
+        return [nn.leaky_relu(x, (low + high) / 2), noise]
+    slopes = ops.where(x <= 0, distributions.uniform(key, x.shape, x.dtype, low, high), 1)
+    return [x * slopes, slopes]
+
+
+@pointwise("rrelu_with_noise_backward")
+def rrelu_backward(
+    g: Array, x: Array, noise: Array, low: float, high: float, training: bool, is_result: bool
+) -> Array:
+    return g * noise if training else leaky_relu_backward(g, x, (low + high) / 2, is_result)
+
+
+@pointwise("elu")
+def elu(x: Array, alpha: Array, scale: Array, input_scale: Array) -> Array:
+    return ops.where(x < 0, ops.expm1(x * input_scale) * (alpha * scale), x * scale)
+
+
+@pointwise("celu")
+def celu(x: Array, alpha: float) -> Array:
+    require(alpha != 0, "ZeroDivisionError: alpha cannot be 0 for CELU")
+    return ops.where(x < 0, ops.expm1(x / alpha) * alpha, x)
+
+
+@pointwise("elu_backward")
+def elu_backward(
+    g: Array, alpha: float, scale: float, input_scale: float, is_result: bool, x: Array
+) -> Array:
+    require(not is_result or alpha >= 0, "an in-place elu with a negative alpha has no gradient")
+    depth = converted(alpha, x.dtype) * scale
+    below = x + depth if is_result else ops.exp(x * input_scale) * depth
+    return g * ops.where(x <= 0, below * input_scale, scale)
+
+
+@pointwise("softplus")
+def softplus(x: Array, beta: Array, limit: Array) -> Array:
+    return ops.where(x * beta > limit, x, nn.softplus(x * beta) / beta)
+
+
+@pointwise("softplus_backward")
+def softplus_backward(g: Array, x: Array, beta: Array, limit: Array) -> Array:
+    return ops.where(x * beta > limit, g, g * nn.sigmoid(x * beta))
+
+
+@pointwise("mish_backward")
+def mish_backward(g: Array, x: Array) -> Array:
+    t = ops.tanh(nn.softplus(x))
+    return g * (t + x * nn.sigmoid(x) * (1 - t * t))
+
+
+@rule("log_sigmoid_forward")
+def log_sigmoid(x: Array, result: Sequence[Result]) -> list[Array]:
+    """The gradient does not read the second result, which only some devices have."""
+    return [0 - nn.softplus(-x), ops.zeros(result[1].shape, x.dtype)]
+
+
+@rule("log_sigmoid_backward")
+def log_sigmoid_backward(g: Array, x: Array, unread: Array) -> Array:
+    return g * nn.sigmoid(-x)
+
+
+@rule("glu")
+def glu(x: Array, axis: int) -> Array:
+    values, gates = ops.split(x, 2, axis)
+    return values * nn.sigmoid(gates)
+
+
+@rule("glu_backward")
+def glu_backward(g: Array, x: Array, axis: int) -> Array:
+    values, gates = ops.split(x, 2, axis)
+    s = nn.sigmoid(gates)
+    return ops.concat([g * s, g * values * ((1 - s) * s)], axis)
+
+
+UNDECOMPOSED.extend([torch.ops.aten.hardshrink.default, torch.ops.aten.softshrink.default])
+
+
+@pointwise("hardshrink_backward", "softshrink_backward")
+def shrink_backward(g: Array, x: Array, width: Array) -> Array:
+    return ops.where(abs(x) <= width, 0, g)
+
+
+@pointwise("hardshrink")
+def hardshrink(x: Array, width: Array) -> Array:
+    return shrink_backward(x, x, width)
+
+
+@pointwise("softshrink")
+def softshrink(x: Array, width: float) -> Array:
+    require(width >= 0, f"lambda must be at least 0, unlike {width}")
+    return ops.where(abs(x) <= width, 0, ops.where(x > 0, x - width, x + width))

@@ -1,13 +1,16 @@
 """Convolutions, with their gradients."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import torch
 
 from oxfuse import ops
 from oxfuse.frontend.gradients.transforms import vjp
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.images import Ints, for_each_axis
-from oxfuse.torch.aten.table import rule
+from oxfuse.torch.aten.table import decomposition, rule
 
 
 @rule("convolution")
@@ -49,3 +52,17 @@ def convolution_backward(
 
     found = *vjp(forward, x, weight)[1](g), ops.sum(g, [0, *range(2, g.ndim)])
     return [each if wanted else None for each, wanted in zip(found, mask)]
+
+
+@decomposition("_convolution")
+def _without_switches(*args: Any) -> Any:
+    return torch.convolution(*args[:9])
+
+
+@decomposition("conv_tbc")
+def _time_first(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, padding: int = 0) -> torch.Tensor:
+    return (
+        torch.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, padding)
+        .permute(2, 0, 1)
+        .contiguous()
+    )

@@ -1,6 +1,7 @@
 """Layer, group, batch and RMS norms, with their gradients."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
-from oxfuse.torch.aten.table import Result, decomposition, rule
+from oxfuse.torch.aten.table import Operator, Result, decomposition, rule
 from oxfuse.torch.overrides import override
 
 aten = torch.ops.aten
@@ -197,3 +198,31 @@ def rms_norm(
     eps = torch.finfo(wide.dtype).eps if eps is None else eps
     y = wide / torch.sqrt((wide * wide).mean(tuple(range(-len(shape), 0)), keepdim=True) + eps)
     return (y if weight is None else y * weight).to(x.dtype)
+
+
+@override(aten._weight_norm.default)
+def weight_norm(v: Tensor, g: Tensor, axis: int = 0) -> Tensor:
+    """An axis of -1 means one norm for the whole."""
+    wide = v.to(torch.promote_types(v.dtype, torch.float32))
+    return (wide * (g / torch.norm_except_dim(wide, 2, axis))).to(v.dtype)
+
+
+def _saving_float32(operator: Operator) -> None:
+    """In a compiled graph PyTorch would round the saved statistics of narrow floats, on some devices."""
+    composite = partial(operator._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
+
+    @override(operator)
+    def widened(*args: Any) -> Any:
+        if args[0].dtype not in (torch.float16, torch.bfloat16) or not torch.is_grad_enabled():
+            return composite(*args)
+        wide = [x.float() if isinstance(x, Tensor) else x for x in args]
+        y = composite(*wide).to(args[0].dtype)
+        if operator is aten.batch_norm.default and args[5]:
+            for running, updated in zip(args[3:5], wide[3:5]):
+                if running is not updated:
+                    running.copy_(updated)
+        return y
+
+
+for _operator in (aten.layer_norm.default, aten.group_norm.default, aten.batch_norm.default):
+    _saving_float32(_operator)
