@@ -1,6 +1,6 @@
 """`torch.compile(backend="oxfuse")` and `oxfuse.torch.exact()` against eager PyTorch, in float32.
 
-It needs transformers. The models have seeded weights. A training step is that of examples/pytorch.
+It needs transformers. The models have seeded weights. A training step ends with AdamW's update.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import transformers
 from timing import in_turn, speedup
+from torch import nn
 
 from oxfuse.torch import exact
 
@@ -46,14 +47,20 @@ def inference(model: Any, x: torch.Tensor) -> Rivals:
     }
 
 
-def training(model: Any, batch: torch.Tensor) -> Rivals:
+def training(model: Any, one_step: Callable[..., Any], *batch: torch.Tensor) -> Rivals:
     rivals: Rivals = {}
     for name, (make, context) in WAYS.items():
         own = copy.deepcopy(model)
-        rivals[name] = partial(
-            within, context, step, make(own), torch.optim.AdamW(own.parameters(), 1e-5), batch
-        )
+        optimizer = torch.optim.AdamW(own.parameters(), 1e-5)
+        rivals[name] = partial(within, context, one_step, make(own), optimizer, *batch)
     return rivals
+
+
+def classify(model: Any, optimizer: Any, x: torch.Tensor, labels: torch.Tensor) -> None:
+    y = model(x)
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(getattr(y, "logits", y), labels).backward()
+    optimizer.step()
 
 
 def cases() -> Iterator[tuple[str, Callable[[], Rivals]]]:
@@ -65,12 +72,27 @@ def cases() -> Iterator[tuple[str, Callable[[], Rivals]]]:
             transformers.ResNetModel(transformers.ResNetConfig()), torch.randn(batch, 3, 224, 224)
         )
 
+    def gpt(batch: int, context: int, width: int, layers: int, dropout: bool = True) -> Rivals:
+        return training(Gpt(context, width, 4, layers).train(dropout), step, torch.randint(256, (batch, context + 1)))
+
+    def resnet_step() -> Rivals:
+        config = transformers.ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
+        model = transformers.ResNetForImageClassification(config)
+        return training(model, classify, torch.randn(16, 3, 64, 64), torch.randint(2, (16,)))
+
+    def dense_step() -> Rivals:
+        model = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
+        return training(model, classify, torch.randn(128, 784), torch.randint(10, (128,)))
+
     yield "BERT-base 1x128", partial(bert, 1, 128)
     yield "BERT-base 8x128", partial(bert, 8, 128)
     yield "ResNet-50, batch 1", partial(resnet, 1)
     yield "ResNet-50, batch 8", partial(resnet, 8)
-    yield "GPT step, 0.1M weights, 32x32", lambda: training(Gpt(), torch.randint(256, (32, 33)))
-    yield "GPT step, 3M weights, 8x128", lambda: training(Gpt(128, 256, 4, 4), torch.randint(256, (8, 129)))
+    yield "GPT step, 0.1M weights, 32x32", partial(gpt, 32, 32, 64, 2)
+    yield "GPT step, 3M weights, 8x128", partial(gpt, 8, 128, 256, 4)
+    yield "GPT step, the same without dropout", partial(gpt, 8, 128, 256, 4, dropout=False)
+    yield "ResNet-18 step, 16 images of 64x64", resnet_step
+    yield "784-512-512-10 step, batch 128", dense_step
 
 
 def main() -> None:
