@@ -73,15 +73,21 @@ def cases() -> Iterator[tuple[str, Callable[[], Rivals]]]:
         )
 
     def gpt(batch: int, context: int, width: int, layers: int, dropout: bool = True) -> Rivals:
-        return training(Gpt(context, width, 4, layers).train(dropout), step, torch.randint(256, (batch, context + 1)))
+        return training(
+            Gpt(context, width, 4, layers).train(dropout), step, torch.randint(256, (batch, context + 1))
+        )
 
     def resnet_step() -> Rivals:
-        config = transformers.ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
+        config = transformers.ResNetConfig(
+            layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]
+        )
         model = transformers.ResNetForImageClassification(config)
         return training(model, classify, torch.randn(16, 3, 64, 64), torch.randint(2, (16,)))
 
     def dense_step() -> Rivals:
-        model = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
+        model = nn.Sequential(
+            nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)
+        )
         return training(model, classify, torch.randn(128, 784), torch.randint(10, (128,)))
 
     yield "BERT-base 1x128", partial(bert, 1, 128)

@@ -38,6 +38,7 @@ class PlannedExecutable(Executable):
         plan: Schedule,
         adopt: Adopt | None = None,
         possible: Mapping[int, Takeover] | None = None,
+        overwrites: Mapping[int, int] | None = None,
     ) -> None:
         super().__init__(graph, [str(step) for step in plan.steps], adopt)
         self._origins = [step.origin for step in plan.steps]
@@ -51,13 +52,18 @@ class PlannedExecutable(Executable):
             for step in plan.steps
         ]
         self.takeovers = takeovers(plan, {}) if possible is None else possible
-        self._takeovers = lru_cache(4)(partial(_takeovers, self.takeovers))
+        self._takeovers = lru_cache(4)(partial(_takeovers, self.takeovers, overwrites or {}))
 
     def _bad_index(self, step: int, index: int, size: int) -> OxfuseError:
         return self._origins[step].blame(index_out_of_range(index, size))
 
 
-def _takeovers(possible: Mapping[int, Takeover], donated: Donated) -> tuple[dict[int, int], frozenset[int]]:
+def _takeovers(
+    possible: Mapping[int, Takeover], overwrites: Mapping[int, int], donated: Donated
+) -> tuple[dict[int, int], frozenset[int]]:
     """The input that each output takes over, and the steps that are skipped."""
     taken = {i: possible[i] for i in donated if i in possible and not possible[i].resizes}
-    return {each.output: i for i, each in taken.items()}, frozenset(each.step for each in taken.values())
+    inputs = {each.output: i for i, each in taken.items()} | {
+        overwrites[i]: i for i in donated if i in overwrites
+    }
+    return inputs, frozenset(each.step for each in taken.values())

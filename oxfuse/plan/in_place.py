@@ -12,6 +12,7 @@ from oxfuse.graph.model import Value
 from oxfuse.graph.primitives import with_size
 from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.plan.schedule import Schedule
+from oxfuse.plan.slots import replaceable
 from oxfuse.plan.steps import Fused, FusedProgram, Gather, Numbers, Scatter, Step
 
 
@@ -92,6 +93,30 @@ def takeovers(plan: Schedule, homes: Mapping[Buffer, Buffer]) -> dict[int, Takeo
         if source in inputs and home in outputs:
             resizes = source.shape != home.shape or not target.is_whole
             found[inputs[source]] = Takeover(outputs[home], number, resizes)
+    return found
+
+
+def overwrites(placed: InPlace) -> dict[int, int]:
+    """By the number of an input, an output that its last reader can store over it, element for element."""
+    plan = placed.plan
+    busy = {*placed.homes.values(), *(plan.outputs[each.output] for each in placed.takeovers.values())}
+    types = {(x.dtype, x.shape) for x in plan.inputs}
+    outputs = {y: k for k, y in enumerate(plan.outputs) if (y.dtype, y.shape) in types and y not in busy}
+    if not outputs:
+        return {}
+    uses = [(view.buffer, i) for i, step in enumerate(plan.steps) for view in step.views()]
+    first_use, last_use = dict(reversed(uses)), dict(uses)
+    # What a Pick points at is read later.
+    tables = {step.table.buffer for step in plan.steps if isinstance(step, Pick)}
+    inputs = {x: i for i, x in enumerate(plan.inputs) if x not in tables and i not in placed.takeovers}
+    found = {}
+    for y in outputs.keys() & first_use.keys():
+        step = plan.steps[first_use[y]]
+        read = (view.buffer for view in step.views() if view.is_whole and view.buffer in inputs)
+        spent = {x for x in read if last_use[x] == first_use[y] and (x.dtype, x.shape) == (y.dtype, y.shape)}
+        # Of several, the first is the one that a caller updates.
+        if x := next((x for x in sorted(spent, key=inputs.__getitem__) if replaceable(step, y, {x})), None):
+            found[inputs[x]] = outputs[y]
     return found
 
 

@@ -33,7 +33,7 @@ def assign_slots(
             size = typical(buffer.bytes)
             # A small buffer in a large slot would make the next large one open another.
             fitting = [slot for slot in reversed(free[-_CANDIDATES:]) if capacity[slot] <= 8 * size]
-            if overwrite and (spent := _replaceable(step, buffer, ending[i])):
+            if overwrite and (spent := replaceable(step, buffer, ending[i])):
                 slot = ending[i].pop(spent)
             elif fitting:
                 slot = min(fitting, key=lambda slot: (max(size - capacity[slot], 0), capacity[slot]))
@@ -49,7 +49,7 @@ def assign_slots(
     return slots
 
 
-def _replaceable(step: Step, result: Buffer, spent: Container[Buffer]) -> Buffer | None:
+def replaceable(step: Step, result: Buffer, spent: Container[Buffer]) -> Buffer | None:
     """A spent buffer of which the step reads each element only to compute the one in its place."""
     program = step.program
     if not spent or program is None or len(program.stores) != 1:

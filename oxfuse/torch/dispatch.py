@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch._C import DispatchKey
-from torch.utils._pytree import tree_leaves
 
 from oxfuse.torch.aten.table import DECOMPOSITIONS, NATIVE, Operator, entry, names_of, no_rule, rule_for
 from oxfuse.torch.overrides import OVERRIDES
@@ -19,15 +18,13 @@ aten = torch.ops.aten
 class Mode(Protocol):
     """Operators that are called inside it come back here."""
 
-    def compute(self, operator: Operator, args: Any, kwargs: Any, donate: bool = False) -> Any: ...
+    def compute(self, operator: Operator, args: Any, kwargs: Any, in_place: bool = False) -> Any: ...
     def __enter__(self) -> Any: ...
     def __exit__(self, *_: object) -> Any: ...
 
 
 Handler: TypeAlias = Callable[[Mode, tuple[Any, ...], dict[str, Any]], Any]
 
-# They work on a few places of their first operand, and need not copy the rest.
-_SCATTERS = ("index_", "_index_", "scatter", "put")
 # A form with `out` may lack these arguments.
 _OF_THE_RESULT = {"dtype", "layout", "device", "pin_memory"}
 
@@ -57,6 +54,9 @@ def handler(operator: Operator) -> Handler:
     if rule_for(operator):
         return lambda mode, args, kwargs: mode.compute(operator, args, kwargs)
     if operator._schema.is_mutable and (functional := _functional(operator)):
+        first, *others = map(_is_written, operator._schema.arguments)
+        if first and not any(others) and rule_for(functional) and len(functional._schema.returns) == 1:
+            return partial(_in_place, functional, bool(operator._schema.returns))
         if has_rule(functional):
             return partial(_mutating, operator, functional)
     elif function := entry(DECOMPOSITIONS, operator):
@@ -111,6 +111,11 @@ def _functional(operator: Operator) -> Operator | None:
     return None
 
 
+def _in_place(functional: Operator, returns: bool, mode: Mode, args: Any, kwargs: Any) -> Any:
+    _write(mode, args[0], mode.compute(functional, args, kwargs, in_place=True))
+    return args[0] if returns else None
+
+
 def _mutating(operator: Operator, functional: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
     """The functional form returns the operator's own results, and then what it writes to other arguments."""
     arguments = operator._schema.arguments
@@ -125,10 +130,7 @@ def _mutating(operator: Operator, functional: Operator, mode: Mode, args: Any, k
             name: getattr(outs[0], name) for name in wanted & {"dtype", "device"} if not kwargs.get(name)
         }
 
-    if written and functional.__name__.startswith(_SCATTERS) and rule_for(functional) and _is_alone(args):
-        found = mode.compute(functional, args, kwargs, donate=True)
-    else:
-        found = handler(functional)(mode, args, kwargs)
+    found = handler(functional)(mode, args, kwargs)
     results = list(found) if len(functional._schema.returns) > 1 else [found]
     own = results[: len(results) - len(written)]
     for target, y in zip(written, results[len(own) :]):
@@ -141,26 +143,18 @@ def _mutating(operator: Operator, functional: Operator, mode: Mode, args: Any, k
     return tuple(returned) if len(returned) > 1 else returned[0] if returned else None
 
 
-def _is_alone(args: Sequence[Any]) -> bool:
-    """Whether the first argument can be written to while the others are read."""
-    first, *others = (x for x in tree_leaves(args) if isinstance(x, torch.Tensor))
-    address = first.untyped_storage().data_ptr()
-    return first.is_contiguous() and all(x.untyped_storage().data_ptr() != address for x in others)
-
-
 def _write(mode: Mode, target: Any, y: Any) -> None:
     if isinstance(target, list | tuple):
         for pair in zip(target, y):
             _write(mode, *pair)
         # Autograd does this itself only for single tensors.
         torch.autograd.graph.increment_version(target)
-    elif target is not None:
+    elif target is not None and target is not y:
         if target.shape != y.shape:
             raise RuntimeError(f"output with shape {[*target.shape]} doesn't match the shape {[*y.shape]}")
         if target.dtype != y.dtype and not torch.can_cast(y.dtype, target.dtype):
             raise RuntimeError(f"result type {y.dtype} can't be cast to the output type {target.dtype}")
-        if target.data_ptr() != y.data_ptr():
-            _copy(aten.copy_.default, mode, (target, y), {})
+        _copy(aten.copy_.default, mode, (target, y), {})
 
 
 def _converted(mode: Mode, x: Any, dtype: torch.dtype | None) -> Any:

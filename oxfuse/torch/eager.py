@@ -84,14 +84,29 @@ def _varying(operator: Operator) -> Mapping[int | str, bool]:
 
 
 def run(
-    operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options, donate: bool = False
+    operator: Operator,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    options: Options,
+    in_place: bool = False,
 ) -> Any:
-    """Compute an operator that has a rule. With `donate`, the result may be its first tensor's memory."""
+    """Compute an operator that has a rule. `in_place`, it may update its first argument and return that."""
     operands, varying = _Operands(), _varying(operator)
     described = tuple([operands.described(x, varying[i]) for i, x in enumerate(args)])
     named = tuple([(k, operands.described(x, varying[k])) for k, x in kwargs.items()])
     settings = options, torch.get_num_threads(), torch.get_default_dtype()
-    return _compiled(operator, described, named, settings)(operands, donate)
+    return _compiled(operator, described, named, settings)(
+        operands, _donated(args[0], operands.tensors) if in_place else 0
+    )
+
+
+def _donated(first: Any, tensors: list[torch.Tensor]) -> int:
+    """How many tensors the first argument holds, if they can be written while the others are read."""
+    count = 1 if isinstance(first, torch.Tensor) else len(first)
+    addresses = [x.untyped_storage().data_ptr() for x in tensors]
+    own = set(addresses[:count])
+    plain = not any(0 in x.stride() or x.is_conj() or x.is_neg() for x in tensors[:count])
+    return count if plain and len(own) == count and own.isdisjoint(addresses[count:]) else 0
 
 
 @lru_cache(_CACHE_SIZE)
@@ -128,11 +143,10 @@ class _Call:
             graph = finished(outputs)
         program.compile(graph, device or device_of((x.device, len(x.shape)) for x in tensors), options)
 
-    def __call__(self, operands: _Operands, donate: bool) -> Any:
+    def __call__(self, operands: _Operands, donated: int) -> Any:
         numbers = [np.array(values, _NUMBER_TYPES[kind]) for kind, values in operands.numbers.items()]
-        return _formed(
-            self._form, iter(self._program.run(operands.tensors, numbers, operands.generator, donate))
-        )
+        outputs = self._program.run(operands.tensors, numbers, operands.generator, donated)
+        return _formed(self._form, iter(outputs), set(map(id, operands.tensors[:donated])))
 
 
 def _planned(found: Any, expected: Any, outputs: list[Array]) -> Any:
@@ -150,10 +164,11 @@ def _planned(found: Any, expected: Any, outputs: list[Array]) -> Any:
     return () if plain else (expected.shape, strides)
 
 
-def _formed(form: Any, outputs: Iterator[torch.Tensor]) -> Any:
+def _formed(form: Any, outputs: Iterator[torch.Tensor], updated: set[int]) -> Any:
     if type(form) is tuple:
-        return next(outputs).as_strided_(*form) if form else next(outputs)
-    return form and [_formed(each, outputs) for each in form]
+        y = next(outputs)
+        return y.as_strided_(*form) if form and id(y) not in updated else y
+    return form and [_formed(each, outputs, updated) for each in form]
 
 
 def _numbers(kind: type, count: int) -> Iterator[Array]:

@@ -38,8 +38,8 @@ class Exact(_Mode):
             return NotImplemented  # A subclass goes first, and its work on plain tensors comes back here.
         return handler(operator)(self, args, kwargs)
 
-    def compute(self, operator: Operator, args: Any, kwargs: Any, donate: bool = False) -> Any:
-        return eager.run(operator, args, kwargs, self.options, donate)
+    def compute(self, operator: Operator, args: Any, kwargs: Any, in_place: bool = False) -> Any:
+        return eager.run(operator, args, kwargs, self.options, in_place)
 
 
 def _is_on_meta(args: Any, kwargs: dict[str, Any]) -> bool:
@@ -93,7 +93,7 @@ def left_to_pytorch(what: str) -> UnsupportedOperator:
 class _Guard(Exact):
     """Refuses what Exact would compute. Dynamo does not tell a backend of each frame that it gives up on."""
 
-    def compute(self, operator: Operator, args: Any, kwargs: Any, donate: bool = False) -> Any:
+    def compute(self, operator: Operator, args: Any, kwargs: Any, in_place: bool = False) -> Any:
         raise left_to_pytorch(f"a graph break leaves {operator} outside the compiled graph")
 
 

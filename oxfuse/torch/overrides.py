@@ -87,7 +87,7 @@ def device_independent() -> Iterator[None]:
             kernels.pop(DispatchKey.CompositeImplicitAutograd, None)
             if function := OVERRIDES.get(operator):
                 kernels[DispatchKey.CompositeImplicitAutograd] = function
-                for key in ("AutogradCPU", "AutogradCUDA"):
+                for key in ["AutogradCPU", *["AutogradCUDA"] * torch.backends.cuda.is_built()]:
                     library.impl(operator, function, key)
             undo.callback(operator._dispatch_cache.clear)
             undo.enter_context(patch.dict(operator.py_kernels, kernels, clear=True))

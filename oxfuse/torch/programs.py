@@ -67,15 +67,16 @@ class Program:
         tensors: Sequence[torch.Tensor],
         others: Sequence[Any] = (),
         generator: torch.Generator | None = None,
-        donate: bool = False,
+        donated: int = 0,
     ) -> list[torch.Tensor]:
-        """The outputs in row-major order. With `donate`, one may be the memory of the first tensor."""
+        """The outputs in row-major order. Or one of the first `donated` tensors, updated in place."""
         feeds = [shared(layout.stored(x) if layout else x) for x, layout in zip(tensors, self._layouts)]
         feeds += others
         feeds += [np.array(next_key(generator), UINT64) for _ in range(self._draws)]
-        results = run_donating(self.model, feeds, (0,) if donate else ())
+        results = run_donating(self.model, feeds, range(donated))
         if self._device.type == "cpu":
-            return list(map(wrapped, results))
+            updated = dict(zip(map(id, feeds[:donated]), tensors))
+            return [updated[id(y)] if id(y) in updated else wrapped(y) for y in results]
         # Without an input on the GPU, the results come back to the host.
         return [wrapped(y).to(self._device) for y in results]
 

@@ -2,7 +2,7 @@ import numpy as np
 
 from oxfuse import ops
 from oxfuse.passes.tuning import tuned
-from oxfuse.plan.in_place import Pick, Positions, Takeover, in_place
+from oxfuse.plan.in_place import Pick, Positions, Takeover, in_place, overwrites
 from oxfuse.plan.schedule import schedule
 from oxfuse.runtime.model import run_donating
 from oxfuse.testing import Target
@@ -66,3 +66,15 @@ def test_checking_an_index_writes_no_table():
     steps = planned(lambda x, i: x[i, i]).plan.steps
     assert "iota" not in [step.name for step in steps]
     assert sum(isinstance(step, Positions) for step in steps) == 2
+
+
+def test_elementwise_work_overwrites_an_input_that_nothing_reads_afterwards():
+    assert overwrites(planned(lambda x, i: ops.exp(x) * x)) == {0: 0}
+    assert not overwrites(planned(lambda x, i: x + x[::-1]))
+    assert not overwrites(planned(lambda x, i: x + x[i]))
+    assert not overwrites(planned(lambda x, i: [y := x * 2, y.T @ x]))
+
+    feeds = [np.arange(40_000, dtype="f")]
+    model = Target("cpu").compile(record(lambda x: x * x - 1, feeds))
+    (wanted,), (found,) = model.run(feeds), run_donating(model, feeds, [0])
+    assert found is feeds[0] is not wanted and np.array_equal(found, wanted)

@@ -265,3 +265,18 @@ def test_a_bad_option_is_refused_at_once():
 def test_any_tensor_has_a_digest(dtype):
     x = drawn(3, 2).to(dtype).requires_grad_().t().conj()
     assert ox.digest(x) == ox.digest(ox.tensor(drawn(3, 2).numpy().T).astype(str(dtype)[6:]).conj())
+
+
+def test_an_update_in_place_reads_its_operands_as_they_were():
+    def updated(x):
+        a, b, c = x.clone(), x.t().contiguous().t(), x.clone()
+        torch._foreach_addcmul_([a, b], [b * 1, a * 1], [x, x], 2)
+        c.add_(c.t().clone().t()).mul_(c)
+        c[1:].sub_(c[0].clone())
+        b.t().mul_(a)
+        return a, b, c
+
+    x = torch.arange(128.0 * 128).view(128, 128) % 11
+    expected = updated(x)
+    with exact():
+        assert all(map(same, updated(x), expected))

@@ -19,7 +19,7 @@ from oxfuse.graph.dtypes import Data
 from oxfuse.graph.limits import ADDRESSABLE
 from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Sizes
-from oxfuse.plan.in_place import in_place
+from oxfuse.plan.in_place import in_place, overwrites
 from oxfuse.plan.parameters import Parameters
 from oxfuse.plan.schedule import Schedule
 from oxfuse.plan.slots import assign_slots
@@ -27,8 +27,8 @@ from oxfuse.plan.slots import assign_slots
 
 class CpuExecutable(PlannedExecutable):
     def __init__(self, graph: Graph, plan: Schedule, isa: str, threads: int) -> None:
-        plan, homes, picked, takeovers = in_place(plan)
-        super().__init__(graph, plan, possible=takeovers)
+        plan, homes, picked, takeovers = placed = in_place(plan)
+        super().__init__(graph, plan, possible=takeovers, overwrites=overwrites(placed))
         arrays = {buffer: [buffer] for buffer in (*plan.inputs, *plan.outputs)}
         for buffer, output in homes.items():
             arrays[output].append(buffer)
