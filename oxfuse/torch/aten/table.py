@@ -187,6 +187,8 @@ def as_number(x: Scalar) -> Array:
 
 def converted(x: Array | Scalar, dtype: DType) -> Array:
     """As PyTorch converts: integers wrap, and a real type drops the imaginary part."""
+    if type(x) is not Array and computing_type(dtype) != dtype:
+        x = converted(x, FLOAT32)  # As in the operators that stay with PyTorch, such as `full`.
     x = Array((x if isinstance(x, Array) else as_number(x)).value)
     return ops.astype(
         ops.real(x) if x.dtype in COMPLEX and dtype not in COMPLEX and dtype != BOOL else x, dtype
