@@ -91,16 +91,6 @@ class _View(NamedTuple):
     offset: Dim
 
 
-def _base(node: Node) -> Node:
-    """The node whose memory this one is a view of, if its type and sign are the same."""
-    source = node.args[0] if node.target is operator.getitem else node
-    if not getattr(source.target, "is_view", False):
-        return node
-    base = source.args[0]
-    kinds = {(x.dtype, x.is_conj(), x.is_neg()) for x in (node.meta["val"], base.meta["val"])}
-    return _base(base) if len(kinds) == 1 else node
-
-
 class _Variant:
     """A program for some layouts, settings and sizes. Arguments that have no layout are its constants."""
 
@@ -118,7 +108,7 @@ class _Variant:
         self._carried = [symbol for symbol, value in values.items() if isinstance(value, dims.Expr)]
         (returned,) = module.graph.output_node().args
         tensors = [x for x in returned if isinstance(x, Node) and isinstance(x.meta["val"], torch.Tensor)]
-        bases = [base for base in dict.fromkeys(map(_base, tensors)) if base.op != "placeholder"]
+        bases = [base for base in dict.fromkeys(map(fx.base_of, tensors)) if base.op != "placeholder"]
 
         def argument(i: int, like: Any) -> Any:
             if not isinstance(like, torch.Tensor):
@@ -149,7 +139,7 @@ class _Variant:
         def output(node: Any) -> Any:
             if node not in tensors:
                 return found[node] if isinstance(node, Node) else node
-            base, like = _base(node), node.meta["val"]
+            base, like = fx.base_of(node), node.meta["val"]
             return _View(
                 base.op == "placeholder",
                 (placeholders if base.op == "placeholder" else bases).index(base),

@@ -169,6 +169,17 @@ def _copy(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
     return operator(target, _converted(mode, source, target.dtype), *rest, **kwargs)
 
 
+def _copy_each(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    targets, sources, *rest = args
+    sources = [_converted(mode, x, target.dtype) for target, x in zip(targets, sources, strict=True)]
+    return operator(targets, sources, *rest, **kwargs)
+
+
+def _listing_factors(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    """The tensor of factors lies on the CPU, whatever the device."""
+    return handler(operator.overloadpacket.ScalarList)(mode, (*args[:3], args[3].tolist()), kwargs)
+
+
 def _to_copy(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
     x = _converted(mode, args[0], kwargs.get("dtype"))
     moves = kwargs.get("device") not in (None, x.device) or kwargs.get("pin_memory")
@@ -188,6 +199,9 @@ def _resize(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
 
 _SPECIAL = {
     aten.copy_.default: _copy,
+    aten._foreach_copy_.default: _copy_each,
+    aten._foreach_addcmul.Tensor: _listing_factors,
+    aten._foreach_addcdiv.Tensor: _listing_factors,
     aten._to_copy.default: _to_copy,
     aten.resize_.default: _resize,
     aten.resize_as_.default: _resize,

@@ -20,8 +20,9 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Expr, Shape
 from oxfuse.graph.model import Origin
 from oxfuse.ops.array import Array
-from oxfuse.torch.aten.table import DECOMPOSITIONS, Operator, Result, apply, no_rule, rule_for
-from oxfuse.torch.tensors import element_type, on_host
+from oxfuse.torch.aten.strided import STRIDED, Strided
+from oxfuse.torch.aten.table import DECOMPOSITIONS, Operator, Result, apply, names_of, no_rule, rule_for
+from oxfuse.torch.tensors import dense_strides, element_type, layout_of, on_host
 
 aten = torch.ops.aten
 
@@ -128,6 +129,8 @@ def _called(node: Node, values: Mapping[Node, Any], symbols: Symbols, key: Calla
         return symbols.dim(expected)
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
     if _is_of_tensors(node):
+        if names_of(node.target)[1] in STRIDED:
+            args = _strided(node.args[0], values, symbols), *args[1:]
         result = tree_map_only(
             torch.Tensor, lambda y: Result(element_type(y.dtype), symbols.shape(y.shape)), expected
         )
@@ -140,3 +143,30 @@ def _called(node: Node, values: Mapping[Node, Any], symbols: Symbols, key: Calla
         raise no_rule([node.target])
     # Python's own arithmetic on floats, which needs the sizes as numbers.
     return node.target(*tree_map_only(Expr, int, args), **kwargs)
+
+
+def base_of(node: Node) -> Node:
+    """The node whose memory this one is a view of, if its type and sign are the same."""
+    source = node.args[0] if node.target is operator.getitem else node
+    if not getattr(source.target, "is_view", False):
+        return node
+    base = source.args[0]
+    kinds = {(x.dtype, x.is_conj(), x.is_neg()) for x in (node.meta["val"], base.meta["val"])}
+    return base_of(base) if len(kinds) == 1 else node
+
+
+def _strided(node: Node, values: Mapping[Node, Any], symbols: Symbols) -> Strided:
+    """A tensor, as a part of the memory that it views."""
+
+    def geometry(x: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...], Dim]:
+        shape, strides = (tuple(map(int, symbols.shape(sizes))) for sizes in (x.shape, x.stride()))
+        return shape, strides, symbols.dim(x.storage_offset())
+
+    base = base_of(node)
+    shape, strides, start = geometry(base.meta["val"])
+    if strides != dense_strides(shape, strides):
+        raise UnsupportedOperator(
+            "a compiled graph cannot address the memory of a tensor with gaps", operators=()
+        )
+    memory = layout_of(shape, strides).written(values[base])
+    return Strided(ops.reshape(memory, memory.size), start, *geometry(node.meta["val"]))

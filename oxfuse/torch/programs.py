@@ -9,7 +9,7 @@ import torch
 
 from oxfuse import ops
 from oxfuse.backends.reference.evaluate import evaluate
-from oxfuse.errors import BackendError
+from oxfuse.errors import BackendError, IndexOutOfRange
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import UINT64, DType
 from oxfuse.graph.limits import Limits
@@ -20,6 +20,7 @@ from oxfuse.ops.recording import Recorder
 from oxfuse.runtime.api import compile
 from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.model import run_donating
+from oxfuse.torch.aten.checks import CHECK
 from oxfuse.torch.generators import next_key
 from oxfuse.torch.tensors import Layout, element_type, shared, wrapped
 
@@ -73,7 +74,12 @@ class Program:
         feeds = [shared(layout.stored(x) if layout else x) for x, layout in zip(tensors, self._layouts)]
         feeds += others
         feeds += [np.array(next_key(generator), UINT64) for _ in range(self._draws)]
-        results = run_donating(self.model, feeds, range(donated))
+        try:
+            results = run_donating(self.model, feeds, range(donated))
+        except IndexOutOfRange as error:
+            if error.operator == CHECK:
+                raise RuntimeError(error.node) from None
+            raise
         if self._device.type == "cpu":
             updated = dict(zip(map(id, feeds[:donated]), tensors))
             return [updated[id(y)] if id(y) in updated else wrapped(y) for y in results]

@@ -8,7 +8,7 @@ from oxfuse import ops
 from oxfuse.graph.dtypes import COMPLEX, FLOAT64, INT64, INTEGERS
 from oxfuse.ops import everyday
 from oxfuse.ops.array import Array
-from oxfuse.torch.aten.table import Result, Scalar, converted, pointwise, rule, widened
+from oxfuse.torch.aten.table import NATIVE, Result, Scalar, converted, pointwise, rule, widened
 
 _LN_2 = 0.6931471805599453
 
@@ -46,6 +46,9 @@ for _name in ("deg2rad", "rad2deg", "exp2"):
     unary(getattr(everyday, _name), _name)
 for _name in ("fmax", "fmin"):
     binary(getattr(everyday, _name), _name)
+binary(ops.bitwise_left_shift, "bitwise_left_shift", "__lshift__")
+binary(ops.bitwise_right_shift, "bitwise_right_shift", "__rshift__")
+NATIVE.update(["gcd", "gcd_", "lcm", "lcm_"])
 unary(lambda x: x - ops.trunc(x), "frac")
 binary(lambda x, at_zero: ops.where(x == 0, at_zero, ops.astype(x > 0, x.dtype)), "heaviside")
 

@@ -1,11 +1,14 @@
 """Comparisons, logic and selection, which PyTorch computes exactly."""
 
+import math
 from collections.abc import Callable
+
+import torch
 
 from oxfuse import ops
 from oxfuse.graph.dtypes import BOOL
 from oxfuse.ops.array import Array
-from oxfuse.torch.aten.table import Result, common_type, converted, rule
+from oxfuse.torch.aten.table import Result, common_type, converted, decomposition, rule
 
 
 def _in_common_type(function: Callable[[Array, Array], Array], name: str) -> None:
@@ -39,6 +42,8 @@ def _test(function: Callable[[Array], Array], name: str) -> None:
 
 _test(ops.isnan, "isnan")
 _test(ops.isinf, "isinf")
+_test(lambda x: ops.equal(x, math.inf), "isposinf")
+_test(lambda x: ops.equal(x, -math.inf), "isneginf")
 _test(ops.bitwise_invert, "bitwise_not")
 _test(lambda x: ~ops.astype(x, BOOL), "logical_not")
 
@@ -51,3 +56,14 @@ def where(condition: Array, x: Array, other: Array, result: Result) -> Array:
 @rule("masked_fill", native=True)
 def masked_fill(x: Array, mask: Array, value: Array) -> Array:
     return ops.where(mask, converted(value, x.dtype), x)
+
+
+@rule("signbit")
+def signbit(x: Array) -> Array:
+    """Not native, since the sign of a NaN depends on the processor."""
+    return ops.signbit(x)
+
+
+@decomposition("allclose")
+def allclose(x: torch.Tensor, other: torch.Tensor, *args: float, **kwargs: float) -> bool:
+    return bool(torch.isclose(x, other, *args, **kwargs).all())

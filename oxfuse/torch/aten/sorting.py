@@ -8,6 +8,7 @@ from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from oxfuse.ops import everyday
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.checks import checked, require
+from oxfuse.torch.aten.ranges import linspace
 from oxfuse.torch.aten.scans import running_extreme
 from oxfuse.torch.aten.table import NATIVE, Result, Scalar, common_type, converted, rule
 from oxfuse.torch.aten.views import with_an_axis
@@ -131,17 +132,39 @@ def bincount(x: Array, weights: Array | None, length: int) -> Array:
     return everyday.bincount(checked(x, x >= 0, "bincount takes no negative numbers"), weights, length)
 
 
+def _widened_range(low: Scalar, high: Scalar, margin: float) -> tuple[Array, Array]:
+    """In float64, with a margin on each side if it is one point."""
+    first, last = converted(low, FLOAT64), converted(high, FLOAT64)
+    first = checked(first, ops.isfinite(last - first) & (first <= last), "a range must be finite, and ascend")
+    return ops.where(first == last, first - margin, first), ops.where(first == last, last + margin, last)
+
+
 @rule("histc")
 def histc(x: Array, bins: Dim, low: Scalar, high: Scalar) -> Array:
     """The bin is `(x - low) * bins / (high - low)` in float64, truncated."""
     x = converted(ops.reshape(x, x.size), FLOAT64)
-    first, last = converted(low, FLOAT64), converted(high, FLOAT64)
-    if low == high and x.size != 0:
-        first, last = ops.min(x), ops.max(x)
-    first, last = ops.where(first == last, first - 1, first), ops.where(first == last, last + 1, last)
-    first = checked(first, ops.isfinite(last - first) & (first <= last), "the range of histc must be finite")
+    ends = (ops.min(x), ops.max(x)) if low == high and x.size != 0 else (low, high)
+    first, last = _widened_range(ends[0], ends[1], 1)
     places = ops.clip(converted((x - first) * bins / (last - first), INT64), 0, bins - 1)
     return ops.scatter(ops.zeros(bins, INT64), places, (x >= first) & (x <= last), combine="add")
+
+
+@rule("histogram.bins_tensor")
+def histogram(x: Array, edges: Array, weight: Array | None, density: bool) -> list[Array]:
+    """The last bin includes its right edge. Weights add up in order, in float64."""
+    x, bins = ops.reshape(x, x.size), edges.size - 1
+    weights = converted(1 if weight is None else ops.reshape(weight, x.size), FLOAT64)
+    places = ops.clip(ops.searchsorted(edges, x, "right") - 1, 0, bins - 1)
+    inside = ops.where((x >= edges[0]) & (x <= edges[-1]), weights, 0)
+    totals = ops.scatter(ops.zeros(bins, FLOAT64), places, inside, combine="add")
+    return [converted(totals / ops.sum(totals) / ops.diff(edges) if density else totals, x.dtype), edges]
+
+
+@rule("histogram.bin_ct")
+def even_histogram(x: Array, bins: Dim, range: Any, weight: Array | None, density: bool) -> list[Array]:
+    ends = range or ((0, 1) if x.size == 0 else (ops.min(x), ops.max(x)))
+    edges = linspace(*_widened_range(ends[0], ends[1], 0.5), bins + 1, Result(x.dtype, ()))
+    return histogram(x, converted(edges, x.dtype), weight, density)
 
 
 @rule("nonzero_static", native=True)

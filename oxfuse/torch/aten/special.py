@@ -1,6 +1,8 @@
 """Special functions. Each is computed in float64, and rounded once."""
 
 import math
+from collections.abc import Sequence
+from fractions import Fraction
 
 from oxfuse import ops
 from oxfuse.graph.dtypes import FLOAT64
@@ -64,3 +66,41 @@ def erfinv(x: Array) -> Array:
 def ndtri(p: Array) -> Array:
     wide = converted(p, FLOAT64)
     return _inverse_erf(wide * 2 - 1, ops.minimum(wide, 1 - wide) * 2, p.dtype == FLOAT64) * math.sqrt(2)
+
+
+def polynomial(coefficients: Sequence[Fraction], x: Array) -> Array:
+    """By Horner's rule. The constant term is first."""
+    y = converted(float(coefficients[-1]), x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        y = y * x + float(coefficient)
+    return y
+
+
+def _bessel(x: Array, order: int, scaled: bool) -> Array:
+    """`I(x)`, or `I(x) * exp(-abs(x))`, by a power series up to 20 and an asymptotic one beyond."""
+    x = converted(x, FLOAT64)
+    size, terms = abs(x), [Fraction(1)]
+    for k in range(1, 26):
+        terms.append(terms[-1] * Fraction((2 * k - 1) ** 2 - 4 * order**2, 8 * k))
+    far = polynomial(terms, 1 / size) / (ops.sqrt(size) * math.sqrt(math.tau))
+    near = polynomial(
+        [Fraction(1, math.factorial(k) * math.factorial(k + order)) for k in range(37)], x * x / 4
+    )
+    near = near * size / 2 if order else near
+    if scaled:
+        near = near * ops.exp(-size)
+    else:
+        root = ops.exp(size / 2)  # The whole power would overflow before the result does.
+        far = ops.where(ops.isinf(size), size, far * root * root)
+    y = ops.where(size <= 20, near, far)
+    return ops.copysign(y, x) if order else y
+
+
+@pointwise("i0", "special_modified_bessel_i0")
+def bessel_i0(x: Array) -> Array:
+    return _bessel(x, 0, scaled=False)
+
+
+unary(lambda x: _bessel(x, 1, scaled=False), "special_i1", "special_modified_bessel_i1")
+unary(lambda x: _bessel(x, 0, scaled=True), "special_i0e")
+unary(lambda x: _bessel(x, 1, scaled=True), "special_i1e")

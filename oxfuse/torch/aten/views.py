@@ -6,12 +6,16 @@ from typing import Any
 
 from oxfuse import ops
 from oxfuse.graph.dims import Dim, Shape
+from oxfuse.graph.dtypes import BOOL, COMPLEX, UINT8, as_dtype, real_dtype
 from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axis
 from oxfuse.torch.aten.checks import checked
-from oxfuse.torch.aten.table import Result, converted, rule
+from oxfuse.torch.aten.table import RULES, Result, converted, rule
 
-_RESHAPES = "view.default _unsafe_view squeeze unsqueeze _reshape_alias alias detach clone lift_fresh_copy"
+_RESHAPES = """view.default _unsafe_view squeeze unsqueeze _reshape_alias _reshape_copy alias detach clone
+    lift_fresh_copy"""
+_COPIED = """view.default squeeze unsqueeze _reshape_alias alias detach expand permute transpose.int t
+    slice.Tensor select.int split split_with_sizes unbind diagonal unfold"""
 
 
 def with_an_axis(x: Array) -> Array:
@@ -96,7 +100,7 @@ def cat(parts: Sequence[Array], axis: int, result: Result) -> Array:
     return ops.concat(parts, axis) if parts else ops.zeros(result.shape, result.dtype)
 
 
-@rule("stack", native=True)
+@rule("stack", "_stack", native=True)
 def stack(parts: Sequence[Array], axis: int, result: Result) -> Array:
     return ops.stack([converted(x, result.dtype) for x in parts], axis)
 
@@ -146,3 +150,80 @@ def repeated_positions(counts: Array, output_size: Dim | None, result: Result) -
         ops.cumulative_sum(counts), fits, "repeats cannot be negative, and must add up to output_size"
     )
     return ops.searchsorted(ends, ops.iota(result.shape[0]), "right")
+
+
+@rule("narrow_copy", native=True)
+def narrow(x: Array, axis: int, start: Dim, length: Dim) -> Array:
+    return ops.window(x, axis, ops.from_the_front(start, x.shape[axis]), length)
+
+
+@rule("diagonal", native=True)
+def diagonal(x: Array, offset: int, first: int, second: int) -> Array:
+    return ops.diagonal(x, offset, first, second)
+
+
+@rule("diagonal_scatter", native=True)
+def diagonal_scatter(x: Array, part: Array, offset: int, first: int, second: int) -> Array:
+    steps = ops.iota(part.shape[-1])
+    key = ..., steps + max(-offset, 0), steps + max(offset, 0)
+    y = ops.update_at(ops.moveaxis(x, (first, second), (-2, -1)), key, converted(part, x.dtype), "copy")
+    return ops.moveaxis(y, (-2, -1), (first, second))
+
+
+@rule("diag_embed", native=True)
+def diag_embed(x: Array, offset: int, first: int, second: int, result: Result) -> Array:
+    return diagonal_scatter(ops.zeros(result.shape, x.dtype), x, offset, first, second)
+
+
+@rule("diagonal_backward", native=True)
+def diagonal_backward(g: Array, shape: Shape, offset: int, first: int, second: int) -> Array:
+    return diagonal_scatter(ops.zeros(shape, g.dtype), g, offset, first, second)
+
+
+def _windows(length: Dim, size: Dim, step: Dim) -> Array:
+    return ops.iota((length - size) // step + 1)[:, None] * step + ops.iota(size)
+
+
+@rule("unfold", native=True)
+def unfold(x: Array, axis: int, size: Dim, step: Dim) -> Array:
+    if x.ndim == 0:
+        return ops.broadcast_to(x, (size,))
+    return ops.moveaxis(ops.take(x, _windows(x.shape[axis], size, step), axis), axis % x.ndim + 1, -1)
+
+
+@rule("unfold_backward")
+def unfold_backward(g: Array, shape: Shape, axis: int, size: Dim, step: Dim) -> Array:
+    """Windows add up in their order."""
+    if not shape:
+        return ops.sum(g)
+    updates = ops.moveaxis(g, -1, axis % len(shape) + 1)
+    return ops.scatter(
+        ops.zeros(shape, g.dtype), _windows(shape[axis], size, step), updates, axis, combine="add"
+    )
+
+
+@rule("view.dtype", "view_copy.dtype", native=True)
+def reinterpreted(x: Array, dtype: Any, result: Result) -> Array:
+    """Little-endian, as on every device."""
+    x = ops.stack([ops.real(x), ops.imag(x)], -1) if x.dtype in COMPLEX else x
+    wanted = UINT8 if result.dtype == BOOL else real_dtype(result.dtype)
+    have, want = (8 * each.itemsize for each in (x.dtype, wanted))
+    bits = ops.astype(x, UINT8) if x.dtype == BOOL else ops.bitcast(x, f"uint{have}")
+    wide, ratio = as_dtype(f"uint{max(have, want)}"), max(have // want, want // have)
+    shifts = ops.astype(ops.iota(ratio) * min(have, want), wide)
+    if have > want:
+        bits = ops.astype(bits[..., None] >> shifts, f"uint{want}")
+    elif have < want:
+        bits = ops.sum(
+            ops.astype(ops.reshape(bits, (x.size // ratio, ratio)), wide) << shifts, -1, dtype=wide
+        )
+    y = ops.bitcast(bits, wanted)
+    if result.dtype not in COMPLEX:
+        return y
+    pairs = ops.reshape(y, (*result.shape, 2))
+    return ops.make_complex(pairs[..., 0], pairs[..., 1])
+
+
+for _name in _COPIED.split():
+    _packet, _dot, _overload = _name.partition(".")
+    RULES[f"{_packet}_copy{_dot}{_overload}"] = RULES[_name]
