@@ -94,7 +94,7 @@ def float_power(base: Array, exponent: Array) -> Array:
         products = [astype(product, base.dtype) for product in _products(astype(base, FLOAT64), 4)]
         for count, product in enumerate(products, start=2):
             result = where(equal(y, count), product, result)
-    return result
+    return with_custom_vjp("pow", result, base, y)
 
 
 def _products(x: Array, longest: int) -> list[Array]:

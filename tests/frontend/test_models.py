@@ -43,6 +43,15 @@ def test_gradients_are_those_of_the_composites(loaded):
     assert list(map(ox.digest, found)) == list(map(ox.digest, expected))
 
 
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_a_fractional_power_has_a_gradient(parse, kind):
+    model = ox.load(parse(f"(float[3] x, {kind} e) => (float[3] y) {{y = Pow(x, e)}}"))
+    x, e = np.float32([1, 4, 9]), np.array(1.5, model.inputs[1].dtype)
+    by_x, by_e = ox.grad(lambda x, e: model(x, e).sum(), (0, 1))(x, e)
+    assert (by_x.dtype, by_e.dtype) == (x.dtype, e.dtype) and np.asarray(by_x).tolist() == [1.5, 3, 4.5]
+    assert float(by_e) == pytest.approx(8 * np.log(4) + 27 * np.log(9))
+
+
 def test_run_takes_traced_feeds_too(parse):
     model = ox.compile(parse(NETWORK))
 

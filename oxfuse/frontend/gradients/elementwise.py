@@ -123,9 +123,10 @@ def _relu(i: int, g: Array, y: Array, x: Array) -> Array:
 
 @rule("pow")
 def _pow(i: int, g: Array, y: Array, base: Array, exponent: Array) -> Array:
+    # ONNX's Pow may have an exponent of another type.
     if i:
-        return times(g, times(y, ops.log(ops.where(base == 0, 1, base))))
-    return times(g, times(exponent, _one_power_lower(base, exponent)))
+        return ops.astype(times(g, times(y, ops.log(ops.where(base == 0, 1, base)))), exponent.dtype)
+    return times(g, ops.astype(times(exponent, _one_power_lower(base, exponent)), base.dtype))
 
 
 def _one_power_lower(base: Array, exponent: Array) -> Array:
