@@ -20,6 +20,7 @@ def pytest_addoption(parser):
     group.addoption("--require-torch", action="store_true", help="fail, and do not skip, without PyTorch")
     group.addoption("--random-graphs", type=int, default=EXAMPLES, metavar="N", help="graphs for each target")
     group.addoption("--random-graphs-seed", type=int, default=0, metavar="SEED", help="seed of those graphs")
+    group.addoption("--bounds-cases", type=int, default=240, metavar="N", help="graphs for certified bounds")
     group.addoption("--mutants", type=int, default=300, metavar="N", help="damaged files for each reader")
     group.addoption("--first-mutant", type=int, default=0, metavar="N", help="number of the first of those")
 

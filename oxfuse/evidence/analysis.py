@@ -1,6 +1,7 @@
 """How far a model's results can be from those in real numbers."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,7 +25,6 @@ from oxfuse.graph.spec import Spec
 from oxfuse.numerics._types import as_pairs
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
-from oxfuse.passes.complex import without_complex
 from oxfuse.runtime.api import Source
 
 
@@ -66,7 +66,10 @@ def analyze(
     problem = Problem(model, inputs, random=random, dims=dims, seed=seed, limits=limits, qdq=qdq)
     if problem.boxes:
         return [Range(name, *finite_ends(y)) for name, y in problem.enclosures(ANY_ORDER)]
-    values, found = problem.values, dict(problem.enclosures(REAL))
+    values, found = problem.values, {}
+    # The run has not failed, but an index or a size may be another in real numbers.
+    with suppress(errors.IndexOutOfRange, errors.ShapeRule):
+        found = dict(problem.enclosures(REAL))
     return [Bound(name, y, _distance(as_reals(y), found.get(name))) for name, y in values]
 
 
@@ -150,7 +153,7 @@ class Problem:
             try:
                 arrays = Signature(graph).collect(self._feeds)
                 inputs = [self.boxes.get(spec.name) or as_reals(x) for spec, x in zip(graph.inputs, arrays)]
-                return enclose(without_complex(graph), inputs, arithmetic, seed=self._seed)
+                return enclose(graph, inputs, arithmetic, seed=self._seed, affine=True)
             except (errors.InputShape, errors.ShapeRule) as misfit:
                 misfits.append(misfit)
         raise misfits[0]

@@ -53,13 +53,13 @@ def work_of(node: Node, bodies: Sequence[Body], optimize: bool) -> Branch | Loop
         bodies[0].routine,
         carry_count(node),
         go_on is None or not go_on,
-        _no_rows(node),
+        no_rows(node),
         node if optimize else None,
     )
 
 
 def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
-    (body,), needed, carried, no_rows = bodies, node.attributes["sizes"], carry_count(node), _no_rows(node)
+    (body,), needed, carried, empty = bodies, node.attributes["sizes"], carry_count(node), no_rows(node)
     stacks, limits = len(node.outputs) > carried, node.bodies[0].limits
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
@@ -75,7 +75,7 @@ def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
                 rows.append(results[1 + carried :])
                 for row in rows[-1]:
                     check_tensor(limits, (len(rows), *row.shape), row.itemsize)
-        return [*arguments[:carried], *(map(_stacked, zip(*rows)) if rows else no_rows((), sizes, seed))]
+        return [*arguments[:carried], *(map(_stacked, zip(*rows)) if rows else empty((), sizes, seed))]
 
     return run
 
@@ -87,7 +87,7 @@ def _stacked(rows: Sequence[Data]) -> Data:
     return np.stack(rows)
 
 
-def _no_rows(loop: Node) -> Action:
+def no_rows(loop: Node) -> Action:
     types, unknown = loop.attributes["types"][carry_count(loop) :], dict.fromkeys(loop.new_symbols, 0)
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:

@@ -8,7 +8,7 @@ import numpy as np
 from oxfuse.evidence.bounds import intervals
 from oxfuse.evidence.bounds.enclosure import Enclosure
 from oxfuse.evidence.bounds.intervals import Interval, padded
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, Data, DType
+from oxfuse.graph.dtypes import FLOAT64, FLOATS, Data, DType, dtype_name
 from oxfuse.numerics.casts import cast
 
 
@@ -21,8 +21,10 @@ class Format(NamedTuple):
 
 
 _FORMATS = {
-    FLOAT32: Format(2.0**-24, 2.0**-149, (2 - 2.0**-23) * 2.0**127),
-    FLOAT64: Format(intervals.UNIT, intervals.TINY, (2 - 2.0**-52) * 2.0**1023),
+    "float16": Format(2.0**-11, 2.0**-24, 65504.0),
+    "bfloat16": Format(2.0**-8, 2.0**-133, (2 - 2.0**-7) * 2.0**127),
+    "float32": Format(2.0**-24, 2.0**-149, (2 - 2.0**-23) * 2.0**127),
+    "float64": Format(intervals.UNIT, intervals.TINY, (2 - 2.0**-52) * 2.0**1023),
 }
 _UNROUNDED = Format(0.0, 0.0, np.inf)
 # That of rule 7.
@@ -49,7 +51,7 @@ class Arithmetic:
 
     def format(self, dtype: DType) -> Format:
         """Of float32, float64 or an integer."""
-        return _FORMATS.get(dtype, _UNROUNDED) if self.rounds else _UNROUNDED
+        return _FORMATS[dtype_name(dtype)] if self.rounds and dtype in FLOATS else _UNROUNDED
 
     def accumulator(self, dtype: DType) -> Format:
         """The narrowest format in which a reduction may accumulate."""
@@ -63,6 +65,15 @@ class Arithmetic:
 
     def result(self, x: Interval, dtype: DType, rounding: Data | None = None) -> Enclosure:
         return Enclosure.between(self.rounded(x, dtype), dtype, rounding)
+
+    def half_ulp(self, magnitude: Data, dtype: DType) -> Data:
+        """The most by which a number of this magnitude is rounded. NaN if there is no such bound."""
+        if not self.rounds:
+            return np.zeros(())
+        if dtype_name(dtype) not in _FORMATS:  # The narrowest floats saturate, or have no zero.
+            return np.full((), np.nan)
+        unit, tiny, _ = _FORMATS[dtype_name(dtype)]
+        return np.asarray(np.maximum(intervals.leading_power(magnitude) * unit, tiny))
 
     def allowance(self, magnitude: Data, dtype: DType) -> Data | None:
         """The error of a function whose true value has this magnitude, unless it is correctly rounded."""

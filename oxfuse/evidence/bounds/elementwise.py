@@ -9,7 +9,7 @@ from oxfuse.evidence.bounds import intervals
 from oxfuse.evidence.bounds.arithmetic import Arithmetic
 from oxfuse.evidence.bounds.enclosure import Enclosure, limits_of
 from oxfuse.evidence.bounds.intervals import Interval, point
-from oxfuse.graph.dtypes import BOOL, FLOATS, Data, DType
+from oxfuse.graph.dtypes import BOOL, FLOATS, SIGNED, WIDE_FLOATS, Data, DType
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.tables import ELEMENTWISE
 
@@ -109,6 +109,17 @@ def _cast(arithmetic: Arithmetic, x: Enclosure, *, dtype: DType) -> Enclosure:
     return Enclosure.between(x.ends, dtype)
 
 
+def _bitcast(arithmetic: Arithmetic, x: Enclosure, *, dtype: DType) -> Enclosure:
+    """A real number has no bits but its sign."""
+    if x.dtype not in WIDE_FLOATS or dtype not in SIGNED:
+        return Enclosure.unknown(x.shape, dtype)
+    least, most = limits_of(dtype)
+    lo = np.where(x.lo > 0, 0, np.where(x.hi < 0, float(least), np.nan))
+    return Enclosure.between(
+        Interval(lo, np.where(x.lo > 0, intervals.down(np.array(most + 1.0)), -1)), dtype
+    )
+
+
 RULES: dict[str, Callable[..., Enclosure]] = {
     **{name: partial(_basic, getattr(intervals, name)) for name in ("negative", "add", "subtract", "sqrt")},
     "abs": partial(_basic, intervals.absolute),
@@ -128,4 +139,5 @@ RULES: dict[str, Callable[..., Enclosure]] = {
         for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "shift_left", "shift_right")
     },
     "cast": _cast,
+    "bitcast": _bitcast,
 }

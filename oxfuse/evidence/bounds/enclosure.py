@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from oxfuse.evidence.bounds.forms import Form
 from oxfuse.evidence.bounds.intervals import Interval, down, point, up
 from oxfuse.graph.dtypes import BOOL, FLOAT64, FLOATS, Data, DType
 from oxfuse.numerics._types import integer_limits
@@ -26,6 +27,7 @@ class Enclosure:
     """The tensor itself, if it is known and nothing has rounded it."""
     rounding: Data | None = None
     """Of a sum or a product of matrices: the most that its own rounding adds to the width, on each side."""
+    form: Form | None = None
 
     @classmethod
     def of(cls, array: Data) -> "Enclosure":
@@ -53,6 +55,9 @@ class Enclosure:
     @classmethod
     def unknown(cls, shape: tuple[int, ...], dtype: DType) -> "Enclosure":
         return cls.between(point(np.broadcast_to(np.nan, shape)), dtype)
+
+    def without_form(self) -> "Enclosure":
+        return Enclosure.between(self.ends, self.dtype) if self.form else self
 
     @cached_property
     @ieee_mode()

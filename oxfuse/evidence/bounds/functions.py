@@ -1,4 +1,4 @@
-"""The ranges of exp, sin and the like over intervals."""
+"""The rules of exp, sin and the like, and of powers."""
 
 import math
 from collections.abc import Callable
@@ -76,7 +76,7 @@ RANGES: dict[str, Callable[[Interval], Interval]] = {
 }
 
 
-def with_allowance(arithmetic: Arithmetic, y: Interval, like: Enclosure, least: float) -> Enclosure:
+def _with_allowance(arithmetic: Arithmetic, y: Interval, like: Enclosure, least: Data | float) -> Enclosure:
     """The true values `y` of a function, as a library may compute them."""
     below, above = (arithmetic.allowance(np.abs(end), like.dtype) for end in y)
     if below is not None and above is not None:
@@ -89,7 +89,22 @@ def with_allowance(arithmetic: Arithmetic, y: Interval, like: Enclosure, least: 
 
 def _rule(name: str, arithmetic: Arithmetic, x: Enclosure) -> Enclosure:
     never_negative = name in _RANGES and _RANGES[name][0] >= 0
-    return with_allowance(arithmetic, RANGES[name](x.ends), x, 0 if never_negative else -np.inf)
+    return _with_allowance(arithmetic, RANGES[name](x.ends), x, 0 if never_negative else -np.inf)
 
 
-RULES: dict[str, Callable[..., Enclosure]] = {name: partial(_rule, name) for name in RANGES}
+def _pow(arithmetic: Arithmetic, base: Enclosure, exponent: Enclosure) -> Enclosure:
+    """A base that may be negative needs an exponent that is known, and whole."""
+    x, y = base.ends, exponent.ends
+    size = RANGES["exp"](intervals.multiply(y, RANGES["log"](intervals.absolute(x))))
+    size = intervals.chosen(y.magnitude == 0, point(1), size)
+    if arithmetic.rounds:  # Rule 8 computes it in float64 first.
+        size = Interval(np.maximum(size.lo * (1 - _ERROR) - 4 * TINY, 0), intervals.padded(size.hi))
+    is_whole = (y.lo == y.hi) & (np.floor(y.lo) == y.lo) & np.isfinite(y.lo)
+    flipped = intervals.negative(size)
+    odd = intervals.chosen(x.hi < 0, flipped, intervals.hull(size, flipped))
+    power = intervals.chosen((x.lo < 0) & (np.floor(y.lo / 2) != y.lo / 2), odd, size)
+    power = power.unless(((x.lo < 0) & ~is_whole) | (x.has_zero & (y.lo < 0)))
+    return _with_allowance(arithmetic, power, base, np.where(power.lo >= 0, 0, -np.inf))
+
+
+RULES: dict[str, Callable[..., Enclosure]] = {"pow": _pow} | {name: partial(_rule, name) for name in RANGES}

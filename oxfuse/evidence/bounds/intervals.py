@@ -57,6 +57,11 @@ def up(x: Data) -> Data:
     return np.asarray(np.nextafter(x, np.inf))
 
 
+def leading_power(x: Data) -> Data:
+    """The largest power of two up to a magnitude, or 0 for a subnormal. Infinite for NaN."""
+    return np.asarray(np.asarray(x).view(np.int64) & (0x7FF << 52)).view(np.float64)
+
+
 def padded(x: Data, roundings: int = 8) -> Data:
     """At least the true value of a sum of products of non-negative numbers, which was computed as `x`."""
     return np.asarray(x * (1 + (2 * roundings + 4) * UNIT) + (roundings + 1) * TINY)
@@ -90,6 +95,11 @@ def widened(x: Interval, radius: Data) -> Interval:
 
 def hull(a: Interval, b: Interval) -> Interval:
     return Interval(np.minimum(a.lo, b.lo), np.maximum(a.hi, b.hi))
+
+
+def narrowed(a: Interval, b: Interval) -> Interval:
+    """What both hold, or whichever holds anything."""
+    return Interval(np.fmax(a.lo, b.lo), np.fmin(a.hi, b.hi))
 
 
 def chosen(first: Data, a: Interval, b: Interval) -> Interval:

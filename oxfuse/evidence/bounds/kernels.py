@@ -9,7 +9,7 @@ from oxfuse import ops
 from oxfuse.frontend.trace import trace
 from oxfuse.graph.builder import Builder
 from oxfuse.graph.dtypes import FLOAT64, Data, DType
-from oxfuse.graph.model import FrozenDict, Graph
+from oxfuse.graph.model import FrozenDict
 from oxfuse.graph.spec import Spec
 from oxfuse.passes.tuning import UNLIMITED
 from oxfuse.runtime.api import compile
@@ -41,9 +41,4 @@ def function(name: str, x: Data) -> Data:
 
 @cache
 def _function(name: str) -> Model:
-    return compile(function_graph(name), picklable=False)
-
-
-@cache
-def function_graph(name: str) -> Graph:
-    return trace(getattr(ops, name), Spec(("n",), FLOAT64))
+    return compile(trace(getattr(ops, name), Spec(("n",), FLOAT64)), picklable=False)

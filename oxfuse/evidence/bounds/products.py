@@ -13,8 +13,6 @@ from oxfuse.evidence.bounds.enclosure import Enclosure
 from oxfuse.evidence.bounds.intervals import TINY, UNIT, padded, point
 from oxfuse.graph.dtypes import FLOAT32, FLOAT64, INT32, Data
 
-_EXPONENT = np.int64(0x7FF << 52)
-
 
 def depth_of(op: str, right: tuple[int, ...]) -> int:
     """The number of terms in each result, from the shape of the second operand."""
@@ -34,12 +32,11 @@ def _rounding(size: Data, total: Data, terms: Data, adder: Format) -> Data:
     sum of the terms of one sign, and the errors so far.
     """
     unit, tiny, largest = adder
-    plain = padded(terms * unit * size + terms * tiny)  # Jeannerod and Rump, 2013.
+    plain = padded(terms * unit * size + terms * tiny)  # Twice this is enough while the terms are few.
     peak = padded((size + np.minimum(total, size)) / 2 + 2 * plain)
-    half_ulp = (peak.view(np.int64) & _EXPONENT).view(FLOAT64) * unit
+    half_ulp = intervals.leading_power(peak) * unit
     fine = padded(unit * size + (terms - 1) * half_ulp + terms * tiny)
-    # `peak` rests on a simpler bound, which needs the terms to be few.
-    return np.where(peak < largest, np.where(terms * unit < 0.25, fine, np.nan), np.nan)
+    return np.where((peak < largest) & (terms * unit < 0.25), fine, np.nan)
 
 
 def _product(op: str, arithmetic: Arithmetic, a: Enclosure, b: Enclosure, **attributes: Any) -> Enclosure:
@@ -61,7 +58,7 @@ def _product(op: str, arithmetic: Arithmetic, a: Enclosure, b: Enclosure, **attr
     if (adder := arithmetic.format(a.dtype)).unit:
         rounding = _rounding(padded(size + spread, 3 * depth + 4), np.abs(middle) + radius, terms, adder)
     ends = intervals.widened(point(middle), np.where(terms == 0, 0, intervals.up(radius + rounding)))
-    return arithmetic.result(ends.unless(~np.isfinite(ends.magnitude)), a.dtype, rounding)
+    return Enclosure.between(ends.unless(~np.isfinite(ends.magnitude)), a.dtype, rounding)
 
 
 def _less(x: Enclosure, zero: Enclosure | None = None) -> Enclosure:

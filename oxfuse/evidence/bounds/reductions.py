@@ -1,4 +1,4 @@
-"""The rules of sums, products and extremes along axes, and of pools."""
+"""The rules of sums, products and extremes along axes, of pools and of sorts."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from oxfuse.evidence.bounds import intervals, kernels
 from oxfuse.evidence.bounds.arithmetic import Arithmetic, Format
 from oxfuse.evidence.bounds.enclosure import Enclosure
 from oxfuse.evidence.bounds.intervals import UNIT, Interval, padded, point
-from oxfuse.graph.dtypes import INT64, Data
+from oxfuse.graph.dtypes import FLOATS, INT64, Data
 from oxfuse.numerics import reductions
 
 
@@ -22,14 +22,20 @@ def summed(total: Callable[[Data], Data], terms: int, x: Interval, adder: Format
     Rump, 2013). `x - share * abs(x)` never decreases, so each end needs only the magnitudes on its own side.
     """
     # A term may be an unrounded product, which counts as one more rounding.
-    share = terms * adder.unit + (terms - 1) * UNIT if terms > 1 else 0.0
+    share = terms * adder.unit + (terms - 1) * UNIT
     sums, sizes = x.map(total), x.map(lambda end: total(np.abs(end)))
-    below, above = (np.where(size == 0, 0, padded(size * share, terms)) if share else 0.0 for size in sizes)
-    lo = np.where(sizes.lo + below >= adder.largest, -np.inf, intervals.widened(sums, np.asarray(below)).lo)
-    hi = np.where(sizes.hi + above >= adder.largest, np.inf, intervals.widened(sums, np.asarray(above)).hi)
+    underflow = terms * adder.tiny
+    below, above = (np.where(size == 0, 0, padded(size * share + underflow, terms)) for size in sizes)
+    lo, hi = (
+        intervals.subtract(point(sums.lo), point(below)).lo,
+        intervals.add(point(sums.hi), point(above)).hi,
+    )
+    lo = np.where(sums.lo == sizes.lo, np.maximum(lo, 0), lo)  # Underflow changes no sign.
+    lo = np.where(sizes.lo + below >= adder.largest, -np.inf, lo)
+    hi = np.where(sizes.hi + above >= adder.largest, np.inf, hi)
     unknown = ((lo == -np.inf) & (hi == np.inf)) | (share >= 1)
-    rounding = padded(total(x.magnitude) * (terms * adder.unit), terms)
-    return Interval(lo, hi).unless(unknown), rounding
+    largest = sizes.lo if x.lo is x.hi else total(x.magnitude)
+    return Interval(lo, hi).unless(unknown), padded(largest * (terms * adder.unit) + underflow, terms)
 
 
 def _sum(arithmetic: Arithmetic, x: Enclosure, *, axes: tuple[int, ...]) -> Enclosure:
@@ -95,15 +101,29 @@ def _extreme(pick: Callable[..., Data], arithmetic: Arithmetic, x: Enclosure, **
     return Enclosure.between(x.ends.map(partial(pick, **settings)), x.dtype)
 
 
-def _first_largest(x: Interval, axis: int) -> Enclosure:
+def _first_largest(x: Interval, axis: int, is_float: bool) -> Enclosure:
     """From the first to the last element that may win. Ends do not tell the zeros apart."""
     lo, hi = x.map(lambda end: np.moveaxis(end, axis, -1))
     known = np.where(np.isnan(lo), -np.inf, lo)
     floor, positions = known.max(-1, keepdims=True), np.arange(lo.shape[-1])
-    wins_a_tie = (positions <= known.argmax(-1, keepdims=True)) | (floor == 0)
+    wins_a_tie = (positions <= known.argmax(-1, keepdims=True)) | ((floor == 0) & is_float)
     may_win = np.isnan(hi) | (hi > floor) | ((hi == floor) & wins_a_tie)
     first, last = may_win.argmax(-1), positions[-1] - may_win[..., ::-1].argmax(-1)
     return Enclosure.between(Interval(first, last).map(lambda i: np.expand_dims(i * 1.0, axis)), INT64)
+
+
+def _argsort(arithmetic: Arithmetic, keys: Enclosure, *, count: int, descending: bool) -> Enclosure:
+    """A position is certain where its first key lies apart from those of all the others."""
+    lines, size, width = keys.shape
+    if not (count and width):
+        return Enclosure.unknown((lines, count), INT64)
+    lo, hi = (intervals.negative(keys.ends) if descending else keys.ends).map(lambda end: end[..., 0])
+    order = np.argsort(lo, axis=1, kind="stable")
+    lo, hi = np.take_along_axis(lo, order, 1), np.take_along_axis(hi, order, 1)
+    apart = np.pad(np.maximum.accumulate(hi, 1)[:, :-1] < lo[:, 1:], [(0, 0), (1, 1)], constant_values=True)
+    certain = (apart[:, :-1] & apart[:, 1:] & ~np.isnan(lo).any(1, keepdims=True))[:, :count]
+    ends = intervals.chosen(certain, point(order[:, :count]), Interval(np.zeros(()), np.array(size - 1.0)))
+    return Enclosure.between(ends, INT64)
 
 
 RULES: dict[str, Callable[..., Enclosure]] = {
@@ -116,6 +136,7 @@ RULES: dict[str, Callable[..., Enclosure]] = {
     "max": partial(_extreme, reductions.reduce_max),
     "min": partial(_extreme, reductions.reduce_min),
     "window_max": partial(_extreme, partial(kernels.primitive, "window_max")),
-    "argmax": lambda arithmetic, x, axis: _first_largest(x.ends, axis),
-    "argmin": lambda arithmetic, x, axis: _first_largest(intervals.negative(x.ends), axis),
+    "argsort": _argsort,
+    "argmax": lambda arithmetic, x, axis: _first_largest(x.ends, axis, x.dtype in FLOATS),
+    "argmin": lambda arithmetic, x, axis: _first_largest(intervals.negative(x.ends), axis, x.dtype in FLOATS),
 }

@@ -1,0 +1,58 @@
+"""Rewrites a graph into the primitives that have rules."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn
+
+from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.graph.model import FrozenDict, Graph, Node, Value
+from oxfuse.graph.rewrite import prune
+from oxfuse.numerics.functions import FUNCTIONS
+from oxfuse.ops.recording import CUSTOM_VJPS, CustomVjp
+from oxfuse.passes.complex import without_complex
+from oxfuse.passes.expansions import expand_primitives
+from oxfuse.passes.manager import everywhere
+
+# These are enclosed through the primitives that define them.
+_EXPANDED = ("attend", "tree_votes", "weighted_take")
+
+
+def prepared(graph: Graph) -> Graph:
+    graph, _ = everywhere(partial(_with_whole_functions, CUSTOM_VJPS.get(graph, {})), graph)
+    return everywhere(_expanded, without_complex(graph))[0]
+
+
+def _approximated(*_: object) -> NoReturn:
+    raise AssertionError("this node is only enclosed")
+
+
+def function_of(node: Node) -> str | None:
+    """The function that a node of a prepared graph stands for, in place of the steps that approximate it."""
+    return node.attributes["settings"][0] if node.attributes.get("function") is _approximated else None
+
+
+def _with_whole_functions(composites: Mapping[Value, CustomVjp], graph: Graph) -> tuple[Graph, int]:
+    """Powers and the functions of float64 are polynomials and tricks with bits. The truth is the function."""
+    values = set(graph.values)
+
+    def whole(node: Node) -> Node:
+        found = composites.get(node.outputs[0])
+        if not found or found.name not in (*FUNCTIONS, "pow") or not values.issuperset(found.operands):
+            return node
+        if found.name == "pow" and node.op in ("multiply", "divide"):  # A square or a reciprocal.
+            return node
+        types = ((node.output.dtype, node.output.shape),)
+        attributes = FrozenDict(function=_approximated, settings=(found.name,), types=types, symbols=())
+        return Node("host", found.operands, node.outputs, attributes, node.origin)
+
+    return prune(replace(graph, nodes=tuple(map(whole, graph.nodes)))), 0
+
+
+def _expanded(graph: Graph) -> tuple[Graph, int]:
+    def additive(node: Node) -> Node:
+        """An additive mask gives the result of the other kind, or else NaN."""
+        return replace(node, attributes=FrozenDict(additive=True)) if node.op == "attend" else node
+
+    graph = replace(graph, nodes=tuple(map(additive, graph.nodes)))
+    return expand_primitives(graph, evaluate, lambda node: node.op not in _EXPANDED, fast=False)
