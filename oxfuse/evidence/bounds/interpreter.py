@@ -1,7 +1,7 @@
 """Runs a graph on enclosures."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -31,6 +31,8 @@ from oxfuse.runtime.control import ACTIONS, no_rows
 
 # None stands for a value of which not even the shape is certain, or that holds no numbers.
 Known: TypeAlias = Enclosure | None
+# Given a node, its operands and what its rule makes of them, it returns the enclosure to go on with.
+Adjust: TypeAlias = Callable[[Node, Sequence[Enclosure], Enclosure], Enclosure]
 
 RULES = elementwise.RULES | functions.RULES | reductions.RULES | products.RULES | movement.RULES
 # These give floats, and never round.
@@ -54,6 +56,7 @@ def enclose(
     *,
     seed: int = 0,
     affine: bool = False,
+    adjust: Adjust | None = None,
 ) -> list[Known]:
     """An enclosure of each result of a graph, given each of its arguments. Complex ones are pairs.
 
@@ -61,7 +64,7 @@ def enclose(
     """
     # Operands that are one object are one tensor.
     arguments = [copy(x) if isinstance(x, Enclosure) else Enclosure.of(np.asarray(x)) for x in inputs]
-    return _Interpreter(arithmetic, affine).run(prepared(graph), arguments, (seed,))
+    return _Interpreter(arithmetic, affine, adjust).run(prepared(graph), arguments, (seed,))
 
 
 def _rounds(node: Node) -> bool:
@@ -105,7 +108,8 @@ def _no_body(graph: Graph) -> Any:
 
 
 class _Interpreter:
-    def __init__(self, arithmetic: Arithmetic, affine: bool) -> None:
+    def __init__(self, arithmetic: Arithmetic, affine: bool, adjust: Adjust | None) -> None:
+        self._adjust = adjust
         self._arithmetic, self._loop_nodes = arithmetic, MAX_LOOP_NODES
         self._affine = Affine(arithmetic) if affine else None
         self._signatures: dict[Graph, Signature] = {}
@@ -133,6 +137,8 @@ class _Interpreter:
                     results = self._apply(node, operands, shared, sizes, seed) or results
                 except OxfuseError as error:
                     raise node.origin.blame(error) from None
+                if self._adjust:
+                    results = [y and self._adjust(node, operands, y) for y in results]
             if node.new_symbols:
                 found = [(value.shape, y.shape) for value, y in zip(node.outputs, results) if y is not None]
                 sizes = signature.extend([pair[0] for pair in found], sizes, [pair[1] for pair in found])
