@@ -40,12 +40,14 @@ def _step(size: Dim, count: Dim, aligned: bool, factor: Factor, dtype: DType) ->
 
 
 def _nearest(offset: float, x: Array, axis: int, count: Dim, aligned: bool, factor: Factor) -> Array:
-    size = x.shape[axis]
-    if size == count and not factor:
-        return x
-    at = (ops.astype(ops.iota(count), FLOAT32) + offset) * _step(size, count, False, factor, FLOAT32)
-    # A float32 does not hold every position of a very long axis.
-    at = ops.where(ops.equal(size, count) & (not factor), ops.iota(count), ops.astype(at, INT64))
+    size, outputs = x.shape[axis], ops.iota(count)
+    step = _step(size, count, False, factor, FLOAT32)
+    at = ops.astype((ops.astype(outputs, FLOAT32) + offset) * step, INT64)
+    # PyTorch's older mode ignores the factor where the size stays or doubles.
+    if not (offset and factor):
+        at = ops.where(
+            ops.equal(size, count), outputs, ops.where(ops.equal(2 * size, count), outputs // 2, at)
+        )
     return ops.take(x, ops.minimum(at, size - 1), axis=axis)
 
 
