@@ -1,9 +1,9 @@
-"""Recurrent layers and cells, whose kernels PyTorch chooses by device. Autograd records their steps.
+"""Recurrent layers and cells, whose kernels PyTorch chooses by device.
 
 Each gate is the contract's `(x @ Wᵀ + Wb) + (h @ Rᵀ + Rb)`. Narrow floats are rounded only in the results.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -11,29 +11,15 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from oxfuse.torch.aten.checks import require
+from oxfuse.torch.aten.recurrence import recurrence
 from oxfuse.torch.aten.table import NATIVE
 from oxfuse.torch.overrides import override
 
 aten = torch.ops.aten
 
 States: TypeAlias = Sequence[Tensor]
-Cell: TypeAlias = Callable[[Tensor, Tensor, States], States]
-"""The next states, from the input's share of the gates, the hidden state's share, and the states."""
 
 NATIVE.add("_pack_padded_sequence")
-
-
-def _lstm(given: Tensor, own: Tensor, states: States) -> States:
-    admit, keep, news, show = (given + own).chunk(4, -1)
-    memory = keep.sigmoid() * states[1] + admit.sigmoid() * news.tanh()
-    return [show.sigmoid() * memory.tanh(), memory]
-
-
-def _gru(given: Tensor, own: Tensor, states: States) -> States:
-    size = states[0].shape[-1]
-    (given, news), (own, kept) = (each.split([2 * size, size], -1) for each in (given, own))
-    reset, update = (given + own).sigmoid().chunk(2, -1)
-    return [(1 - update) * (news + reset * kept).tanh() + update * states[0]]
 
 
 def _widened(tensors: Sequence[Any]) -> list[Any]:
@@ -53,34 +39,25 @@ def _require_rows(states: States, shape: Sequence[int]) -> None:
 
 
 def _direction(
-    cell: Cell,
-    x: Tensor,
-    sizes: Sequence[int] | None,
-    states: States,
-    weights: States,
-    biased: bool,
-    reverse: bool,
+    cell: str, x: Tensor, live: Tensor | None, states: States, weights: States, biased: bool, reverse: bool
 ) -> tuple[Tensor, States]:
-    """One layer in one direction. Packed steps have `sizes` rows, and the other rows keep their states."""
+    """One layer in one direction. If `x` is packed, `live` says which rows each step has."""
     w, r, *rest = weights
-    w_bias, r_bias, *projection = rest if biased else (None, None, *rest)
-    shares = linear(x, w, w_bias)
-    steps, outputs = shares.unbind() if sizes is None else shares.split(sizes), []
-    for given in steps[::-1] if reverse else steps:
-        rows = given.shape[0]
-        whole = rows == states[0].shape[0]
-        live = states if whole else [each[:rows] for each in states]
-        h, *others = cell(given, linear(live[0], r, r_bias), live)
-        outputs.append(linear(h, projection[0]) if projection else h)
-        new = [outputs[-1], *others]
-        states = new if whole else [torch.cat([first, old[rows:]]) for first, old in zip(new, states)]
-    return (torch.stack if sizes is None else torch.cat)(outputs[::-1] if reverse else outputs), states
+    w_bias, r_bias, projection, *_ = *(rest if biased else (None, None, *rest)), None
+    shares, mask = linear(x, w, w_bias), None
+    if live is not None:
+        places, mask = live.nonzero().to(x.device).unbind(1), live[..., None].to(x.device)
+        shares = shares.new_zeros((*live.shape, shares.shape[1])).index_put(places, shares)
+    history = recurrence(cell, reverse, mask, shares, r, r_bias, projection, *states)
+    return history[0] if live is None else history[0][places], [
+        each[0 if reverse else -1] for each in history
+    ]
 
 
 def _layers(
-    cell: Cell,
+    cell: str,
     x: Tensor,
-    sizes: Sequence[int] | None,
+    live: Tensor | None,
     initial: Tensor | States,
     weights: States,
     biased: bool,
@@ -91,7 +68,7 @@ def _layers(
 ) -> list[Tensor]:
     dtype, initial, ways = x.dtype, _listed(initial), 1 + both_ways
     require(x.shape[0] > 0, "a sequence must have at least one step")
-    _require_rows(initial, (depth * ways, x.shape[1] if sizes is None else sizes[0]))
+    _require_rows(initial, (depth * ways, (x if live is None else live).shape[1]))
     x, *wide = _widened([x, *initial, *weights])
     initial, weights, count = wide[: len(initial)], wide[len(initial) :], len(weights) // (depth * ways)
     finals = []
@@ -100,38 +77,37 @@ def _layers(
         for way in range(ways):
             i = layer * ways + way
             states, own = [each[i] for each in initial], weights[i * count : (i + 1) * count]
-            y, final = _direction(cell, x, sizes, states, own, biased, way == 1)
+            y, final = _direction(cell, x, live, states, own, biased, way == 1)
             outputs.append(y)
             finals.append(final)
         x = torch.cat(outputs, -1) if both_ways else outputs[0]
     return [y.to(dtype) for y in (x, *map(torch.stack, zip(*finals)))]
 
 
-def _register(name: str, cell: Cell, gates: int) -> None:
-    @override(getattr(aten, name).input)
+def _register(cell: str, gates: int) -> None:
+    @override(getattr(aten, cell).input)
     def padded(x: Tensor, *settings: Any) -> tuple[Tensor, ...]:
         *rest, batch_first = settings
         y, *finals = _layers(cell, x.transpose(0, 1) if batch_first else x, None, *rest)
         return y.transpose(0, 1) if batch_first else y, *finals
 
-    @override(getattr(aten, name).data)
+    @override(getattr(aten, cell).data)
     def packed(x: Tensor, sizes: Tensor, *settings: Any) -> tuple[Tensor, ...]:
-        return tuple(_layers(cell, x, sizes.tolist(), *settings))
+        return tuple(
+            _layers(cell, x, torch.arange(int(sizes[0]), device=sizes.device) < sizes[:, None], *settings)
+        )
 
-    @override(getattr(aten, f"{name}_cell").default)
+    @override(getattr(aten, f"{cell}_cell").default)
     def step(
         given: Tensor, initial: Any, w: Tensor, r: Tensor, w_bias: Any = None, r_bias: Any = None
     ) -> Any:
         x, w, r, w_bias, r_bias, *states = _widened([given, w, r, w_bias, r_bias, *_listed(initial)])
         _require_rows(states, x.shape[:-1])
         require(all(gates * each.shape[-1] == r.shape[0] for each in states), "a state has the wrong size")
-        first, *others = (
-            y.to(given.dtype) for y in cell(linear(x, w, w_bias), linear(states[0], r, r_bias), states)
-        )
+        history = recurrence(cell, False, None, linear(x, w, w_bias)[None], r, r_bias, None, *states)
+        first, *others = (y[0].to(given.dtype) for y in history)
         return (first, *others) if others else first
 
 
-_register("lstm", _lstm, 4)
-_register("gru", _gru, 3)
-_register("rnn_tanh", lambda given, own, states: [(given + own).tanh()], 1)
-_register("rnn_relu", lambda given, own, states: [(given + own).relu()], 1)
+for _cell, _gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items():
+    _register(_cell, _gates)
