@@ -134,7 +134,9 @@ def test_bad_elements_are_refused(call):
 
 def test_compiled_layers_serve_other_sizes():
     def layers(x):
-        y = F.interpolate(F.max_pool2d(F.pad(x, (1, 2, 0, 1), "reflect"), 2), scale_factor=1.5, mode="bilinear")
+        y = F.interpolate(
+            F.max_pool2d(F.pad(x, (1, 2, 0, 1), "reflect"), 2), scale_factor=1.5, mode="bilinear"
+        )
         return F.adaptive_avg_pool2d(F.interpolate(y, (5, 7)), 3)
 
     compiled = torch.compile(layers, backend="oxfuse", dynamic=True, fullgraph=True)

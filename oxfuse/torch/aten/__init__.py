@@ -12,6 +12,7 @@ from oxfuse.torch.aten import (  # noqa: F401
     ctc,
     distances,
     embeddings,
+    experts,
     factorizations,
     foreach,
     fourier,

@@ -209,6 +209,12 @@ def glu_backward(g: Array, x: Array, axis: int) -> Array:
     return ops.concat([g * s, g * values * ((1 - s) * s)], axis)
 
 
+@rule("glu_jvp")
+def glu_jvp(y: Array, x: Array, tangent: Array, axis: int) -> Array:
+    s, (of_values, of_gates) = nn.sigmoid(ops.split(x, 2, axis)[1]), ops.split(tangent, 2, axis)
+    return of_values * s + of_gates * y * (1 - s)
+
+
 UNDECOMPOSED.extend([torch.ops.aten.hardshrink.default, torch.ops.aten.softshrink.default])
 
 

@@ -226,3 +226,19 @@ def _saving_float32(operator: Operator) -> None:
 
 for _operator in (aten.layer_norm.default, aten.group_norm.default, aten.batch_norm.default):
     _saving_float32(_operator)
+
+
+@decomposition("_batch_norm_no_update")
+def _with_a_reserve(x: Tensor, *rest: Any) -> Any:
+    return *aten._native_batch_norm_legit_no_training(x, *rest), x.new_empty(0, dtype=torch.uint8)
+
+
+@decomposition("_batch_norm_with_update_functional")
+def _updating_with_a_reserve(x: Tensor, *rest: Any) -> Any:
+    *results, mean, variance = aten._native_batch_norm_legit_functional(x, *rest[:4], True, *rest[4:])
+    return *results, x.new_empty(0, dtype=torch.uint8), mean, variance
+
+
+@decomposition("batch_norm_backward")
+def _without_the_reserve(*args: Any) -> Any:
+    return aten.native_batch_norm_backward(*args[:-1])
