@@ -78,7 +78,8 @@ class Program:
             results = run_donating(self.model, feeds, range(donated))
         except IndexOutOfRange as error:
             if error.operator == CHECK:
-                raise RuntimeError(error.node) from None
+                kind = torch.linalg.LinAlgError if str(error.node).startswith("linalg.") else RuntimeError
+                raise kind(error.node) from None
             raise
         if self._device.type == "cpu":
             updated = dict(zip(map(id, feeds[:donated]), tensors))

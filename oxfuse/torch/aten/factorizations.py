@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import torch
+
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT64
@@ -14,6 +16,7 @@ from oxfuse.ops.matrices.determinants import signed_product
 from oxfuse.ops.matrices.operands import adjoint, first_columns, in_double, ldexp, main_diagonal, rough_log2
 from oxfuse.torch.aten.checks import checked, require
 from oxfuse.torch.aten.table import rule
+from oxfuse.torch.overrides import override
 
 
 @rule("_linalg_check_errors", native=True)
@@ -128,6 +131,21 @@ def det(a: Array) -> list[Array]:
 @rule("_linalg_slogdet")
 def slogdet(a: Array) -> list[Array]:
     return [*matrices.slogdet(a), *det(a)[1:]]
+
+
+def _by_columns(a: torch.Tensor) -> torch.Tensor:
+    """For a matrix that lies by rows, PyTorch's gradient of a determinant expects the transpose's factors."""
+    return a.mT.contiguous().mT if a.ndim > 1 else a
+
+
+@override(torch.ops.aten.linalg_det.default)
+def _det_by_columns(a: torch.Tensor) -> torch.Tensor:
+    return torch.ops.aten._linalg_det(_by_columns(a))[0]
+
+
+@override(torch.ops.aten.linalg_slogdet.default)
+def _slogdet_by_columns(a: torch.Tensor) -> Sequence[torch.Tensor]:
+    return tuple(torch.ops.aten._linalg_slogdet(_by_columns(a))[:2])
 
 
 @rule("linalg_qr")
