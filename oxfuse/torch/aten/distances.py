@@ -59,7 +59,7 @@ def _slopes(g: Array, a: Array, b: Array, order: float, distances: Array) -> Arr
 def _pairs(x: Array) -> Array:
     """The places above the diagonal of a flat matrix, with a row and a column for each row of `x`."""
     rows, columns = np.triu_indices(int(x.shape[0]), 1)
-    return ops.asarray(rows * x.shape[0] + columns)
+    return ops.asarray(rows * int(x.shape[0]) + columns)
 
 
 @rule("_pdist_forward")

@@ -43,7 +43,8 @@ def _direction(
 ) -> tuple[Tensor, States]:
     """One layer in one direction. If `x` is packed, `live` says which rows each step has."""
     w, r, *rest = weights
-    w_bias, r_bias, projection, *_ = *(rest if biased else (None, None, *rest)), None
+    w_bias, r_bias = rest[:2] if biased else (None, None)
+    projection = rest[-1] if len(rest) % 2 else None
     shares, mask = linear(x, w, w_bias), None
     if live is not None:
         places, mask = live.nonzero().to(x.device).unbind(1), live[..., None].to(x.device)
