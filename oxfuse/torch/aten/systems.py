@@ -84,7 +84,9 @@ def pinv(a: Array, atol: Array | None, rtol: Array | None, hermitian: bool) -> A
     least = ops.asarray(0 if atol is None else atol, FLOAT64)[..., None]
     usual = ops.asarray(dims.maximum(*a.shape[-2:]), FLOAT64) * float(ops.finfo(real_dtype(a.dtype)).eps)
     fraction = ops.where(least > 0, 0, usual) if rtol is None else ops.astype(rtol, FLOAT64)[..., None]
-    u, values, v = raw_svd(in_double(ops.tril(a) + adjoint(ops.tril(a, -1)) if hermitian else a))
+    if hermitian:
+        a = ops.where(ops.eye(a.shape[-1], dtype="bool"), ops.real(a), ops.tril(a) + adjoint(ops.tril(a)))
+    u, values, v = raw_svd(in_double(a))
     dropped = abs(values) <= ops.maximum(least, fraction * ops.max(abs(values), -1, keepdims=True))
     return v @ ops.where(dropped[..., None], 0, adjoint(u) / values[..., None])
 
