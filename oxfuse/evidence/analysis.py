@@ -132,8 +132,10 @@ class Problem:
         outputs = self._settings.compile(self.graph).run(self._feeds, self._seed)
         return flattened(zip(outputs.names, outputs))
 
-    def enclosures(self, arithmetic: Arithmetic) -> list[tuple[str, Enclosure]]:
-        """One for each tensor that `run` prints. Where the shape is uncertain, it is that of `values`."""
+    def enclosures(
+        self, arithmetic: Arithmetic, like: Mapping[str, Data] | None = None
+    ) -> list[tuple[str, Enclosure]]:
+        """One for each tensor that `run` prints. An uncertain shape is taken from `like`, or from `values`."""
         results = self.results(arithmetic)
         if all(y is not None and y.dtype != HOST for y in results):
             return [(spec.name, y) for spec, y in zip(self.graph.outputs, results) if y is not None]
@@ -145,7 +147,10 @@ class Problem:
                 found |= {name: Enclosure.of(as_reals(x)) for name, x in items}
             elif y is not None:
                 found[spec.name] = y
-        return [(name, found.get(name) or _uncertain(as_reals(y))) for name, y in self.values]
+        shapes = {name: (like or {}).get(name, as_reals(y)).shape for name, y in self.values}
+        return [
+            (name, found.get(name) or Enclosure.unknown(shapes[name], FLOAT64)) for name, _ in self.values
+        ]
 
     def results(self, arithmetic: Arithmetic) -> list[Enclosure | None]:
         misfits = []
@@ -165,10 +170,6 @@ class Problem:
         yield variants(fed, False) if variants and fed else graph
         if variants:
             yield variants(fed, variants.shares_symbols, True)
-
-
-def _uncertain(like: Data) -> Enclosure:
-    return Enclosure.unknown(like.shape, FLOAT64)
 
 
 def _box(spec: Spec, given: Mapping[str, Any]) -> Enclosure:

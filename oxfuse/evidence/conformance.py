@@ -108,7 +108,7 @@ def conform(
     if len(specs) == 1 and [name for name, _ in entries] == [""]:  # As in a .npy file.
         entries = [(specs[0].name, entries[0][1])]
     given = _each_once(entries, Counter(spec.name for spec in specs))
-    found = problem.enclosures(ANY_ORDER)
+    found = problem.enclosures(ANY_ORDER, given)
     _check_match(given, dict(found))
     return Conformance(tuple(Tally.of(name, given[name], y) for name, y in found))
 

@@ -21,6 +21,8 @@ from oxfuse.numerics import reductions
 # The most coefficients of one tensor, and of all the tensors of a graph. Intervals go on alone after that.
 MAX_COEFFICIENTS = 1 << 22
 MAX_WORK = 1 << 27
+# What the calls of one rule cost, however small its tensors are.
+_MIN_WORK = 1 << 14
 # So many multiply-adds take about as long as the work on one coefficient.
 _MULTIPLY_ADDS = 256
 _ZERO, _ONE = point(0), point(1)
@@ -290,7 +292,7 @@ class Affine:
         if form is None or not len(form.symbols):
             return result
         depth = depth_of(op, operands[1].shape) if op in _PRODUCTS else 0
-        self._work -= len(form.symbols) * (max(sizes) + size * depth // _MULTIPLY_ADDS)
+        self._work -= _MIN_WORK + len(form.symbols) * (max(sizes) + size * depth // _MULTIPLY_ADDS)
         # A form knows nothing of overflow, so it holds only where the interval is finite.
         ends = intervals.chosen(result.bounded, intervals.narrowed(result.ends, form.ends), result.ends)
         narrower = Enclosure.between(ends, result.dtype)

@@ -13,15 +13,19 @@ import numpy as np
 from oxfuse.evidence.bounds import intervals
 from oxfuse.evidence.bounds.intervals import UNIT, Interval, padded, point
 from oxfuse.graph.dtypes import INT64, Data
-from oxfuse.numerics.reductions import reduce_sum
 
 _NO_SYMBOLS = np.zeros(0, INT64)
 
 
 def _norm(coefficients: Data) -> Data:
     """At least the sum of their magnitudes along the last axis."""
-    total = reduce_sum(np.abs(coefficients), (coefficients.ndim - 1,))[..., 0]
-    return np.where(total == 0, 0, padded(total, coefficients.shape[-1]))
+    sizes, count = np.abs(coefficients), coefficients.shape[-1]
+    if not count:
+        return np.zeros(sizes.shape[:-1])
+    while half := count // 2:  # In halves, since the order of NumPy's own sums may vary.
+        sizes[..., :half] += sizes[..., count - half : count]
+        count -= half
+    return np.where(sizes[..., 0] == 0, 0, padded(sizes[..., 0], coefficients.shape[-1].bit_length()))
 
 
 @dataclass(frozen=True)

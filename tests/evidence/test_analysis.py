@@ -1,0 +1,184 @@
+import math
+import platform
+
+import mpmath
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse._kernels import processor
+from oxfuse.evidence import analyze, conform
+from oxfuse.evidence.bounds import interpreter
+
+INF = math.inf
+
+
+def ranges(model, **inputs):
+    """A pair is a box."""
+    boxes = {name: dict(zip(("lo", "hi"), x)) for name, x in inputs.items() if isinstance(x, tuple)}
+    return [(y.lo.tolist(), y.hi.tolist()) for y in analyze(model, inputs | boxes)]
+
+
+def traced(function, shape=(), dtype="float32"):
+    return ox.trace(function, ox.Spec(shape, dtype, "x"))
+
+
+@pytest.fixture
+def network(rng):
+    """Six ReLU layers, 16 wide, with the same weights on every machine."""
+    weights = np.float32(rng.bit_generator.random_raw((6, 16, 16)) % 1024 / 1024 - 0.5) * np.float32(1.2)
+
+    def forward(x, maximum=np.maximum):
+        for layer in weights:
+            x = maximum(x @ layer, 0)
+        return x
+
+    return traced(lambda x: forward(x, ox.maximum), ["rows", 16]), forward
+
+
+def test_a_point_bound_is_the_true_error(network, rng):
+    (graph, forward), x = network, np.float32(rng.normal(size=(2, 16)))
+    (y,) = analyze(graph, {"x": x})
+    assert y.bounds.max() > 1e-8 and np.allclose(y.bounds, abs(forward(np.float64(x)) - y.values), 0, 1e-12)
+
+
+def test_a_box_stays_near_the_sampled_range_through_six_layers(network, rng):
+    (graph, forward), x = network, rng.uniform(-1, 1, (1, 16))
+    (y,) = analyze(graph, {"x": {"lo": x - 0.01, "hi": x + 0.01}})
+    sampled = forward(x + rng.uniform(-0.01, 0.01, (1000, 16)))
+    assert ((y.lo <= sampled) & (sampled <= y.hi)).all()
+    live = sampled.min(0) > 0
+    assert np.median((y.hi - y.lo)[0, live] / np.ptp(sampled, axis=0)[live]) < 2.5
+
+
+@pytest.mark.parametrize("careless", [False, True])
+def test_bounds_have_the_same_bits_on_every_machine_and_in_every_mode(network, careless):
+    graph = traced(lambda x: (ox.nn.softmax(network[0](x)), ox.nn.gelu(x) * 2.0**-130), [1, 16])
+    x = np.float32([np.arange(-8, 8)]) / np.float32(7)
+    box = {"lo": x, "hi": x + np.float32(2**-7)}
+    before = processor.enter_ieee_mode()
+    # Round toward zero and flush subnormals.
+    processor.restore_mode(before | careless * (0xE040 if platform.machine() == "x86_64" else 0x1C00000))
+    try:
+        points, boxes = analyze(graph, {"x": x}), analyze(graph, {"x": box})
+    finally:
+        processor.restore_mode(before)
+    found = np.concatenate([*(y.bounds for y in points), *(end for y in boxes for end in (y.lo, y.hi))])
+    assert ox.digest(found)[:16] == "PINNED"
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sin", "erf", "asinh"])
+def test_a_function_of_float64_is_held_to_the_true_function(parse, name):
+    x = np.float64([0.3, 1.7, 40])
+    (y,) = analyze(parse(f"(double[3] x) => (double[3] y) {{y = {name.title()}(x)}}"), {"x": x})
+    with mpmath.workprec(200):
+        errors = [abs(getattr(mpmath, name)(at) - value) for at, value in zip(x.tolist(), y.values.tolist())]
+    assert all(error <= bound < 2e-15 * abs(v) for error, bound, v in zip(errors, y.bounds, y.values))
+
+
+@pytest.mark.parametrize(
+    ("base", "exponent", "expected"),
+    [
+        ((4, 9), 1.5, (8, 27)),
+        ((0, 4), 2.5, (0, 32)),
+        ((2, 4), (-1, 2), (0.25, 16)),
+        ((-3, -2), 5, (-243, -32)),
+        ((-1, 2), 6, (0, 64)),
+        ((-1, 2), 0, (1, 1)),
+        ((-1, 2), 1.5, (-INF, INF)),
+        ((-2, -1), (2, 3), (-INF, INF)),
+        ((-1, 2), -2, (-INF, INF)),
+    ],
+)
+def test_a_power_is_held_to_the_true_power(parse, base, exponent, expected):
+    ((lo, hi),) = ranges(parse("(float x, float e) => (float y) {y = Pow(x, e)}"), x=base, e=exponent)
+    assert lo <= expected[0] and hi >= expected[1] and (lo, hi) == pytest.approx(expected, 1e-6, 1e-40)
+
+
+@pytest.mark.parametrize(
+    ("function", "box", "expected"),
+    [
+        (lambda x: x - x, (-1, 1), (0, 0)),
+        (lambda x: x * x, (-1, 2), (0, 4)),
+        (lambda x: 1 / x, (-1, 1), (-INF, INF)),
+        (lambda x: ox.maximum(ox.sqrt(x), 0), (-1, 1), (-INF, INF)),
+        (lambda x: x * 2.0**127, (1, 4), (2.0**127, INF)),
+        (ox.nn.sigmoid, (-1e30, 1e30), (0, 1)),
+        (ox.sin, (1, 2), (math.sin(1), 1)),
+        (ox.tan, (1, 2), (-INF, INF)),
+        (lambda x: ox.where(x < 0, 5.0, 7.0), (0, 1), (7, 7)),
+        (lambda x: ox.where(x < 0, 5.0, 7.0), (-1, 1), (5, 7)),
+        (lambda x: ox.copysign(3.0, x), (-2, -1), (-3, -3)),
+        (lambda x: ox.astype(x, "int8"), (-2.5, 1000), (-2, 127)),
+        (lambda x: ox.astype(x, "int8") + 100, (0, 50), (-128, 127)),
+        (lambda x: ox.astype(x, "float16"), (1, 1e5), (1, INF)),
+        (lambda x: ox.asarray([9.0, 1, 2, 3, -9])[ox.astype(x, "int64")], (1, 3), (1, 3)),
+        (lambda x: ox.arange(100.0)[ox.astype(x, "int64")], (10, 90), (0, 99)),
+        (lambda x: ox.argsort(x * ox.asarray([5.0, 1, 20]))[0], (1, 2), (1, 1)),
+        (lambda x: ox.nn.softmax(x + ox.asarray([0, -INF]))[1], (1, 2), (0, 0)),
+        (lambda x: ox.cond(x < 0, lambda: x * 0 - 1, lambda: x + 10), (1, 2), (11, 12)),
+        (lambda x: ox.cond(x < 0, lambda: x * 0 - 1, lambda: x + 10), (-1, 2), (-1, 12)),
+        (lambda x: ox.while_loop(lambda y: y < 10, lambda y: y * 2, x), (3, 4), (12, 16)),
+        (lambda x: ox.while_loop(lambda y: y < 10, lambda y: y * 2, x), (4, 6), (8, 24)),
+        (lambda x: ox.while_loop(lambda y: y < 10, lambda y: y * 2, x), (0, 1), (-INF, INF)),
+        (lambda x: ox.scan(lambda y, a: (y + a, y), x, ox.ones(3))[1][2], (0, 1), (2, 3)),
+        (lambda x: ox.linalg.cholesky(x[None, None])[0, 0], (1, 4), (-INF, INF)),
+    ],
+)
+def test_the_range_of(function, box, expected):
+    ((lo, hi),) = ranges(traced(function), x=box)
+    assert lo <= expected[0] and hi >= expected[1] and (lo, hi) == pytest.approx(expected, 1e-6, 1e-6)
+
+
+def test_a_decision_that_rounding_flips_is_in_the_bound():
+    (y,) = analyze(traced(lambda x: ox.where(1 + x > 1, 100.0, 0.0)), {"x": np.float32(1e-10)})
+    assert (y.values, y.bounds) == (0, 100)
+
+
+def test_a_loop_that_ends_only_by_rounding_is_unbounded(monkeypatch):
+    monkeypatch.setattr(interpreter, "MAX_LOOP_NODES", 200)
+    graph = traced(lambda x: ox.while_loop(lambda y: y + 1 > y, lambda y: y + 1, x))
+    (y,) = analyze(graph, {"x": np.float32(2**24 - 2)})
+    assert (y.values, y.bounds) == (2**24, INF)
+
+
+def test_a_size_from_uncertain_data_is_unbounded(parse):
+    model = parse("(float[3] x) => (int64[1, n] y) {h = Relu(x) \n y = NonZero(h)}")
+    assert analyze(model, {"x": [1, -1, 2]})[0].bounds.tolist() == [[0, 0]]
+    assert ranges(model, x=([1, -1, 2], [1, 1, 2])) == [([[-INF] * 2], [[INF] * 2])]
+    box = {"lo": [1, -1, 2], "hi": [1, 1, 2]}
+    assert conform({"y": np.array([[0, 1, 2]])}, model, {"x": box}).verdict == "unresolved"
+
+
+def test_integers_past_float64_and_strings_are_exact(parse):
+    model = parse("(int64[1] x, string[1] s) => (int64[1] y, string[1] t) {y = Neg(x) \n t = Identity(s)}")
+    inputs = {"x": [2**60 + 1], "s": ["a"]}
+    assert [y.bounds.tolist() for y in analyze(model, inputs)] == [[0], [0]]
+    right, wrong = ({"y": np.array([-y]), "t": np.array([t])} for y, t in [(2**60 + 1, "a"), (2**60, "b")])
+    assert conform(right, model, inputs).verdict == "inside"
+    assert [y.outside for y in conform(wrong, model, inputs).outputs] == [1, 1]
+
+
+def test_a_complex_output_has_a_bound_for_each_part():
+    (y,) = analyze(traced(lambda x: x * x, [1], "complex64"), {"x": np.complex64([0.1 + 0.3j])})
+    assert y.bounds.shape == (1, 2) and 0 < y.bounds.max() < 1e-7
+
+
+def test_a_default_may_be_overridden_by_a_box(parse):
+    model = parse("(float x, float w = {2}) => (float y) {y = Mul(x, w)}")
+    assert ranges(model, x=(1, 2)) == [(2, 4)] and ranges(model, x=3, w=(1, 2)) == [(3, 6)]
+
+
+def test_axes_may_come_as_data(parse):
+    model = parse("(float[2] x, int64[1] axes) => (float y) {y = ReduceMax <keepdims = 0> (x, axes)}")
+    assert ranges(model, x=([0, 1], [3, 2]), axes=[0]) == [(1, 3)]
+
+
+def test_a_box_holds_its_ends_as_given_and_as_rounded():
+    assert ranges(traced(lambda x: x), x=(0.1, 0.1)) == [(0.1, float(np.float32(0.1)))]
+
+
+def test_one_finite_end_can_show_a_result_outside():
+    graph, box = traced(lambda x: x * 2.0**127, [2]), {"lo": [1, 1], "hi": [4, 4]}
+    (tally,) = conform({graph.outputs[0].name: np.float32([INF, 0])}, graph, {"x": box}).outputs
+    assert (tally.inside, tally.outside, tally.unresolved, tally.first_outside.index) == (0, 1, 1, 1)
