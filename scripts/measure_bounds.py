@@ -1,4 +1,4 @@
-"""Prints the table of docs/accuracy.md: how far certified bounds are above the errors and ranges they hold."""
+"""Prints the table of docs/accuracy.md: certified bounds beside the errors and ranges that they hold."""
 
 import numpy as np
 
@@ -48,7 +48,5 @@ def figures(seed, width, depth):
 print("| ReLU network | Point: bound / error | No width: range | ±0.01: range / sampled | Intervals alone |")
 print("|---|---|---|---|---|")
 for width, depth in [(16, 1), (16, 6), (16, 24), (384, 6)]:
-    medians = np.median([figures(seed, width, depth) for seed in range(NETWORKS)], axis=0)
-    print(
-        f"| {width} wide, {depth} deep | {medians[0]:.2f} | {medians[1]:.1g} | {medians[2]:.3g} | {medians[3]:.3g} |"
-    )
+    point, no_width, box, plain = np.median([figures(seed, width, depth) for seed in range(NETWORKS)], axis=0)
+    print(f"| {width} wide, {depth} deep | {point:.2f} | {no_width:.1g} | {box:.3g} | {plain:.3g} |")

@@ -135,7 +135,7 @@ class Problem:
     def enclosures(
         self, arithmetic: Arithmetic, like: Mapping[str, Data] | None = None
     ) -> list[tuple[str, Enclosure]]:
-        """One for each tensor that `run` prints. An uncertain shape is taken from `like`, or from `values`."""
+        """One for each tensor that `run` prints. An uncertain shape is that in `like`, or in `values`."""
         results = self.results(arithmetic)
         if all(y is not None and y.dtype != HOST for y in results):
             return [(spec.name, y) for spec, y in zip(self.graph.outputs, results) if y is not None]

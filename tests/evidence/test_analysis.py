@@ -64,7 +64,7 @@ def test_bounds_have_the_same_bits_on_every_machine_and_in_every_mode(network, c
     finally:
         processor.restore_mode(before)
     found = np.concatenate([*(y.bounds for y in points), *(end for y in boxes for end in (y.lo, y.hi))])
-    assert ox.digest(found)[:16] == "PINNED"
+    assert ox.digest(found)[:16] == "524d7fa3a400a47a"
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "erf", "asinh"])
@@ -133,6 +133,14 @@ def test_the_range_of(function, box, expected):
 def test_a_decision_that_rounding_flips_is_in_the_bound():
     (y,) = analyze(traced(lambda x: ox.where(1 + x > 1, 100.0, 0.0)), {"x": np.float32(1e-10)})
     assert (y.values, y.bounds) == (0, 100)
+
+
+def test_a_sigmoid_may_differ_in_its_last_bits_and_no_more(rng):
+    graph, x = traced(ox.nn.sigmoid, [500]), np.float32(rng.uniform(-12, 9, 500))
+    true = np.float32(1 / (1 + np.exp(-np.float64(x)))).view(np.int32)
+    for ulps, inside in [(-1, 500), (1, 500), (-9, 0), (9, 0)]:
+        (tally,) = conform({graph.outputs[0].name: (true + ulps).view(np.float32)}, graph, {"x": x}).outputs
+        assert tally.inside == inside
 
 
 def test_a_loop_that_ends_only_by_rounding_is_unbounded(monkeypatch):

@@ -43,6 +43,10 @@ class Step(NamedTuple):
     def rounded(self, form: Form) -> Form:
         return form.widened(self.arithmetic.half_ulp(self.result.ends.magnitude, self.result.dtype))
 
+    def approximated(self, form: Form) -> Form:
+        allowance = self.arithmetic.allowance(self.result.ends.magnitude, self.result.dtype)
+        return self.rounded(form if allowance is None else form.widened(allowance))
+
 
 def _linear(slopes: Sequence[float], step: Step, *operands: Operand) -> Form:
     form = combined(slopes, [x.form for x in operands], _ZERO)
@@ -129,8 +133,7 @@ def _function(name: str, step: Step, x: Operand) -> Form:
     value = intervals.sqrt(middle) if name == "sqrt" else functions.RANGES[name](middle)
     curve = multiply(subtract(derivative, slope), subtract(x.ends, middle))
     form = combined([slope.lo], [x.form], add(subtract(value, multiply(slope, middle)), curve))
-    allowance = step.arithmetic.allowance(step.result.ends.magnitude, step.result.dtype)
-    return step.rounded(form if name == "sqrt" or allowance is None else form.widened(allowance))
+    return step.rounded(form) if name == "sqrt" else step.approximated(form)
 
 
 def _picked(move: Callable[..., Data], *operands: Operand) -> Form:
@@ -243,6 +246,7 @@ RULES: dict[str, Callable[..., Form | None]] = {
     "abs": _abs,
     "where": _where,
     **{name: partial(_function, name) for name in _DERIVATIVES},
+    "sigmoid": lambda step, x, steps: step.approximated(steps.form),
     **{op: partial(_view, op) for op in VIEWS},
     "take": _take,
     "scatter": _scatter,

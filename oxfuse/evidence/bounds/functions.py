@@ -107,4 +107,17 @@ def _pow(arithmetic: Arithmetic, base: Enclosure, exponent: Enclosure) -> Enclos
     return _with_allowance(arithmetic, power, base, np.where(power.lo >= 0, 0, -np.inf))
 
 
-RULES: dict[str, Callable[..., Enclosure]] = {"pow": _pow} | {name: partial(_rule, name) for name in RANGES}
+def _sigmoid(arithmetic: Arithmetic, x: Enclosure, steps: Enclosure) -> Enclosure:
+    """What the steps of its definition give, or a library's function."""
+    if not (arithmetic.rounds and arithmetic.function_ulps):
+        return steps
+    true = intervals.divide(point(1), intervals.add(point(1), RANGES["exp"](intervals.negative(x.ends))))
+    lo, hi = _with_allowance(arithmetic, true, x, 0).ends
+    return Enclosure.between(intervals.hull(Interval(lo, np.minimum(hi, 1)), steps.ends), x.dtype)
+
+
+RULES: dict[str, Callable[..., Enclosure]] = {
+    **{name: partial(_rule, name) for name in RANGES},
+    "pow": _pow,
+    "sigmoid": _sigmoid,
+}

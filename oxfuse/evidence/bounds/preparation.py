@@ -6,6 +6,7 @@ from functools import partial
 from typing import NoReturn
 
 from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.graph.dtypes import WIDE_FLOATS
 from oxfuse.graph.model import FrozenDict, Graph, Node, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.numerics.functions import FUNCTIONS
@@ -36,17 +37,25 @@ def _with_whole_functions(composites: Mapping[Value, CustomVjp], graph: Graph) -
     """Powers and the functions of float64 are polynomials and tricks with bits. The truth is the function."""
     values = set(graph.values)
 
-    def whole(node: Node) -> Node:
+    def whole(node: Node) -> list[Node]:
         found = composites.get(node.outputs[0])
-        if not found or found.name not in (*FUNCTIONS, "pow") or not values.issuperset(found.operands):
-            return node
-        if found.name == "pow" and node.op in ("multiply", "divide"):  # A square or a reciprocal.
-            return node
-        types = ((node.output.dtype, node.output.shape),)
-        attributes = FrozenDict(function=_approximated, settings=(found.name,), types=types, symbols=())
-        return Node("host", found.operands, node.outputs, attributes, node.origin)
+        if not found or node.outputs[0].dtype not in WIDE_FLOATS or not values.issuperset(found.operands):
+            return [node]
+        if found.name == "sigmoid":  # Other runtimes have it as one function, and we as these steps.
+            steps = Value(node.output.dtype, node.output.shape)
+            return [replace(node, outputs=(steps,)), _function(node, found.name, *found.operands, steps)]
+        # A square and a reciprocal are what they seem.
+        if found.name in FUNCTIONS or (found.name == "pow" and node.op not in ("multiply", "divide")):
+            return [_function(node, found.name, *found.operands)]
+        return [node]
 
-    return prune(replace(graph, nodes=tuple(map(whole, graph.nodes)))), 0
+    return prune(replace(graph, nodes=tuple(new for node in graph.nodes for new in whole(node)))), 0
+
+
+def _function(last: Node, name: str, *operands: Value) -> Node:
+    types = ((last.output.dtype, last.output.shape),)
+    attributes = FrozenDict(function=_approximated, settings=(name,), types=types, symbols=())
+    return Node("host", operands, last.outputs, attributes, last.origin)
 
 
 def _expanded(graph: Graph) -> tuple[Graph, int]:
