@@ -37,6 +37,7 @@ def _as_asked(a: Tensor, b: Tensor, order: float = 2, mode: int | None = None) -
     require(
         a.ndim > 1 and b.ndim > 1 and a.shape[-1] == b.shape[-1], "cdist takes matrices with equal columns"
     )
+    require(a.dtype == b.dtype, f"cdist takes one dtype, not {a.dtype} and {b.dtype}")
     return aten._euclidean_dist(a, b) if order == 2 and mode == 1 else aten._cdist_forward(a, b, order, 2)
 
 

@@ -7,7 +7,7 @@ import torch
 
 from oxfuse import ops
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT64
+from oxfuse.graph.dtypes import FLOAT64, INEXACT
 from oxfuse.ops import matrices
 from oxfuse.ops.array import Array
 from oxfuse.ops.control import loop
@@ -156,6 +156,7 @@ def qr(a: Array, mode: str) -> Sequence[Array]:
 @rule("geqrf")
 def geqrf(a: Array) -> list[Array]:
     """R, with Householder's vectors below it, and their factors."""
+    require(a.dtype in INEXACT and a.ndim > 1, "geqrf takes matrices of floats")
     i, j = ops.iota(a.shape[-2])[:, None], ops.iota(a.shape[-1])
 
     def reflect(carried: list[Array], steps: list[Array]) -> tuple[list[Array], list[Array]]:
@@ -191,28 +192,29 @@ def householder_product(packed: Array, tau: Array) -> Array:
     return reflected(packed, tau, identity(packed), True, False)
 
 
+def finite(a: Array, name: str) -> Array:
+    return checked(a, ops.isfinite(a), f"linalg.{name}: a matrix has elements that are not finite")
+
+
 @rule("_linalg_eigh")
 def eigh(a: Array, triangle: str, vectors: bool) -> Sequence[Array]:
+    a = finite(ops.tril(a) if triangle in "Ll" else ops.triu(a), "eigh")
     return matrices.eigh(a, triangle) if vectors else [matrices.eigvalsh(a, triangle), ops.zeros((0,))]
-
-
-def _finite(a: Array, name: str) -> Array:
-    return checked(a, ops.isfinite(a), f"linalg.{name}: a matrix has elements that are not finite")
 
 
 @rule("linalg_eig")
 def eig(a: Array) -> Sequence[Array]:
-    return matrices.eig(_finite(a, "eig"))
+    return matrices.eig(finite(a, "eig"))
 
 
 @rule("_linalg_eigvals")
 def eigvals(a: Array) -> Array:
-    return matrices.eigvals(_finite(a, "eigvals"))
+    return matrices.eigvals(finite(a, "eigvals"))
 
 
 @rule("_linalg_svd")
 def svd(a: Array, full: bool, vectors: bool, driver: str | None) -> Sequence[Array]:
-    a, nothing = _finite(a, "svd"), ops.zeros((0,))
+    a, nothing = finite(a, "svd"), ops.zeros((0,))
     return list(matrices.svd(a, full)) if vectors else [nothing, matrices.svdvals(a), nothing]
 
 

@@ -12,6 +12,7 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
+from oxfuse.torch.aten.checks import require
 from oxfuse.torch.aten.table import Operator, Result, decomposition, rule
 from oxfuse.torch.overrides import override
 
@@ -186,18 +187,30 @@ def batch_norm_backward(
     return _wanted(mask, g * (factor if scale is None else factor * scale), for_weight, for_bias)
 
 
-@override(aten.rms_norm.default)
-def rms_norm(
+def _rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
+    """The result, and the root mean square."""
+    require(len(shape) > 0, "normalized_shape must have at least one size")
     if [*x.shape[x.ndim - len(shape) :]] != [*shape] or (weight is not None and [*weight.shape] != [*shape]):
         raise RuntimeError(
             f"the input must end in, and the weight must have, the normalized_shape {[*shape]}"
         )
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     eps = torch.finfo(wide.dtype).eps if eps is None else eps
-    y = wide / torch.sqrt((wide * wide).mean(tuple(range(-len(shape), 0)), keepdim=True) + eps)
-    return (y if weight is None else y * weight).to(x.dtype)
+    root = torch.sqrt((wide * wide).mean(tuple(range(-len(shape), 0)), keepdim=True) + eps)
+    return (wide / root if weight is None else wide / root * weight).to(x.dtype), root
+
+
+@override(aten.rms_norm.default)
+def rms_norm(*args: Any) -> Tensor:
+    return _rms_norm(*args)[0]
+
+
+@override(aten._fused_rms_norm.default)
+def fused_rms_norm(*args: Any) -> tuple[Tensor, Tensor]:
+    y, root = _rms_norm(*args)
+    return y, root.reciprocal()
 
 
 @override(aten._weight_norm.default)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
+from oxfuse.graph.dtypes import INT64
 from oxfuse.ops import convolution
 from oxfuse.ops.array import Array
 from oxfuse.ops.convolution import SpatialAxis, flat_image
@@ -27,6 +28,10 @@ def max_pool(
 ) -> list[Array]:
     x = batched(x, rank)
     axes = _axes(x, window, stride, padding, dilation, ceil)
+    if x.dtype == INT64:  # The primitive pools floats, and none holds these.
+        places, inside = (ops.merge_axes(each, 0, rank) for each in convolution.tap_places(axes))
+        first = ops.take_along_axis(places, ops.argmax(ops.astype(inside, "uint8"), -1, keepdims=True))
+        return _largest(x, ops.where(inside, places, first)[None, None])
     return [convolution.window_max(x, axes), convolution.window_argmax(x, axes)]
 
 

@@ -11,7 +11,7 @@ from oxfuse import ops
 from oxfuse.frontend.gradients.transforms import vjp
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
-from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, UINT8, DType
 from oxfuse.onnx.operators.interpolation import Kernel, Tap, cubic, interpolate, linear, pixels
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.checks import require
@@ -113,6 +113,7 @@ def _resized(resize: Resize, x: Array, sizes: Shape, aligned: bool, factors: Seq
         if x.dtype in FLOATS or resize in _NEAREST:
             x = resize(x, *settings)
         else:
+            require(x.dtype == UINT8, f"only floats and uint8 can be interpolated, not {x.dtype}")
             x = ops.astype(ops.floor(resize(ops.astype(x, FLOAT32), *settings) + 0.5), x.dtype)
     return x
 

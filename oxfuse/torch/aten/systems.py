@@ -2,13 +2,13 @@
 
 from oxfuse import ops
 from oxfuse.graph import dims
-from oxfuse.graph.dtypes import FLOAT64, INT64, real_dtype
+from oxfuse.graph.dtypes import FLOAT64, INEXACT, INT64, real_dtype
 from oxfuse.ops import matrices
 from oxfuse.ops.array import Array
 from oxfuse.ops.matrices.factors import packed_lu, raw_svd
 from oxfuse.ops.matrices.operands import adjoint, in_double
 from oxfuse.torch.aten.checks import checked, require
-from oxfuse.torch.aten.factorizations import as_order, as_pivots, first_zero, identity, reported
+from oxfuse.torch.aten.factorizations import as_order, as_pivots, finite, first_zero, identity, reported
 from oxfuse.torch.aten.table import rule
 
 
@@ -86,7 +86,7 @@ def pinv(a: Array, atol: Array | None, rtol: Array | None, hermitian: bool) -> A
     fraction = ops.where(least > 0, 0, usual) if rtol is None else ops.astype(rtol, FLOAT64)[..., None]
     if hermitian:
         a = ops.where(ops.eye(a.shape[-1], dtype="bool"), ops.real(a), ops.tril(a) + adjoint(ops.tril(a)))
-    u, values, v = raw_svd(in_double(a))
+    u, values, v = raw_svd(in_double(finite(a, "pinv")))
     dropped = abs(values) <= ops.maximum(least, fraction * ops.max(abs(values), -1, keepdims=True))
     return v @ ops.where(dropped[..., None], 0, adjoint(u) / values[..., None])
 
@@ -96,9 +96,10 @@ def lstsq(a: Array, b: Array, rcond: float | None, driver: str | None) -> list[A
     """Always by the SVD. The driver, which is "gelsy" on every device, only says which results are empty."""
     driver, nothing = (driver or "gelsy").lower(), ops.zeros((0,), real_dtype(a.dtype))
     require(driver in ("gels", "gelsy", "gelsd", "gelss"), f"lstsq has no driver {driver!r}")
-    require(a.dtype == b.dtype and a.ndim - b.ndim in (0, 1), "lstsq needs operands of like types and ranks")
+    require(a.dtype == b.dtype and a.dtype in INEXACT, "lstsq takes floats of one type")
+    require(a.ndim - b.ndim in (0, 1), "lstsq takes a right-hand side with as many axes, or one fewer")
     vector = _is_vector(a, b)
-    x, residuals, rank, values = matrices.lstsq(a, b[..., None] if vector else b, rcond)
+    x, residuals, rank, values = matrices.lstsq(finite(a, "lstsq"), b[..., None] if vector else b, rcond)
     rows, columns = map(int, a.shape[-2:])
     if driver == "gels":
         x = checked(x, rank == min(rows, columns), "linalg.lstsq: a matrix does not have full rank")
