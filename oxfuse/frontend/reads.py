@@ -102,6 +102,8 @@ def code_that_runs() -> Iterator[dict[tuple[CodeType, int], dict[str, Any]]]:
     """Collects the code that this thread enters, with its globals, except what trusted packages do."""
     ran: dict[tuple[CodeType, int], dict[str, Any]] = {}
     standard = functools.cache(_is_standard)
+    # Nearly every call is to one of these modules.
+    trusted: set[object] = set()
 
     # Finalizers and the garbage collector's callbacks interrupt the function, and are no part of it.
     collecting: set[int] = set()
@@ -114,7 +116,12 @@ def code_that_runs() -> Iterator[dict[tuple[CodeType, int], dict[str, Any]]]:
             collecting.discard(threading.get_ident())
 
     def note(frame: FrameType, event: str, _: object) -> None:
-        if event != "call" or threading.get_ident() in collecting:
+        if event != "call" or frame.f_globals.get("__name__") in trusted:
+            return
+        if is_trusted(module := frame.f_globals.get("__name__")):
+            trusted.add(module)
+            return
+        if threading.get_ident() in collecting:
             return
         # The standard library counts when it works for the user, as `UserDict` and `astuple` do.
         for_user = False

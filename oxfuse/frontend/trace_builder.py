@@ -2,9 +2,10 @@
 
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from types import FrameType
 from typing import Any, cast
 
@@ -27,11 +28,17 @@ replayed_origin: ContextVar[Origin | None] = ContextVar("replayed_origin", defau
 """That of a node which is being recorded a second time, and whose line has left the stack."""
 
 
-def _users_line(innermost_first: Iterable[tuple[FrameType, int]]) -> Origin:
-    for frame, line in innermost_first:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-            return Origin(f"{frame.f_code.co_filename}:{line}")
-    return Origin()
+@lru_cache(1024)
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
+
+
+def _users_line() -> Origin:
+    # This runs for each node, under the profile hook of `jit`. So it calls nothing that the hook would see.
+    frame: FrameType | None = sys._getframe()
+    while frame and "__name__" in frame.f_globals and _is_library(frame.f_globals["__name__"]):
+        frame = frame.f_back
+    return Origin(f"{frame.f_code.co_filename}:{frame.f_lineno}") if frame else Origin()
 
 
 class LineBuilder(Builder):
@@ -44,7 +51,7 @@ class LineBuilder(Builder):
 
     @property
     def origin(self) -> Origin:
-        return replayed_origin.get() or _users_line(traceback.walk_stack(sys._getframe()))
+        return replayed_origin.get() or _users_line()
 
     @origin.setter
     def origin(self, _: Origin) -> None:
@@ -107,5 +114,8 @@ def blaming_lines() -> Iterator[None]:
     try:
         yield
     except OxfuseError as error:
-        _users_line(reversed(list(traceback.walk_tb(error.__traceback__)))).blame(error)
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if not _is_library(frame.f_globals.get("__name__", "")):
+                Origin(f"{frame.f_code.co_filename}:{line}").blame(error)
+                break
         raise
