@@ -27,15 +27,19 @@ def filled_in(attribute: Any, sizes: Sizes) -> Any:
 
 def evaluate(node: Node, operands: Sequence[Data], sizes: Sizes = STATIC) -> list[Data]:
     """The results of one node. They may be views of its operands."""
-    attributes = {key: filled_in(value, sizes) for key, value in node.attributes.items()}
+    with ieee_mode():
+        return _results(node, operands, sizes)
+
+
+def _results(node: Node, operands: Sequence[Data], sizes: Sizes) -> list[Data]:
+    attributes = node.attributes and {key: filled_in(x, sizes) for key, x in node.attributes.items()}
     try:
-        with ieee_mode():
-            results = RULES[node.op](*operands, **attributes)
+        results = RULES[node.op](*operands, **attributes)
     except OxfuseError as error:
         raise node.origin.blame(error) from None
     except MemoryError as error:
         raise node.origin.blame(OutOfMemory(str(error))) from None
-    return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
+    return list(map(np.asarray, results)) if isinstance(results, tuple) else [np.asarray(results)]
 
 
 class Interpreter(Executable):
@@ -43,9 +47,12 @@ class Interpreter(Executable):
         super().__init__(graph, [node_summary(node) for node in graph.nodes])
         self._graph = graph
         self._constants = {value: value.weight.array() for value in graph.constants if value.weight}
-        self._last_reader: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
-        self._last_reader |= dict.fromkeys(graph.results)
+        last_use = {x: node for node in graph.nodes for x in node.inputs + node.outputs}
+        self._freed_after: dict[Node, list[Value]] = {node: [] for node in graph.nodes}
+        for value in last_use.keys() - graph.results:
+            self._freed_after[last_use[value]].append(value)
 
+    @ieee_mode()
     def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         graph = self._graph
         contents = self._constants | dict(zip(graph.arguments, arrays))
@@ -53,7 +60,7 @@ class Interpreter(Executable):
         for node in graph.nodes:
             check_cancelled()
             start = time.monotonic()
-            results = evaluate(node, [contents[value] for value in node.inputs], sizes)
+            results = _results(node, [contents[value] for value in node.inputs], sizes)
             if node.new_symbols:
                 declared = [value.shape for value in node.outputs]
                 sizes = self.signature.extend(declared, sizes, [result.shape for result in results])
@@ -61,9 +68,8 @@ class Interpreter(Executable):
                 label = Label.of(node.op, [node], node.outputs[0].shape, node.origin)
                 steps += timed([label], [start, time.monotonic()], sizes)
             contents.update(zip(node.outputs, results))
-            for value in (*node.inputs, *node.outputs):
-                if self._last_reader.get(value, node) is node:
-                    contents.pop(value, None)
+            for value in self._freed_after[node]:
+                del contents[value]
         try:
             return [np.array(contents[value], order="C") for value in graph.results]
         except MemoryError as error:
