@@ -1,5 +1,7 @@
 """Runs any test that asks for `target` on every installed backend and instruction set."""
 
+import gc
+import hashlib
 from collections import defaultdict
 
 import pytest
@@ -18,11 +20,46 @@ def pytest_addoption(parser):
         help="fail unless this backend (cpu) or instruction set (cpu-avx512) can run; may be repeated",
     )
     group.addoption("--require-torch", action="store_true", help="fail, and do not skip, without PyTorch")
+    group.addoption("--exhaustive", action="store_true", help="run every combination of each sweep")
     group.addoption("--random-graphs", type=int, default=EXAMPLES, metavar="N", help="graphs for each target")
     group.addoption("--random-graphs-seed", type=int, default=0, metavar="SEED", help="seed of those graphs")
     group.addoption("--bounds-cases", type=int, default=240, metavar="N", help="graphs for certified bounds")
     group.addoption("--mutants", type=int, default=300, metavar="N", help="damaged files for each reader")
     group.addoption("--first-mutant", type=int, default=0, metavar="N", help="number of the first of those")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: without --exhaustive, a fixed subset of the file's sweep runs")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Of a file's tests that are marked `sweep`, keeps enough to run each test and each parameter's value."""
+    if config.getoption("exhaustive"):
+        return
+    swept = [item for item in items if item.get_closest_marker("sweep")]
+    covered, spared = defaultdict(set), set()
+    for item in sorted(swept, key=lambda item: hashlib.sha256(item.nodeid.encode()).digest()):
+        covers = {item.originalname, *item.callspec.params.items()}
+        if covers <= covered[item.path]:
+            spared.add(item)
+        covered[item.path] |= covers
+    config.hook.pytest_deselected(items=list(spared))
+    items[:] = [item for item in items if item not in spared]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and collected tests last to the end, so the garbage collector need never walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        # A graph is thousands of objects that live through the default of 700 and then die without help.
+        gc.set_threshold(50_000)
+        gc.enable()
 
 
 def pytest_sessionstart(session):

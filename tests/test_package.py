@@ -19,6 +19,16 @@ y = b.node("y", "Cast", [b.node("s", "Softmax", [b.input("x", [2])])], to=11)
 ox.compile(b.finish([y])).run([[1, 2]])
 print(*sys.modules)
 """
+# Cython's shared module gets the same flags, and takes seconds to compile.
+BUILD_ONE_MODULE = """
+import runpy, sys, setuptools
+
+setup = setuptools.setup
+setuptools.setup = lambda ext_modules, **rest: setup(
+    ext_modules=[each for each in ext_modules if each.name.endswith(".empty")], **rest
+)
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
 
 
 def test_importing_building_and_running_load_neither_onnx_nor_the_test_tools():
@@ -90,7 +100,7 @@ def test_no_flag_of_the_users_makes_an_import_flush_subnormals(tmp_path):
     (tmp_path / "oxfuse/_kernels").mkdir(parents=True)
     (tmp_path / "oxfuse/_kernels/empty.pyx").touch()
     flags = "-Ofast -ffast-math -funsafe-math-optimizations -mdaz-ftz"
-    build = [sys.executable, ROOT / "setup.py", "--quiet", "build_ext", "--inplace"]
+    build = [sys.executable, "-c", BUILD_ONE_MODULE, ROOT / "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(build, cwd=tmp_path, env=os.environ | {"CFLAGS": flags, "LDFLAGS": flags}, check=True)
     code = "import empty; print((float('1e-308') / 4).hex())"
     printed = subprocess.check_output(

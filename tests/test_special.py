@@ -44,10 +44,15 @@ def test_complex_numbers_are_refused():
         ox.special.erfc(1j)
 
 
-def test_the_bits_never_change(target):
+@pytest.fixture(scope="module")
+def graph_of_everything():
     def everything(x, p):
         found = [getattr(ox.special, name)(p if TRUTHS[name][1] is SHARES else x) for name in TRUTHS]
         return ox.concat([*found, ox.special.xlog1py(p, p)])
 
-    found = ox.jit(everything, backend=target.backend, **target.options)(TAIL, SHARES)
+    return ox.trace(everything, *(ox.Spec(x.shape, x.dtype) for x in (TAIL, SHARES)))
+
+
+def test_the_bits_never_change(target, graph_of_everything):
+    (found,) = target.compile(graph_of_everything).run([TAIL, SHARES])
     assert ox.digest(found)[:16] == "db934e6c71e0b1d6"

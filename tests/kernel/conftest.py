@@ -25,18 +25,18 @@ MAX_TILED = 128
 
 
 class Run:
-    def __init__(self, given, sizes):
+    def __init__(self, given, sizes, lowered):
         @cache
         def memory(buffer):
             data = given.get(buffer, buffer.weight and buffer.weight.array())
             return np.ones(sizes.shape(buffer.shape), buffer.dtype) if data is None else data.copy()
 
-        self.memory, self.sizes = memory, sizes
+        self.memory, self.sizes, self.lowered = memory, sizes, lowered
 
     def step(self, step):
         match step:
             case steps.Fused():
-                self.call(lower_fused(step.body))
+                self.call(self.lowered[id(step)])
             case steps.Attention():
                 self.attention(step)
             case steps.Numbers():
@@ -143,9 +143,11 @@ class OnKernels(Executable):
     def __init__(self, graph):
         super().__init__(graph)
         self.plan = schedule(graph)
+        fused = [step for step in self.plan.steps if isinstance(step, steps.Fused)]
+        self.lowered = {id(step): lower_fused(step.body) for step in fused}
 
     def execute(self, arrays, sizes, seed, donated=()):
-        run = Run(dict(zip(self.plan.inputs, arrays)), sizes)
+        run = Run(dict(zip(self.plan.inputs, arrays)), sizes, self.lowered)
         for step in self.plan.steps:
             run.step(step)
         return [run.memory(buffer) for buffer in self.plan.outputs]

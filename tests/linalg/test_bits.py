@@ -1,5 +1,7 @@
 """The kernels have the bits of the definitions, at any size, and those bits never change."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -18,13 +20,14 @@ class WithoutKernels(CpuBackend):
 
 
 def digests(results):
-    return [ox.digest(y) for y in (results if isinstance(results, tuple) else [results])]
+    return list(map(ox.digest, results))
 
 
 def check(function, *arrays):
-    wanted = digests(ox.jit(function, backend=WithoutKernels(), threads=1)(*arrays))
+    graph = ox.trace(function, *(ox.Spec(x.shape, x.dtype) for x in arrays))
+    wanted = digests(ox.compile(graph, WithoutKernels(), threads=1).run(arrays))
     for isa in CpuBackend.isas:
-        assert digests(ox.jit(function, isa=isa, threads=2)(*arrays)) == wanted, isa
+        assert digests(ox.compile(graph, isa=isa, threads=2).run(arrays)) == wanted, isa
 
 
 @pytest.mark.parametrize(
@@ -128,9 +131,14 @@ DIGESTS = {
 }
 
 
+@cache
+def graph_of(name, shape, dtype):
+    return ox.trace(FUNCTIONS[name], ox.Spec(shape, dtype))
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_keeps_its_bits(target, name):
     x = (np.arange(40).reshape(2, 5, 4) ** 2 * 7919 % 1009 - 400) / 37
-    function = ox.jit(FUNCTIONS[name], backend=target.backend, **target.options)
-    found = ["".join(digests(function(a))) for a in (x, x + 1j * x[::-1, ::-1])]
+    runs = [target.compile(graph_of(name, a.shape, a.dtype)).run([a]) for a in (x, x + 1j * x[::-1, ::-1])]
+    found = ["".join(digests(results)) for results in runs]
     assert [ox.digest(np.frombuffer(each.encode(), np.uint8))[:16] for each in found] == DIGESTS[name]

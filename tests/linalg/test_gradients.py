@@ -61,6 +61,7 @@ def weighed(function):
     return loss
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("parts", [1, 2], ids=["real", "complex"])
 @pytest.mark.parametrize("name", CASES)
 def test_a_gradient_and_a_tangent_match_finite_differences(rng, name, parts):

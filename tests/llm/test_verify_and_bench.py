@@ -56,11 +56,11 @@ def spoil_logits(monkeypatch, method, when):
 )
 def test_each_check_finds_its_own_fault_and_blames_oxfuse(folder, monkeypatch, kind, method, when):
     spoil_logits(monkeypatch, method, when)
-    result = verify(folder, backends=["reference"])
+    result = verify(folder, backends=["cpu"])
     assert {name for name in CHECKS if getattr(result.table[0], name) == "differs"} >= {kind}
-    assert result.verdict.startswith("fail: reference") and not result.passed
+    assert result.verdict.startswith("fail: cpu") and not result.passed
     if kind != "rows":
-        assert verify(folder, backends=["reference"], without=[kind]).passed
+        assert verify(folder, backends=["cpu"], without=[kind]).passed
 
 
 def test_lengths_shrink_to_a_short_context_unless_they_were_asked_for(tiny):

@@ -1,5 +1,7 @@
 """NumPy's everyday functions, under NumPy's names."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -241,10 +243,8 @@ def test_gradients_reach_the_elements_that_count():
     ]
 
 
-@pytest.mark.parametrize(
-    ("dtype", "digest"), [("float32", "ecb2cac3674e8187"), ("float64", "762921057265ce5a")]
-)
-def test_the_bits_never_change(target, dtype, digest):
+@cache
+def graph_of_everything(dtype):
     def everything(x, holes):
         cases = [
             *((case, x) for case in (ROUNDING | EXACT).values()),
@@ -252,7 +252,14 @@ def test_the_bits_never_change(target, dtype, digest):
         ]
         return ox.concat([ox.astype(y, "float64").ravel() for case, data in cases for y in case(ox, data)])
 
-    found = ox.jit(everything, backend=target.backend, **target.options)(X.astype(dtype), HOLES.astype(dtype))
+    return ox.trace(everything, ox.Spec(X.shape, dtype), ox.Spec(HOLES.shape, dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "digest"), [("float32", "ecb2cac3674e8187"), ("float64", "762921057265ce5a")]
+)
+def test_the_bits_never_change(target, dtype, digest):
+    (found,) = target.compile(graph_of_everything(dtype)).run([X.astype(dtype), HOLES.astype(dtype)])
     assert ox.digest(found)[:16] == digest
 
 

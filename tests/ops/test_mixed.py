@@ -16,6 +16,8 @@ TIMES = np.array([1700000001, 1700000010, 1700000060])
 EDGES = [0, 1, 3, 255, 2**24 + 1, 1700000001, 2**31 - 1, 2**32 - 1, 2**53 + 1, 2**60 + 2**36 + 1]
 EDGES += [1700000000000000001, 2**62 - 1, 2**62, 2**62 + 1, 2**63 - 1, 2**63 + 1, 2**64 - 1]
 FLOATS = [0.0, -0.5, 2.9999999999, 1700000001.0, 1700000005.5, 2.0**53, 2.0**62, -(2.0**63), 2.0**63, 2.0**64]
+COMPARED = [*FLOATS, math.inf, -math.inf, math.nan]
+OPERANDS = [1.0, -0.375, 86400.0, 1700000005.0, 1.7e18, -(2.0**62)]
 WIDE = ["int32", "uint32", "int64", "uint64"]
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv, operator.mod, operator.floordiv]
@@ -55,14 +57,19 @@ def test_timestamps_keep_their_seconds():
 
 
 @pytest.mark.parametrize("dtype", ["uint8", *WIDE])
-def test_comparisons_are_exact(run, dtype):
-    x, floats = edges(dtype), [*FLOATS, math.inf, -math.inf, math.nan]
+def test_comparisons_with_a_scalar_are_exact(dtype):
+    x = edges(dtype)
     scalar = ox.jit(lambda x, y: [compare(x, y) for compare in COMPARISONS])
-    for y in floats:
+    for y in COMPARED:
         expected = [[compare(n, y) for n in x.tolist()] for compare in COMPARISONS]
         assert [found.tolist() for found in scalar(x, y)] == expected
         assert [compare(ox.tensor(x), y).tolist() for compare in COMPARISONS] == expected
-    for y in (np.array(floats), np.array(floats, np.float32)):
+
+
+@pytest.mark.parametrize("dtype", ["uint8", *WIDE])
+def test_comparisons_are_exact(run, dtype):
+    x = edges(dtype)
+    for y in (np.array(COMPARED), np.array(COMPARED, np.float32)):
         found = run(lambda x, y: [compare(y[:, None], x) for compare in COMPARISONS], x, y)
         for compare, result in zip(COMPARISONS, found):
             assert result.tolist() == [[compare(a, n) for n in x.tolist()] for a in y.tolist()]
@@ -79,22 +86,28 @@ def test_searches_are_exact(side, search):
     assert ox.searchsorted(tables[1], math.nan, side).item() == tables[1].size
 
 
+def arithmetic(x, y):
+    return [apply(a, b) for apply in ARITHMETIC for a, b in [(x, y), (y, x)]]
+
+
+def exact_arithmetic(x):
+    return np.array([[arithmetic(Fraction(n), Fraction(y)) for n in x.tolist()] for y in OPERANDS])
+
+
+@pytest.mark.parametrize("dtype", WIDE)
+def test_arithmetic_with_a_scalar_rounds_only_its_result(dtype):
+    x, literal = beyond_float32(dtype), ox.jit(arithmetic)
+    found = np.array([literal(x, y) for y in OPERANDS]).transpose(0, 2, 1)
+    assert found.dtype == np.float32
+    np.testing.assert_array_equal(found, np.vectorize(nearest)(exact_arithmetic(x), np.float32))
+
+
 @pytest.mark.parametrize("dtype", WIDE)
 def test_arithmetic_rounds_only_its_result(run, dtype):
-    x, scalars = beyond_float32(dtype), [1.0, -0.375, 86400.0, 1700000005.0, 1.7e18, -(2.0**62)]
-
-    def table(x, y):
-        return [apply(a, b) for apply in ARITHMETIC for a, b in [(x, y), (y, x)]]
-
-    expected = np.array([[table(Fraction(n), Fraction(y)) for n in x.tolist()] for y in scalars])
-    literal = ox.jit(table)
-    found = np.array([literal(x, y) for y in scalars]).transpose(0, 2, 1)
-    assert found.dtype == np.float32
-    np.testing.assert_array_equal(found, np.vectorize(nearest)(expected, np.float32))
-
-    found = np.stack(run(table, x, np.array(scalars)[:, None]), -1)
+    x = beyond_float32(dtype)
+    found = np.stack(run(arithmetic, x, np.array(OPERANDS)[:, None]), -1)
     assert found.dtype == np.float64
-    np.testing.assert_array_equal(found, expected.astype(float))
+    np.testing.assert_array_equal(found, exact_arithmetic(x).astype(float))
 
 
 def test_a_quotient_of_integers_is_rounded_once(run, rng):

@@ -1,5 +1,7 @@
 """Hypothesis looks for a recipe whose graph a target gets wrong, and shrinks it."""
 
+from functools import lru_cache
+
 import hypothesis
 from hypothesis import strategies
 
@@ -15,6 +17,9 @@ _STEPS = strategies.tuples(strategies.sampled_from(WEIGHTED), strategies.integer
 _RECIPES = strategies.integers(1, 8).flatmap(
     lambda least: strategies.lists(_STEPS, min_size=least, max_size=20)
 )
+# A seed gives every target the same recipes, so they share the graphs and the reference backend's results.
+_CASE_CACHE_SIZE = 256
+_shared_case = lru_cache(_CASE_CACHE_SIZE)(random_case)
 
 
 def search(target: Target, examples: int, seed: int) -> None:
@@ -29,6 +34,6 @@ def search(target: Target, examples: int, seed: int) -> None:
     )
     @hypothesis.given(sketch_seed=_SEEDS, recipe=_RECIPES)
     def random_graph(sketch_seed: int, recipe: Recipe) -> None:
-        random_case(sketch_seed, recipe).check(target)
+        _shared_case(sketch_seed, tuple(recipe)).check(target)
 
     random_graph()

@@ -1,6 +1,7 @@
 """What needs no GPU: generating kernels, and compiling them with NVRTC."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +36,17 @@ def launches(graph, properties=HOPPER):
     ]
 
 
+@cache
+def binary(text, arch):
+    """Graphs have kernels in common, and each takes about a second."""
+    return compiler.binary(text, arch)
+
+
 def compile_all(graph, properties):
     found = launches(graph, properties)
     assert max(launch.shared_bytes for launch in found) <= properties.shared_bytes
     texts = {launch.text for launch in found}
-    assert {compiler.binary(text, properties.arch)[:4] for text in texts} == {b"\x7fELF"}
+    assert {binary(text, properties.arch)[:4] for text in texts} == {b"\x7fELF"}
     return "\n".join(texts)
 
 

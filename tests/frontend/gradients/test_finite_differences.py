@@ -186,6 +186,11 @@ def with_gradients(function, shapes, symbolic):
     return ox.compile(ox.trace(both, *(ox.Spec(shape, "float64") for shape in specs)), threads=1)
 
 
+def compiled(function, arguments, **options):
+    """Quicker than `ox.jit`, which also watches what the function reads."""
+    return ox.compile(ox.trace(function, *(ox.Spec(x.shape, x.dtype) for x in arguments)), **options)
+
+
 def point(shapes):
     rng = np.random.default_rng(0)
     return [np.asarray(draw(rng, [SIZES.get(c) or int(c) for c in shape])) for shape in shapes]
@@ -215,6 +220,7 @@ def test_gradients_match_and_keep_their_bits_with_symbolic_sizes(name):
         assert list(map(ox.digest, fixed)) == list(map(ox.digest, symbolic))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", TWICE)
 def test_gradients_of_gradients_match(name):
     function, *shapes = CASES[name]
@@ -223,6 +229,7 @@ def test_gradients_of_gradients_match(name):
     check(with_gradients(joined, shapes, False), point(shapes))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 def test_forward_mode_agrees_with_the_gradient(name):
     function, *shapes = CASES[name]
@@ -234,22 +241,23 @@ def test_forward_mode_agrees_with_the_gradient(name):
             (g * t).sum() for g, t in zip(gradients, tangents)
         )
 
-    forward, backward = ox.jit(both, backend="reference", optimize=False)(*point(shapes))
+    forward, backward = compiled(both, point(shapes), backend="reference", optimize=False).run(point(shapes))
     np.testing.assert_allclose(forward, backward, rtol=1e-11)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 def test_a_mapped_row_has_the_bits_of_the_call_and_of_its_gradient(name):
     function, *shapes = CASES[name]
     rng, count = np.random.default_rng(1), len(shapes)
     both = ox.value_and_grad(weighed(function), range(count))
     rows = [draw(rng, (2, *x.shape)).astype(np.float32) for x in point(shapes)]
-    alone = ox.jit(both, threads=1)
+    alone = compiled(both, [x[0] for x in rows], threads=1)
     for axes in {(0,) * count, (0, *[None] * (count - 1)), (*[None] * (count - 1), 0)}:
         values, gradients = ox.vmap(both, axes)(*(x[0] if axis is None else x for x, axis in zip(rows, axes)))
         for i in range(2):
-            value, expected = alone(*(x[0 if axis is None else i] for x, axis in zip(rows, axes)))
-            assert [ox.digest(y[i]) for y in (values, *gradients)] == list(map(ox.digest, (value, *expected)))
+            expected = alone.run([x[0 if axis is None else i] for x, axis in zip(rows, axes)])
+            assert [ox.digest(y[i]) for y in (values, *gradients)] == list(map(ox.digest, expected))
 
 
 def test_every_primitive_that_can_take_floats_to_floats_has_a_rule():

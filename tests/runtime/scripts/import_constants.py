@@ -30,8 +30,12 @@ names = sorted(name.removesuffix(".__init__") for name in names if "__main__" no
 # The lowest layers come first, so that no higher package's guard covers for a missing one.
 names.sort(key=lambda name: (not name.startswith("oxfuse.numerics"), not name.startswith("oxfuse.ops")))
 
-with suppress(ModuleNotFoundError):  # As onnx, with all that our backend for it imports.
-    for name in ("torch._dynamo.backends.common", "functorch.compile"):
+# As onnx. These are slow to compile, and give us no constant.
+for name in (
+    *("torch._dynamo.backends.common", "functorch.compile", "distributed", "hypothesis.strategies"),
+    *("jinja2.sandbox", "click", "rich.console", "rich.table", "cuda.bindings.driver", "cuda.bindings.nvrtc"),
+):
+    with suppress(ModuleNotFoundError):
         importlib.import_module(name)
 
 sys.dont_write_bytecode = False
