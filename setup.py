@@ -35,21 +35,24 @@ def extension(source: Path) -> Extension:
     )
 
 
-setup(
-    ext_modules=cythonize(
-        [*map(extension, sorted(KERNELS.glob("*.pyx"))), extension(KERNELS / "cython_shared.c")],
-        # One copy of the code behind memoryviews, which Cython writes, in place of one in each module.
-        shared_utility_qualified_name="oxfuse._kernels.cython_shared",
-        build_dir="build/checked" if CHECKED else "build/cython",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": CHECKED,
-            "initializedcheck": CHECKED,
-            "show_performance_hints": not CHECKED,
-            "wraparound": False,
-            "cdivision": True,
-            "auto_pickle": False,
-        },
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+# Cython's processes import this file where they cannot be forked.
+if __name__ == "__main__":
+    setup(
+        ext_modules=cythonize(
+            [*map(extension, sorted(KERNELS.glob("*.pyx"))), extension(KERNELS / "cython_shared.c")],
+            # One copy of the code behind memoryviews, which Cython writes, in place of one in each module.
+            shared_utility_qualified_name="oxfuse._kernels.cython_shared",
+            build_dir="build/checked" if CHECKED else "build/cython",
+            nthreads=os.cpu_count(),
+            compiler_directives={
+                "language_level": 3,
+                "boundscheck": CHECKED,
+                "initializedcheck": CHECKED,
+                "show_performance_hints": not CHECKED,
+                "wraparound": False,
+                "cdivision": True,
+                "auto_pickle": False,
+            },
+        ),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )
