@@ -24,6 +24,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: sudo apt-get update && sudo apt-get install -y qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
       - run: .ci/run
+        env:
+          PIP_FIND_LINKS: https://download.pytorch.org/whl/cpu/torch/
 
   packages:
     runs-on: ubuntu-24.04
