@@ -8,32 +8,61 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from oxfuse.cli import options
-from oxfuse.cli.console import say, say_json
+from oxfuse.cli.console import progress_bar, say, say_json, say_table
 from oxfuse.errors import NotConforming
 
 if TYPE_CHECKING:
     from oxfuse.evidence.analysis import Bound, Range
+    from oxfuse.evidence.measurement import Measurement
     from oxfuse.graph.dtypes import Data
 
 
 @click.command()
 @options.model
+@click.option(
+    "--measure", is_flag=True, help="Measure the error against a run in float64, in place of a bound."
+)
 @options.inputs
 @options.random
 @options.dims
 @options.seed
 @options.qdq
 @options.limits
-def analyze(**given: Any) -> None:
+def analyze(measure: bool, **given: Any) -> None:
     """Bound the distance of a model's results from those in real numbers.
 
     It prints one line of JSON: the values of `run`, and a certified bound for each. In a JSON file, an
     input may have "lo" and "hi" in place of "values". Then each output has those too, and they hold its
     real and its rounded result for every input in that box. null is unbounded.
+
+    A bound is of no use after a few layers. For a deep model, --measure reports each output's error at
+    these inputs, and the nodes that add most to it.
     """
     from oxfuse import evidence
 
-    say_json({"outputs": [_entry(output) for output in evidence.analyze(**given)]})
+    if measure:
+        with progress_bar() as progress:
+            result = evidence.measure(progress=progress, **given)
+        _say_measurement(result)
+    else:
+        say_json({"outputs": [_entry(output) for output in evidence.analyze(**given)]})
+
+
+def _say_measurement(result: Measurement) -> None:
+    figures = ["adds", "error before", "error after"]
+    for output in result.outputs:
+        error = output.error
+        say(f"{output.name}: relative error {error.relative:.2e}, largest difference {error.largest:.2e}")
+        rows = [
+            [each.node.node, each.node.operator, *(f"{x:.2e}" for x in (each.added, each.before, each.after))]
+            for each in output.contributors
+        ]
+        if rows:
+            say_table(["node", "operator", *figures], rows, numbers=figures)
+        say("")
+    if missed := result.not_widened:
+        say(f"note: nodes that round in both runs, whose error is missed: {len(missed)}, first {missed[0]}")
+    say("This is a measurement against float64 at these inputs, not a bound.")
 
 
 def _entry(output: Bound | Range) -> dict[str, Any]:
@@ -49,25 +78,46 @@ def _entry(output: Bound | Range) -> dict[str, Any]:
 
 
 @click.command()
-@click.argument("outputs")
+@click.argument("outputs", required=False)
 @click.option("--graph", required=True, metavar="MODEL", help="The ONNX model or JSON graph.")
+@click.option(
+    "--against",
+    metavar="onnxruntime|FILE",
+    help="In place of OUTPUTS, check each node of ONNX Runtime, or of a file of named intermediate tensors.",
+)
 @options.inputs
 @options.random
 @options.dims
 @options.seed
 @options.qdq
 @options.limits
-def conform(**given: Any) -> None:
+def conform(outputs: str | None, against: str | None, qdq: str | None, **given: Any) -> None:
     """Say whether rounding explains another runtime's results.
 
     OUTPUTS is a file of tensors, such as the line that `run` prints. Each element is held, with no
     tolerance, to the interval that `analyze` gives for a box.
+
+    A deep model needs --against, which checks each node on the runtime's own inputs to it. It names the
+    first node outside its bound, and the first comparison or arg-max that rounding decides differently.
     """
+    if outputs is not None and against is not None:
+        raise click.UsageError("give OUTPUTS or --against, not both")
+    if against is not None and qdq == "integer":
+        raise click.UsageError("--against checks the nodes as they are written, so it takes no --qdq integer")
     from oxfuse import evidence
 
-    result = evidence.conform(**given)
-    say(*result.outputs, f"verdict: {result.verdict}")
-    if result.verdict == "outside":
+    if against is not None:
+        with progress_bar() as progress:
+            nodes = evidence.conform_nodes(against=against, progress=progress, **given)
+        say(*nodes.lines())
+        verdict = nodes.verdict
+    elif outputs is not None:
+        result = evidence.conform(outputs, qdq=qdq, **given)
+        say(*result.outputs, f"verdict: {result.verdict}")
+        verdict = result.verdict
+    else:
+        raise click.UsageError("give OUTPUTS, or --against onnxruntime or a file of intermediate tensors")
+    if verdict == "outside":
         raise NotConforming("a result lies outside its certified bounds")
-    if result.verdict == "unresolved":
+    if verdict == "unresolved":
         raise NotConforming("a result has no finite bounds, so it could not be checked")

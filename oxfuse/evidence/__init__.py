@@ -10,6 +10,8 @@ with ieee_mode():
     from oxfuse.evidence.inspection import check, inspect
     from oxfuse.evidence.machine import backends, selftest
     from oxfuse.evidence.manifests import replay
+    from oxfuse.evidence.measurement import measure
+    from oxfuse.evidence.node_conformance import conform_nodes
     from oxfuse.evidence.runs import run
     from oxfuse.evidence.timing import bench
     from oxfuse.evidence.verification import verify
@@ -22,7 +24,9 @@ __all__ = [
     "check",
     "compare",
     "conform",
+    "conform_nodes",
     "inspect",
+    "measure",
     "random_inputs",
     "read_tensors",
     "replay",

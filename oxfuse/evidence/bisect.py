@@ -12,6 +12,7 @@ from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec
+from oxfuse.ops.recording import CUSTOM_VJPS
 
 # One run returns about this much, so that a large model's values are never all in memory.
 _BYTES_AT_ONCE = 2**28
@@ -29,7 +30,14 @@ class Culprit:
 def taking(graph: Graph, feeds: Mapping[str, Any]) -> Graph:
     """The form of the graph that takes these feeds as it stands, with no other plan to fall back on."""
     extra = feeds.keys() - {spec.name for spec in graph.inputs}
-    return replace(graph.variants(extra, False) if extra and graph.variants else graph, variants=None)
+    graph = graph.variants(extra, False) if extra and graph.variants else graph
+    return _like(graph, replace(graph, variants=None))
+
+
+def _like(source: Graph, made: Graph) -> Graph:
+    """It has the source's values, and so its composites."""
+    CUSTOM_VJPS[made] = CUSTOM_VJPS.get(source, {})
+    return made
 
 
 def portions(graph: Graph, feeds: Mapping[str, Any], values: Iterable[tuple[str, Value]]) -> Iterator[Graph]:
@@ -45,7 +53,17 @@ def portions(graph: Graph, feeds: Mapping[str, Any], values: Iterable[tuple[str,
         room -= math.prod(sizes.shape(value.shape)) * value.dtype.itemsize
     for group in groups:
         outputs = tuple(Spec(value.shape, value.dtype, name) for name, value in group)
-        yield prune(replace(graph, outputs=outputs, results=tuple(value for _, value in group)))
+        yield _like(graph, prune(replace(graph, outputs=outputs, results=tuple(value for _, value in group))))
+
+
+def handed_on(graph: Graph) -> list[Value]:
+    """What one operator hands to another, or returns. The values inside a composite are not the user's."""
+    makers = {value: node for node in graph.nodes for value in node.outputs}
+    handed = {
+        x for node in graph.nodes for x in node.inputs if x in makers and makers[x].origin != node.origin
+    }
+    handed.update(graph.results)
+    return [x for x in makers if x in handed]
 
 
 def first_differing_node(
@@ -56,13 +74,7 @@ def first_differing_node(
     `judge` runs a graph both ways, and says for each output whether they agree, or None if it cannot tell.
     """
     graph = prune(taking(graph, feeds))
-    makers = {value: node for node in graph.nodes for value in node.outputs}
-    # What one operator hands to another. The values inside a composite are not the user's.
-    handed = {
-        x for node in graph.nodes for x in node.inputs if x in makers and makers[x].origin != node.origin
-    }
-    handed.update(graph.results)
-    watched = [(str(i), x) for i, x in enumerate(makers) if x in handed and x.dtype != HOST]
+    watched = [(str(i), x) for i, x in enumerate(handed_on(graph)) if x.dtype != HOST]
     agrees: dict[Value, bool | None] = {}
     for portion in portions(graph, feeds, watched):
         agrees.update(zip(portion.results, judge(portion)))

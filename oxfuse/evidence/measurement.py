@@ -1,0 +1,166 @@
+"""Measures a model's rounding error at one input, by running it in float64 too."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oxfuse.evidence.analysis import as_reals
+from oxfuse.evidence.bisect import Culprit, handed_on, portions, taking
+from oxfuse.evidence.inputs import Inputs, gather
+from oxfuse.evidence.settings import Progress, Settings
+from oxfuse.evidence.widening import in_float64
+from oxfuse.formats.sources import located
+from oxfuse.formats.tensors import flattened
+from oxfuse.graph.dtypes import CASTABLE, FLOAT64, INEXACT, Data
+from oxfuse.graph.limits import Limits
+from oxfuse.graph.model import Graph, Origin, Value
+from oxfuse.numerics.casts import cast
+from oxfuse.numerics.mode import ieee_mode
+from oxfuse.runtime.api import Source
+
+_MAX_CONTRIBUTORS = 5
+# Larger tensors are widened to float64 this many elements at a time.
+_BLOCK = 2**20
+
+
+@dataclass(frozen=True)
+class Error:
+    """How far a tensor is from its float64 twin. Infinite where shapes, NaNs or infinities differ."""
+
+    relative: float
+    """The L2 norm of the difference over that of the twin. Of integers and bools, the share that differs."""
+    largest: float
+    """The largest difference of an element."""
+
+
+@dataclass(frozen=True)
+class Contributor:
+    node: Culprit
+    before: float
+    """The largest relative error among its operands."""
+    after: float
+    """That of its result."""
+    added: float
+    """The rise from one to the other, as far as the error stays that high all the way to the output."""
+
+
+@dataclass(frozen=True)
+class MeasuredOutput:
+    name: str
+    error: Error
+    contributors: tuple[Contributor, ...]
+    """The nodes that add most, in that order."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Errors at one input. It is a measurement, not a bound."""
+
+    outputs: tuple[MeasuredOutput, ...]
+    not_widened: tuple[Culprit, ...]
+    """Nodes that round to their own type in both runs, and whose error is therefore missed."""
+
+
+@ieee_mode()
+def measure(
+    model: Source,
+    inputs: Inputs = (),
+    *,
+    random: bool = False,
+    dims: Mapping[str, int] | None = None,
+    seed: int = 0,
+    limits: Limits | None = None,
+    qdq: str | None = None,
+    progress: Progress | None = None,
+) -> Measurement:
+    """Run a model as it is and in float64, with inputs as `run` takes them, and compare every node."""
+    settings = Settings.of((), {"limits": limits, "qdq": qdq})
+    loaded = settings.load(located(model))
+    feeds = gather(loaded, inputs, dims, seed, random or bool(dims and not inputs)).feeds
+    graph = taking(loaded, feeds)
+    pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
+    watched = handed_on(graph)
+    errors: dict[Value, Error] = {}
+    narrow: set[Origin] = set()
+    for portion in portions(graph, feeds, [(str(i), value) for i, value in enumerate(watched)]):
+        if progress:
+            progress("running", len(errors), len(watched))
+        ours = settings.compile(portion).run(feeds, seed)
+        if progress:
+            progress("running in float64", len(errors), len(watched))
+        twin, missed = in_float64(portion)
+        narrow |= missed
+        errors.update(zip(portion.results, map(_error, ours, settings.compile(twin).run(pairs, seed))))
+    outputs = (
+        MeasuredOutput(spec.name, errors.get(y, Error(0.0, 0.0)), _contributors(graph, errors, y))
+        for spec, y in zip(graph.outputs, graph.results)
+    )
+    origins = dict.fromkeys(node.origin for node in graph.nodes if node.origin in narrow)
+    return Measurement(tuple(outputs), tuple(Culprit(*origin) for origin in origins))
+
+
+def _error(ours: Any, twin: Any) -> Error:
+    """Of a sequence or a map, that of its worst tensor."""
+    left, right = (flattened([("", each)]) for each in (ours, twin))
+    if len(left) != len(right):
+        return Error(math.inf, math.inf)
+    found = [_tensor_error(as_reals(a), b) for (_, a), (_, b) in zip(left, right)]
+    return max(found, key=lambda each: each.relative, default=Error(0.0, 0.0))
+
+
+def _tensor_error(ours: Data, twin: Data) -> Error:
+    if ours.shape != twin.shape:
+        return Error(math.inf, math.inf)
+    if ours.dtype not in INEXACT:
+        differs = np.asarray(ours != twin)
+        if not differs.any():
+            return Error(0.0, 0.0)
+        is_numeric = ours.dtype in CASTABLE
+        largest = (
+            _tensor_error(*(cast(x[differs], FLOAT64) for x in (ours, twin))).largest if is_numeric else 1
+        )
+        return Error(float(differs.mean()), largest)
+    distance = size = largest = 0.0
+    for a, b in _blocks(ours, twin):
+        finite = np.isfinite(a) & np.isfinite(b)
+        if not finite.all():
+            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                return Error(math.inf, math.inf)
+            a, b = a[finite], b[finite]
+        difference = np.abs(a - b)
+        distance, size = math.hypot(distance, _norm(difference)), math.hypot(size, _norm(np.abs(b)))
+        largest = max(largest, float(difference.max(initial=0)))
+    return Error(distance / size if size else float(distance > 0), largest)
+
+
+def _blocks(*tensors: Data) -> Iterator[list[Data]]:
+    flat = [x.ravel() for x in tensors]
+    for start in range(0, flat[0].size, _BLOCK):
+        yield [cast(x[start : start + _BLOCK], FLOAT64) for x in flat]
+
+
+def _norm(magnitudes: Data) -> float:
+    scale = float(magnitudes.max(initial=0))
+    return scale and scale * math.sqrt(np.square(magnitudes / scale).sum())
+
+
+def _contributors(graph: Graph, errors: Mapping[Value, Error], output: Value) -> tuple[Contributor, ...]:
+    """An error that is diluted later, as that of a small term in a sum, counts only for what stays."""
+    before: dict[Value, float] = {}
+    for node in graph.nodes:
+        worst = max(
+            (errors[x].relative if x in errors else before.get(x, 0.0) for x in node.inputs), default=0
+        )
+        before.update(dict.fromkeys(node.outputs, worst))
+    staying, found = {output: math.inf}, dict[Origin, Contributor]()
+    for node in reversed(graph.nodes):
+        for y in filter(staying.__contains__, node.outputs):
+            level = min(staying[y], errors[y].relative) if y in errors else staying[y]
+            staying.update({x: max(level, staying.get(x, 0.0)) for x in node.inputs})
+            if y in errors and level > before[y]:
+                each = Contributor(Culprit(*node.origin), before[y], errors[y].relative, level - before[y])
+                found[node.origin] = max(found.get(node.origin, each), each, key=lambda one: one.added)
+    return tuple(sorted(found.values(), key=lambda each: -each.added)[:_MAX_CONTRIBUTORS])

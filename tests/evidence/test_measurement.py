@@ -1,0 +1,85 @@
+import math
+
+import numpy as np
+import pytest
+
+import oxfuse as ox
+from oxfuse.demo import MODEL
+from oxfuse.evidence import bisect, measure
+from oxfuse.evidence.bisect import Culprit
+
+X = np.random.default_rng(0).uniform(0.5, 2, (4, 8)).astype(np.float32)
+WIDE = X.astype(np.float64)
+LOOP = """n = Constant <value = int64 {3}> () y = Loop(n, , x) <body = b (int64 i, bool c, float[4, 8] v)
+    => (bool d, float[4, 8] w) { d = Identity(c) w = Tanh(v) }>"""
+
+
+def model_of(parse, nodes):
+    return parse(f"(float[4, 8] x) => (float y) <float big = {{4096}}, float tiny = {{1e-6}}> {{ {nodes} }}")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "truth"),
+    [
+        ("t = Transpose(x) y = MatMul(x, t)", WIDE @ WIDE.T),
+        ("y = Softmax(x)", np.exp(WIDE) / np.exp(WIDE).sum(-1, keepdims=True)),
+        ("y = Pow(x, x)", WIDE**WIDE),
+        ("h = Cast <to = 10> (x) s = Sqrt(h) y = Cast <to = 1> (s)", np.sqrt(WIDE)),
+        (LOOP, np.tanh(np.tanh(np.tanh(WIDE)))),
+    ],
+)
+def test_the_error_is_the_distance_from_numpy_in_float64(parse, nodes, truth):
+    model = model_of(parse, nodes)
+    difference = ox.compile(model).run([X])[0] - truth
+    result = measure(model, {"x": X})
+    error = result.outputs[0].error
+    assert error.relative == pytest.approx(np.linalg.norm(difference) / np.linalg.norm(truth), rel=1e-6)
+    assert error.largest == pytest.approx(np.abs(difference).max(), rel=1e-6)
+    assert result.not_widened == ()
+
+
+def test_a_cancellation_adds_most(parse):
+    model = model_of(parse, "a = Exp(x) b = Add(a, big) c = Sub(b, big) y = Tanh(c)")
+    first = measure(model, {"x": X}).outputs[0].contributors[0]
+    assert first.node == Culprit("c", "Sub")
+    assert first.before < 1e-7 < 1e-5 < first.after
+
+
+def test_an_error_that_does_not_reach_the_output_counts_for_little(parse):
+    lost = "a = Add(x, big) b = Sub(a, big) c = Mul(b, tiny)"
+    (output,) = measure(
+        model_of(parse, f"{lost} h = Cast <to = 10> (x) f = Cast <to = 1> (h) y = Add(f, c)"), {"x": X}
+    ).outputs
+    assert output.contributors[0].node == Culprit("h", "Cast")
+    assert all(each.added <= output.error.relative for each in output.contributors)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "relative"),
+    [
+        ("y = Neg(x)", 0),
+        ("y = Identity(x)", 0),
+        ("a = Add(big, tiny) y = Greater(a, big)", 1),
+        ("a = Mul(x, big) b = Sqrt(a) c = Add(b, b) y = Exp(c)", math.inf),
+    ],
+)
+def test_exact_results_decisions_and_overflows(parse, nodes, relative):
+    assert measure(model_of(parse, nodes), {"x": X}).outputs[0].error.relative == relative
+
+
+def test_a_node_that_cannot_be_widened_is_named(parse):
+    model = parse("(float[4, 8] x, int64[1] axes) => (float y) { y = ReduceSum <keepdims = 0> (x, axes) }")
+    assert measure(model, {"x": X, "axes": np.array([1])}).not_widened == (Culprit("y", "ReduceSum"),)
+
+
+def test_the_result_is_the_same_a_portion_at_a_time(parse, monkeypatch):
+    model = model_of(parse, "a = Exp(x) b = Pow(a, x) y = Softmax(b)")
+    whole = measure(model, {"x": X})
+    monkeypatch.setattr(bisect, "_BYTES_AT_ONCE", 1)
+    assert measure(model, {"x": X}) == whole
+
+
+def test_a_transformer_is_accurate_to_float32():
+    (output,) = measure(MODEL, random=True).outputs
+    assert 1e-8 < output.error.relative < 1e-5
+    assert len(output.contributors) == 5

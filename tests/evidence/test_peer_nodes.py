@@ -1,0 +1,66 @@
+import weakref
+
+import numpy as np
+import onnx
+import pytest
+
+from oxfuse.demo import MODEL
+from oxfuse.errors import BackendError
+from oxfuse.evidence import conform_nodes
+from oxfuse.evidence.peer import Peer
+from oxfuse.evidence.source_nodes import SourceModel
+
+pytest.importorskip("onnxruntime")
+
+
+def test_every_node_of_a_transformer_with_external_data_is_inside(tmp_path):
+    model = onnx.load(str(MODEL))
+    count = sum(node.op_type != "Constant" for node in model.graph.node)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    told = []
+    result = conform_nodes(tmp_path / "m.onnx", random=True, progress=lambda *step: told.append(step[1:]))
+    assert (result.verdict, len(result.nodes), result.notes) == ("inside", count, ())
+    assert told == [(done, len(model.graph.node)) for done in range(len(model.graph.node))]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "checked"),
+    [
+        ("q, s, z = DynamicQuantizeLinear(x) t = Transpose(q) y = MatMulInteger(q, t, z, z)", 3),
+        ("s = SplitToSequence(x) i = Constant <value_int = 1> () a = SequenceAt(s, i) y = Exp(a)", 3),
+        ("h = Cast <to = 10> (x) s = Softmax(h) y = Cast <to = 1> (s)", 3),
+        ("b = Cast <to = 16> (x) a = Cast <to = 1> (b) y = Sin(a)", 2),
+        ("r = Relu(x) y = NonZero(r)", 2),
+        (
+            """a = Tanh(x) c = Constant <value = bool {1}> ()
+            y = If(c) <then_branch = t () => (float[4, 8] u) { u = Exp(a) },
+                       else_branch = e () => (float[4, 8] v) { v = Neg(a) }>""",
+            2,
+        ),
+    ],
+)
+def test_whatever_passes_between_nodes_is_followed(parse, nodes, checked):
+    result = conform_nodes(parse(f"(float[4, 8] x) => (float y) {{ {nodes} }}"), random=True)
+    assert (result.verdict, len(result.nodes)) == ("inside", checked)
+
+
+def test_a_feed_takes_the_place_of_an_initializer(parse):
+    model = parse("(float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }")
+    feeds = {"x": np.float32([1, 1]), "w": np.float32([3, 4])}
+    (results,) = Peer("onnxruntime", model).results(SourceModel(model), feeds)
+    assert results["y"].tolist() == [3, 4]
+    assert conform_nodes(model, inputs=feeds).verdict == "inside"
+
+
+def test_a_tensor_is_let_go_after_its_last_reader(parse):
+    chain = " ".join(f"x{i + 1} = Neg(x{i})" for i in range(8))
+    model, made = parse(f"(float[4] x0) => (float[4] x8) {{ {chain} }}"), []
+    for results in Peer("onnxruntime", model).results(SourceModel(model), {"x0": np.ones(4, np.float32)}):
+        made += map(weakref.ref, results.values())
+        assert sum(each() is not None for each in made) <= 2
+
+
+def test_a_node_that_the_runtime_refuses_is_named(parse):
+    model = parse("(float[2] x) => (float y) { b = Cast <to = 16> (x) y = Tanh(b) }")
+    with pytest.raises(BackendError, match="`y`: Tanh: ONNX Runtime failed"):
+        conform_nodes(model, random=True)
