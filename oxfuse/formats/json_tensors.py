@@ -141,7 +141,11 @@ def _box(part: Part, dtype: DType) -> dict[str, Data]:
     """The ends of floats are float64."""
     fields = part.fields("shape", "lo", "hi")
     wide = FLOAT64 if dtype in FLOATS else dtype
-    return {end: read_array(fields["shape"], fields[end], wide) for end in ("lo", "hi")}
+    try:
+        return {end: read_array(fields["shape"], fields[end], wide) for end in ("lo", "hi")}
+    except NonFiniteNumber as error:
+        error.message = "the ends of a box must be finite"
+        raise
 
 
 def read_json_tensors(data: bytes, dtypes: Mapping[str, DType], boxes: bool = False) -> list[tuple[str, Any]]:
