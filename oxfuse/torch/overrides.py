@@ -29,6 +29,12 @@ def override(*operators: Operator) -> Callable[[Function], Function]:
     return register
 
 
+def describe_result(operator: Operator, like: Callable[..., torch.Tensor]) -> None:
+    """For the gradient of an `UNDECOMPOSED` operator, where PyTorch cannot with symbolic sizes."""
+    if DispatchKey.Meta not in operator.py_kernels:
+        operator.py_impl(DispatchKey.Meta)(like)
+
+
 def counted(change: Callable[[], AbstractContextManager[Any]]) -> Callable[[], AbstractContextManager[None]]:
     """A change to the whole process, which lasts from the first thread's entry to the last one's exit."""
     lock, undo, users = threading.RLock(), ExitStack(), 0

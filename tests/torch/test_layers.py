@@ -137,11 +137,11 @@ def test_compiled_layers_serve_other_sizes():
         y = F.interpolate(
             F.max_pool2d(F.pad(x, (1, 2, 0, 1), "reflect"), 2), scale_factor=1.5, mode="bilinear"
         )
-        return F.adaptive_avg_pool2d(F.interpolate(y, (5, 7)), 3)
+        return F.unfold(F.adaptive_avg_pool2d(F.softshrink(F.interpolate(y, (5, 7))), 3), 2)
 
     compiled = torch.compile(layers, backend="oxfuse", dynamic=True, fullgraph=True)
     for size in (6, 7):
-        x = torch.randn(2, 3, size, size + 2)
+        x = torch.randn(2, 3, size, size + 2, requires_grad=True)
         with exact():
-            expected = layers(x)
-        same_bits(compiled(x), expected)
+            found, expected = ((y, torch.autograd.grad(y, x, y)) for y in (compiled(x), layers(x)))
+        same_bits(found, expected)

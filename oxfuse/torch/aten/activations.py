@@ -11,7 +11,7 @@ from oxfuse.ops.array import Array
 from oxfuse.torch.aten.arithmetic import unary
 from oxfuse.torch.aten.checks import require
 from oxfuse.torch.aten.table import Result, computing_type, converted, pointwise, rule
-from oxfuse.torch.overrides import UNDECOMPOSED
+from oxfuse.torch.overrides import UNDECOMPOSED, describe_result
 
 for _name in ("relu", "sigmoid", "silu", "mish", "hardswish"):
     unary(getattr(nn, _name), _name)
@@ -215,7 +215,9 @@ def glu_jvp(y: Array, x: Array, tangent: Array, axis: int) -> Array:
     return of_values * s + of_gates * y * (1 - s)
 
 
-UNDECOMPOSED.extend([torch.ops.aten.hardshrink.default, torch.ops.aten.softshrink.default])
+for _name in ("hardshrink", "softshrink"):
+    UNDECOMPOSED.append(getattr(torch.ops.aten, _name).default)
+    describe_result(getattr(torch.ops.aten, f"{_name}_backward").default, lambda g, *_: torch.empty_like(g))
 
 
 @pointwise("hardshrink_backward", "softshrink_backward")

@@ -9,7 +9,9 @@ from oxfuse.ops.array import Array
 from oxfuse.torch.aten.checks import checked, require
 from oxfuse.torch.aten.embeddings import never_negative
 from oxfuse.torch.aten.table import rule
-from oxfuse.torch.overrides import UNDECOMPOSED
+from oxfuse.torch.overrides import UNDECOMPOSED, describe_result
+
+aten = torch.ops.aten
 
 NONE, MEAN, SUM = range(3)
 
@@ -127,9 +129,9 @@ def logistic_loss(
     return _reduced(_weighted(losses, weight), reduction)
 
 
-UNDECOMPOSED.extend(
-    [torch.ops.aten.multi_margin_loss.default, torch.ops.aten.multilabel_margin_loss_forward.default]
-)
+UNDECOMPOSED.extend([aten.multi_margin_loss.default, aten.multilabel_margin_loss_forward.default])
+for _operator in (aten.multi_margin_loss_backward, aten.multilabel_margin_loss_backward):
+    describe_result(_operator.default, lambda g, x, *_: x.new_empty(x.shape))
 
 
 def _as_rows(x: Array) -> Array:

@@ -17,7 +17,7 @@ from oxfuse.ops.array import Array
 from oxfuse.torch.aten.checks import require
 from oxfuse.torch.aten.images import pulled_back, ranked
 from oxfuse.torch.aten.table import rule
-from oxfuse.torch.overrides import UNDECOMPOSED, override
+from oxfuse.torch.overrides import UNDECOMPOSED, describe_result, override
 
 aten = torch.ops.aten
 
@@ -118,6 +118,10 @@ def _resized(resize: Resize, x: Array, sizes: Shape, aligned: bool, factors: Seq
     return x
 
 
+def _like_the_input(g: torch.Tensor, sizes: Any, shape: Any, *_: Any) -> torch.Tensor:
+    return g.new_empty(shape).to(memory_format=torch._prims_common.suggest_memory_format(g))
+
+
 def _register(name: str, resize: Resize) -> None:
     def settings(given: Sequence[Any]) -> tuple[bool, Sequence[Factor]]:
         """The nearest modes take no `align_corners`."""
@@ -135,6 +139,7 @@ def _register(name: str, resize: Resize) -> None:
 
     operator = getattr(aten, name)
     UNDECOMPOSED.append(operator.default)
+    describe_result(getattr(aten, f"{name}_backward").default, _like_the_input)
 
     @override(operator.vec)
     def by_size_or_factor(x: torch.Tensor, sizes: Sequence[int] | None, *rest: Any) -> Any:
