@@ -1,5 +1,10 @@
 """Linear systems, inverses and least squares. PyTorch derives their gradients."""
 
+from functools import partial
+from typing import Any
+
+import torch
+
 from oxfuse import ops
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import FLOAT64, INEXACT, INT64, real_dtype
@@ -9,7 +14,8 @@ from oxfuse.ops.matrices.factors import packed_lu, raw_svd
 from oxfuse.ops.matrices.operands import adjoint, in_double
 from oxfuse.torch.aten.checks import checked, require
 from oxfuse.torch.aten.factorizations import as_order, as_pivots, finite, first_zero, identity, reported
-from oxfuse.torch.aten.table import rule
+from oxfuse.torch.aten.table import Operator, rule
+from oxfuse.torch.overrides import override
 
 
 def _rows(b: Array, order: Array) -> Array:
@@ -114,3 +120,19 @@ def lstsq(a: Array, b: Array, rcond: float | None, driver: str | None) -> list[A
         ops.astype(nothing, INT64) if driver == "gels" else rank,
         values if driver in ("gelsd", "gelss") else nothing,
     ]
+
+
+def _rank_into(functional: Operator, *args: Any, out: torch.Tensor, **kwargs: Any) -> torch.Tensor:
+    """Under a dispatch mode, PyTorch's own form leaves `out` unwritten."""
+    rank = functional(*args, **kwargs)
+    return out.resize_(rank.shape).copy_(rank)
+
+
+_rank = torch.ops.aten.linalg_matrix_rank
+for _into, _functional in {
+    _rank.out: _rank.default,
+    _rank.out_tol_tensor: _rank.tol_tensor,
+    _rank.atol_rtol_tensor_out: _rank.atol_rtol_tensor,
+    _rank.atol_rtol_float_out: _rank.atol_rtol_float,
+}.items():
+    override(_into)(partial(_rank_into, _functional))
