@@ -130,7 +130,7 @@ def _each_once(entries: Sequence[tuple[str, Data]], listed: Mapping[str, int]) -
 def _check_match(given: Mapping[str, Data], found: Mapping[str, Enclosure]) -> None:
     for name, y in found.items():
         if name not in given:
-            raise OutputMismatch(f"the output `{name}` is missing", name=name)
+            raise OutputMismatch(f"the output `{name}` is missing from those given, {list(given)}", name=name)
         if (shape := given[name].shape) != y.shape:
             problem = f"has the shape {list(shape)}, and the graph gives {list(y.shape)}"
             raise OutputMismatch(f"the output `{name}` {problem}", name=name)
