@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Compares `oxfuse.torch.exact()` with PyTorch on its own OpInfo samples, forwards and backwards.
 
-    scripts/check_opinfo.py [PATTERN ...] [--samples N] [--dtype NAME] [--compiled] [--forms]
+    scripts/check_opinfo.py [PATTERN ...] [--samples N] [--dtype NAME] [--compiled [dynamic]] [--forms] [--errors]
 
-It needs expecttest. An operator agrees, lacks a rule, or differs; the last makes it exit with 1.
+It needs expecttest. An operator agrees, lacks a rule, or differs. Unless `KNOWN` says why it differs,
+the script exits with 1.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import OpInfo, SampleInput
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from oxfuse.errors import UnsupportedOperator
+from oxfuse.errors import TypeRule, UnsupportedOperator
 from oxfuse.torch import exact
 from oxfuse.torch.compiler import aot_settings
 
@@ -30,6 +31,14 @@ UNEQUAL = re.compile(
     r"(new_)?empty|resize|rand|normal|uniform|bernoulli|multinomial|cauchy|exponential|geometric|log_normal"
     r"|.*dropout|.*rrelu|.*fractional_max_pool|.*_lowrank"
 )
+# By an operator's name and the type, why it may differ.
+KNOWN = {
+    r"(topk|kthvalue|mode|m?sort|argsort) ": "among equal elements, PyTorch's order is arbitrary",
+    r"histc b?float16": "PyTorch finds the bin in the narrow type",
+    r"igammac? float64": "PyTorch's has only 8 digits",
+    r"native_batch_norm |_native_batch_norm_legit ": "in evaluation, the saved statistics depend on the device",
+    r"chalf ": "oxfuse lacks complex32",
+}
 TOLERANCES = {torch.float64: 1e-7, torch.complex128: 1e-7, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
@@ -37,7 +46,7 @@ def is_tensor(x: Any) -> bool:
     return isinstance(x, torch.Tensor)
 
 
-def outcome(function: Callable[..., Any], sample: SampleInput, compiled: bool = False) -> list[Any]:
+def outcome(function: Callable[..., Any], sample: SampleInput, compiled: str | None = None) -> list[Any]:
     """The results, and then the gradients of a fixed mixture of them."""
     leaves, structure = tree_flatten(((sample.input, *sample.args), sample.kwargs))
     tensors = [x for x in leaves if is_tensor(x)]
@@ -47,7 +56,8 @@ def outcome(function: Callable[..., Any], sample: SampleInput, compiled: bool = 
         args, kwargs = tree_unflatten([next(given) if is_tensor(x) else x for x in leaves], structure)
         return tree_leaves(sample.output_process_fn_grad(function(*args, **kwargs)))
 
-    results = (aot_function(call, **aot_settings({})) if compiled else call)(*tensors)
+    run = aot_function(call, dynamic=compiled == "dynamic", **aot_settings({})) if compiled else call
+    results = run(*tensors)
     inputs, outputs = ([x for x in each if is_tensor(x) and x.requires_grad] for each in (tensors, results))
     if not (inputs and outputs):
         return results
@@ -92,7 +102,7 @@ def check(info: OpInfo, sample: SampleInput, dtype: torch.dtype, options: argpar
                 continue  # PyTorch refuses this sample itself.
             with exact():
                 found = outcome(function, sample)
-                again = outcome(function, sample, compiled=True) if options.compiled else found
+                again = outcome(function, sample, options.compiled) if options.compiled else found
         for ours, theirs, compiled in zip(found, expected, again, strict=True):
             compare(ours, theirs, tolerance)
             compare(compiled, ours, tolerance and (tolerance if ours is None else 0))
@@ -103,7 +113,8 @@ def verdict(info: OpInfo, dtype: torch.dtype, options: argparse.Namespace) -> tu
     differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     samples = list(info.sample_inputs("cpu", dtype, requires_grad=differentiable))
     lacking = ""
-    for sample in samples[:: -(-len(samples) // options.samples) or 1]:
+    step = -(-len(samples) // options.samples) or 1
+    for sample in samples[step // 2 :: step]:
         try:
             check(info, sample, dtype, options)
         except UnsupportedOperator as error:
@@ -111,6 +122,10 @@ def verdict(info: OpInfo, dtype: torch.dtype, options: argparse.Namespace) -> tu
         except Exception as error:
             if options.debug:
                 raise
+            name = f"{info.full_name} {options.dtype}"
+            reasons = [reason for pattern, reason in KNOWN.items() if re.match(pattern, name)]
+            if reasons and isinstance(error, AssertionError | TypeRule):
+                return "differs for a known reason", reasons[0]
             return (
                 "differs",
                 f"{type(error).__name__}: {' '.join(str(error).split())[:200]} | {sample.summary()[:250]}",
@@ -118,13 +133,31 @@ def verdict(info: OpInfo, dtype: torch.dtype, options: argparse.Namespace) -> tu
     return ("lacks a rule", lacking) if lacking else ("agrees", "")
 
 
+def refusals(info: OpInfo) -> tuple[str, str]:
+    """What PyTorch refuses must give no result."""
+    missed = []
+    for bad in info.error_inputs("cpu") if info.error_inputs_func else ():
+        sample = bad.sample_input
+        with suppress(Exception), exact():
+            info(sample.input, *sample.args, **sample.kwargs)
+            missed.append(str(bad.error_regex))
+    return ("differs", f"it accepts what PyTorch refuses with {missed}") if missed else ("agrees", "")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("patterns", nargs="*", help="regular expressions for OpInfo's names")
     parser.add_argument("--samples", type=int, default=10**6, help="at most so many for each operator")
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--compiled", action="store_true", help="a compiled graph must give the same bits")
+    parser.add_argument(
+        "--compiled",
+        nargs="?",
+        const="static",
+        choices=["static", "dynamic"],
+        help="a compiled graph must give the same bits",
+    )
     parser.add_argument("--forms", action="store_true", help="check the forms in place and with `out`")
+    parser.add_argument("--errors", action="store_true", help="check the samples that must be refused")
     parser.add_argument("--debug", action="store_true", help="stop with a traceback at a difference")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -134,7 +167,7 @@ def main() -> int:
     for info in op_db:
         chosen = any(re.search(pattern, info.full_name) for pattern in options.patterns or [""])
         if chosen and dtype in info.supported_dtypes("cpu"):
-            kind, detail = verdict(info, dtype, options)
+            kind, detail = refusals(info) if options.errors else verdict(info, dtype, options)
             counts[kind] += 1
             if detail:
                 print(f"{info.full_name} {kind}: {detail}", flush=True)

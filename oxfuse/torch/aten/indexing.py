@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from oxfuse import ops
+from oxfuse.graph import dims
 from oxfuse.graph.dims import Shape
 from oxfuse.graph.dtypes import BOOL, FLOATS, INEXACT, INT64, UINT8, DType
 from oxfuse.ops.array import Array
@@ -12,14 +13,12 @@ from oxfuse.ops.axes import normal_axis
 from oxfuse.torch.aten.arithmetic import scaled
 from oxfuse.torch.aten.checks import require
 from oxfuse.torch.aten.embeddings import never_negative
-from oxfuse.torch.aten.table import NATIVE, Result, converted, rule
+from oxfuse.torch.aten.table import Result, converted, rule
 from oxfuse.torch.aten.views import with_an_axis
 
 Indices: TypeAlias = Sequence[Array | None]
 Writer: TypeAlias = Callable[[Array, Array, str], Array]
 """From an array, updates and how they combine, to the updated array."""
-
-NATIVE.update(["masked_scatter_backward"])
 
 _COMBINE = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}
 
@@ -189,3 +188,10 @@ def masked_scatter(x: Array, mask: Array, source: Array, result: Result) -> Arra
     # Place 0 is a spare, for what precedes the first true element.
     values = ops.concat([ops.zeros(1, source.dtype), source], axis=None)
     return ops.where(mask, ops.take(values, ops.reshape(ops.cumulative_sum(mask), mask.shape)), x)
+
+
+@rule("masked_scatter_backward", native=True)
+def masked_scatter_backward(g: Array, mask: Array, shape: Shape) -> Array:
+    mask, size = ops.broadcast_to(mask, g.shape), dims.product(shape)
+    places = ops.where(mask, ops.reshape(ops.cumulative_sum(mask), mask.shape), 0)
+    return ops.window(ops.scatter(ops.zeros(size + 1, g.dtype), places, g), 0, 1, size)
