@@ -21,7 +21,7 @@ from oxfuse.graph.sizes import Sizes
 from oxfuse.torch import fx, modes
 from oxfuse.torch.packing import Packed, Weights
 from oxfuse.torch.programs import Program, finished, new_input, recording
-from oxfuse.torch.tensors import Layout, layout_of
+from oxfuse.torch.tensors import Layout, dense_strides, layout_of
 
 _CACHE_SIZE = 64
 
@@ -66,10 +66,17 @@ class Compiled:
 def _sources(inputs: Sequence[Any]) -> dict[sympy.Symbol, Callable[[list[Any]], int]]:
     """Where a call shows the value of each symbol."""
     found: dict[sympy.Symbol, Callable[[list[Any]], int]] = {}
+    solved = found.copy()
 
     def note(size: Any, source: Callable[[list[Any]], int]) -> None:
-        if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
-            found.setdefault(size.node.expr, source)
+        if not isinstance(size, torch.SymInt):
+            return
+        shift, rest = size.node.expr.as_coeff_Add()
+        factor, symbol = rest.as_coeff_Mul()
+        if size.node.expr.is_Symbol:
+            found.setdefault(symbol, source)
+        elif symbol.is_Symbol:  # A backward graph may see only `2 * n + 1`.
+            solved.setdefault(symbol, lambda args: (source(args) - int(shift)) // int(factor))
 
     for i, x in enumerate(inputs):
         note(x, operator.itemgetter(i))
@@ -78,7 +85,7 @@ def _sources(inputs: Sequence[Any]) -> dict[sympy.Symbol, Callable[[list[Any]], 
                 note(x.shape[axis], lambda args, i=i, axis=axis: args[i].shape[axis])  # type: ignore[misc]
                 note(x.stride(axis), lambda args, i=i, axis=axis: args[i].stride(axis))  # type: ignore[misc]
             note(x.storage_offset(), lambda args, i=i: args[i].storage_offset())  # type: ignore[misc]
-    return found
+    return solved | found
 
 
 class _View(NamedTuple):
@@ -149,12 +156,24 @@ class _Variant:
             )
 
         self._outputs = list(map(output, returned))
+        # A program writes its results densely, where PyTorch may expect gaps.
+        self._gapped = [
+            (i, _layout(like), symbols.shape(like.shape), symbols.shape(like.stride()))
+            for i, like in enumerate(base.meta["val"] for base in bases)
+            if _hints(like.stride()) != dense_strides(_hints(like.shape), _hints(like.stride()))
+        ]
 
     def run(self, args: Sequence[Any], values: Mapping[sympy.Symbol, int]) -> list[Any]:
         carriers = [np.empty((0, values[symbol]), BOOL) for symbol in self._carried]
         results = self._program.run([args[i] for i in self._fed], carriers) if self._computes else []
         results = [y.to(device) for y, device in zip(results, self._devices)]
         sizes = Sizes({symbol.name: values[symbol] for symbol in self._carried})
+        for i, layout, shape, strides in self._gapped:
+            dense, results[i] = (
+                results[i],
+                results[i].new_empty_strided(sizes.shape(shape), sizes.shape(strides)),
+            )
+            layout.stored(results[i]).copy_(layout._replace(order=()).stored(dense))
 
         def output(form: Any) -> Any:
             if type(form) is not _View:
@@ -171,8 +190,9 @@ class _Variant:
         return list(map(output, self._outputs))
 
 
-def _layout(like: torch.Tensor) -> Layout:
-    def hints(sizes: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(size if isinstance(size, int) else size.node.hint for size in sizes)
+def _hints(sizes: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(size if isinstance(size, int) else size.node.hint for size in sizes)
 
-    return layout_of(hints(like.shape), hints(like.stride()))
+
+def _layout(like: torch.Tensor) -> Layout:
+    return layout_of(_hints(like.shape), _hints(like.stride()))

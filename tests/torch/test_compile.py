@@ -226,3 +226,9 @@ def test_what_cannot_be_a_graph_is_refused():
         ox.compile(nn.Linear(2, 2))
     with pytest.raises(ox.errors.UnsupportedOperator, match="eval mode"):
         ox.compile(torch.export.export(nn.BatchNorm1d(2), (torch.randn(3, 2),)))
+
+
+def test_a_backward_graph_finds_a_size_in_a_larger_one():
+    x = torch.randn(3, requires_grad=True)
+    fast(lambda x: x.diag_embed(1), dynamic=True)(x).backward(torch.arange(16.0).view(4, 4))
+    assert x.grad.tolist() == [1, 6, 11]
