@@ -125,7 +125,8 @@ class _Call:
         tensors: list[_Tensor] = []
         kinds: list[type] = []
         device = arguments(tensors.append, kinds.append)[1].get("device")
-        expected = _on_meta(operator, *arguments(_meta_tensor, lambda kind: kind(1)))
+        stand_ins = iter([1])  # Then 2, so that the ends of a range ascend.
+        expected = _on_meta(operator, *arguments(_meta_tensor, lambda kind: kind(next(stand_ins, 2))))
 
         self._program = program = Program()
         with recording(Origin(operator=str(operator))):

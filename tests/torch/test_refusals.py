@@ -12,6 +12,8 @@ CALLS = {
     "a probability of NaN": (lambda: torch.multinomial(tensor([1, torch.nan, 1]), 2), "probabilities"),
     "no probability": (lambda: torch.multinomial(tensor([[1.0, 1], [0, 0]]), 3, True), "probabilities"),
     "a probability above 1": (lambda: torch.bernoulli(tensor([0.5, 1.5])), "probability"),
+    "no integers": (lambda: torch.randint(3, 3, (2,)), "from < to"),
+    "too many integers": (lambda: torch.randint(300, (2,), dtype=torch.uint8), "out of bounds"),
     "a negative spread": (lambda: torch.normal(X, -X), "std"),
     "a negative rate": (lambda: torch.poisson(-X), "rate"),
     "a negative count": (lambda: torch.bincount(tensor([1, -1])), "negative"),

@@ -13,7 +13,7 @@ from oxfuse.ops import distributions
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.checks import checked, require
 from oxfuse.torch.aten.sorting import bisected
-from oxfuse.torch.aten.table import Result, computing_type, converted, rule
+from oxfuse.torch.aten.table import Result, Varying, as_number, computing_type, converted, rule
 from oxfuse.torch.overrides import override
 
 
@@ -111,35 +111,35 @@ def randperm(count: Dim, key: Array) -> Array:
 
 
 @rule("randint.low", "randint.low_generator")
-def randint(low: Dim, high: Dim, shape: Any, key: Array, result: Result) -> Array:
-    if result.dtype not in FLOATS and isinstance(low, int) and isinstance(high, int):
-        first, last = (
-            (0, 1) if result.dtype == BOOL else (ops.iinfo(result.dtype).min, ops.iinfo(result.dtype).max)
-        )
-        require(first <= low and high - 1 <= last, f"{result.dtype} lacks integers from {low} up to {high}")
-    ops.require(low + 1, "is at most", high, lambda: f"there is no integer from {low} up to {high}")
+def randint(low: Varying, high: Varying, shape: Any, key: Array, result: Result) -> Array:
+    low, high = Array(low.value), Array(high.value)
+    low = checked(low, low < high, "a range of random integers needs from < to")
+    if result.dtype not in FLOATS:
+        first = ops.iinfo(result.dtype).min if result.dtype != BOOL else 0
+        fits = (low >= first) & (high - 1 <= _largest_integer(result.dtype))
+        low = checked(low, fits, f"a range of random integers is out of bounds for {result.dtype}")
     return distributions.randint(key, result.shape, low, high)
 
 
+def _largest_integer(dtype: DType) -> int:
+    """Of the consecutive ones that the type holds."""
+    return 1 if dtype == BOOL else int(2 / ops.finfo(dtype).eps) if dtype in FLOATS else ops.iinfo(dtype).max
+
+
 @rule("randint.default", "randint.generator")
-def randint_below(high: Dim, shape: Any, key: Array, result: Result) -> Array:
-    return randint(0, high, shape, key, result)
+def randint_below(high: Varying, shape: Any, key: Array, result: Result) -> Array:
+    return randint(as_number(0), high, shape, key, result)
 
 
 @rule("random.from", "random.default", "randint_like.low_dtype", "randint_like.low_generator_dtype")
-def random_from(x: Array, low: int = 0, high: int | None = None, *, key: Array, result: Result) -> Array:
-    """By default, up to the largest of the consecutive integers that the type holds."""
-    if high is None:
-        dtype = result.dtype
-        high = 1 + (
-            1 if dtype == BOOL else int(2 / ops.finfo(dtype).eps) if dtype in FLOATS else ops.iinfo(dtype).max
-        )
-    return randint(low, high, None, key, result)
+def random_from(x: Array, low: Dim = 0, high: Dim | None = None, *, key: Array, result: Result) -> Array:
+    high = min(_largest_integer(result.dtype) + 1, 2**63) if high is None else high
+    return randint(as_number(low), as_number(high), None, key, result)
 
 
 @rule("random.to", "randint_like.default", "randint_like.generator")
-def random_to(x: Array, high: int, key: Array, result: Result) -> Array:
-    return randint(0, high, None, key, result)
+def random_to(x: Array, high: Dim, key: Array, result: Result) -> Array:
+    return random_from(x, 0, high, key=key, result=result)
 
 
 @rule("bernoulli.p", "bernoulli.Tensor")
