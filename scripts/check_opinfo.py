@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compares `oxfuse.torch.exact()` with PyTorch on its own OpInfo samples, forwards and backwards.
 
-    scripts/check_opinfo.py [PATTERN ...] [--samples N] [--dtype NAME] [--compiled [dynamic]] [--forms] [--errors]
+    scripts/check_opinfo.py [PATTERN ...] [--samples N] [--dtype NAME]
+                            [--compiled [dynamic] | --forms | --errors]
 
 It needs expecttest. An operator agrees, lacks a rule, or differs. Unless `KNOWN` says why it differs,
 the script exits with 1.
@@ -13,7 +14,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ KNOWN = {
     r"(topk|kthvalue|mode|m?sort|argsort) ": "among equal elements, PyTorch's order is arbitrary",
     r"histc b?float16": "PyTorch finds the bin in the narrow type",
     r"igammac? float64": "PyTorch's has only 8 digits",
-    r"native_batch_norm |_native_batch_norm_legit ": "in evaluation, the saved statistics depend on the device",
+    r"_?native_batch_norm(_legit)? ": "in evaluation, the saved statistics depend on the device",
     r"chalf ": "oxfuse lacks complex32",
 }
 TOLERANCES = {torch.float64: 1e-7, torch.complex128: 1e-7, torch.float16: 1e-2, torch.bfloat16: 6e-2}
@@ -133,15 +134,26 @@ def verdict(info: OpInfo, dtype: torch.dtype, options: argparse.Namespace) -> tu
     return ("lacks a rule", lacking) if lacking else ("agrees", "")
 
 
+def accepts(info: OpInfo, sample: SampleInput, mode: AbstractContextManager[None]) -> bool:
+    with suppress(Exception), mode:
+        info(sample.input, *sample.args, **sample.kwargs)
+        return True
+    return False
+
+
 def refusals(info: OpInfo) -> tuple[str, str]:
     """What PyTorch refuses must give no result."""
     missed = []
     for bad in info.error_inputs("cpu") if info.error_inputs_func else ():
         sample = bad.sample_input
-        with suppress(Exception), exact():
-            info(sample.input, *sample.args, **sample.kwargs)
-            missed.append(str(bad.error_regex))
-    return ("differs", f"it accepts what PyTorch refuses with {missed}") if missed else ("agrees", "")
+        # `out` of another type, or that overlaps an operand, gets the right result here.
+        if (
+            "out" not in sample.kwargs
+            and accepts(info, sample, exact())
+            and not accepts(info, sample, nullcontext())
+        ):
+            missed.append(sample.summary()[:250])
+    return ("differs", f"it accepts {missed}") if missed else ("agrees", "")
 
 
 def main() -> int:

@@ -16,10 +16,10 @@ from functorch.compile import aot_function
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from oxfuse.torch import exact
-from oxfuse.torch.aten.table import DECOMPOSITIONS, entry, names_of, rule_for
+from oxfuse.torch import eager, exact
+from oxfuse.torch.aten.table import DECOMPOSITIONS, RULES, entry, names_of, rule_for
 from oxfuse.torch.compiler import aot_settings
-from oxfuse.torch.dispatch import _functional
+from oxfuse.torch.dispatch import _functional, has_rule, is_native
 from oxfuse.torch.overrides import device_independent
 from oxfuse.torch.tensors import on_host
 
@@ -128,6 +128,8 @@ class Noting(TorchDispatchMode):
         if not (operator._schema.is_mutable or rule_for(operator)) and entry(DECOMPOSITIONS, operator):
             with self:
                 return entry(DECOMPOSITIONS, operator)(*args, **(kwargs or {}))
+        if operator.namespace == "oxfuse":
+            return eager.run(operator, args, kwargs or {}, ())
         return operator(*args, **(kwargs or {}))
 
 
@@ -144,3 +146,27 @@ def test_every_decomposition_has_a_pinned_case(reached):
     names = {name for operator in reached for name in names_of(operator)}
     functions = {function for name, function in DECOMPOSITIONS.items() if name in names}
     assert [name for name, function in DECOMPOSITIONS.items() if function not in functions] == []
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_rule_that_computes_has_a_pinned_case(reached):
+    functions = {found.function for found in map(rule_for, reached) if found}
+    missing = [name for name, found in RULES.items() if not (found.native or found.function in functions)]
+    # PyTorch has products with a wider result only on a GPU, so no case can compare them.
+    missing = [name for name in missing if not name.endswith("mm.dtype")]
+    assert not missing, f"no case reaches {' '.join(missing)}"
+
+
+def test_every_operator_of_core_aten_has_a_rule():
+    names = [name.partition("::") for name in torch._C._dispatch_get_all_op_names()]
+    parts = [name.partition(".") for namespace, _, name in names if namespace == "aten"]
+    operators = [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in parts]
+    core = [operator for operator in operators if torch.Tag.core in operator.tags]
+    assert len(core) > 150
+    assert [operator for operator in core if not has_rule(operator)] == []
+    # A compiled graph changes no operand, and takes no size or number from elements.
+    eager_only = {
+        names_of(operator)[1] for operator in core if is_native(operator) and not rule_for(operator)
+    }
+    sizes = {"sym_size", "sym_stride", "sym_numel", "sym_storage_offset"}
+    assert eager_only - sizes == {"nonzero", "_local_scalar_dense", "resize_"}

@@ -77,7 +77,9 @@ def index_select(x: Array, axis: int, indices: Array) -> Array:
 
 def _to_slices(axis: int, indices: Array) -> Writer:
     def write(x: Array, updates: Array, combine: str) -> Array:
-        return ops.scatter(with_an_axis(x), _slices(x, axis, indices), updates, axis, combine=combine)
+        # Unlike `ops.scatter`, this moves no axis, and so can work in place.
+        key = *[slice(None)] * normal_axis(axis, with_an_axis(x).ndim), _slices(x, axis, indices)
+        return ops.update_at(with_an_axis(x), key, updates, combine)
 
     return write
 
