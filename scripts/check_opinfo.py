@@ -34,6 +34,8 @@ UNEQUAL = re.compile(
 )
 # By an operator's name and the type, why it may differ.
 KNOWN = {
+    r"linalg.eig(vals)? ": "oxfuse sorts eigenvalues, and PyTorch leaves them in LAPACK's order",
+    r".*grid_sample.* b?float16": "PyTorch computes coordinates in the narrow type",
     r"(topk|kthvalue|mode|m?sort|argsort) ": "among equal elements, PyTorch's order is arbitrary",
     r"histc b?float16": "PyTorch finds the bin in the narrow type",
     r"igammac? float64": "PyTorch's has only 8 digits",
