@@ -16,6 +16,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, monkeypatch, tmp_path):
+    if any(re.search("^import torch", code, re.MULTILINE) for code in examples(page)):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)  # None may rely on being run in the checkout.
     # One example registers an operator.
     monkeypatch.setattr(
