@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +14,9 @@ from oxfuse.errors import NotConforming
 
 if TYPE_CHECKING:
     from oxfuse.evidence.analysis import Bound, Range
+    from oxfuse.evidence.conformance import Conformance
     from oxfuse.evidence.measurement import Measurement
+    from oxfuse.evidence.node_conformance import NodeConformance
     from oxfuse.graph.dtypes import Data
 
 
@@ -28,7 +31,8 @@ if TYPE_CHECKING:
 @options.seed
 @options.qdq
 @options.limits
-def analyze(measure: bool, **given: Any) -> None:
+@options.as_json
+def analyze(measure: bool, as_json: bool, **given: Any) -> None:
     """Bound the distance of a model's results from those in real numbers.
 
     It prints one line of JSON: the values of `run`, and a certified bound for each. In a JSON file, an
@@ -43,9 +47,17 @@ def analyze(measure: bool, **given: Any) -> None:
     if measure:
         with progress_bar() as progress:
             result = evidence.measure(progress=progress, **given)
-        _say_measurement(result)
+        if as_json:
+            say_json(asdict(result, dict_factory=_with_nulls))
+        else:
+            _say_measurement(result)
     else:
         say_json({"outputs": [_entry(output) for output in evidence.analyze(**given)]})
+
+
+def _with_nulls(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON has no infinity."""
+    return {name: None if x in (math.inf, -math.inf) else x for name, x in fields}
 
 
 def _say_measurement(result: Measurement) -> None:
@@ -91,7 +103,8 @@ def _entry(output: Bound | Range) -> dict[str, Any]:
 @options.seed
 @options.qdq
 @options.limits
-def conform(outputs: str | None, against: str | None, qdq: str | None, **given: Any) -> None:
+@options.as_json
+def conform(outputs: str | None, against: str | None, qdq: str | None, as_json: bool, **given: Any) -> None:
     """Say whether rounding explains another runtime's results.
 
     OUTPUTS is a file of tensors, such as the line that `run` prints. Each element is held, with no
@@ -106,18 +119,19 @@ def conform(outputs: str | None, against: str | None, qdq: str | None, **given: 
         raise click.UsageError("--against checks the nodes as they are written, so it takes no --qdq integer")
     from oxfuse import evidence
 
+    result: Conformance | NodeConformance
     if against is not None:
         with progress_bar() as progress:
-            nodes = evidence.conform_nodes(against=against, progress=progress, **given)
-        say(*nodes.lines())
-        verdict = nodes.verdict
+            result = evidence.conform_nodes(against=against, progress=progress, **given)
     elif outputs is not None:
         result = evidence.conform(outputs, qdq=qdq, **given)
-        say(*result.outputs, f"verdict: {result.verdict}")
-        verdict = result.verdict
     else:
         raise click.UsageError("give OUTPUTS, or --against onnxruntime or a file of intermediate tensors")
-    if verdict == "outside":
+    if as_json:
+        say_json(asdict(result, dict_factory=_with_nulls), verdict=result.verdict)
+    else:
+        say(*result.lines())
+    if result.verdict == "outside":
         raise NotConforming("a result lies outside its certified bounds")
-    if verdict == "unresolved":
+    if result.verdict == "unresolved":
         raise NotConforming("a result has no finite bounds, so it could not be checked")

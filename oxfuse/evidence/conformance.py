@@ -82,8 +82,11 @@ class Conformance:
         """The worst of "inside", "unresolved" and "outside"."""
         return max((each.verdict for each in self.outputs), key=VERDICTS.index, default=INSIDE)
 
+    def lines(self) -> list[str]:
+        return [*map(str, self.outputs), f"verdict: {self.verdict}"]
+
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.outputs), f"verdict: {self.verdict}"])
+        return "\n".join(self.lines())
 
 
 @ieee_mode()
@@ -139,4 +142,5 @@ def _check_match(given: Mapping[str, Data], found: Mapping[str, Enclosure]) -> N
             raise OutputMismatch(f"the output `{name}` has the type {given[name].dtype}", name=name)
     for name in given:
         if name not in found:
-            raise OutputMismatch(f"the graph has no output `{name}`; it has {list(found)}", name=name)
+            problem = f"it has {list(found)}, and intermediate tensors are checked with --against FILE"
+            raise OutputMismatch(f"the graph has no output `{name}`; {problem}", name=name)

@@ -9,6 +9,7 @@ import numpy as np
 
 from oxfuse.evidence.analysis import as_reals
 from oxfuse.evidence.bisect import Culprit, handed_on, portions, taking
+from oxfuse.evidence.bounds.movement import VIEWS
 from oxfuse.evidence.inputs import Inputs, gather
 from oxfuse.evidence.settings import Progress, Settings
 from oxfuse.evidence.widening import in_float64
@@ -24,6 +25,8 @@ from oxfuse.runtime.api import Source
 _MAX_CONTRIBUTORS = 5
 # Larger tensors are widened to float64 this many elements at a time.
 _BLOCK = 2**20
+# These only choose among elements. A ReLU raises a relative error by dropping values, and adds nothing.
+_SELECTING = (*VIEWS, "take", "where", "maximum", "minimum", "max", "min", "window_max")
 
 
 @dataclass(frozen=True)
@@ -155,12 +158,13 @@ def _contributors(graph: Graph, errors: Mapping[Value, Error], output: Value) ->
             (errors[x].relative if x in errors else before.get(x, 0.0) for x in node.inputs), default=0
         )
         before.update(dict.fromkeys(node.outputs, worst))
+    computing = {node.origin for node in graph.nodes if node.op not in _SELECTING}
     staying, found = {output: math.inf}, dict[Origin, Contributor]()
     for node in reversed(graph.nodes):
         for y in filter(staying.__contains__, node.outputs):
             level = min(staying[y], errors[y].relative) if y in errors else staying[y]
             staying.update({x: max(level, staying.get(x, 0.0)) for x in node.inputs})
-            if y in errors and level > before[y]:
+            if y in errors and level > before[y] and node.origin in computing:
                 each = Contributor(Culprit(*node.origin), before[y], errors[y].relative, level - before[y])
                 found[node.origin] = max(found.get(node.origin, each), each, key=lambda one: one.added)
     return tuple(sorted(found.values(), key=lambda each: -each.added)[:_MAX_CONTRIBUTORS])

@@ -48,3 +48,13 @@ def test_a_json_graph_is_measured_too(oxfuse):
         "h: relative error 0.00e+00, largest difference 0.00e+00"
         in oxfuse("analyze graph.json --measure -i inputs.json").lines
     )
+
+
+def test_both_reports_come_as_json_with_null_for_an_infinite_error(oxfuse, parse):
+    onnx.save(parse("(float[1] x) => (float[1] y) { y = Exp(x) }"), "m.onnx")
+    np.savez("theirs.npz", x=np.float32([1]), y=np.float32([np.inf]))
+    report = oxfuse("conform --graph m.onnx --against theirs.npz --json", status=1).json()
+    assert (report["verdict"], report["nodes"][0]["node"]) == ("outside", {"node": "y", "operator": "Exp"})
+    np.save("x.npy", np.float32([100]))
+    (output,) = oxfuse("analyze m.onnx --measure -i x.npy --json").json()["outputs"]
+    assert output["error"] == {"relative": None, "largest": None}

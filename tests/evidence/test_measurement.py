@@ -23,6 +23,7 @@ def model_of(parse, nodes):
     [
         ("t = Transpose(x) y = MatMul(x, t)", WIDE @ WIDE.T),
         ("y = Softmax(x)", np.exp(WIDE) / np.exp(WIDE).sum(-1, keepdims=True)),
+        ("y = Sigmoid(x)", 1 / (1 + np.exp(-WIDE))),
         ("y = Pow(x, x)", WIDE**WIDE),
         ("h = Cast <to = 10> (x) s = Sqrt(h) y = Cast <to = 1> (s)", np.sqrt(WIDE)),
         (LOOP, np.tanh(np.tanh(np.tanh(WIDE)))),
@@ -65,6 +66,11 @@ def test_an_error_that_does_not_reach_the_output_counts_for_little(parse):
 )
 def test_exact_results_decisions_and_overflows(parse, nodes, relative):
     assert measure(model_of(parse, nodes), {"x": X}).outputs[0].error.relative == relative
+
+
+def test_a_node_that_only_selects_adds_nothing(parse):
+    model = model_of(parse, "a = Log(x) b = Sub(x, big) c = Floor(b) d = Concat <axis = 0> (a, c) y = Relu(d)")
+    assert [each.node.node for each in measure(model, {"x": X}).outputs[0].contributors] == ["a"]
 
 
 def test_a_node_that_cannot_be_widened_is_named(parse):
