@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oxfuse.errors import InputShape, ShapeRule
 from oxfuse.evidence.sizing import known_sizes
 from oxfuse.graph.dtypes import HOST
+from oxfuse.graph.feeds import Signature
 from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.sizes import Sizes
@@ -29,8 +31,14 @@ class Culprit:
 
 def taking(graph: Graph, feeds: Mapping[str, Any]) -> Graph:
     """The form of the graph that takes these feeds as it stands, with no other plan to fall back on."""
-    extra = feeds.keys() - {spec.name for spec in graph.inputs}
-    graph = graph.variants(extra, False) if extra and graph.variants else graph
+    if variants := graph.variants:
+        extra = feeds.keys() - {spec.name for spec in graph.inputs}
+        graph = variants(extra, False) if extra else graph
+        try:
+            signature = Signature(graph)
+            signature.bind([x.shape for x in signature.collect(feeds)])
+        except (InputShape, ShapeRule):
+            graph = variants(extra, variants.shares_symbols, True)
     return _like(graph, replace(graph, variants=None))
 
 

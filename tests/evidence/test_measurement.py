@@ -69,7 +69,9 @@ def test_exact_results_decisions_and_overflows(parse, nodes, relative):
 
 
 def test_a_node_that_only_selects_adds_nothing(parse):
-    model = model_of(parse, "a = Log(x) b = Sub(x, big) c = Floor(b) d = Concat <axis = 0> (a, c) y = Relu(d)")
+    model = model_of(
+        parse, "a = Log(x) b = Sub(x, big) c = Floor(b) d = Concat <axis = 0> (a, c) y = Relu(d)"
+    )
     assert [each.node.node for each in measure(model, {"x": X}).outputs[0].contributors] == ["a"]
 
 

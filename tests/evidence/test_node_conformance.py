@@ -105,6 +105,11 @@ def test_a_wrong_shape_is_outside_and_what_cannot_follow_is_unresolved(parse):
     assert verdicts(result)["y"] == "unresolved"
 
 
+def test_feeds_may_contradict_a_repeated_dimension_name(parse):
+    model = parse("(float[n] a, float[n] b) => (float[m] y) { y = Concat <axis = 0> (a, b) }")
+    assert conform_nodes(model, {"y": np.float32([1, 2, 3])}, {"a": [1], "b": [2, 3]}).verdict == "inside"
+
+
 def test_a_graph_that_is_not_onnx_is_refused(chain):
     with pytest.raises(NotComparable):
         conform_nodes(chain([2], ("Neg", {})), {"y": normal(2)}, random=True)

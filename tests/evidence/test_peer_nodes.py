@@ -44,6 +44,16 @@ def test_whatever_passes_between_nodes_is_followed(parse, nodes, checked):
     assert (result.verdict, len(result.nodes)) == ("inside", checked)
 
 
+def test_a_classifier_with_labels_and_maps_is_inside(parse):
+    model = parse("""(float[3, 2] x) => (string[3] label, seq(map(string, float)) y) {
+        label, scores = ai.onnx.ml.LinearClassifier <coefficients = [1.0, 0.3, -0.7, 0.1],
+            intercepts = [0.1, 0.2], classlabels_strings = ["a", "b"], post_transform = "SOFTMAX"> (x)
+        y = ai.onnx.ml.ZipMap <classlabels_strings = ["a", "b"]> (scores) }""")
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    result = conform_nodes(model, random=True)
+    assert (result.verdict, [len(each.tensors) for each in result.nodes]) == ("inside", [2, 2])
+
+
 def test_a_feed_takes_the_place_of_an_initializer(parse):
     model = parse("(float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }")
     feeds = {"x": np.float32([1, 1]), "w": np.float32([3, 4])}
