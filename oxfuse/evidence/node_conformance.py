@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oxfuse import errors
+from oxfuse.backends.executable import Outputs
 from oxfuse.evidence.allowances import is_unspecified, sound_results
 from oxfuse.evidence.bisect import Culprit
 from oxfuse.evidence.bounds import Enclosure
@@ -110,13 +111,19 @@ def conform_nodes(
     model = SourceModel(source, limits)
     tensors = {} if peer else _read(against, model.graph)
     feeds = _feeds(model.graph, inputs, tensors, dims, seed, random or bool(dims and not inputs))
+
+    def run(part: Graph) -> Outputs:
+        return settings.compile(part).run(feeds, seed)
+
+    if peer:
+        model.enter_branches(feeds, run)
     notes = [] if peer else _strangers(model, tensors.keys() - feeds.keys())
     theirs: Iterable[Results] = (
         peer.results(model, feeds)
         if peer
         else ({name: tensors[name] for name in node.writes if name in tensors} for node in model.nodes)
     )
-    ours = model.our_results(feeds, lambda portion: settings.compile(portion).run(feeds, seed))
+    ours = model.our_results(feeds, run)
     checker, decisions, checks = _Checker(model, feeds), Decisions(feeds, ours), []
     for done, (node, given) in enumerate(zip(model.nodes, theirs)):
         if progress:

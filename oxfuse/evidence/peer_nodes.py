@@ -1,7 +1,7 @@
 """Has ONNX Runtime run a model one node at a time, so that no tensor is kept longer than it is needed."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -34,8 +34,10 @@ def results_by_node(
     """`run` returns the outputs of a model that it can return."""
     whole = _parsed(source)
     declared = {info.name: info for info in whole.graph.input}
-    dense = {tensor.name: tensor for tensor in whole.graph.initializer}
-    sparse = {tensor.values.name: tensor for tensor in whole.graph.sparse_initializer}
+    graphs = _entered(whole.graph, model.taken)
+    makers = {name: node for graph in graphs for node in graph.node for name in node.output}
+    dense = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+    sparse = {tensor.values.name: tensor for graph in graphs for tensor in graph.sparse_initializer}
     parts = {name: _Part(frozenset(), {}, frozenset([name])) for name in (*dense, *sparse)}
     parts |= {name: _Part(frozenset(), {name: feed}) for name, feed in feeds.items()}
 
@@ -45,7 +47,11 @@ def results_by_node(
         made = ModelProto(ir_version=max(whole.ir_version, _MIN_IR_VERSION))
         made.opset_import.extend(whole.opset_import)
         made.functions.extend(whole.functions)
-        made.graph.node.extend(whole.graph.node[model.nodes[place].index] for place in sorted(part.nodes))
+        for node in (model.nodes[place] for place in sorted(part.nodes)):
+            if node.proto.op_type == "Identity":  # The file lacks those that end a branch.
+                made.graph.node.append(helper.make_node("Identity", node.reads, node.writes))
+            else:
+                made.graph.node.append(makers[node.writes[0]])
         made.graph.initializer.extend(dense[name] for name in part.stored if name in dense)
         made.graph.sparse_initializer.extend(sparse[name] for name in part.stored if name in sparse)
         for name, x in part.feeds.items():
@@ -80,6 +86,16 @@ def results_by_node(
             parts[name] = _Part(frozenset(), {name: results[name]}) if is_tensor else part
         node.forget(parts)
         yield results
+
+
+def _entered(main: "onnx.GraphProto", taken: Sequence[Mapping[str, str]]) -> list["onnx.GraphProto"]:
+    """The graph, and then the branches in it that are taken."""
+    graphs, level = [main], [main]
+    for sides in taken:
+        nodes = ((node, next(filter(None, node.output), "")) for graph in level for node in graph.node)
+        level = [each.g for node, name in nodes for each in node.attribute if each.name == sides.get(name)]
+        graphs += level
+    return graphs
 
 
 def _parsed(source: Any) -> "onnx.ModelProto":

@@ -4,7 +4,7 @@ A runtime's results come as one mapping for each node, in the order of `SourceMo
 are compared by zipping theirs, and neither holds all of its tensors at once.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias, cast
@@ -25,7 +25,7 @@ from oxfuse.graph.spec import Spec
 from oxfuse.onnx.catalog import Catalog, opsets_of
 from oxfuse.onnx.files import ModelFile, initializers
 from oxfuse.onnx.messages import GraphProto, NodeProto, ValueInfoProto
-from oxfuse.onnx.ordering import in_order, names_read, origin_of
+from oxfuse.onnx.ordering import in_order, names_read, origin_of, subgraphs
 from oxfuse.onnx.qdq import AS_WRITTEN
 from oxfuse.onnx.scopes import Reader
 from oxfuse.ops.array import Array
@@ -38,8 +38,6 @@ Results: TypeAlias = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class SourceNode:
-    index: int
-    """Its place in the file."""
     proto: NodeProto
     reads: tuple[str, ...]
     writes: tuple[str, ...]
@@ -81,23 +79,45 @@ class Recorded:
 class SourceModel:
     def __init__(self, source: Source, limits: Limits | None = None, qdq: str = AS_WRITTEN) -> None:
         self._file, self._qdq = ModelFile(source, or_default(limits)), qdq
-        proto = self._file.model.graph
+        self.taken: list[dict[str, str]] = []
+        """For each depth, the branches that stand in the place of an If, by the name of its first result."""
+        self._set_graph(self._file.model.graph)
+
+    def _set_graph(self, proto: GraphProto) -> None:
+        self._file.model = self._file.model.but(graph=proto)
         self._stored = dict(initializers(proto))
         self.nodes: list[SourceNode] = []
         for index in in_order(proto.node, {info.name for info in proto.input} | self._stored.keys(), ()):
             node = proto.node[index]
             reads, writes = tuple(dict.fromkeys(names_read(node))), tuple(filter(None, node.output))
-            self.nodes.append(SourceNode(index, node, reads, writes))
+            self.nodes.append(SourceNode(node, reads, writes))
         for name, last in {name: each for each in self.nodes for name in each.reads + each.writes}.items():
             last.frees.append(name)
-
-    @cached_property
-    def graph(self) -> Graph:
+        self.graph = self._returning(name for node in self.nodes for name in node.writes)
         """The model, with every node's results as its outputs."""
-        file = ModelFile(self._file, self._file.limits)
-        outputs = [ValueInfoProto(name=name) for node in self.nodes for name in node.writes]
+
+    def _returning(self, names: Iterable[str]) -> Graph:
+        file, outputs = (
+            ModelFile(self._file, self._file.limits),
+            [ValueInfoProto(name=name) for name in names],
+        )
         file.model = file.model.but(graph=file.model.graph.but(output=outputs))
         return read(cast(Source, file), None, fold_defaults=True, qdq=self._qdq)
+
+    def enter_branches(self, feeds: Results, run: Callable[[Graph], Outputs]) -> None:
+        """Put in the place of each If the nodes of the branch that it takes in our run."""
+        kept: set[tuple[str, ...]] = set()
+        while ifs := [n for n in self.nodes if n.proto.op_type == "If" and n.writes and n.writes not in kept]:
+            conditions = run(taking(self._returning(node.proto.input[0] for node in ifs), feeds))
+            proto, taken = self._file.model.graph, {}
+            for node, condition in zip(ifs, conditions):
+                side = "then_branch" if condition.all() else "else_branch"
+                if entered := _with_branch(proto, node.proto, subgraphs(node.proto)[side]):
+                    proto, taken[node.writes[0]] = entered, side
+                else:
+                    kept.add(node.writes)
+            self.taken.append(taken)
+            self._set_graph(proto)
 
     def our_results(self, feeds: Results, run: Callable[[Graph], Outputs]) -> Iterator[dict[str, Data]]:
         """The tensors of one run, computed a portion at a time."""
@@ -137,3 +157,27 @@ class SourceModel:
     def _reader(self) -> Reader:
         file = self._file
         return Reader(file, Catalog(file.model, file.limits), opsets_of(file.model), True, False)
+
+
+def _defined(graph: GraphProto) -> set[str]:
+    names = {name for node in graph.node for name in node.output if name}
+    return names.union(dict(initializers(graph)), (info.name for info in graph.input))
+
+
+def _with_branch(graph: GraphProto, node: NodeProto, branch: GraphProto) -> GraphProto | None:
+    """None if the branch has a name that the graph has too, as that of an earlier branch."""
+    copies = [
+        NodeProto(op_type="Identity", input=[info.name], output=[name])
+        for info, name in zip(branch.output, node.output)
+        if name not in ("", info.name)
+    ]
+    others = graph.but(node=[each for each in graph.node if each is not node])
+    inner = _defined(branch)
+    if not inner.isdisjoint(_defined(others).union(each.output[0] for each in copies)):
+        return None
+    place = next(index for index, each in enumerate(graph.node) if each is node)
+    return graph.but(
+        node=[*others.node[:place], *branch.node, *copies, *others.node[place:]],
+        initializer=[*graph.initializer, *branch.initializer],
+        sparse_initializer=[*graph.sparse_initializer, *branch.sparse_initializer],
+    )

@@ -31,17 +31,38 @@ def test_every_node_of_a_transformer_with_external_data_is_inside(tmp_path):
         ("h = Cast <to = 10> (x) s = Softmax(h) y = Cast <to = 1> (s)", 3),
         ("b = Cast <to = 16> (x) a = Cast <to = 1> (b) y = Sin(a)", 2),
         ("r = Relu(x) y = NonZero(r)", 2),
-        (
-            """a = Tanh(x) c = Constant <value = bool {1}> ()
-            y = If(c) <then_branch = t () => (float[4, 8] u) { u = Exp(a) },
-                       else_branch = e () => (float[4, 8] v) { v = Neg(a) }>""",
-            2,
-        ),
     ],
 )
 def test_whatever_passes_between_nodes_is_followed(parse, nodes, checked):
     result = conform_nodes(parse(f"(float[4, 8] x) => (float y) {{ {nodes} }}"), random=True)
     assert (result.verdict, len(result.nodes)) == ("inside", checked)
+
+
+BRANCHES = """(float[2] x, bool c, bool d) => (float[2] y, float[2] z) {
+    y = If(c) <
+        then_branch = t () => (float[2] y) <float[2] w = {3, 4}> {
+            a = Mul(x, w)
+            y = If(d) <then_branch = tt () => (float[2] u) { u = Tanh(a) },
+                       else_branch = te () => (float[2] u) { u = Sin(a) }>
+        },
+        else_branch = e () => (float[2] v) { a = Neg(x) v = Exp(a) }>
+    z = If(d) <then_branch = t2 () => (float[2] b) { b = Abs(y) },
+               else_branch = e2 () => (float[2] a) { a = Cos(y) }>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("c", "d", "operators"),
+    [
+        (True, True, "Mul Tanh Identity Abs Identity"),
+        (False, True, "Neg Exp Identity Abs Identity"),
+        (True, False, "Mul Sin Identity If"),  # The second has a name of the first.
+    ],
+)
+def test_the_nodes_of_the_branch_that_is_taken_are_checked(parse, c, d, operators):
+    result = conform_nodes(parse(BRANCHES), inputs={"x": np.float32([0.1, 0.2]), "c": c, "d": d})
+    assert [each.node.operator for each in result.nodes] == operators.split()
+    assert result.verdict == "inside"
 
 
 def test_a_classifier_with_labels_and_maps_is_inside(parse):
