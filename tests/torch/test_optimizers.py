@@ -77,3 +77,11 @@ def test_a_scaler_skips_a_step_that_overflows(fused):
         found = scaled()
     assert found[1] == [65536, 32768, 32768, 65536]
     torch.testing.assert_close(found, scaled())
+
+
+def test_lists_of_tensors_are_updated_in_place():
+    x = [torch.zeros(2), torch.zeros(2, dtype=torch.int8)]
+    with exact():
+        torch._foreach_copy_(x, [torch.tensor([2.0, 300.0], dtype=torch.float64)] * 2)
+        torch._foreach_addcmul_(x[:1], x[:1], x[:1], torch.tensor([2.0]))
+    assert [each.tolist() for each in x] == [[10, 180300], [2, 127]]

@@ -11,6 +11,7 @@ from oxfuse.ops.array import Array
 from oxfuse.torch.aten.arithmetic import unary
 from oxfuse.torch.aten.checks import require
 from oxfuse.torch.aten.table import Result, computing_type, converted, pointwise, rule
+from oxfuse.torch.aten.views import with_an_axis
 from oxfuse.torch.overrides import UNDECOMPOSED, describe_result
 
 for _name in ("relu", "sigmoid", "silu", "mish", "hardswish"):
@@ -54,35 +55,30 @@ def silu_backward(g: Array, x: Array) -> Array:
     return g * s * (x * (1 - s) + 1)
 
 
-def _with_an_axis(x: Array) -> Array:
-    """PyTorch takes a scalar's axis to be 0 or -1."""
-    return x if x.ndim else x[None]
-
-
 @rule("_softmax")
 def softmax(x: Array, axis: int, half_to_float: bool) -> Array:
-    return nn.softmax(_with_an_axis(x), axis)
+    return nn.softmax(with_an_axis(x), axis)
 
 
 @rule("_safe_softmax")
 def safe_softmax(x: Array, axis: int, dtype: object, result: Result) -> Array:
-    x = _with_an_axis(converted(converted(x, result.dtype), computing_type(result.dtype)))
+    x = with_an_axis(converted(converted(x, result.dtype), computing_type(result.dtype)))
     return ops.moveaxis(nn.masked_softmax(ops.moveaxis(x, axis, -1)), -1, axis)
 
 
 @rule("_log_softmax")
 def log_softmax(x: Array, axis: int, half_to_float: bool) -> Array:
-    return nn.log_softmax(_with_an_axis(x), axis)
+    return nn.log_softmax(with_an_axis(x), axis)
 
 
 @rule("_softmax_backward_data")
 def softmax_backward(g: Array, y: Array, axis: int, dtype: object) -> Array:
-    return y * (g - ops.sum(_with_an_axis(g * y), axis, keepdims=True))
+    return y * (g - ops.sum(with_an_axis(g * y), axis, keepdims=True))
 
 
 @rule("_log_softmax_backward_data")
 def log_softmax_backward(g: Array, y: Array, axis: int, dtype: object) -> Array:
-    return g - ops.exp(y) * ops.sum(_with_an_axis(g), axis, keepdims=True)
+    return g - ops.exp(y) * ops.sum(with_an_axis(g), axis, keepdims=True)
 
 
 @pointwise("hardtanh")
