@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 import sympy
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
@@ -19,18 +21,17 @@ from oxfuse.graph.dtypes import BOOL
 from oxfuse.graph.model import Origin
 from oxfuse.graph.sizes import Sizes
 from oxfuse.torch import fx, modes
-from oxfuse.torch.packing import Packed, Weights
+from oxfuse.torch.packing import Weights
 from oxfuse.torch.programs import Program, finished, new_input, recording
 from oxfuse.torch.tensors import Layout, dense_strides, layout_of
-
-_CACHE_SIZE = 64
 
 
 class Compiled:
     def __init__(self, module: GraphModule, weights: Sequence[int], options: Mapping[str, Any]) -> None:
         fx.check_rules(module)
-        self._module, self._options, self._weights = module, options, Weights(weights)
+        self._module, self._options, self._lock = module, options, threading.Lock()
         self._inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+        self._weights = Weights([i for i in weights if not has_free_symbols(self._inputs[i])])
         self._sources = _sources(self._inputs)
         self._stays_symbolic = bool(self._sources)
         # AOTAutograd then passes one list, which is emptied to free what the backward pass has used.
@@ -38,22 +39,21 @@ class Compiled:
 
     def __call__(self, args: list[Any]) -> list[Any]:
         mode = modes.active()
+        settings = *(mode.options if mode else ()), *self._options.items()
+        values = {symbol: source(args) for symbol, source in self._sources.items()}
         with torch._C._DisableTorchDispatch():
-            packed = self._weights.packed(args)
-            fed = [i for i, x in enumerate(args) if i not in packed.positions and isinstance(x, torch.Tensor)]
-            layouts = tuple([(i, layout_of(args[i].shape, args[i].stride())) for i in fed])
-            values = {symbol: source(args) for symbol, source in self._sources.items()}
-            settings = *(mode.options if mode else ()), *self._options.items()
-            key = layouts, settings, torch.get_num_threads()
-            outputs = self._variant(packed, key, values, args).run(args, values)
+            with self._lock:
+                variant = self._variant(settings, values, args)
+            outputs = variant.run(args, values)
         args.clear()
         return outputs
 
-    def _variant(
-        self, packed: Packed, key: Any, values: Mapping[sympy.Symbol, int], args: list[Any]
-    ) -> _Variant:
+    def _variant(self, settings: Any, values: Mapping[sympy.Symbol, int], args: list[Any]) -> _Variant:
         """One for all sizes, or if some rule needs them as numbers, one for each."""
-        layouts, settings, _ = key
+        packed = self._weights.packed(args)
+        fed = [i for i, x in enumerate(args) if i not in packed.positions and isinstance(x, torch.Tensor)]
+        layouts = tuple([(i, layout_of(args[i].shape, args[i].stride())) for i in fed])
+        key = layouts, settings, torch.get_num_threads()
         build = partial(_Variant, self._module, args, dict(layouts), dict(settings))
         if self._stays_symbolic:
             try:

@@ -44,9 +44,14 @@ def is_native(operator: Operator) -> bool:
 def handler(operator: Operator) -> Handler:
     if operator in _SPECIAL:
         return partial(_SPECIAL[operator], operator)
+    if isinstance(operator, torch._ops.HigherOrderOperator):
+        return partial(_refused, operator)
     if function := OVERRIDES.get(operator):
         return partial(_decomposed, function)
     if is_native(operator):
+        # PyTorch could not enlarge an `out` whose memory we have shared, and it would convert by itself.
+        if any(each.is_out for each in operator._schema.arguments) and (functional := _functional(operator)):
+            return partial(_mutating, operator, functional)
         return lambda mode, args, kwargs: operator(*args, **kwargs)
     # Autograd takes such an operator apart before it comes here, except in inference mode.
     if _is_composite(operator):
@@ -56,7 +61,9 @@ def handler(operator: Operator) -> Handler:
     if operator._schema.is_mutable and (functional := _functional(operator)):
         first, *others = map(_is_written, operator._schema.arguments)
         if first and not any(others) and rule_for(functional) and len(functional._schema.returns) == 1:
-            return partial(_in_place, functional, bool(operator._schema.returns))
+            # The functional form may lack a default, as that of `bernoulli_` does.
+            defaults = tuple(x.default_value for x in operator._schema.arguments if not x.kwarg_only)
+            return partial(_in_place, functional, defaults, bool(operator._schema.returns))
         if has_rule(functional):
             return partial(_mutating, operator, functional)
     elif function := entry(DECOMPOSITIONS, operator):
@@ -111,8 +118,8 @@ def _functional(operator: Operator) -> Operator | None:
     return None
 
 
-def _in_place(functional: Operator, returns: bool, mode: Mode, args: Any, kwargs: Any) -> Any:
-    _write(mode, args[0], mode.compute(functional, args, kwargs, in_place=True))
+def _in_place(functional: Operator, defaults: Any, returns: bool, mode: Mode, args: Any, kwargs: Any) -> Any:
+    _write(mode, args[0], mode.compute(functional, args + defaults[len(args) :], kwargs, in_place=True))
     return args[0] if returns else None
 
 
@@ -197,8 +204,20 @@ def _resize(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
     return operator(*args, **kwargs)
 
 
+def _cond(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    holds, then, otherwise, operands = args
+    return _decomposed(then if holds else otherwise, mode, operands, {})
+
+
 _SPECIAL = {
+    torch.ops.higher_order.cond: _cond,
     aten.copy_.default: _copy,
+    aten.fill_.Tensor: _copy,
+    aten.fill.Tensor: _copy,
+    aten.slice_scatter.default: _copy,
+    aten.select_scatter.default: _copy,
+    aten.diagonal_scatter.default: _copy,
+    aten.as_strided_scatter.default: _copy,
     aten._foreach_copy_.default: _copy_each,
     aten._foreach_addcmul.Tensor: _listing_factors,
     aten._foreach_addcmul_.Tensor: _listing_factors,

@@ -57,6 +57,8 @@ class _Operands:
         if isinstance(x, torch.Generator):
             self.generator = x
             return torch.Generator, None
+        if kind is torch.device and x.type == "cuda" and x.index is None:
+            x = torch.device("cuda", torch.cuda.current_device())
         # By its text, since -0.0 == 0.0.
         return (kind, x, repr(x)) if kind is float or kind is complex else (kind, x)
 
@@ -142,7 +144,8 @@ class _Call:
             outputs: list[Array] = []
             self._form = _planned(found, expected, outputs)
             graph = finished(outputs)
-        program.compile(graph, device or device_of((x.device, len(x.shape)) for x in tensors), options)
+        device = device or device_of((x.device, x.dtype, len(x.shape)) for x in tensors)
+        program.compile(graph, device, options)
 
     def __call__(self, operands: _Operands, donated: int) -> Any:
         numbers = [np.array(values, _NUMBER_TYPES[kind]) for kind, values in operands.numbers.items()]

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
+from torch._dynamo import eval_frame
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from oxfuse._kernels import processor
 from oxfuse.errors import UnsupportedOperator
 from oxfuse.runtime.api import make_compiler
 from oxfuse.torch import aten, eager  # noqa: F401
@@ -19,6 +22,8 @@ _PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 class _Mode(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         """Or else `torch.compile` would not compile inside it."""
@@ -36,7 +41,12 @@ class Exact(_Mode):
             return operator(*args, **kwargs)
         if types and not all(kind in _PLAIN for kind in types):
             return NotImplemented  # A subclass goes first, and its work on plain tensors comes back here.
-        return handler(operator)(self, args, kwargs)
+        # After `set_flush_denormal`, even PyTorch's comparisons would take a subnormal for zero.
+        previous = processor.enter_ieee_mode()
+        try:
+            return handler(operator)(self, args, kwargs)
+        finally:
+            processor.restore_mode(previous)
 
     def compute(self, operator: Operator, args: Any, kwargs: Any, in_place: bool = False) -> Any:
         return eager.run(operator, args, kwargs, self.options, in_place)
@@ -66,7 +76,9 @@ def exact(**options: Any) -> Iterator[None]:
     `options` are those of `oxfuse.compile`, for tensors on the CPU. The threads default to PyTorch's.
     """
     make_compiler(options.get("backend", "cpu"), threads=options.get("threads"))
-    with device_independent(), _in_workers(), Exact(options):
+    # TorchScript's optimizer would fuse operators into kernels that no mode sees.
+    unfused = torch.jit.optimized_execution(False)
+    with device_independent(), _in_workers(), _in_other_backends(), unfused, Exact(options):
         yield
 
 
@@ -82,6 +94,24 @@ def _exact_worker_loop(*args: Any, **kwargs: Any) -> None:
 _in_workers = replaced(torch.utils.data._utils.worker, "_worker_loop", _exact_worker_loop)
 
 
+_chosen_callback = eval_frame._callback_from_stance
+
+
+@cache
+def _our_callback() -> Any:
+    return eval_frame._create_wrapped_callback(eval_frame.get_compiler_fn("oxfuse"))
+
+
+def _exact_callback(callback: Any) -> Any:
+    """No mode sees the kernels of a backend such as Inductor, so ours takes its place."""
+    callback = _chosen_callback(callback)
+    name = getattr(eval_frame.innermost_backend(callback), "compiler_name", None)
+    return _our_callback() if name not in (None, "oxfuse", "eager") and active() else callback
+
+
+_in_other_backends = replaced(eval_frame, "_callback_from_stance", _exact_callback)
+
+
 def left_to_pytorch(what: str) -> UnsupportedOperator:
     return UnsupportedOperator(
         f"{what}, so PyTorch would compute some of this, with bits that differ between machines. "
@@ -94,7 +124,7 @@ class _Guard(Exact):
     """Refuses what Exact would compute. Dynamo does not tell a backend of each frame that it gives up on."""
 
     def compute(self, operator: Operator, args: Any, kwargs: Any, in_place: bool = False) -> Any:
-        raise left_to_pytorch(f"a graph break leaves {operator} outside the compiled graph")
+        raise left_to_pytorch(f"a graph break or the recompile limit leaves {operator} uncompiled")
 
 
 @contextmanager

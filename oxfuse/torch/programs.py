@@ -15,6 +15,7 @@ from oxfuse.graph.dtypes import UINT64, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.spec import Spec
+from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
 from oxfuse.runtime.api import compile
@@ -29,7 +30,7 @@ from oxfuse.torch.tensors import Layout, element_type, shared, wrapped
 def recording(origin: Origin) -> Iterator[Recorder]:
     recorder = Recorder(Limits(), evaluate)
     recorder.merges = True
-    with collector_paused(), recorder.recording(origin):
+    with ieee_mode(), collector_paused(), recorder.recording(origin):
         yield recorder
 
 
@@ -71,6 +72,15 @@ class Program:
         donated: int = 0,
     ) -> list[torch.Tensor]:
         """The outputs in row-major order. Or one of the first `donated` tensors, updated in place."""
+        if self._device.type == "cpu":
+            return self._run([x if x.is_cpu else x.cpu() for x in tensors], others, generator, donated)
+        # PyTorch shares only the tensors of its current GPU. Without one, the results come back to the host.
+        with torch.cuda.device(self._device):
+            return [y.to(self._device) for y in self._run(tensors, others, generator, 0)]
+
+    def _run(
+        self, tensors: Sequence[torch.Tensor], others: Sequence[Any], generator: Any, donated: int
+    ) -> list[torch.Tensor]:
         feeds = [shared(layout.stored(x) if layout else x) for x, layout in zip(tensors, self._layouts)]
         feeds += others
         feeds += [np.array(next_key(generator), UINT64) for _ in range(self._draws)]
@@ -81,19 +91,13 @@ class Program:
                 kind = torch.linalg.LinAlgError if str(error.node).startswith("linalg.") else RuntimeError
                 raise kind(error.node) from None
             raise
-        if self._device.type == "cpu":
-            updated = dict(zip(map(id, feeds[:donated]), tensors))
-            return [updated[id(y)] if id(y) in updated else wrapped(y) for y in results]
-        # Without an input on the GPU, the results come back to the host.
-        return [wrapped(y).to(self._device) for y in results]
+        updated = dict(zip(map(id, feeds[:donated]), tensors))
+        return [updated[id(y)] if id(y) in updated else wrapped(y) for y in results]
 
 
 def _settings(device: torch.device, options: Mapping[str, Any]) -> dict[str, Any]:
     if device.type == "cpu":
         return {"threads": torch.get_num_threads(), **options}
     if device.type == "cuda":
-        return {
-            "backend": "cuda",
-            "device": torch.cuda.current_device() if device.index is None else device.index,
-        }
+        return {"backend": "cuda", "device": device.index}
     raise BackendError(f"oxfuse computes on PyTorch's devices cpu and cuda, not on {device.type}")

@@ -38,7 +38,8 @@ def shared(tensor: torch.Tensor) -> Any:
         tensor = tensor.detach()
     tensor = tensor.resolve_conj().resolve_neg()
     if tensor.is_cuda:
-        return tensor
+        # A model takes complex numbers apart on the host.
+        return tensor.cpu().numpy() if tensor.is_complex() else tensor
     if bits := _AS_BITS.get(tensor.dtype):
         return tensor.view(bits).numpy().view(element_type(tensor.dtype))
     return tensor.numpy()
@@ -58,9 +59,16 @@ def wrapped(result: Any) -> torch.Tensor:
     return torch.from_numpy(result)
 
 
-def device_of(operands: Iterable[tuple[torch.device, int]]) -> torch.device:
-    """Where work runs, given each operand's device and rank. A scalar on the CPU may stand beside any."""
-    elsewhere = {device for device, rank in operands if rank or device.type != "cpu"}
+def device_of(operands: Iterable[tuple[torch.device, torch.dtype, int]]) -> torch.device:
+    """Where work runs, given each operand's device, type and rank.
+
+    Scalars, indices and masks on the CPU may stand beside tensors of any device.
+    """
+    elsewhere = {
+        device
+        for device, dtype, rank in operands
+        if device.type != "cpu" or (rank and (dtype.is_floating_point or dtype.is_complex))
+    }
     if len(elsewhere) > 1:
         raise RuntimeError(f"expected all tensors on one device, but found {sorted(map(str, elsewhere))}")
     return elsewhere.pop() if elsewhere else torch.device("cpu")

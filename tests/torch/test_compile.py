@@ -232,3 +232,66 @@ def test_a_backward_graph_finds_a_size_in_a_larger_one():
     x = torch.randn(3, requires_grad=True)
     fast(lambda x: x.diag_embed(1), dynamic=True)(x).backward(torch.arange(16.0).view(4, 4))
     assert x.grad.tolist() == [1, 6, 11]
+
+
+def drawing_twice(x):
+    return x * torch.randn_like(x) * torch.randn_like(x)
+
+
+def drawing_in_vain(x):
+    torch.rand([])
+    return functional.dropout(x)
+
+
+def drawing_in_a_checkpoint(x):
+    return torch.utils.checkpoint.checkpoint(
+        lambda x: (functional.dropout(x) * torch.rand_like(x)).sin(), x, use_reentrant=False
+    )
+
+
+@pytest.mark.parametrize("function", [drawing_twice, drawing_in_vain, drawing_in_a_checkpoint])
+def test_each_random_operator_draws_once(function):
+    def outcome(run):
+        torch.manual_seed(1)
+        y = run(x := torch.ones(9, requires_grad=True))
+        return digests(y, *torch.autograd.grad(y.sum(), x), torch.get_rng_state())
+
+    with exact():
+        assert outcome(fast(function)) == outcome(function)
+
+
+def test_inside_exact_another_backend_gives_way_to_ours():
+    def function(x):
+        return x.exp()
+
+    run, x = torch.compile(function, backend=lambda *_: lambda x: [torch.zeros(3)]), torch.randn(3)
+    assert not run(x).any()
+    with exact():
+        assert digests(run(x), torch.compile(function, fullgraph=True)(x)) == digests(x.exp(), x.exp())
+    assert not run(x).any()
+
+
+@torch.no_grad()
+def test_a_module_of_pytorchs_own_compiles_in_place():
+    model, x = nn.Sequential(nn.Linear(3, 2), nn.Tanh()), torch.randn(4, 3)
+    with exact():
+        expected = model(x)
+    model.compile(backend="oxfuse")
+    assert digests(model(x)) == digests(expected)
+
+
+def test_a_static_tensor_that_shrinks_is_not_served_stale():
+    torch._dynamo.mark_static_address(kept := torch.ones(6))
+    run = fast(lambda: kept.sum(), dynamic=True)
+    assert run() == 6
+    kept.resize_(4)
+    assert run() == 4
+
+
+def test_cond_runs_eagerly_and_other_control_flow_is_named():
+    x = torch.randn(3)
+    with exact():
+        found = torch.cond(torch.tensor(False), lambda x: x.sin(), lambda x: x.cos(), (x,))
+        assert digests(found) == digests(x.cos())
+        with pytest.raises(ox.errors.UnsupportedOperator, match="while_loop"):
+            torch.ops.higher_order.while_loop(lambda x: x.sum() < 0, lambda x: (x + 1,), (x,), ())

@@ -280,3 +280,57 @@ def test_an_update_in_place_reads_its_operands_as_they_were():
     expected = updated(x)
     with exact():
         assert all(map(same, updated(x), expected))
+
+
+def test_an_operator_in_place_keeps_its_own_defaults():
+    with exact():
+        state, found = torch.get_rng_state(), torch.empty(40).bernoulli_()
+        torch.set_rng_state(state)
+        assert same(found, torch.empty(40).bernoulli_(0.5))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y, x: y.fill_(x[0]),
+        lambda y, x: y.slice_scatter(x),
+        lambda y, x: y.select_scatter(x[0], 0, 0),
+        lambda y, x: y[None].diagonal_scatter(x),
+    ],
+)
+def test_a_fill_or_a_scatter_converts_by_the_contract(write):
+    with exact():
+        assert write(torch.zeros(1, dtype=torch.int32), torch.tensor([1e30])).item() == 2**31 - 1
+
+
+def test_a_copying_operator_enlarges_a_result_that_is_its_out():
+    with exact():
+        x = drawn(2)
+        assert torch.cat([x, x], out=(x * 2).resize_(0)).tolist() == x.tolist() * 2
+
+
+def test_subnormals_count_when_the_caller_flushes_them():
+    x = torch.tensor([1e-40, 0])
+    torch.set_flush_denormal(True)
+    try:
+        with exact():
+            found = (x > 0).tolist(), x.nonzero().tolist(), (x * 2).view(torch.int32)[0].item()
+        assert not (x > 0).any()
+    finally:
+        torch.set_flush_denormal(False)
+    assert found == ([True, False], [[0]], 2 * x.view(torch.int32)[0].item())
+
+
+@pytest.mark.parametrize(("function", "shape"), [(torch.mm, (2, 2)), (functional.conv1d, (2, 2, 2))])
+def test_a_product_of_two_types_is_refused(function, shape):
+    with exact(), pytest.raises(RuntimeError, match="same dtype"):
+        function(drawn(*shape), drawn(*shape, dtype=torch.bfloat16))
+
+
+def test_indices_on_the_cpu_may_stand_beside_a_tensor_on_a_gpu():
+    from oxfuse.torch.tensors import device_of
+
+    cpu, gpu = torch.device("cpu"), torch.device("cuda", 1)
+    assert device_of([(gpu, torch.float32, 2), (cpu, torch.int64, 1), (cpu, torch.float32, 0)]) == gpu
+    with pytest.raises(RuntimeError, match="one device"):
+        device_of([(gpu, torch.float32, 2), (cpu, torch.float32, 1)])

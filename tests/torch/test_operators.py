@@ -154,7 +154,23 @@ def test_every_rule_that_computes_has_a_pinned_case(reached):
     missing = [name for name, found in RULES.items() if not (found.native or found.function in functions)]
     # PyTorch has products with a wider result only on a GPU, so no case can compare them.
     missing = [name for name in missing if not name.endswith("mm.dtype")]
+    # Another library defines this one, and the next test holds it to a pinned one.
+    missing.remove("transformers.grouped_mm_fallback_backward")
     assert not missing, f"no case reaches {' '.join(missing)}"
+
+
+def test_the_grouped_products_of_transformers_have_the_bits_of_pytorchs_operator():
+    library, operands = torch.library.Library("transformers", "FRAGMENT"), "Tensor a, Tensor b, Tensor ends"
+    library.define(f"grouped_mm_fallback({operands}) -> Tensor")
+    library.define(f"grouped_mm_fallback_backward({operands}, Tensor g) -> (Tensor, Tensor)")
+    library.impl("grouped_mm_fallback", lambda a, b, ends: a @ b[0], "Meta")
+    library.impl("grouped_mm_fallback_backward", lambda a, b, ends, g: (a.clone(), b.clone()), "Meta")
+    a, b, g, ends = torch.randn(8, 4), torch.randn(3, 4, 8), torch.randn(8, 8), torch.tensor([3, 3, 8]).int()
+    with exact():
+        theirs = torch.ops.transformers
+        found = theirs.grouped_mm_fallback(a, b, ends), *theirs.grouped_mm_fallback_backward(a, b, ends, g)
+        y = torch.nn.functional.grouped_mm(a.requires_grad_(), b.requires_grad_(), offs=ends)
+        assert all(map(torch.equal, found, (y, *torch.autograd.grad(y, (a, b), g))))
 
 
 def test_every_operator_of_core_aten_has_a_rule():

@@ -13,7 +13,7 @@ from oxfuse.torch.aten.images import Ints, for_each_axis
 from oxfuse.torch.aten.table import decomposition, rule
 
 
-@rule("convolution")
+@rule("convolution", one_type=True)
 def convolution(
     x: Array,
     weight: Array,

@@ -1,5 +1,7 @@
 """The grouped products of a mixture of experts. `ends` says where each group ends on the ragged axis."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -20,7 +22,8 @@ def _result(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
 torch.library.register_fake("oxfuse::grouped_mm", _result, lib=_library)
 
 
-@rule("oxfuse.grouped_mm", widens=False)
+# While it is being compiled, transformers calls an operator of its own for any other type.
+@rule("oxfuse.grouped_mm", "transformers.grouped_mm_fallback", widens=False)
 def grouped_mm(a: Array, b: Array, ends: Array, result: Result) -> Array:
     """The rows of `a` are ragged, or the terms if `b` is one matrix. Rows after the last group give zeros."""
     ends, by_rows = ops.astype(ends, "int64"), b.ndim == 3
@@ -37,6 +40,14 @@ def grouped_mm(a: Array, b: Array, ends: Array, result: Result) -> Array:
         return [ops.scatter(carried[0], group, ops.take(a, part, 1) @ ops.take(b, part, 0))], []
 
     return ops.scan(multiply, [ops.zeros(result.shape, a.dtype)], [used])[0][0]
+
+
+@rule("transformers.grouped_mm_fallback_backward", widens=False)
+def grouped_mm_backward(a: Array, b: Array, ends: Array, g: Array, result: Sequence[Result]) -> list[Array]:
+    return [
+        grouped_mm(g, ops.swapaxes(b, 1, 2), ends, result[0]),
+        grouped_mm(ops.swapaxes(a, 0, 1), g, ends, result[1]),
+    ]
 
 
 @decomposition("_grouped_mm")

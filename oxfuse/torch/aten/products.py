@@ -19,12 +19,12 @@ from oxfuse.torch.aten.table import Result, Scalar, computing_type, converted, r
 from oxfuse.torch.overrides import override
 
 
-@rule("mm.default", "bmm.default", "mv", "dot")
+@rule("mm.default", "bmm.default", "mv", "dot", one_type=True)
 def matmul(a: Array, b: Array) -> Array:
     return a @ b
 
 
-@rule("addmm.default", "baddbmm.default", "addmv")
+@rule("addmm.default", "baddbmm.default", "addmv", one_type=True)
 def gemm(c: Array, a: Array, b: Array, beta: Scalar, alpha: Scalar) -> Array:
     """With a `beta` of 0, not even a NaN in `c` counts."""
     y = a @ b if alpha == 1 else converted(alpha, a.dtype) * (a @ b)

@@ -56,6 +56,7 @@ class Rule:
     """Whether PyTorch's own kernel is exact by nature, so that only a compiled graph needs the rule."""
     pointwise: bool
     widens: bool
+    one_type: bool
 
     def _annotation(self, parameter: int | str) -> Any:
         name = (
@@ -69,6 +70,8 @@ class Rule:
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         given = dict(zip(self.parameters, args)) | dict(kwargs)
+        if self.one_type and len(types := {x.dtype.name for x in args if isinstance(x, Array)}) > 1:
+            raise RuntimeError(f"expected all tensors to have the same dtype, but got {sorted(types)}")
         operands = {name: self._operand(name, x, result) for name, x in given.items()}
         if "result" in self.parameters:
             operands["result"] = result
@@ -92,17 +95,24 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
 
 def rule(
-    *names: str, native: bool = False, pointwise: bool = False, widens: bool | None = None
+    *names: str,
+    native: bool = False,
+    pointwise: bool = False,
+    widens: bool | None = None,
+    one_type: bool = False,
 ) -> Callable[[Function], Function]:
     """Unless it is `native`, a rule gets narrow floats in float32 (rule 10).
 
     If it is `pointwise`, whatever it annotates as an Array comes in the type in which the result is computed.
+    With `one_type`, tensors of different types are refused, as PyTorch's kernels refuse them.
     """
 
     def register(function: Function) -> Function:
         signature = inspect.signature(function, eval_str=True)
         parameters = {name: each.annotation for name, each in signature.parameters.items()}
-        made = Rule(function, parameters, native, pointwise, not native if widens is None else widens)
+        made = Rule(
+            function, parameters, native, pointwise, not native if widens is None else widens, one_type
+        )
         RULES.update(dict.fromkeys(names, made))
         return function
 
