@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from oxfuse import errors
+from oxfuse.evidence.bisect import handed_on, portions
 from oxfuse.evidence.bounds import ANY_ORDER, REAL, Arithmetic, Enclosure, enclose, intervals
 from oxfuse.evidence.bounds.intervals import Interval
 from oxfuse.evidence.inputs import Inputs, gather, read_inputs
@@ -20,7 +21,8 @@ from oxfuse.graph.boxes import BoxSpec, is_sequence, unbox
 from oxfuse.graph.dtypes import CASTABLE, COMPLEX, FLOAT64, FLOATS, HOST, Data
 from oxfuse.graph.feeds import Signature, by_name
 from oxfuse.graph.limits import Limits
-from oxfuse.graph.model import Graph
+from oxfuse.graph.model import Graph, Value
+from oxfuse.graph.rewrite import prune
 from oxfuse.graph.spec import Spec
 from oxfuse.numerics._types import as_pairs
 from oxfuse.numerics.casts import cast
@@ -158,10 +160,24 @@ class Problem:
             try:
                 arrays = Signature(graph).collect(self._feeds)
                 inputs = [self.boxes.get(spec.name) or as_reals(x) for spec, x in zip(graph.inputs, arrays)]
-                return enclose(graph, inputs, arithmetic, seed=self._seed, affine=True)
+                # An enclosure that rounds finds its own overflows.
+                overflows = None if arithmetic.rounds else self._overflows(graph)
+                return enclose(graph, inputs, arithmetic, seed=self._seed, affine=True, overflows=overflows)
             except (errors.InputShape, errors.ShapeRule) as misfit:
                 misfits.append(misfit)
         raise misfits[0]
+
+    def _overflows(self, graph: Graph) -> dict[Value, Data]:
+        """Where the run has an infinity or a NaN in what one operator hands to another."""
+        graph, found = prune(replace(graph, variants=None)), {}
+        watched = [(str(i), x) for i, x in enumerate(handed_on(graph)) if x.dtype in FLOATS]
+        for portion in portions(graph, self._feeds, watched):
+            for value, y in zip(
+                portion.results, self._settings.compile(portion).run(self._feeds, self._seed)
+            ):
+                if not (finite := np.isfinite(y)).all():
+                    found[value] = np.asarray(~finite)
+        return found
 
     def _readings(self) -> Iterator[Graph]:
         """The graphs that a run would try in turn."""

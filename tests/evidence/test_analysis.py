@@ -135,6 +135,29 @@ def test_a_decision_that_rounding_flips_is_in_the_bound():
     assert (y.values, y.bounds) == (0, 100)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "x"),
+    [
+        ("h = Mul(x, x) y = Min(h, one)", 1e30),
+        ("h = Add(x, x) y = Sigmoid(h)", -3e38),
+        ("h = Exp(x) g = Div(one, h) y = Add(g, x)", 100),
+        ("h = Cast <to = 10> (x) g = Cast <to = 1> (h) y = Tanh(g)", 1e5),
+        # The real divisor is not zero, and the real quotient is far from an overflow.
+        ("h = Add(x, one) g = Sub(h, one) q = Div(one, g) y = Min(q, one)", 1e-10),
+    ],
+)
+def test_an_element_that_overflows_on_its_way_is_unbounded(parse, nodes, x):
+    model = parse(f"(float[2] x) => (float[2] y) <float one = {{1}}> {{{nodes}}}")
+    (y,) = analyze(model, {"x": np.float32([x, 0.3])})
+    assert np.isfinite(y.values).all() and y.bounds[0] == INF and y.bounds[1] < 1e-3
+
+
+def test_an_overflow_inside_one_operator_and_the_infinity_of_a_mask_leave_a_bound(parse):
+    model = parse("(float[3] x, float[3] m) => (y, z) {y = Sigmoid(x) h = Add(x, m) z = Softmax(h)}")
+    outputs = analyze(model, {"x": np.float32([-100, 1, 2]), "m": np.float32([0, 0, -INF])})
+    assert all(y.bounds.max() < 1e-7 for y in outputs)
+
+
 def test_a_sigmoid_may_differ_in_its_last_bits_and_no_more(rng):
     graph, x = traced(ox.nn.sigmoid, [500]), np.float32(rng.uniform(-12, 9, 500))
     true = np.float32(1 / (1 + np.exp(-np.float64(x)))).view(np.int32)

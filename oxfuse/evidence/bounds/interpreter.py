@@ -1,7 +1,7 @@
 """Runs a graph on enclosures."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -57,14 +57,16 @@ def enclose(
     seed: int = 0,
     affine: bool = False,
     adjust: Adjust | None = None,
+    overflows: Mapping[Value, Data] | None = None,
 ) -> list[Known]:
     """An enclosure of each result of a graph, given each of its arguments. Complex ones are pairs.
 
-    With `affine`, affine forms narrow the intervals of tensors that are small enough.
+    With `affine`, affine forms narrow the intervals of tensors that are small enough. `overflows` marks the
+    elements that were not finite in a run. Those are unbounded, and so is what follows from them.
     """
     # Operands that are one object are one tensor.
     arguments = [copy(x) if isinstance(x, Enclosure) else Enclosure.of(np.asarray(x)) for x in inputs]
-    return _Interpreter(arithmetic, affine, adjust).run(prepared(graph), arguments, (seed,))
+    return _Interpreter(arithmetic, affine, adjust, overflows or {}).run(prepared(graph), arguments, (seed,))
 
 
 def _rounds(node: Node) -> bool:
@@ -77,6 +79,16 @@ def _unknown(value: Value, sizes: Sizes) -> Known:
     if value.dtype not in CASTABLE or not dims.symbols(value.shape) <= sizes.symbols.keys():
         return None
     return Enclosure.unknown(sizes.shape(value.shape), value.dtype)
+
+
+def _overflowed(y: Known, where: Data | None) -> Known:
+    """An infinity that is the real result too, such as a mask's, is no overflow."""
+    if y is None or where is None or y.exact is not None:
+        return y
+    where = where if where.shape == y.shape else np.ones(y.shape, bool)
+    made = Enclosure.between(y.ends.unless(where & ~(np.isinf(y.lo) & (y.lo == y.hi))), y.dtype)
+    made.form = y.form and y.form.or_else(made.ends)
+    return made
 
 
 def _either(a: Known, b: Known) -> Known:
@@ -108,8 +120,10 @@ def _no_body(graph: Graph) -> Any:
 
 
 class _Interpreter:
-    def __init__(self, arithmetic: Arithmetic, affine: bool, adjust: Adjust | None) -> None:
-        self._adjust = adjust
+    def __init__(
+        self, arithmetic: Arithmetic, affine: bool, adjust: Adjust | None, overflows: Mapping[Value, Data]
+    ) -> None:
+        self._adjust, self._overflows = adjust, overflows
         self._arithmetic, self._loop_nodes = arithmetic, MAX_LOOP_NODES
         self._affine = Affine(arithmetic) if affine else None
         self._signatures: dict[Graph, Signature] = {}
@@ -139,6 +153,7 @@ class _Interpreter:
                     raise node.origin.blame(error) from None
                 if self._adjust:
                     results = [y and self._adjust(node, operands, y) for y in results]
+                results = list(map(_overflowed, results, map(self._overflows.get, node.outputs)))
             if node.new_symbols:
                 found = [(value.shape, y.shape) for value, y in zip(node.outputs, results) if y is not None]
                 sizes = signature.extend([pair[0] for pair in found], sizes, [pair[1] for pair in found])
