@@ -12,7 +12,7 @@ from oxfuse import errors
 from oxfuse.evidence.bisect import handed_on, portions
 from oxfuse.evidence.bounds import ANY_ORDER, REAL, Arithmetic, Enclosure, enclose, intervals
 from oxfuse.evidence.bounds.intervals import Interval
-from oxfuse.evidence.inputs import Inputs, gather, read_inputs
+from oxfuse.evidence.inputs import Inputs, draws_inputs, gather, read_inputs
 from oxfuse.evidence.settings import Settings
 from oxfuse.evidence.sizing import declared_inputs
 from oxfuse.formats.sources import located
@@ -123,7 +123,7 @@ class Problem:
             if isinstance(given.get(spec.name), Mapping) and not isinstance(spec, BoxSpec)
         }
         corners = {name: cast(box.lo, box.dtype) for name, box in self.boxes.items()}
-        random = random or bool(dims and not inputs)
+        random = draws_inputs(random, dims, inputs)
         if inputs and not given and not random:
             by_name(specs, given)  # An empty file lacks an input, as it does for `run`.
         self._feeds = gather(self.graph, given | corners, dims, seed, random).feeds

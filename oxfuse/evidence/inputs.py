@@ -46,6 +46,11 @@ def random_inputs(model: Source, dims: Mapping[str, int] | None = None, seed: in
     return gather(read(model, None, fold_defaults=True), (), dims, seed, random=True).feeds
 
 
+def draws_inputs(random: bool, dims: Mapping[str, int] | None, inputs: Inputs) -> bool:
+    """Sizes with no inputs ask for random ones too."""
+    return random or bool(dims and not inputs)
+
+
 def gather(
     graph: Graph,
     inputs: Inputs,

@@ -10,7 +10,7 @@ import numpy as np
 from oxfuse.evidence.analysis import as_reals
 from oxfuse.evidence.bisect import Culprit, handed_on, portions, taking
 from oxfuse.evidence.bounds.movement import VIEWS
-from oxfuse.evidence.inputs import Inputs, gather
+from oxfuse.evidence.inputs import Inputs, draws_inputs, gather
 from oxfuse.evidence.settings import Progress, Settings
 from oxfuse.evidence.widening import in_float64
 from oxfuse.formats.sources import located
@@ -82,7 +82,7 @@ def measure(
     """Run a model as it is and in float64, with inputs as `run` takes them, and compare every node."""
     settings = Settings.of((), {"limits": limits, "qdq": qdq})
     loaded = settings.load(located(model))
-    feeds = gather(loaded, inputs, dims, seed, random or bool(dims and not inputs)).feeds
+    feeds = gather(loaded, inputs, dims, seed, draws_inputs(random, dims, inputs)).feeds
     graph = taking(loaded, feeds)
     pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
     watched = handed_on(graph)

@@ -16,7 +16,7 @@ from oxfuse.evidence.bounds import Enclosure
 from oxfuse.evidence.comparison import differing, same_bits, tensors_of, type_of
 from oxfuse.evidence.conformance import INSIDE, OUTSIDE, UNRESOLVED, VERDICTS, Tally
 from oxfuse.evidence.decisions import Decision, Decisions
-from oxfuse.evidence.inputs import Inputs, gather, given_inputs
+from oxfuse.evidence.inputs import Inputs, draws_inputs, gather, given_inputs
 from oxfuse.evidence.peer import NAME, Peer
 from oxfuse.evidence.settings import Progress, Settings
 from oxfuse.evidence.sizing import declared_inputs
@@ -110,7 +110,7 @@ def conform_nodes(
     peer = Peer(NAME, source) if isinstance(against, str) and against == NAME else None
     model = SourceModel(source, limits)
     tensors = {} if peer else _read(against, model.graph)
-    feeds = _feeds(model.graph, inputs, tensors, dims, seed, random or bool(dims and not inputs))
+    feeds = _feeds(model.graph, inputs, tensors, dims, seed, draws_inputs(random, dims, inputs))
 
     def run(part: Graph) -> Outputs:
         return settings.compile(part).run(feeds, seed)

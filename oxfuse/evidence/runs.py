@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oxfuse.backends.executable import Outputs
-from oxfuse.evidence.inputs import Inputs, gather
+from oxfuse.evidence.inputs import Inputs, draws_inputs, gather
 from oxfuse.evidence.manifests import Manifest, manifest_of, model_digests
 from oxfuse.evidence.settings import Settings
 from oxfuse.formats.sources import located
@@ -38,6 +38,6 @@ def run(
     settings, source = Settings.of(skip, options), located(model)
     graph = settings.load(source)
     digests = model_digests(source) if manifest else None
-    fed = gather(graph, inputs, dims, seed, random or bool(dims and not inputs))
+    fed = gather(graph, inputs, dims, seed, draws_inputs(random, dims, inputs))
     outputs = settings.compile(graph).run(fed.feeds, seed)
     return Run(fed.feeds, outputs, digests and manifest_of(digests, settings, seed, fed, outputs))
