@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -117,6 +118,8 @@ def conform(outputs: str | None, against: str | None, qdq: str | None, as_json: 
         raise click.UsageError("give OUTPUTS or --against, not both")
     if against is not None and qdq == "integer":
         raise click.UsageError("--against checks the nodes as they are written, so it takes no --qdq integer")
+    if against and against != "onnxruntime" and not (Path(against).suffix or Path(against).exists()):
+        raise click.UsageError(f"--against takes onnxruntime or a file of tensors, not {against!r}")
     from oxfuse import evidence
 
     result: Conformance | NodeConformance

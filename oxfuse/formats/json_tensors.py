@@ -167,7 +167,8 @@ def read_json_tensors(data: bytes, dtypes: Mapping[str, DType], boxes: bool = Fa
             elif boxes:
                 tensors.append((name, _box(part, dtypes.get(name, FLOAT32))))
             else:
-                raise part.refuse("only `analyze` and `conform` take an input with `lo` and `hi`")
+                problem = "only `analyze` and `conform` take an input with `lo` and `hi`"
+                raise part.refuse(f"{problem}, and not with --measure or --against")
     for name, fields in named:
         dtype = read_dtype(fields["dtype"]) if "dtype" in fields else dtypes.get(name, FLOAT32)
         tensors.append((name, read_array(fields["shape"], fields["values"], dtype)))

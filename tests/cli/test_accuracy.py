@@ -73,6 +73,15 @@ def test_run_takes_no_box(oxfuse):
     assert "only `analyze` and `conform`" in oxfuse("run graph.json --inputs given.json", status=1).err
 
 
+def test_a_measurement_takes_no_box(oxfuse):
+    write("given.json", {"x": {"shape": [1, 2], "lo": [0, 0], "hi": [1, 1]}})
+    assert "not with --measure" in oxfuse(f"{ANALYZE} --measure", status=1).err
+
+
+def test_an_unknown_runtime_is_wrong_usage(oxfuse):
+    assert "takes onnxruntime or" in oxfuse("conform --graph model.onnx --against openvino", status=2).err
+
+
 def test_results_in_any_order_are_reported_in_that_of_the_graph(oxfuse):
     theirs(("h", [-5, 1.25]), ("y", [0, 1.25]))
     assert oxfuse(CONFORM).lines == [
