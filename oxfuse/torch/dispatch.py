@@ -11,6 +11,7 @@ from torch._C import DispatchKey
 
 from oxfuse.torch.aten.table import DECOMPOSITIONS, NATIVE, Operator, entry, names_of, no_rule, rule_for
 from oxfuse.torch.overrides import OVERRIDES
+from oxfuse.torch.tensors import are_apart
 
 aten = torch.ops.aten
 
@@ -119,8 +120,22 @@ def _functional(operator: Operator) -> Operator | None:
 
 
 def _in_place(functional: Operator, defaults: Any, returns: bool, mode: Mode, args: Any, kwargs: Any) -> Any:
-    _write(mode, args[0], mode.compute(functional, args + defaults[len(args) :], kwargs, in_place=True))
+    for call in _in_turn(args + defaults[len(args) :]):
+        _write(mode, call[0], mode.compute(functional, call, kwargs, in_place=True))
     return args[0] if returns else None
+
+
+def _in_turn(args: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """A `foreach` call is split up where an item may see another's write, as with tied weights."""
+    if type(args[0]) is not list or len(args[0]) < 2:
+        return [args]
+    lists = [x for x in args if type(x) is list]
+    if any(len(x) != len(args[0]) for x in lists):
+        raise RuntimeError("the lists of a foreach operator must have the same length")
+    tensors = [x for each in lists for x in each if isinstance(x, torch.Tensor)]
+    if any(x.layout is not torch.strided for x in tensors) or are_apart(tensors, len(args[0])):
+        return [args]
+    return [tuple([x[i]] if type(x) is list else x for x in args) for i in range(len(args[0]))]
 
 
 def _mutating(operator: Operator, functional: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ from oxfuse.graph.model import Origin
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.table import Operator, Result, apply, rule_for
 from oxfuse.torch.programs import Program, finished, new_input, recording
-from oxfuse.torch.tensors import dense_strides, device_of, element_type, layout_of
+from oxfuse.torch.tensors import are_apart, dense_strides, device_of, element_type, layout_of
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 
@@ -105,10 +105,8 @@ def run(
 def _donated(first: Any, tensors: list[torch.Tensor]) -> int:
     """How many tensors the first argument holds, if they can be written while the others are read."""
     count = 1 if isinstance(first, torch.Tensor) else len(first)
-    addresses = [x.untyped_storage().data_ptr() for x in tensors]
-    own = set(addresses[:count])
     plain = not any(0 in x.stride() or x.is_conj() or x.is_neg() for x in tensors[:count])
-    return count if plain and len(own) == count and own.isdisjoint(addresses[count:]) else 0
+    return count if plain and are_apart(tensors, count) else 0
 
 
 @lru_cache(_CACHE_SIZE)

@@ -53,9 +53,10 @@ class Exact(_Mode):
 
 
 def _is_on_meta(args: Any, kwargs: dict[str, Any]) -> bool:
-    first = args[0] if args else None
-    first = first[0] if type(first) is list and first else first
-    return getattr(first, "is_meta", False) or kwargs.get("device") == _META
+    for x in args[:2]:  # The first may be a scalar on the CPU.
+        if getattr(x[0] if type(x) is list and x else x, "is_meta", False):
+            return True
+    return bool(kwargs.get("device") == _META)
 
 
 def _is_tracing() -> bool:

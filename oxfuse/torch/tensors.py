@@ -59,6 +59,13 @@ def wrapped(result: Any) -> torch.Tensor:
     return torch.from_numpy(result)
 
 
+def are_apart(tensors: Sequence[torch.Tensor], count: int) -> bool:
+    """Whether each of the first `count` shares its storage with no other."""
+    addresses = [x.untyped_storage().data_ptr() for x in tensors]
+    own = set(addresses[:count])
+    return len(own) == count and own.isdisjoint(addresses[count:])
+
+
 def device_of(operands: Iterable[tuple[torch.device, torch.dtype, int]]) -> torch.device:
     """Where work runs, given each operand's device, type and rank.
 

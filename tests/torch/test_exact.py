@@ -254,6 +254,7 @@ def test_another_thread_still_computes():
 def test_a_module_can_be_made_on_the_meta_device():
     with exact(), torch.device("meta"):
         assert nn.Linear(3, 2)(torch.randn(5, 3)).shape == (5, 2)
+        assert (torch.tensor(2.0, device="cpu") * torch.empty(3)).is_meta
 
 
 def test_a_bad_option_is_refused_at_once():
@@ -334,3 +335,16 @@ def test_indices_on_the_cpu_may_stand_beside_a_tensor_on_a_gpu():
     assert device_of([(gpu, torch.float32, 2), (cpu, torch.int64, 1), (cpu, torch.float32, 0)]) == gpu
     with pytest.raises(RuntimeError, match="one device"):
         device_of([(gpu, torch.float32, 2), (cpu, torch.float32, 1)])
+
+
+def test_a_list_with_tied_tensors_is_updated_in_turn():
+    def updated():
+        a, b = torch.arange(4.0), torch.ones(4)
+        torch._foreach_lerp_([a, a.detach()], [b, b], 0.5)
+        torch._foreach_add_([a, b], [b, a])
+        torch._foreach_mul_([b, b[:2]], [2, 3])
+        return a, b
+
+    expected = updated()
+    with exact():
+        assert all(map(same, updated(), expected))
