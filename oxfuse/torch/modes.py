@@ -7,14 +7,20 @@ from typing import Any
 
 import torch
 from torch._dynamo import eval_frame
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oxfuse._kernels import processor
 from oxfuse.errors import UnsupportedOperator
 from oxfuse.runtime.api import make_compiler
 from oxfuse.torch import aten, eager  # noqa: F401
 from oxfuse.torch.aten.table import Operator
-from oxfuse.torch.dispatch import handler
+from oxfuse.torch.dispatch import handler, is_native
 from oxfuse.torch.overrides import device_independent, replaced, without_fused_transformers
 
 _META = torch.device("meta")
@@ -79,7 +85,7 @@ def exact(**options: Any) -> Iterator[None]:
     make_compiler(options.get("backend", "cpu"), threads=options.get("threads"))
     # TorchScript's optimizer would fuse operators into kernels that no mode sees.
     unfused = torch.jit.optimized_execution(False)
-    with device_independent(), _in_workers(), _in_other_backends(), unfused, Exact(options):
+    with device_independent(), _in_workers(), _in_other_backends(), _in_folding(), unfused, Exact(options):
         yield
 
 
@@ -113,6 +119,29 @@ def _exact_callback(callback: Any) -> Any:
 _in_other_backends = replaced(eval_frame, "_callback_from_stance", _exact_callback)
 
 
+_fake_dispatch = FakeTensorMode._dispatch_impl
+
+
+def _exact_fake_dispatch(mode: Any, operator: Operator, types: Any, args: Any, kwargs: Any) -> Any:
+    """A trace computes with constants such as `torch.tensor(2.0)`, and `item` then reads the result."""
+    fakes = [x for x in tree_leaves((args, kwargs)) if isinstance(x, FakeTensor)]
+    known = fakes and all(x.constant is not None for x in fakes)
+    if not (known and isinstance(operator, torch._ops.OpOverload)) or is_native(operator):
+        return _fake_dispatch(mode, operator, types, args, kwargs)
+    with _disable_current_modes():
+        real_args, real_kwargs = tree_map_only(FakeTensor, lambda x: x.constant.clone(), (args, kwargs))
+    found = _fake_dispatch(mode, operator, types, args, kwargs)
+    constants = [getattr(y, "constant", None) for y in tree_leaves(found)]
+    if constants and all(y is not None for y in constants):
+        with _disable_current_modes(), Exact({}):
+            for y, ours in zip(constants, tree_leaves(operator(*real_args, **real_kwargs))):
+                torch.ops.aten.copy_(y, ours)
+    return found
+
+
+_in_folding = replaced(FakeTensorMode, "_dispatch_impl", _exact_fake_dispatch)
+
+
 def left_to_pytorch(what: str) -> UnsupportedOperator:
     return UnsupportedOperator(
         f"{what}, so PyTorch would compute some of this, with bits that differ between machines. "
@@ -131,5 +160,5 @@ class _Guard(Exact):
 @contextmanager
 def guard() -> Iterator[None]:
     """Around a call of a compiled function, and so around Dynamo's tracing of it."""
-    with without_fused_transformers(), nullcontext() if active() else _Guard({}):
+    with without_fused_transformers(), _in_folding(), nullcontext() if active() else _Guard({}):
         yield

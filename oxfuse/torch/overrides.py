@@ -58,7 +58,14 @@ def counted(change: Callable[[], AbstractContextManager[Any]]) -> Callable[[], A
 
 
 def replaced(owner: object, name: str, value: object) -> Callable[[], AbstractContextManager[None]]:
-    return counted(lambda: patch.object(owner, name, value))
+    # Each compiled call enters these, and `patch.object` is slow.
+    def change() -> ExitStack:
+        undo = ExitStack()
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+        return undo
+
+    return counted(change)
 
 
 without_fused_transformers = replaced(torch.backends.mha, "_is_fastpath_enabled", False)

@@ -295,3 +295,16 @@ def test_cond_runs_eagerly_and_other_control_flow_is_named():
         assert digests(found) == digests(x.cos())
         with pytest.raises(ox.errors.UnsupportedOperator, match="while_loop"):
             torch.ops.higher_order.while_loop(lambda x: x.sum() < 0, lambda x: (x + 1,), (x,), ())
+
+
+def test_a_constant_that_the_trace_folds_has_the_bits_of_exact():
+    def function(x):
+        numbers = [
+            torch.tensor(i / 10).sinh().item() + torch.tensor(i / 10).cosh_().item() for i in range(24)
+        ]
+        return torch.stack([x * each for each in numbers])
+
+    x = torch.ones(1, dtype=torch.float64)
+    found = fast(function, fullgraph=True)(x)
+    with exact():
+        assert digests(found) == digests(function(x))
