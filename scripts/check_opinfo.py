@@ -95,7 +95,8 @@ def other_forms(info: OpInfo) -> list[Callable[..., Any]]:
 
 
 def check(info: OpInfo, sample: SampleInput, dtype: torch.dtype, options: argparse.Namespace) -> None:
-    random = UNEQUAL.match(info.name) or sample.kwargs.get("dropout_p")
+    dropout = sample.args[9] if "multi_head" in info.name else sample.kwargs.get("dropout_p")
+    random = UNEQUAL.match(info.name) or dropout
     tolerance = None if random else TOLERANCES.get(dtype, 1e-4)
     for function in other_forms(info) if options.forms else [info]:
         with torch.no_grad() if options.forms else nullcontext():

@@ -210,11 +210,13 @@ def _to_copy(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
 
 
 def _resize(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
-    """PyTorch cannot enlarge the memory of our results, so the tensor moves to its own first."""
+    """PyTorch cannot enlarge memory that we have shared, so a tensor that has no views moves first."""
     x, wanted = args
     count = wanted.numel() if isinstance(wanted, torch.Tensor) else torch.Size(wanted).numel()
     storage = x.untyped_storage()
     if not storage.resizable() and (x.storage_offset() + count) * x.itemsize > storage.nbytes():
+        if torch._C._storage_Use_Count(storage._cdata) > 2:  # More than the tensor and `storage`.
+            raise RuntimeError("this tensor's memory is not resizable while it has views; clone it first")
         x.set_(storage.clone(), x.storage_offset(), x.shape, x.stride())
     return operator(*args, **kwargs)
 

@@ -348,3 +348,13 @@ def test_a_list_with_tied_tensors_is_updated_in_turn():
     expected = updated()
     with exact():
         assert all(map(same, updated(), expected))
+
+
+def test_enlarging_a_result_never_leaves_a_view_behind():
+    with exact():
+        x = drawn(3) * 2
+        view = x[:2]
+        with pytest.raises(RuntimeError, match="not resizable"):
+            x.resize_(9)
+        kept, view = view.tolist(), None
+        assert x.resize_(9)[:2].tolist() == kept
