@@ -14,7 +14,7 @@ from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
 from oxfuse.runtime.api import compile
-from oxfuse.runtime.model import Model
+from oxfuse.runtime.model import Model, run_donating
 from oxfuse.testing.expect import expect, expect_bits
 from oxfuse.testing.target import Target
 
@@ -54,24 +54,34 @@ class Case:
     """One graph, run on each set of feeds in turn.
 
     `wanted` has the outputs of each run. By default they are those of the reference backend
-    on the graph as it stands.
+    on the graph as it stands. `donated` has the positions of the feeds that each run may overwrite.
     """
 
-    def __init__(self, graph: Graph, runs: Sequence[Feeds], wanted: Sequence[Feeds] | None = None) -> None:
-        self.graph, self.runs = graph, runs
+    def __init__(
+        self,
+        graph: Graph,
+        runs: Sequence[Feeds],
+        wanted: Sequence[Feeds] | None = None,
+        donated: Sequence[Sequence[int]] = (),
+    ) -> None:
+        self.graph, self.runs, self.donated = graph, runs, donated or [()] * len(runs)
         self.wanted = _on_reference(graph).run_many(runs) if wanted is None else wanted
 
     def check(self, target: Target, settings: Iterable[Mapping[str, Any]] = SETTINGS) -> None:
         for options in settings:
             model = target.compile(self.graph, **options)
-            for feeds, wanted in zip(self.runs, self.wanted, strict=True):
+            for feeds, wanted, donated in zip(self.runs, self.wanted, self.donated, strict=True):
                 given = [feed.copy() for feed in feeds]
                 try:
-                    self._compare(model.run(given), wanted)
-                    for before, after in zip(feeds, given):
-                        expect(before.tobytes() == after.tobytes(), "the run changed an input")
+                    self._compare(
+                        run_donating(model, given, donated) if donated else model.run(given), wanted
+                    )
+                    for i, (old, new) in enumerate(zip(feeds, given)):
+                        expect(i in donated or old.tobytes() == new.tobytes(), "the run changed an input")
                 except Exception as error:
                     error.add_note(f"with {options}, on {', '.join(dims.show(x.shape) for x in feeds)}")
+                    if donated:
+                        error.add_note(f"donating the inputs {donated}")
                     if len(self.graph.nodes) <= _SHOWN_NODES:
                         error.add_note(f"{self.graph}\n{model.plan}")
                     raise

@@ -2,7 +2,9 @@
 
 import pytest
 
-from oxfuse.backends.cpu import executable, post_ops
+from oxfuse._kernels.decoding import Form
+from oxfuse.backends import planning
+from oxfuse.backends.cpu import addressing, executable, post_ops, small_loops
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import CASTABLE
 from oxfuse.graph.primitives import PRIMITIVES
@@ -79,3 +81,41 @@ def test_every_fusion_is_drawn_and_keeps_the_bits(cases, monkeypatch):
         *(f"{op} in registers" for op in ("add", "subtract", "multiply", "maximum", "minimum", "cast")),
     }
     assert wanted - seen == set()
+
+
+def noting(monkeypatch, module, name):
+    """A list that gets the arguments and the result of each call."""
+    calls, function = [], getattr(module, name)
+
+    def spy(*arguments):
+        calls.append((*arguments, function(*arguments)))
+        return calls[-1][-1]
+
+    monkeypatch.setattr(module, name, spy)
+    return calls
+
+
+def check_alone(move, count):
+    for number in range(count):
+        random_case(number, [(move, 1)]).check(Target("cpu"), [{}])
+
+
+def test_every_form_of_weight_reaches_a_kernel_undecoded(monkeypatch):
+    calls = noting(monkeypatch, addressing, "Decoder")
+    check_alone("encoded_layer", 40)
+    assert {matrix.form for matrix, *_ in calls} == set(Form)
+
+
+def test_loops_run_both_on_the_small_machine_and_as_plans(monkeypatch):
+    calls = noting(monkeypatch, small_loops, "lower_small_loop")
+    check_alone("small_loop", 20)
+    check_alone("scan_over_rows", 5)
+    small = [loop for *_, loop in calls if loop]
+    assert 10 < len(small) < len(calls)
+    assert {written for loop in small for *_, written in loop.tables} == {False, True}
+
+
+def test_donated_inputs_are_taken_over_and_overwritten(monkeypatch):
+    calls = noting(monkeypatch, planning, "_takeovers")
+    check_alone("update_state", 20)
+    assert {bool(skipped) for *_, (taken, skipped) in calls if taken} == {False, True}

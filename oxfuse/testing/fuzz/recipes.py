@@ -11,6 +11,9 @@ from oxfuse.testing.fuzz.sketch import RUNS, Sketch
 
 Recipe: TypeAlias = Sequence[tuple[str, int]]
 
+# The share of its feeds that each run donates. The last run shows that the others left nothing behind.
+_DONATED_SHARES = (1, 0.5, 0)
+
 
 def numbered_recipe(number: int) -> Recipe:
     """One of an endless list. Most are short, since a fusion spans few moves."""
@@ -29,4 +32,6 @@ def random_case(sketch_seed: int, recipe: Recipe) -> Case:
         return sketch.outputs()
 
     graph = record(function)
-    return Case(graph, [[sketch.feeds[value][run] for value in graph.arguments] for run in range(RUNS)])
+    runs = [[sketch.feeds[value][run] for value in graph.arguments] for run in range(RUNS)]
+    donated = [[i for i in range(len(graph.arguments)) if sketch.chance(share)] for share in _DONATED_SHARES]
+    return Case(graph, runs, donated=donated)

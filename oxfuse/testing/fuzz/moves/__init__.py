@@ -3,7 +3,16 @@
 It need not be careful about shapes and types: the sketch undoes a move that does not fit.
 """
 
-from oxfuse.testing.fuzz.moves import contractions, elementwise, factorizations, host, movement, reductions  # noqa: F401
+from oxfuse.testing.fuzz.moves import (  # noqa: F401
+    contractions,
+    elementwise,
+    encodings,
+    factorizations,
+    host,
+    loops,
+    movement,
+    reductions,
+)
 from oxfuse.testing.fuzz.moves.table import MOVES, WEIGHTED
 
 __all__ = ["MOVES", "WEIGHTED"]

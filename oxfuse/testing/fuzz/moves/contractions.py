@@ -36,7 +36,7 @@ def _width(s: Sketch) -> int:
     return s.choose(_WHOLE_VECTORS) if s.chance(0.8) else s.size()
 
 
-def _with_epilogue(s: Sketch, y: Array) -> Array:
+def with_epilogue(s: Sketch, y: Array) -> Array:
     """Biases, scales, residuals and clamps, in any order and now and then very many."""
     for _ in range(s.choose((0, 1, 1, 2, 2, 2, 3, 3, 4, 10))):
         if s.chance(0.3):
@@ -71,7 +71,7 @@ def product(s: Sketch) -> Array:
 
 @move(4)
 def dense_layer(s: Sketch) -> Array:
-    return _with_epilogue(s, _dense(s, s.pick(rank=2, dtypes=WIDE_FLOATS), _width(s)))
+    return with_epilogue(s, _dense(s, s.pick(rank=2, dtypes=WIDE_FLOATS), _width(s)))
 
 
 @move(2)
@@ -79,7 +79,7 @@ def residual_block(s: Sketch) -> Array:
     """The sum is the last use of the residual, and so may take its place."""
     x = _dense(s, s.pick(rank=2, dtypes=WIDE_FLOATS), _width(s))
     inner = x if s.chance(0.2) else nn.relu(_dense(s, x, s.size()))
-    y = _with_epilogue(s, ops.add(*s.shuffled([_dense(s, inner, x.shape[-1]), x])))
+    y = with_epilogue(s, ops.add(*s.shuffled([_dense(s, inner, x.shape[-1]), x])))
     return s.choose((y, ops.cumulative_sum(y, axis=0)))
 
 
@@ -92,7 +92,7 @@ def quantized_layer(s: Sketch) -> Array:
         weights = weights * 11  # Beyond seven bits.
     zeros = [s.leaf((), each.dtype) if s.chance(0.4) else None for each in (x, weights)]
     y = integer_matmul(x, weights, *zeros)
-    return _with_epilogue(s, ops.astype(y, FLOAT32) if s.chance(0.8) else y)
+    return with_epilogue(s, ops.astype(y, FLOAT32) if s.chance(0.8) else y)
 
 
 @move(1)
@@ -123,7 +123,7 @@ def attention_over_ranges(s: Sketch) -> Array:
     q = s.pick(rank=2, dtypes=[FLOAT32])
     k = s.operand(with_size(q.shape, q.ndim - 2, s.dim()), FLOAT32)
     ends = ops.iota(q.shape[-2]) + s.choose((-1, 1, 5))
-    return _with_epilogue(
+    return with_epilogue(
         s, attend(q, k, _dense(s, k, s.size()), ends - s.choose((2, 99)), ends, 0.5, s.chance(0.5))
     )
 
@@ -160,7 +160,7 @@ def convolution(s: Sketch) -> Array:
     window, settings = _geometry(s, x)
     weights = s.leaf((*window, channels // groups, width * groups), x.dtype, constant=0.8)
     y = ops.emit("convolve", x, weights, groups=groups, **settings)
-    return _with_epilogue(s, y)
+    return with_epilogue(s, y)
 
 
 @move(2)
@@ -173,7 +173,7 @@ def residual_convolution(s: Sketch) -> Array:
     y = ops.emit(
         "convolve", x if s.chance(0.2) else _dense(s, x, channels), weights, groups=groups, **geometry
     )
-    return _dense(s, _with_epilogue(s, y + x), s.size())
+    return _dense(s, with_epilogue(s, y + x), s.size())
 
 
 @move(1)
@@ -185,7 +185,7 @@ def transposed_convolution(s: Sketch) -> Array:
     sizes = tuple(size * stride for size, stride in zip(x.shape[1:-1], settings["strides"]))
     settings |= {"sizes": sizes, "starts": tuple(-start for start in settings["starts"])}
     weights = s.leaf((*window, channels // groups, groups * s.choose((1, 3, 8))), x.dtype, constant=0.8)
-    return _with_epilogue(s, ops.emit("convolve_transposed", x, weights, groups=groups, **settings))
+    return with_epilogue(s, ops.emit("convolve_transposed", x, weights, groups=groups, **settings))
 
 
 @move(1)
@@ -206,4 +206,4 @@ def convolution_of_bytes(s: Sketch) -> Array:
 def pool(s: Sketch) -> Array:
     x = _image(s, (FLOAT32, FLOAT32, FLOAT64))
     window, settings = _geometry(s, x)
-    return _with_epilogue(s, ops.emit(s.choose(("window_sum", "window_max")), x, window=window, **settings))
+    return with_epilogue(s, ops.emit(s.choose(("window_sum", "window_max")), x, window=window, **settings))

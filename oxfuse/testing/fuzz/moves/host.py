@@ -1,8 +1,7 @@
 """Moves that the runtime has a part in, and that therefore cut a graph into segments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,22 +13,17 @@ from oxfuse.graph.dtypes import (
     FLOAT32,
     FLOAT64,
     INT64,
-    NUMBERS,
     Data,
 )
 from oxfuse.graph.model import Graph
 from oxfuse.graph.primitives.strings import Tokenizer
 from oxfuse.ops.array import Array
 from oxfuse.ops.boxes import BOX, boxed, unboxed
-from oxfuse.ops.control import branch, loop
-from oxfuse.ops.random import random_key
 from oxfuse.ops.searching import first_in_order
 from oxfuse.testing.case import record
 from oxfuse.testing.checks.trees import random_forest, random_votes
 from oxfuse.testing.fuzz.moves.table import move
 from oxfuse.testing.fuzz.sketch import RUNS, Sketch
-
-_Edit: TypeAlias = Callable[[Array, Array, Array], list[Array]]
 
 
 @move(1)
@@ -108,61 +102,6 @@ def trees(s: Sketch) -> Array:
     votes = random_votes(s.sample.random, forest, targets := s.choose((1, 3)))
     combine = s.choose(("add", "add", "minimum", "maximum"))
     return ops.emit("tree_votes", rows, forest=forest, votes=votes, targets=targets, combine=combine)
-
-
-@move(1)
-def control_flow(s: Sketch) -> list[Array]:
-    x = s.pick(dtypes=NUMBERS)
-    other = s.operand(x.shape, x.dtype)
-    if s.chance(0.5):
-        return branch(s.leaf((), BOOL, 0), lambda: [x * other + x], lambda: [ops.maximum(x, other)]) or []
-
-    def step(number: Array, carries: list[Array]) -> tuple[bool, list[Array], list[Array]]:
-        noise = ops.astype((random_key(None) + number) & 7, x.dtype)
-        return True, [carries[0] * other + noise], [carries[0] - x]
-
-    last, stacked = loop(step, ops.asarray(s.choose(range(4))), ops.asarray(True), [x])
-    return last + stacked
-
-
-@move(1)
-def changing_carries(s: Sketch) -> list[Array]:
-    """Carries that are updated, lengthened and exchanged, in a branch or an inner loop or neither."""
-    x = s.pick(dtypes=NUMBERS, rank=1)
-    row = ops.sum(s.operand(x.shape, x.dtype), axis=0, keepdims=True, dtype=x.dtype)
-    edits: list[_Edit] = [
-        lambda i, a, b: [ops.scatter(a, i % a.shape[0], ops.take(b, -1, axis=0) * row[0]), b],
-        lambda i, a, b: [ops.scatter(ops.scatter(a, 0, row[0]), -1, a[0], combine="add"), b],
-        lambda i, a, b: [ops.concat([a, row + b[:1]]), b],
-        lambda i, a, b: [a, ops.concat([b, a])[ops.measure(i % 2) :]],
-        lambda i, a, b: [ops.scatter(ops.scatter(a, -1, a[0]), 0, a[::-1][i % a.shape[0]]), b],
-        lambda i, a, b: [b, a],
-        lambda i, a, b: [a, a],
-    ]
-
-    def nested(depth: int) -> _Edit:
-        kind = s.choose(("edit", "both", "branch", "loop")) if depth else "edit"
-        if kind == "edit":
-            return s.choose(edits)
-        first, second = nested(depth - 1), nested(depth - 1)
-        if kind == "both":
-            return lambda i, a, b: second(i, *first(i, a, b))
-        if kind == "branch":
-            return lambda i, a, b: branch(i % 2 == 0, lambda: first(i, a, b), lambda: second(i, a, b)) or []
-        return lambda i, a, b: loop(lambda j, c: (True, first(j, *c), []), i, ops.asarray(True), [a, b])[0]
-
-    edit, start = nested(2), ops.concat([x, row])
-    last, stacked = loop(
-        lambda i, c: (True, edit(i, *c), [c[0][-1]]),
-        ops.asarray(s.choose(range(4))),
-        ops.asarray(True),
-        [start, start],
-    )
-    for y in last:
-        if y.shape[0] != start.shape[0]:
-            # Roughly, which will do as no later value has that axis.
-            s.expect(y.shape[0], [4 * size for size in s.extents(start.shape[0])])
-    return [ops.sum(y, axis=0, dtype=x.dtype) for y in (*last, *stacked)]
 
 
 @dataclass(frozen=True)

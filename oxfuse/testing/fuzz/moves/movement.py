@@ -68,7 +68,7 @@ def concatenate(s: Sketch) -> Array:
     )
 
 
-def _indices(s: Sketch, size: Dim) -> Array:
+def indices_into(s: Sketch, size: Dim) -> Array:
     sizes, dtype = s.extents(size), s.choose((INT64, INT32))
     if 0 in sizes:
         raise Unfit
@@ -82,7 +82,7 @@ def _indices(s: Sketch, size: Dim) -> Array:
 def gather(s: Sketch) -> Array:
     x = s.pick(rank=1)
     axis = s.choose(range(x.ndim))
-    indices = _indices(s, x.shape[axis])
+    indices = indices_into(s, x.shape[axis])
     if s.chance(0.3):  # So `take_along_axis` checks its indices.
         indices = ops.take(ops.iota(x.shape[axis]), indices)
     return ops.take(x, indices, axis=axis)
@@ -92,7 +92,7 @@ def gather(s: Sketch) -> Array:
 def weighted_gather(s: Sketch) -> Array:
     x = s.pick(rank=1, dtypes=WIDE_FLOATS)
     axis = s.choose(range(x.ndim))
-    picks = _indices(s, x.shape[axis])
+    picks = indices_into(s, x.shape[axis])
     indices = ops.stack([ops.astype(picks, INT64) + tap for tap in range(s.choose((1, 2, 5)))])
     weights = s.operand(indices.shape, x.dtype)
     return ops.weighted_take(x, indices, weights, axis=axis, from_left=s.chance(0.5))
@@ -102,7 +102,30 @@ def weighted_gather(s: Sketch) -> Array:
 def scatter(s: Sketch) -> Array:
     x = s.pick(rank=1)
     axis = s.choose(range(x.ndim))
-    indices = _indices(s, x.shape[axis])
+    indices = indices_into(s, x.shape[axis])
     updates = s.operand(with_size(x.shape, axis, *indices.shape), x.dtype)
     combine = s.choose(("copy", "add", "multiply", "maximum", "minimum"))
     return ops.scatter(x, indices, updates, axis, combine=combine)
+
+
+@move(2)
+def update_state(s: Sketch) -> list[Array]:
+    """An input's next value, which takes its memory if that is donated and no other reader is left."""
+    x = s.pick(rank=1, dtypes=NUMBERS)
+    state = s.leaf(x.shape, x.dtype, constant=0)
+
+    def updated(y: Array) -> Array:
+        match s.choose(("scatter", "scatter", "elementwise", "elementwise", "centred", "mirrored")):
+            case "scatter":
+                indices = indices_into(s, y.shape[0])
+                rows = ops.take(x, indices, axis=0) - s.choose((x, y, state))[-1]
+                return ops.scatter(y, indices, rows, combine=s.choose(("copy", "add")))
+            case "elementwise":
+                return activated(s, y) + s.choose((x, x * state))
+            case "centred":
+                return x + y - ops.sum(y, axis=s.axis(y), keepdims=True, dtype=y.dtype)
+        return x + y * ops.flip(state, axis=s.axis(y))
+
+    following = updated(updated(state)) if s.chance(0.4) else updated(state)
+    readers = [lambda: ops.flip(state), lambda: state * x, lambda: ops.flip(following) - state]
+    return s.shuffled([following, s.choose(readers)()]) if s.chance(0.4) else [following]
