@@ -1,7 +1,7 @@
 """Holds a backend to the reference backend on many random graphs.
 
 Its instruction sets take turns, each with and without passes. Graph N is always the same one, so
-`--first N --count 1` repeats a failure.
+`--first N --count 1` repeats a failure, and processes with different `--first` can share a search.
 """
 
 import argparse
