@@ -22,12 +22,13 @@ MODEL = onnx.parser.parse_model("""
     <ir_version: 10, opset_import: ["" : 20, "own" : 1]>
     main (float[n, 2] x, seq(map(int64, float[?])) s, optional(bool) c) => (float[n, 2] y)
         <uint64[2] u = {1, 18446744073709551615}, int8[2] i = {-3, 4}, double d = {0.1}, string t = {"é"}> {
-        y = own.F <ints = [-1, 300], floats = [0.1, -2.5], names = ["a", ""], f = 1e-45> (x)
+        y = own.F <ints = [-1, 300], floats = [0.1, -2.5], names = ["a", ""], f = 0.5> (x)
     }
     <domain: "own", opset_import: ["" : 20]>
     F <f: float = 2.0> (a) => (b) {
         b = If (a) <then_branch = g () => (p) {p = Elu <alpha: float = @f> (a)}>
     }""")
+MODEL.graph.node[0].attribute[-1].f = 1e-45  # The parser of onnx 1.19 refuses a subnormal.
 
 
 def test_every_field_that_is_read_comes_back_as_onnx_wrote_it():
