@@ -25,7 +25,7 @@ def _narrow(s: Sketch, rows: int, depth: int) -> Weight:
     if s.chance(0.3):
         return widened(Weight.of(s.sample(depth, rows).astype(dtype))).transposed()
     elements = s.sample(rows, depth).astype(dtype)
-    special = s.sample.random.random(elements.shape) < edges
+    special = np.asarray(s.sample.random.random(elements.shape) < edges)
     elements[special] = s.sample.bits(int(special.sum()), elements.dtype)
     return widened(Weight.of(elements))
 
