@@ -9,6 +9,13 @@ from oxfuse.errors import InvalidAttribute, ShapeRule
 
 la = np.linalg
 ORDERS = [1, -1, 2, -2, np.inf, -np.inf]
+
+
+def condition(a, p):
+    found = la.cond(a, p)
+    return found.real if isinstance(a, np.ndarray) else found  # NumPy 2.2 gives some of them a complex type.
+
+
 # Each takes an array [2, 3, 3].
 CALLS = {
     "solve": lambda a: [la.solve(a, a[0, 0]), la.solve(a[0], a), la.solve(a[:, None], a), la.inv(a)],
@@ -30,7 +37,7 @@ CALLS = {
         *(la.matrix_norm(a, ord=p) for p in [*ORDERS, "fro", "nuc"]),
         la.norm(a, 1, (2, 0), True),
     ],
-    "condition": lambda a: [la.cond(a, p) for p in (None, -2, "fro", np.inf)],
+    "condition": lambda a: [condition(a, p) for p in (None, -2, "fro", np.inf)],
     "powers": lambda a: [la.matrix_power(a, n) for n in (0, 1, 6, -3)],
     "products": lambda a: [
         la.cross(a, a[0].T, axis=-2),
