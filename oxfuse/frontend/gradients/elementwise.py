@@ -123,9 +123,9 @@ def _relu(i: int, g: Array, y: Array, x: Array) -> Array:
 
 @rule("pow")
 def _pow(i: int, g: Array, y: Array, base: Array, exponent: Array) -> Array:
-    # ONNX's Pow may have an exponent of another type.
     if i:
-        return ops.astype(times(g, times(y, ops.log(ops.where(base == 0, 1, base)))), exponent.dtype)
+        return times(g, times(y, ops.log(ops.where(base == 0, 1, base))))
+    # ONNX's Pow may have an exponent of another type.
     return times(g, ops.astype(times(exponent, _one_power_lower(base, exponent)), base.dtype))
 
 
