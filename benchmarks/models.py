@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -26,10 +27,16 @@ class Result:
     share_of_peak: float
 
 
+def able(peers: list[str], workload: str) -> list[str]:
+    """OpenVINO cannot read the QOperator form."""
+    return [peer for peer in peers if peer != "openvino" or "qoperator" not in workload.lower()]
+
+
 def measure(workload: str, threads: int, peers: list[str], rounds: int) -> Result:
     path, feeds = path_of(workload), feeds_of(workload)
     model = compiled(path, threads)
     rivals = {"oxfuse": partial(model.run, feeds)}
+    peers = able(peers, workload)
     rivals |= {peer: partial(RUNTIMES[peer](path, threads), feeds) for peer in peers}
     rivals["peak"], peak_flops = peak_rival()
     times = in_turn(rivals, rounds)
@@ -46,7 +53,9 @@ def print_speeds(workloads: list[str], threads: int, peers: list[str], rounds: i
     results = []
     for workload in workloads:
         results.append(result := measure(workload, threads, peers, rounds))
-        ratios = " | ".join(f"{ratio:.2f}×" for ratio in result.speedups.values())
+        ratios = " | ".join(
+            f"{result.speedups[peer]:.2f}×" if peer in result.speedups else "" for peer in peers
+        )
         print(
             f"| {workload} | {result.seconds * 1e3:.3g} | {ratios} | {result.share_of_peak:.0%} |", flush=True
         )
@@ -65,7 +74,7 @@ def print_footprints(workloads: list[str], threads: int, peers: list[str]) -> No
     print("\n| load, s / peak memory, MB | oxfuse | " + " | ".join(TITLES[p] for p in peers) + " |")
     print("|---" * (2 + len(peers)) + "|")
     for workload in workloads:
-        runs = {runtime: [] for runtime in ["oxfuse", *peers]}
+        runs = {runtime: [] for runtime in ["oxfuse", *able(peers, workload)]}
         for _ in range(3):
             for runtime, found in runs.items():
                 arguments = [runtime, workload, str(threads), path_of(workload)]
@@ -95,7 +104,9 @@ def draw(tables: list[list[Result]], path: Path) -> None:
     for axis, results in zip(axes[0], tables):
         for i, peer in enumerate(results[0].speedups):
             places = [row + 0.4 * i - 0.2 for row in range(len(results))]
-            bars = axis.barh(places, [result.speedups[peer] for result in results], 0.4, label=TITLES[peer])
+            bars = axis.barh(
+                places, [result.speedups.get(peer, math.nan) for result in results], 0.4, label=TITLES[peer]
+            )
             axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
         axis.axvline(1, color="black", linewidth=0.8)
         axis.margins(x=0.1)

@@ -16,14 +16,16 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, monkeypatch, tmp_path):
-    if any(re.search("^import torch", code, re.MULTILINE) for code in examples(page)):
-        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)  # None may rely on being run in the checkout.
     # One example registers an operator.
     monkeypatch.setattr(
         registry, "OPERATORS", {name: dict(versions) for name, versions in registry.OPERATORS.items()}
     )
-    exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": page.stem})
+    names = {"__name__": page.stem}
+    for code in examples(page):
+        if re.search("^import torch", code, re.MULTILINE):
+            pytest.importorskip("torch")
+        exec(compile(code, str(page), "exec"), names)
 
 
 def test_the_manual_describes_every_primitive():
