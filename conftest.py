@@ -20,7 +20,7 @@ def pytest_addoption(parser):
         help="fail unless this backend (cpu) or instruction set (cpu-avx512) can run; may be repeated",
     )
     group.addoption("--require-torch", action="store_true", help="fail, and do not skip, without PyTorch")
-    group.addoption("--exhaustive", action="store_true", help="run every combination of each sweep")
+    group.addoption("--exhaustive", action="store_true", help="run the slow tests, and each sweep whole")
     group.addoption("--random-graphs", type=int, default=EXAMPLES, metavar="N", help="graphs for each target")
     group.addoption("--random-graphs-seed", type=int, default=0, metavar="SEED", help="seed of those graphs")
     group.addoption("--bounds-cases", type=int, default=240, metavar="N", help="graphs for certified bounds")
@@ -30,15 +30,16 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sweep: without --exhaustive, a fixed subset of the file's sweep runs")
+    config.addinivalue_line("markers", "slow: runs only with --exhaustive")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """Of a file's tests that are marked `sweep`, keeps enough to run each test and each parameter's value."""
+    """Drops slow tests. Of a file's `sweep`, keeps enough to run each test and each parameter's value."""
     if config.getoption("exhaustive"):
         return
     swept = [item for item in items if item.get_closest_marker("sweep")]
-    covered, spared = defaultdict(set), set()
+    covered, spared = defaultdict(set), {item for item in items if item.get_closest_marker("slow")}
     for item in sorted(swept, key=lambda item: hashlib.sha256(item.nodeid.encode()).digest()):
         covers = {item.originalname, *item.callspec.params.items()}
         if covers <= covered[item.path]:

@@ -94,6 +94,7 @@ def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
     assert "`pip install -e .`" in done.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_no_flag_of_the_users_makes_an_import_flush_subnormals(tmp_path):
     pytest.importorskip("Cython")
     pytest.importorskip("setuptools")

@@ -65,6 +65,7 @@ def test_strict_refuses_the_fallback_and_names_what_is_missing():
 
 
 @pytest.mark.parametrize("remainder", [0, 1])
+@pytest.mark.slow
 def test_a_graph_may_be_cut_anywhere(remainder):
     """Symbols, guards and sizes from data must cross from each segment to the next."""
     target = Target(Partial(lambda node: len(node.op) % 2 == remainder and ReferenceBackend().supports(node)))

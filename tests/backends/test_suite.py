@@ -36,6 +36,7 @@ def test_a_backend_that_cannot_run_does_not_pass(install_plugin, name, reason):
         check_backend(name)
 
 
+@pytest.mark.slow
 def test_a_backend_that_does_nothing_itself_is_shown_up(install_plugin, monkeypatch):
     monkeypatch.setattr("oxfuse.passes.expansions.EXPANDED", ())
     install_plugin("fake", PLUGIN)
@@ -55,6 +56,7 @@ def test_the_report_lists_the_primitives_that_stand_out():
     assert str(Work(few)) == "ran 3 of 3 nodes itself (100.0%)"
 
 
+@pytest.mark.slow
 def test_every_move_makes_nodes_and_a_recipe_gives_one_case():
     for name in MOVES:
         first, second = (random_case(5, [(name, seed) for seed in range(6)]) for _ in range(2))
@@ -63,6 +65,7 @@ def test_every_move_makes_nodes_and_a_recipe_gives_one_case():
         assert list(map(ox.digest, first.wanted[0])) == list(map(ox.digest, second.wanted[0]))
 
 
+@pytest.mark.slow
 def test_the_seed_and_the_number_of_examples_decide_the_random_graphs():
     def work(examples, seed):
         target = Target("reference")
@@ -104,6 +107,7 @@ def test_pytest_picks_up_a_plugin_and_skips_an_unavailable_backend_with_its_reas
 
 
 @pytest.mark.parametrize(("name", "reason"), [("absent", "no device"), ("wide-v3", "there are only")])
+@pytest.mark.slow
 def test_a_required_backend_cannot_be_skipped(run_pytest, name, reason):
     result = run_pytest("--require-backend", name)
     assert result.returncode != 0

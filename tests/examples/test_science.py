@@ -20,6 +20,7 @@ def short(science):
     return science.compute(FEW_STEPS)
 
 
+@pytest.mark.slow
 def test_every_target_gives_one_digest(science, short, target):
     options = {"backend": target.backend, "threads": 1, **target.options}
     if target.backend == "cpu":

@@ -22,6 +22,7 @@ def test_a_plugin_that_runs_part_of_each_step_gets_the_same_weights(digits):
     assert digits.digest(first) == digits.digest(second)
 
 
+@pytest.mark.slow
 def test_every_target_ends_with_the_same_accurate_weights(digits, target):
     if target.backend == "plain":
         pytest.skip("it is slow, and is held to the first epoch instead")

@@ -189,6 +189,7 @@ def bits(outputs):
     return [(x.dtype, x.shape, ox.digest(x)) for _, x in flattened(zip(outputs.names, outputs))]
 
 
+@pytest.mark.slow
 def test_a_changed_model_runs_or_is_refused(fuzz, originals):
     fuzz(lambda draw: run(draw, *mutant(draw, originals)), min_share=0.3)
 

@@ -43,6 +43,7 @@ def test_lowered_groups_keep_the_contract(name, on_kernels):
     CHECKS[name](on_kernels)
 
 
+@pytest.mark.slow
 def test_lowered_random_graphs_keep_the_contract(on_kernels):
     target = Target(on_kernels.backend)
     CHECKS["random_graphs"](target)

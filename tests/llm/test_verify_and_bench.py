@@ -26,6 +26,7 @@ def printed(capsys):
     return call
 
 
+@pytest.mark.slow
 def test_every_way_of_running_gives_the_same_generation_from_either_kind_of_file(tiny, folder):
     result = verify(folder, backends=["cpu", "reference"])
     assert result.passed and result.verdict.endswith(
@@ -54,6 +55,7 @@ def spoil_logits(monkeypatch, method, when):
         ("cached", "prefill", lambda cache, slot, prompt: cache.shared_prefix(slot, prompt)),
     ],
 )
+@pytest.mark.slow
 def test_each_check_finds_its_own_fault_and_blames_oxfuse(folder, monkeypatch, kind, method, when):
     spoil_logits(monkeypatch, method, when)
     result = verify(folder, backends=["cpu"])

@@ -85,6 +85,7 @@ def test_the_mode_in_which_oxfuse_is_imported_changes_no_bit(script):
     assert script("careless_import.py", str(MODES["upwards"])) == [ox.digest(expected)]
 
 
+@pytest.mark.slow
 def test_no_constant_depends_on_the_mode_of_its_import(script):
     # These hold a cost, a default tolerance and the odds of random graphs, which reach no result.
     harmless = ("oxfuse.backends.cpu.bytecode", "oxfuse.cli.", "oxfuse.testing.fuzz.")

@@ -24,6 +24,7 @@ def growth(step, warm, count):
     return sys.getallocatedblocks() - before
 
 
+@pytest.mark.slow
 def test_runs_leave_nothing_behind(service, rows):
     call = service()
     assert growth(lambda _: call(rows[0]), 100, 400) < 200
@@ -50,6 +51,7 @@ def test_a_dropped_model_goes_at_once_and_closes_its_file(layer, backend, rows, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+@pytest.mark.slow
 def test_failing_to_allocate_is_an_error_and_the_model_still_works(parse, backend, script, tmp_path):
     model = parse("(float[1, 4096] x) => (y) { y = MatMul(x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((4096, 5000), "f"), "w"))

@@ -26,6 +26,7 @@ def nodes_in(graph):
             yield from nodes_in(body)
 
 
+@pytest.mark.slow
 def test_every_primitive_and_type_is_drawn(cases):
     # One move stands for many primitives, so it needs more turns than a short list gives it.
     wide = [
@@ -37,6 +38,7 @@ def test_every_primitive_and_type_is_drawn(cases):
     assert CASTABLE - {x.dtype for node in nodes for x in node.inputs} == set()
 
 
+@pytest.mark.slow
 def test_every_kind_of_symbolic_size_is_drawn(cases):
     sliced = (random_case(number, [("window", seed) for seed in range(3)]) for number in range(50))
     sizes = {dim for case in (*cases, *sliced) for value in case.graph.values for dim in value.shape}
@@ -45,6 +47,7 @@ def test_every_kind_of_symbolic_size_is_drawn(cases):
     assert any(len(factors) > 1 for factors in terms)
 
 
+@pytest.mark.slow
 def test_every_fusion_is_drawn_and_keeps_the_bits(cases, monkeypatch):
     seen, is_post_op = set(), post_ops._is_post_op
 

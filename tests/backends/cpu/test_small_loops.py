@@ -60,6 +60,7 @@ def test_random_graphs_as_bodies(taken):
 @pytest.mark.parametrize(
     "dtype", ["float32", "float64", "int32", "int64", "uint32", "uint64", "int8", "bool"]
 )
+@pytest.mark.slow
 def test_each_instruction_on_the_edges_of_its_type(taken, dtype):
     if dtype.startswith("float"):
         limits = np.finfo(dtype)

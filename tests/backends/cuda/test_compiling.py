@@ -58,6 +58,7 @@ def convnet(x):
     return ops.mean(x + y, (2, 3)) @ sample(16, 10)
 
 
+@pytest.mark.slow
 def test_every_kernel_of_a_transformer_compiles():
     text = compile_all(ox.load(Path(ox.__file__).parent / "demo/encoder.onnx"), HOPPER)
     assert "attention<" in text
@@ -145,6 +146,7 @@ def test_bad_options_are_refused(options, problem):
 
 
 @pytest.mark.parametrize("name", ["Q4_0", "Q2_K", "Q6_K"])
+@pytest.mark.slow
 def test_every_kernel_of_a_quantized_decoder_compiles(name):
     elements, size = BLOCKS[name]
     table = ggml_weight(name, np.zeros((64, 256 // elements * size), np.uint8))

@@ -182,6 +182,7 @@ def test_a_chain_may_be_deeper_than_the_stack(on, holds):
     holds(x, [length, length + 1], np.int64)
 
 
+@pytest.mark.slow
 def test_a_chain_of_100000_operations_runs_and_is_freed(holds):
     x = ox.tensor([3.0])
     for _ in range(100_001):
