@@ -145,8 +145,9 @@ cdef class MacroKernel:
         # The micro-kernel waits for each division here, which a panel of one row would feel.
         cdef Py_ssize_t calls = 1 if panel.rows == 1 else ceiling(panel.rows, self.micro.mr)
         # Dense calls are about equally tall, since a short one wastes loads. The others want full height.
-        cdef Py_ssize_t height = self.micro.mr if self.by_channel or calls == 1 else ceiling(panel.rows, calls)
-        cdef Py_ssize_t shorter = 0 if self.by_channel or calls == 1 else calls * height - panel.rows
+        cdef bint full = self.by_channel or calls == 1
+        cdef Py_ssize_t height = self.micro.mr if full else ceiling(panel.rows, calls)
+        cdef Py_ssize_t shorter = 0 if full else calls * height - panel.rows
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
         cdef Py_ssize_t end = start + count, tap = 0, steps, i
         # Packing does not pay for a few rows, if the operand's own rows will do.

@@ -93,7 +93,7 @@ cdef class Run:
         return self.define_on_heap(register, like)
 
     cdef inline int define_on_heap(self, int register, Tensor* like) except -1 nogil:
-        self.values[register] = self.heap.allocate(like.bytes)
+        self.values[register] = self.heap.new_tensor(like.bytes)
         set_shape(self.values[register], like.shape, like.rank)
         return 0
 
@@ -441,7 +441,7 @@ cdef class Stack(Statement):
         """The heap's sizes double, so that all the copies together take no longer than the last."""
         cdef Tensor* longer = rows
         if rows.bytes + more > (<Memory>rows.memory).size:
-            longer = run.values[self.rows] = run.heap.allocate(rows.bytes + more)
+            longer = run.values[self.rows] = run.heap.new_tensor(rows.bytes + more)
             set_shape(longer, rows.shape, rows.rank)
             memcpy((<Memory>longer.memory).start, (<Memory>rows.memory).start, rows.bytes)
             run.heap.release(rows)

@@ -27,7 +27,7 @@ cdef class Heap:
 
     cdef Tensor* take(self, int size_class) except NULL nogil
     cdef int grow(self, int size_class) except -1 with gil
-    cdef Tensor* allocate(self, Py_ssize_t size) except NULL nogil
+    cdef Tensor* new_tensor(self, Py_ssize_t size) except NULL nogil
     cdef Tensor* new_array(self, Tensor* like, object dtype, int type, bint leaves) except NULL
     cdef Tensor* wrap(self, object array, int type, bint writable) except NULL
     cdef Tensor* receive(self, object array, int type) except NULL

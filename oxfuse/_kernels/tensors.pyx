@@ -60,7 +60,7 @@ cdef class Heap:
         self.free_lists[size_class] = &owner.tensor
         return 0
 
-    cdef Tensor* allocate(self, Py_ssize_t size) except NULL nogil:
+    cdef Tensor* new_tensor(self, Py_ssize_t size) except NULL nogil:
         """A tensor of at most 2 ** 62 bytes, whose shape the caller sets."""
         cdef int size_class = MIN_SIZE_CLASS
         while <Py_ssize_t>1 << size_class < size:
@@ -90,7 +90,7 @@ cdef class Heap:
         cdef Py_ssize_t size = 0 if type == OBJECTS else array.nbytes
         cdef Tensor* tensor
         if type != OBJECTS and size <= STAGED_BYTES and not CHECKED:
-            tensor = self.allocate(size)
+            tensor = self.new_tensor(size)
             if transfer(array, (<Memory>tensor.memory).start, size, True):
                 show(tensor, array)
                 return tensor
