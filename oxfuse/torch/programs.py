@@ -15,7 +15,6 @@ from oxfuse.graph.dtypes import UINT64, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Origin
 from oxfuse.graph.spec import Spec
-from oxfuse.numerics.mode import ieee_mode
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import Recorder
 from oxfuse.runtime.api import compile
@@ -30,7 +29,7 @@ from oxfuse.torch.tensors import Layout, element_type, shared, wrapped
 def recording(origin: Origin) -> Iterator[Recorder]:
     recorder = Recorder(Limits(), evaluate)
     recorder.merges = True
-    with ieee_mode(), collector_paused(), recorder.recording(origin):
+    with collector_paused(), recorder.recording(origin):
         yield recorder
 
 

@@ -10,7 +10,7 @@ from oxfuse.frontend.gradients.transforms import vjp
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.images import Ints, for_each_axis
-from oxfuse.torch.aten.table import decomposition, rule
+from oxfuse.torch.aten.table import decomposition, only_wanted, rule
 
 
 @rule("convolution", one_type=True)
@@ -51,7 +51,7 @@ def convolution_backward(
         return convolution(x, weight, None, stride, padding, dilation, transposed, output_padding, groups)
 
     found = *vjp(forward, x, weight)[1](g), ops.sum(g, [0, *range(2, g.ndim)])
-    return [each if wanted else None for each, wanted in zip(found, mask)]
+    return only_wanted(mask, *found)
 
 
 @decomposition("_convolution")

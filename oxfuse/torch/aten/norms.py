@@ -13,7 +13,7 @@ from oxfuse.graph.dims import Dim, Shape
 from oxfuse.ops import nn
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.checks import require
-from oxfuse.torch.aten.table import Operator, Result, decomposition, rule
+from oxfuse.torch.aten.table import Operator, Result, decomposition, only_wanted, rule
 from oxfuse.torch.overrides import override
 
 aten = torch.ops.aten
@@ -33,10 +33,6 @@ def _through_norm(g: Array, normal: Array, inverse: Array, axes: Sequence[int]) 
     """The gradient for what was normalized, given that for the normal values."""
     means = [ops.mean(each, axes, keepdims=True) for each in (g, g * normal)]
     return (g - means[0] - normal * means[1]) * inverse
-
-
-def _wanted(mask: Sequence[bool], *gradients: Array) -> list[Array | None]:
-    return [g if wanted else None for wanted, g in zip(mask, gradients)]
 
 
 @rule("native_layer_norm")
@@ -59,7 +55,7 @@ def layer_norm_backward(
 ) -> list[Array | None]:
     rows, normal = range(x.ndim - len(shape)), (x - mean) * inverse
     for_x = _through_norm(g if weight is None else g * weight, normal, inverse, _last(x, len(shape)))
-    return _wanted(mask, for_x, ops.sum(g * normal, rows), ops.sum(g, rows))
+    return only_wanted(mask, for_x, ops.sum(g * normal, rows), ops.sum(g, rows))
 
 
 def _grouped(x: Array, groups: int) -> Array:
@@ -91,7 +87,7 @@ def group_norm_backward(
     normal, others = (_grouped(x, groups) - mean) * inverse, _all_but_channels(x)
     inner = _grouped(g if weight is None else g * nn.per_channel(weight, x), groups)
     for_x = _through_norm(inner, normal, inverse, range(2, x.ndim + 1))
-    return _wanted(mask, for_x, ops.sum(g * ops.reshape(normal, x.shape), others), ops.sum(g, others))
+    return only_wanted(mask, for_x, ops.sum(g * ops.reshape(normal, x.shape), others), ops.sum(g, others))
 
 
 def _all_but_channels(x: Array) -> list[int]:
@@ -184,7 +180,7 @@ def batch_norm_backward(
     if training:
         count = ops.asarray(dims.product(x.shape[axis] for axis in others), x.dtype)
         g = g - for_bias / count - normal * (for_weight / count)
-    return _wanted(mask, g * (factor if scale is None else factor * scale), for_weight, for_bias)
+    return only_wanted(mask, g * (factor if scale is None else factor * scale), for_weight, for_bias)
 
 
 def _rms_norm(

@@ -181,6 +181,11 @@ def apply(
     return found(positional, keywords, result)
 
 
+def only_wanted(mask: Sequence[bool], *gradients: Array) -> list[Array | None]:
+    """The results of a backward operator that has an `output_mask`."""
+    return [g if wanted else None for wanted, g in zip(mask, gradients)]
+
+
 def computing_type(dtype: DType) -> DType:
     return FLOAT32 if dtype.itemsize < 4 and dtype in NARROW_FLOATS else dtype
 
