@@ -10,7 +10,15 @@ import numpy as np
 
 from oxfuse import errors
 from oxfuse.evidence.bisect import handed_on, portions
-from oxfuse.evidence.bounds import ANY_ORDER, REAL, Arithmetic, Enclosure, enclose, intervals
+from oxfuse.evidence.bounds import (
+    ANY_ORDER,
+    REAL,
+    Arithmetic,
+    Enclosure,
+    enclose,
+    evaluate_exactly,
+    intervals,
+)
 from oxfuse.evidence.bounds.intervals import Interval
 from oxfuse.evidence.inputs import Inputs, draws_inputs, gather, read_inputs
 from oxfuse.evidence.settings import Settings
@@ -27,7 +35,7 @@ from oxfuse.graph.spec import Spec
 from oxfuse.numerics._types import as_pairs
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
-from oxfuse.runtime.api import Source
+from oxfuse.runtime.api import Source, read_again
 
 
 @dataclass(frozen=True)
@@ -180,8 +188,9 @@ class Problem:
         return found
 
     def _readings(self) -> Iterator[Graph]:
-        """The graphs that a run would try in turn."""
-        graph, variants = self.graph, self.graph.variants
+        """The graphs that a run would try in turn, with nothing settled by rounding."""
+        graph = read_again(self.graph, evaluate_exactly)
+        variants = graph.variants
         fed = self._feeds.keys() - {spec.name for spec in graph.inputs if spec.required}
         yield variants(fed, False) if variants and fed else graph
         if variants:

@@ -9,6 +9,7 @@ import numpy as np
 
 from oxfuse.evidence.analysis import as_reals
 from oxfuse.evidence.bisect import Culprit, handed_on, portions, taking
+from oxfuse.evidence.bounds import evaluate_exactly
 from oxfuse.evidence.bounds.movement import VIEWS
 from oxfuse.evidence.inputs import Inputs, draws_inputs, gather
 from oxfuse.evidence.settings import Progress, Settings
@@ -20,7 +21,7 @@ from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Origin, Value
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.mode import ieee_mode
-from oxfuse.runtime.api import Source
+from oxfuse.runtime.api import Source, read_again
 
 _MAX_CONTRIBUTORS = 5
 # Larger tensors are widened to float64 this many elements at a time.
@@ -83,7 +84,7 @@ def measure(
     settings = Settings.of((), {"limits": limits, "qdq": qdq})
     loaded = settings.load(located(model))
     feeds = gather(loaded, inputs, dims, seed, draws_inputs(random, dims, inputs)).feeds
-    graph = taking(loaded, feeds)
+    graph = taking(read_again(loaded, evaluate_exactly), feeds)
     pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
     watched = handed_on(graph)
     errors: dict[Value, Error] = {}

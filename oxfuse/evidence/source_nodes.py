@@ -15,7 +15,7 @@ from oxfuse import ops
 from oxfuse.backends.executable import Outputs
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.evidence.bisect import Culprit, portions, taking
-from oxfuse.evidence.bounds import Enclosure
+from oxfuse.evidence.bounds import Enclosure, evaluate_exactly
 from oxfuse.graph.boxes import BoxSpec, box
 from oxfuse.graph.dtypes import CASTABLE, FLOAT32, Data
 from oxfuse.graph.limits import Limits, or_default
@@ -25,6 +25,7 @@ from oxfuse.graph.spec import Spec
 from oxfuse.onnx.catalog import Catalog, opsets_of
 from oxfuse.onnx.files import ModelFile, initializers
 from oxfuse.onnx.messages import GraphProto, NodeProto, ValueInfoProto
+from oxfuse.onnx.operators.registry import Operator
 from oxfuse.onnx.ordering import in_order, names_read, origin_of, subgraphs
 from oxfuse.onnx.qdq import AS_WRITTEN
 from oxfuse.onnx.scopes import Reader
@@ -131,7 +132,10 @@ class SourceModel:
         return all(name in known or name in self._stored for name in node.reads)
 
     def recorded(self, node: SourceNode, known: Results) -> Recorded:
-        recorder = Recorder(self._file.limits, evaluate, generic=True)
+        # How one operator rounds its own sizes is part of its definition. Bodies and functions hold several.
+        found = self._reader.catalog.find(node.proto, self._reader.opsets)
+        is_single = isinstance(found, Operator) and not subgraphs(node.proto)
+        recorder = Recorder(self._file.limits, evaluate if is_single else evaluate_exactly, generic=True)
         arguments: list[Data | Enclosure] = []
 
         def operand(name: str) -> Array:

@@ -19,6 +19,7 @@ from oxfuse.graph.model import Node, Value
 from oxfuse.graph.primitives import Kind, can_precompute, kind_of
 
 # Runs one node whose attributes hold no symbols. The reference backend supplies it.
+# One that raises an OxfuseError leaves the node to the run.
 Evaluator: TypeAlias = Callable[[Node, Sequence[Data]], Sequence[Data]]
 # Whether it may be taken that each first size is at most the second: `ops.specialize`.
 Specialize: TypeAlias = Callable[[Iterable[tuple[Dim, Dim]], Callable[[], str]], bool]

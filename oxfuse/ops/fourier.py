@@ -42,7 +42,10 @@ def unit_circle(steps: Array, period: Dim) -> tuple[Array, Array]:
     spacing = math.gcd(period, 4) if isinstance(period, int) else 1
     angles = astype(iota(period // (2 * spacing) + 1) * spacing, FLOAT64) / period * (math.pi / 2)
     place = truncating_divide(abs(rest), spacing)
-    cosine, sine = (take(function(angles, moderate=True), place) for function in (cos, sin))
+    cosine, sine = (
+        take(with_custom_vjp(function.__name__, function(angles, moderate=True), angles), place)
+        for function in (cos, sin)
+    )
     sine = where(rest < 0, -sine, sine)
     even, front = equal(quarters & 1, 0), equal(quarters & 2, 0)
     x, y = where(even, cosine, -sine), where(even, sine, cosine)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Hashable
 from weakref import WeakValueDictionary
 
+from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import Data
@@ -26,7 +27,7 @@ def table(function: Callable[..., Array]) -> Callable[..., Array]:
 
     @functools.wraps(function)
     def wrapper(*sizes: Dim) -> Array:
-        recorded, key = recorder().recorded, (function, sizes)
+        recorded, key = recorder().recorded, (function, sizes, recorder().evaluate_tables)
         if key not in recorded:
             weight = _known.get(key) or _computed(function, sizes)
             if weight is not None:
@@ -51,5 +52,9 @@ def _computed(function: Callable[..., Array], sizes: Shape) -> Weight | None:
         return None
     contents: dict[Value, Data] = {x: x.weight.array() for x in graph.constants if x.weight}
     for node in graph.nodes:
-        contents.update(zip(node.outputs, outer.evaluate_tables(node, [contents[x] for x in node.inputs])))
+        try:
+            results = outer.evaluate_tables(node, [contents[x] for x in node.inputs])
+        except OxfuseError:
+            return None  # The evaluator leaves this node to the run.
+        contents.update(zip(node.outputs, results))
     return Weight.of(contents[graph.results[0]].copy())

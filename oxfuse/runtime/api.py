@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from weakref import WeakKeyDictionary
 
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.protocol import Backend
@@ -17,9 +18,11 @@ from oxfuse.formats.sources import json_text, located
 from oxfuse.graph import limits as limit
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
+from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.onnx.files import ModelFile
 from oxfuse.onnx.qdq import AS_WRITTEN, INTEGER, READINGS
+from oxfuse.ops.recording import CUSTOM_VJPS
 from oxfuse.passes.manager import Optimized, pipeline, run_passes
 from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.driver import Compiler
@@ -29,6 +32,9 @@ if TYPE_CHECKING:
     import onnx
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph"
+
+# How to read the ONNX model of each graph that is as it was read. A pass or a pickle loses it.
+_READERS: WeakKeyDictionary[Graph, Callable[[Limits, Evaluator], Graph]] = WeakKeyDictionary()
 
 
 def load(source: Source, *, limits: Limits | None = None, qdq: str = AS_WRITTEN) -> Graph:
@@ -62,7 +68,18 @@ def read(
     opened.integer_products = qdq == INTEGER
     from oxfuse.onnx.importer import import_model
 
-    return import_model(opened, opened.limits, evaluate, fold_defaults, merges)
+    reader = partial(import_model, opened, fold_defaults=fold_defaults, merges=merges)
+    graph = reader(opened.limits, evaluate)
+    _READERS[graph] = reader
+    return graph
+
+
+@ieee_mode()
+@allocating()
+@collector_paused()
+def read_again(graph: Graph, evaluator: Evaluator) -> Graph:
+    """The graph's ONNX model, in which only what `evaluator` computes is settled. Any other graph stays."""
+    return _READERS[graph](graph.limits, evaluator) if graph in _READERS else graph
 
 
 def _open(source: Source | ModelFile, limits: Limits | None) -> Graph | ModelFile:
@@ -78,7 +95,11 @@ def _limited(graph: Graph, limits: Limits) -> Graph:
     limit.check_values(limits, len(graph.values))
     for value in graph.values:
         limit.check_tensor(limits, value.shape, value.dtype.itemsize)
-    return replace(graph, limits=limits)
+    limited = replace(graph, limits=limits)
+    CUSTOM_VJPS[limited] = CUSTOM_VJPS.get(graph, {})
+    if graph in _READERS:
+        _READERS[limited] = _READERS[graph]
+    return limited
 
 
 @ieee_mode()

@@ -7,7 +7,7 @@ import pytest
 
 import oxfuse as ox
 from oxfuse._kernels import processor
-from oxfuse.evidence import analyze, conform
+from oxfuse.evidence import analyze, conform, measure
 from oxfuse.evidence.bounds import interpreter
 
 INF = math.inf
@@ -128,6 +128,78 @@ def test_a_power_is_held_to_the_true_power(parse, base, exponent, expected):
 def test_the_range_of(function, box, expected):
     ((lo, hi),) = ranges(traced(function), x=box)
     assert lo <= expected[0] and hi >= expected[1] and (lo, hi) == pytest.approx(expected, 1e-6, 1e-6)
+
+
+# `rest` is 0 in float32, and 1 in real numbers.
+CANCELLING = """(float[2] x) => (y) <float big = {1e8}, float one = {1}, float zero = {0}, int64[1] a = {0}> {
+    sum = Add(big, one)
+    rest = Sub(sum, big)
+    whole = Cast <to = 7> (rest)
+    listed = Unsqueeze(whole, a)
+    %s
+}"""
+BRANCHING = """c = Greater(rest, zero)
+    y = If(c) <then_branch = t () => (u) {u = Neg(x)}, else_branch = e () => (v) {v = Identity(x)}>"""
+
+
+@pytest.mark.parametrize(
+    "given", [lambda model: model, ox.load, lambda model: ox.load(ox.load(model), limits=ox.Limits())]
+)
+def test_a_branch_on_constants_follows_the_real_values(parse, given):
+    model, x = given(parse(CANCELLING % BRANCHING)), np.float32([1, 2])
+    (y,) = analyze(model, {"x": x})
+    assert (y.values.tolist(), y.bounds.tolist()) == ([1, 2], [2, 4])
+    assert ranges(model, x=(x, x)) == [([-1, -2], [1, 2])]
+    assert conform({"y": -x}, model, {"x": x}).verdict == "inside"
+    assert measure(model, {"x": x}).outputs[0].error.largest == 4
+
+
+@pytest.mark.parametrize(
+    ("nodes", "rounded", "real"),
+    [
+        ("y = Gather(x, whole)", 1, 2),
+        ("s = Slice(x, a, listed) y = ReduceSum <keepdims = 0> (s)", 0, 1),
+        ("m = Unsqueeze(x, a) s = ReduceSum(m, listed) y = ReduceMax <keepdims = 0> (s)", 2, 3),
+        ("s = SequenceConstruct(zero, one) y = SequenceAt(s, whole)", 0, 1),
+        ("two = Add(one, one) e = Add(two, rest) b = ReduceMax <keepdims = 0> (x) y = Pow(b, e)", 4, 8),
+        ("r = Range(zero, rest, one) y = Size(r)", 0, 1),
+        (
+            "y = Loop(whole, , zero) <body = b (i, bool c, s) => (d, t) {d = Identity(c) t = Add(s, one)}>",
+            0,
+            1,
+        ),
+    ],
+    ids=["index", "size", "axis", "position", "exponent", "count", "iterations"],
+)
+def test_whatever_follows_from_rounded_constants_is_in_the_bound(parse, nodes, rounded, real):
+    model, x = parse(CANCELLING % nodes), np.float32([1, 2])
+    (y,) = analyze(model, {"x": x})
+    assert y.values == rounded and y.bounds == pytest.approx(real - rounded)
+    ((lo, hi),) = ranges(model, x=(x, x))
+    assert lo <= rounded and real <= hi
+
+
+@pytest.mark.parametrize(("scale", "size", "bound"), [(2, 20, 0), (0.75, 7, 0), (0.72, 7, 0), (0.7, 7, INF)])
+def test_a_size_from_constants_is_unbounded_only_if_rounding_decides_it(parse, scale, size, bound):
+    model = parse(f"(float[10] x) => (y) <float[1] s = {{{scale}}}> {{y = Resize(x, , s)}}")
+    (y,) = analyze(model, {"x": np.ones(10, np.float32)})
+    assert y.bounds.tolist() == [bound] * size
+
+
+def test_a_quantized_matrix_is_held_to_its_unrounded_products(parse, rng):
+    codes = rng.integers(-128, 128, (40, 40))
+    constants = f"int8[40, 40] w = {{{str(codes.ravel().tolist())[1:-1]}}}, float s = {{0.1}}"
+    (y,) = analyze(parse(f"() => (y) <{constants}> {{y = DequantizeLinear(w, s)}}"))
+    errors = abs(codes * float(np.float32(0.1)) - y.values)
+    assert errors.max() > 0 and (errors <= y.bounds).all() and y.bounds.max() < 1e-5
+
+
+def test_a_transform_is_held_to_its_unrounded_roots_of_unity(parse):
+    model, x = parse("(double[1, 12, 1] x) => (y) {y = DFT(x)}"), np.eye(12)[1].reshape(1, 12, 1)
+    (y,) = analyze(model, {"x": x})
+    with mpmath.workprec(200):
+        error = abs(mpmath.cos(mpmath.mpf(math.pi) / 6) - y.values[0, 1, 0])
+    assert 0 < error <= y.bounds[0, 1, 0] < 1e-14
 
 
 def test_a_decision_that_rounding_flips_is_in_the_bound():

@@ -161,3 +161,16 @@ def test_what_a_fault_decides_is_not_blamed_on_rounding(parse):
     model = parse("(float[2] x) => (int64[1] y) { a = Neg(x) y = ArgMax(a) }")
     result = conform_nodes(model, {"a": np.float32([1, 2]), "y": np.array([1])}, {"x": np.float32([1, 2])})
     assert (verdicts(result), result.decision) == ({"a": "outside", "y": "inside"}, None)
+
+
+def test_a_branch_inside_a_node_may_go_either_way_where_rounding_decides(parse):
+    model = parse("""(bool c, float x, float big) => (y) {
+        y = If(c) <else_branch = e () => (v) {v = Identity(x)}, then_branch = t () => (u) {
+            sum = Add(big, x)
+            grows = Greater(sum, big)
+            u = If(grows) <then_branch = a () => (p) {p = Neg(x)}, else_branch = b () => (q) {q = Abs(x)}>
+        }>
+    }""")
+    feeds = {"c": np.array(True), "x": np.float32(1), "big": np.float32(1e8)}
+    found = [conform_nodes(model, {"y": np.array(y, np.float32)}, feeds).verdict for y in (1, -1, 2)]
+    assert found == ["inside", "inside", "outside"]

@@ -28,6 +28,7 @@ from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.sizes import Sizes
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.runtime.control import ACTIONS, no_rows
+from oxfuse.weights.store import Weight
 
 # None stands for a value of which not even the shape is certain, or that holds no numbers.
 Known: TypeAlias = Enclosure | None
@@ -41,6 +42,8 @@ _EXACT = {
     *("take", "where", "bitcast", "negative", "abs", "floor", "ceil", "round", "remainder"),
     *("maximum", "minimum", "max", "min", "window_max", "count_ngrams"),
 }
+# Every runtime gives the true result of these, where the type can hold it.
+_BASIC = ("add", "subtract", "multiply", "divide", "sqrt", "cast")
 # A loop may end in float32 and never in real numbers, so those of one graph get this many nodes in all.
 MAX_LOOP_NODES = 100_000
 # And one goes on for this many iterations after it may have ended.
@@ -69,10 +72,32 @@ def enclose(
     return _Interpreter(arithmetic, affine, adjust, overflows or {}).run(prepared(graph), arguments, (seed,))
 
 
+def evaluate_exactly(node: Node, operands: Sequence[Data]) -> Sequence[Data]:
+    """An evaluator that refuses whatever may round. A model that is read with it keeps those nodes.
+
+    So a branch, a size or a table that follows from constants is enclosed like any other.
+    """
+    if _rounds(node):
+        is_basic = node.op in _BASIC and all(x.dtype in CASTABLE for x in operands)
+        y = is_basic and RULES[node.op](ANY_ORDER, *map(Enclosure.of, operands), **node.attributes)
+        if not y or not np.array_equal(y.lo, y.hi):
+            raise OxfuseError("not known without rounding")
+    return evaluate(node, operands)
+
+
 def _rounds(node: Node) -> bool:
     if node.op == "scatter" and node.attributes["combine"] in ("copy", "maximum", "minimum"):
         return False
     return node.op == "suppress" or (node.op not in _EXACT and any(y.dtype in FLOATS for y in node.outputs))
+
+
+def _constant(weight: Weight) -> Enclosure:
+    """A matrix that stays quantized stands for `(code - zero) * scale`, which decoding rounds up to twice."""
+    stored = Enclosure.of(weight.array())
+    if not weight.storage.encoder:
+        return stored
+    error = 4 * ANY_ORDER.half_ulp(stored.ends.magnitude, stored.dtype)
+    return Enclosure.between(intervals.add(stored.ends, intervals.Interval(-error, error)), stored.dtype)
 
 
 def _unknown(value: Value, sizes: Sizes) -> Known:
@@ -137,7 +162,7 @@ class _Interpreter:
         readers = Counter([*graph.results, *(x for node in graph.nodes for x in node.inputs)])
 
         def read(value: Value) -> Known:
-            return Enclosure.of(value.weight.array()) if value.weight else live[value]
+            return _constant(value.weight) if value.weight else live[value]
 
         for node in graph.nodes:
             check_cancelled()
