@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -18,12 +19,24 @@ OVERRIDES: dict[Operator, Callable[..., Any]] = {}
 UNDECOMPOSED: list[Operator] = []
 """Operators with a rule, which `torch.compile` alone would take apart, with other bits."""
 
+_AUTOGRAD_KERNELS: dict[Operator, Callable[..., Any]] = {}
 _CHECK_ERRORS = torch.fx.node.has_side_effect(torch.ops.aten._linalg_check_errors.default)
 
 
 def override(*operators: Operator) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         OVERRIDES.update(dict.fromkeys(operators, torch._disable_dynamo(function)))
+        return function
+
+    return register
+
+
+def around_autograd(*operators: Operator) -> Callable[[Function], Function]:
+    """For a derivative that asks for strides or the device. The function first gets PyTorch's own kernel."""
+
+    def register(function: Function) -> Function:
+        for each in operators:
+            _AUTOGRAD_KERNELS[each] = partial(function, partial(each._op_dk, DispatchKey.Autograd))
         return function
 
     return register
@@ -76,9 +89,12 @@ without_fused_transformers = replaced(torch.backends.mha, "_is_fastpath_enabled"
 def device_independent() -> Iterator[None]:
     with ExitStack() as undo:
         for name in ("cudnn", "mkldnn"):
-            enable = getattr(torch._C, f"_set_{name}_enabled")
-            undo.callback(enable, getattr(torch.backends, name).enabled)
+            backend, enable = getattr(torch.backends, name), getattr(torch._C, f"_set_{name}_enabled")
+            undo.callback(enable, backend.enabled)
             enable(False)
+            # Many scripts switch it on themselves.
+            undo.enter_context(patch.object(torch._C, enable.__name__, lambda _: None))
+            undo.enter_context(patch.object(vars(type(backend))["enabled"], "setter", lambda _: None))
         undo.enter_context(torch.backends.opt_einsum.flags(enabled=False))
         undo.enter_context(without_fused_transformers())
         # Optimizers default to their `foreach` form only on a GPU.
@@ -93,15 +109,16 @@ def device_independent() -> Iterator[None]:
 
         library = torch.library.Library("aten", "IMPL")
         undo.callback(library._destroy)
+        for operator, function in (OVERRIDES | _AUTOGRAD_KERNELS).items():
+            for key in ["AutogradCPU", *["AutogradCUDA"] * torch.backends.cuda.is_built()]:
+                library.impl(operator, function, key)
         for operator in [*OVERRIDES, *UNDECOMPOSED]:
             # `torch.compile` and inference mode go by these tables of Python kernels.
             kernels = operator.py_kernels.copy()
             kernels.pop(DispatchKey.Autograd, None)
             kernels.pop(DispatchKey.CompositeImplicitAutograd, None)
-            if function := OVERRIDES.get(operator):
-                kernels[DispatchKey.CompositeImplicitAutograd] = function
-                for key in ["AutogradCPU", *["AutogradCUDA"] * torch.backends.cuda.is_built()]:
-                    library.impl(operator, function, key)
+            if operator in OVERRIDES:
+                kernels[DispatchKey.CompositeImplicitAutograd] = OVERRIDES[operator]
             undo.callback(operator._dispatch_cache.clear)
             undo.enter_context(patch.dict(operator.py_kernels, kernels, clear=True))
             operator._dispatch_cache.clear()

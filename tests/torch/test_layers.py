@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils._pytree import tree_leaves
@@ -82,6 +83,30 @@ def test_neither_sizes_nor_strides_choose_the_arithmetic():
         same_bits(torch.cdist(a, a)[:2, :3], torch.cdist(a[:2], a[:3]))
         same_bits(torch.tensordot(a, b.T), torch.tensordot(a, b.T.contiguous()))
         same_bits(torch.linalg.multi_dot([a, b, a[:, :1]]), a @ b @ a[:, :1])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: torch.ops.aten._linalg_det(a)[0],
+        lambda a: torch.ops.aten._linalg_slogdet(a)[1],
+        lambda a: torch.ops.aten._linalg_solve_ex(a, torch.ones(3, dtype=a.dtype))[0],
+    ],
+    ids=["det", "slogdet", "solve"],
+)
+def test_derivatives_that_read_the_factors_are_right_by_rows_and_by_columns(function, dtype):
+    def derivatives(a):
+        (gradient,) = torch.autograd.grad(function(a.requires_grad_()).real.sum(), a)
+        with forward_ad.dual_level():
+            return gradient, forward_ad.unpack_dual(function(forward_ad.make_dual(a.detach(), step))).tangent
+
+    a, step = torch.randn(2, 2, 3, 3, dtype=dtype)
+    with exact():
+        by_rows, by_columns = derivatives(a.clone()), derivatives(a.mT.contiguous().mT)
+    torch.testing.assert_close(by_rows, derivatives(a))
+    same_bits(by_rows, by_columns)
 
 
 def test_spectra_have_the_bits_of_our_own_functions():

@@ -183,8 +183,9 @@ def mish_backward(g: Array, x: Array) -> Array:
 
 @rule("log_sigmoid_forward")
 def log_sigmoid(x: Array, result: Sequence[Result]) -> list[Array]:
-    """The gradient does not read the second result, which only some devices have."""
-    return [0 - nn.softplus(-x), ops.zeros(result[1].shape, x.dtype)]
+    """Only some devices have the second result, which only PyTorch's own gradient reads."""
+    buffer = ops.exp(-abs(x)) if result[1].shape == x.shape else ops.zeros(result[1].shape, x.dtype)
+    return [0 - nn.softplus(-x), buffer]
 
 
 @rule("log_sigmoid_backward")

@@ -67,12 +67,14 @@ def embedding_bag(
     padding: Dim,
     result: Sequence[Result],
 ) -> list[Array]:
-    """A bag's rows are added in order. Of the other results, only the rows of the maxima are read."""
+    """A bag's rows are added in order. PyTorch's own gradient reads the other results, whose sizes vary."""
     count, features = result[0].shape
     bags, sizes = _bags(indices, offsets, count, padding)
     rows = embedding(table, indices, padding, by_frequency, sparse)
     spare = ops.zeros((count + 1, features), table.dtype)
-    others = [ops.zeros(each.shape, each.dtype) for each in result[1:]]
+    with_padding = ops.searchsorted(ops.astype(offsets, "int64"), ops.iota(indices.size), "right") - 1
+    others = [ops.window(x, 0, 0, each.shape[0]) for x, each in zip((with_padding, sizes), result[1:3])]
+    others.append(ops.zeros(result[3].shape, result[3].dtype))
     if mode == _MAX:
         largest = ops.scatter(spare - math.inf, bags, rows, combine="maximum")
         attains = (rows == ops.take(largest, bags, axis=0)) | ops.isnan(rows)

@@ -1,7 +1,8 @@
 """Factorizations and spectra, with the order and signs of `ox.linalg`. PyTorch derives their gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ from oxfuse.ops.matrices.determinants import signed_product
 from oxfuse.ops.matrices.operands import adjoint, first_columns, in_double, ldexp, main_diagonal, rough_log2
 from oxfuse.torch.aten.checks import checked, require
 from oxfuse.torch.aten.table import rule
-from oxfuse.torch.overrides import override
+from oxfuse.torch.overrides import around_autograd
 
 
 @rule("_linalg_check_errors", native=True)
@@ -133,19 +134,10 @@ def slogdet(a: Array) -> list[Array]:
     return [*matrices.slogdet(a), *det(a)[1:]]
 
 
-def _by_columns(a: torch.Tensor) -> torch.Tensor:
-    """For a matrix that lies by rows, PyTorch's gradient of a determinant expects the transpose's factors."""
-    return a.mT.contiguous().mT if a.ndim > 1 else a
-
-
-@override(torch.ops.aten.linalg_det.default)
-def _det_by_columns(a: torch.Tensor) -> torch.Tensor:
-    return torch.ops.aten._linalg_det(_by_columns(a))[0]
-
-
-@override(torch.ops.aten.linalg_slogdet.default)
-def _slogdet_by_columns(a: torch.Tensor) -> Sequence[torch.Tensor]:
-    return tuple(torch.ops.aten._linalg_slogdet(_by_columns(a))[:2])
+@around_autograd(torch.ops.aten._linalg_det.default, torch.ops.aten._linalg_slogdet.default)
+def _by_columns(kernel: Callable[..., Any], a: torch.Tensor) -> Any:
+    """For a matrix that lies by rows, PyTorch's derivatives expect the factors of its transpose."""
+    return kernel(a.mT.contiguous().mT if a.ndim > 1 else a)
 
 
 @rule("linalg_qr")
