@@ -2,7 +2,7 @@
 """Compares `oxfuse.torch.exact()` with PyTorch on its own OpInfo samples, forwards and backwards.
 
     scripts/check_opinfo.py [PATTERN ...] [--samples N] [--dtype NAME]
-                            [--compiled [dynamic] | --forms | --errors]
+                            [--compiled [dynamic] | --forms | --errors] [--cuda]
 
 It needs expecttest. An operator agrees, lacks a rule, or differs. Unless `KNOWN` says why it differs,
 the script exits with 1.
@@ -21,8 +21,9 @@ import torch
 from functorch.compile import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import OpInfo, SampleInput
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
 
+from oxfuse import digest
 from oxfuse.errors import TypeRule, UnsupportedOperator
 from oxfuse.torch import exact
 from oxfuse.torch.compiler import aot_settings
@@ -64,7 +65,7 @@ def outcome(function: Callable[..., Any], sample: SampleInput, compiled: str | N
     inputs, outputs = ([x for x in each if is_tensor(x) and x.requires_grad] for each in (tensors, results))
     if not (inputs and outputs):
         return results
-    mixtures = [((torch.arange(y.numel()) % 7 - 2.5) / 4).reshape(y.shape).to(y.dtype) for y in outputs]
+    mixtures = [((torch.arange(y.numel()) % 7 - 2.5) / 4).reshape(y.shape).to(y) for y in outputs]
     return [*results, *torch.autograd.grad(outputs, inputs, mixtures, allow_unused=True)]
 
 
@@ -94,6 +95,42 @@ def other_forms(info: OpInfo) -> list[Callable[..., Any]]:
     return [in_place] * bool(info.inplace_variant) + [with_out] * info.supports_out
 
 
+def on_gpu(sample: SampleInput) -> SampleInput:
+    def moved(x: Any) -> Any:
+        if is_tensor(x):
+            y = x.detach().cuda()
+            if x.layout is torch.strided and not x.is_conj():
+                y.set_(x.untyped_storage().cuda(), x.storage_offset(), x.shape, x.stride())
+            return y.requires_grad_(x.requires_grad)
+        return "cuda" if isinstance(x, str | torch.device) and str(x) == "cpu" else x
+
+    first, args, kwargs = tree_map(moved, (sample.input, sample.args, sample.kwargs))
+    return SampleInput(first, args=args, kwargs=kwargs, output_process_fn_grad=sample.output_process_fn_grad)
+
+
+def check_on_gpu(info: OpInfo, sample: SampleInput, options: argparse.Namespace) -> None:
+    def digests(function: Callable[..., Any], sample: SampleInput) -> list[Any]:
+        torch.manual_seed(0)
+        with exact(), torch.no_grad() if options.forms else nullcontext():
+            found = outcome(function, sample, options.compiled)
+        compared = not re.match(r"(new_)?empty|resize", info.name)
+        return [(y.dtype, y.shape, compared and digest(y)) if is_tensor(y) else y for y in found]
+
+    for function in other_forms(info) if options.forms else [info]:
+        moved = on_gpu(sample)
+        try:
+            expected = digests(function, sample)
+        except Exception:
+            continue  # The run without `--cuda` accounts for it.
+        try:
+            found = digests(function, moved)
+        except RuntimeError as error:
+            if "to be on cpu" in str(error):
+                continue
+            raise
+        assert found == expected, "the bits are not those of the CPU"
+
+
 def check(info: OpInfo, sample: SampleInput, dtype: torch.dtype, options: argparse.Namespace) -> None:
     dropout = sample.args[9] if "multi_head" in info.name else sample.kwargs.get("dropout_p")
     random = UNEQUAL.match(info.name) or dropout
@@ -120,7 +157,7 @@ def verdict(info: OpInfo, dtype: torch.dtype, options: argparse.Namespace) -> tu
     step = -(-len(samples) // options.samples) or 1
     for sample in samples[step // 2 :: step]:
         try:
-            check(info, sample, dtype, options)
+            check_on_gpu(info, sample, options) if options.cuda else check(info, sample, dtype, options)
         except UnsupportedOperator as error:
             lacking = ", ".join(error.operators) or error.message
         except Exception as error:
@@ -128,7 +165,7 @@ def verdict(info: OpInfo, dtype: torch.dtype, options: argparse.Namespace) -> tu
                 raise
             name = f"{info.full_name} {options.dtype}"
             reasons = [reason for pattern, reason in KNOWN.items() if re.match(pattern, name)]
-            if reasons and isinstance(error, AssertionError | TypeRule):
+            if reasons and not options.cuda and isinstance(error, AssertionError | TypeRule):
                 return "differs for a known reason", reasons[0]
             return (
                 "differs",
@@ -173,6 +210,7 @@ def main() -> int:
     )
     parser.add_argument("--forms", action="store_true", help="check the forms in place and with `out`")
     parser.add_argument("--errors", action="store_true", help="check the samples that must be refused")
+    parser.add_argument("--cuda", action="store_true", help="CUDA tensors must get the bits of the CPU's")
     parser.add_argument("--debug", action="store_true", help="stop with a traceback at a difference")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

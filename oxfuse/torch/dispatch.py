@@ -58,7 +58,7 @@ def handler(operator: Operator) -> Handler:
     if _is_composite(operator):
         return partial(_decomposed, partial(operator._op_dk, DispatchKey.CompositeImplicitAutograd))
     if rule_for(operator):
-        return lambda mode, args, kwargs: mode.compute(operator, args, kwargs)
+        return partial(_for_each if operator.name().startswith("aten::_foreach_") else _computed, operator)
     if operator._schema.is_mutable and (functional := _functional(operator)):
         first, *others = map(_is_written, operator._schema.arguments)
         if first and not any(others) and rule_for(functional) and len(functional._schema.returns) == 1:
@@ -87,6 +87,24 @@ def _is_composite(operator: Operator) -> bool:
 
 def _refused(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
     raise no_rule([operator])
+
+
+def _computed(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    y = mode.compute(operator, args, kwargs)
+    return y.pin_memory() if kwargs.get("pin_memory") else y
+
+
+def _for_each(operator: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:
+    calls = _by_item(args) if _spans_devices(args[0]) else [args]
+    return [y for call in calls for y in mode.compute(operator, call, kwargs)]
+
+
+def _spans_devices(tensors: Any) -> bool:
+    return type(tensors) is list and len({x.device for x in tensors}) > 1
+
+
+def _by_item(args: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    return [tuple([x[i]] if type(x) is list else x for x in args) for i in range(len(args[0]))]
 
 
 def _decomposed(function: Callable[..., Any], mode: Mode, args: Any, kwargs: Any) -> Any:
@@ -133,9 +151,9 @@ def _in_turn(args: tuple[Any, ...]) -> list[tuple[Any, ...]]:
     if any(len(x) != len(args[0]) for x in lists):
         raise RuntimeError("the lists of a foreach operator must have the same length")
     tensors = [x for each in lists for x in each if isinstance(x, torch.Tensor)]
-    if any(x.layout is not torch.strided for x in tensors) or are_apart(tensors, len(args[0])):
+    if any(x.layout is not torch.strided for x in tensors):
         return [args]
-    return [tuple([x[i]] if type(x) is list else x for x in args) for i in range(len(args[0]))]
+    return [args] if are_apart(tensors, len(args[0])) and not _spans_devices(args[0]) else _by_item(args)
 
 
 def _mutating(operator: Operator, functional: Operator, mode: Mode, args: Any, kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """What `torch.export` and `torch.onnx.export` return, as sources of `oxfuse.compile`."""
 
+import copy
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def _graph_of(program: torch.export.ExportedProgram) -> Graph:
     examples = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")]
     with device_independent(), torch.no_grad():
         module, signature = aot_export_module(
-            program.graph_module, examples, trace_joint=False, decompositions=fx.decompositions()
+            _for_any_strides(program), examples, trace_joint=False, decompositions=fx.decompositions()
         )
     specs = program.graph_signature
     if signature.user_inputs_to_mutate or any(
@@ -71,6 +72,15 @@ def _graph_of(program: torch.export.ExportedProgram) -> Graph:
         return finished(
             outputs, ["output"] if len(outputs) == 1 else [f"output.{i}" for i in range(len(outputs))]
         )
+
+
+def _for_any_strides(program: torch.export.ExportedProgram) -> torch.fx.GraphModule:
+    """An export drops each `contiguous` that did nothing, so its views count on its own kernels' strides."""
+    graph = copy.deepcopy(program.graph)
+    for node in graph.nodes:
+        if node.target is torch.ops.aten.view.default:
+            node.target = torch.ops.aten.reshape.default
+    return torch.fx.GraphModule(program.graph_module, graph)
 
 
 def _require_range(size: dims.Expr, allowed: Any) -> None:

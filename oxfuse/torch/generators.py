@@ -1,14 +1,13 @@
 """Keys for rule 12's generator, from PyTorch's generators, so that seeding and saving those works as ever."""
 
-from weakref import WeakKeyDictionary
-
 import torch
 
 # CUDA's generators count in fours.
 _OFFSET_STEP = 4
+_CACHE_SIZE = 256
 
-# For a generator on a GPU: its seed and number of draws when it was last seen, and a CPU one in that state.
-_twins: WeakKeyDictionary[torch.Generator, tuple[int, int, torch.Generator]] = WeakKeyDictionary()
+# By the seed and number of draws that a generator on a GPU was left with, a CPU one in that state.
+_twins: dict[tuple[int, int], torch.Generator] = {}
 
 
 def next_key(generator: torch.Generator | None) -> int:
@@ -16,15 +15,18 @@ def next_key(generator: torch.Generator | None) -> int:
     if generator is None or generator.device.type == "cpu":
         return _draw(generator, 1)
     seed, draws = generator.initial_seed(), generator.get_offset() // _OFFSET_STEP
-    *state, twin = _twins.get(generator, (None, None, None))
-    if state != [seed, draws]:
+    if (twin := _twins.pop((seed, draws), None)) is None:
         twin = torch.Generator().manual_seed(seed)
         if draws:
             _draw(twin, draws)
-    _twins[generator] = seed, draws + 1, twin
+    key = _draw(twin, 1)
     generator.set_offset((draws + 1) * _OFFSET_STEP)
-    return _draw(twin, 1)
+    _twins[seed, draws + 1] = twin
+    for oldest in list(_twins)[:-_CACHE_SIZE]:
+        _twins.pop(oldest, None)
+    return key
 
 
 def _draw(generator: torch.Generator | None, count: int) -> int:
-    return int(torch.empty(count, dtype=torch.int64, device="cpu").random_(generator=generator)[-1])
+    with torch._C._DisableTorchDispatch():  # Or an `exact` further out would draw with ours.
+        return int(torch.empty(count, dtype=torch.int64, device="cpu").random_(generator=generator)[-1])

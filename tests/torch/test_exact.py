@@ -167,10 +167,21 @@ def test_pytorchs_generator_keys_ours():
     assert ox.digest(first) == ox.digest(ox.random.normal(ox.random.key(key), (5,)))
 
 
-class OnAGpu:
-    """Has what `next_key` asks of a CUDA generator."""
+def test_a_block_inside_another_draws_the_same_numbers():
+    with exact():
+        expected = torch.rand(5, generator=torch.manual_seed(3))
+        with exact():
+            assert same(torch.rand(5, generator=torch.manual_seed(3)), expected)
 
-    device, offset = torch.device("cuda"), 0
+
+class OnAGpu:
+    """Has what `next_key` asks of a CUDA generator. Like one, it takes no weak reference."""
+
+    __slots__ = ("offset",)
+    device = torch.device("cuda")
+
+    def __init__(self):
+        self.offset = 0
 
     def initial_seed(self):
         return 3
@@ -238,6 +249,15 @@ def test_pytorch_is_left_as_it_was():
         assert state() != before
         raise KeyError
     assert state() == before
+
+
+def test_a_script_cannot_switch_cudnn_on_again():
+    with exact(), torch.backends.cudnn.flags(enabled=True):
+        torch.backends.cudnn.enabled = True
+        assert not torch.backends.cudnn.enabled
+    with torch.backends.cudnn.flags(enabled=False):
+        assert not torch.backends.cudnn.enabled
+    assert torch.backends.cudnn.enabled
 
 
 def test_another_thread_still_computes():

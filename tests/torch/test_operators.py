@@ -1,7 +1,8 @@
 """Each line of `cases/*.txt` is a small call. It agrees with PyTorch, forwards and backwards, and is pinned.
 
 A call gets its tensors from `Inputs`. A comment after it may say `random`, so that only its types and shapes
-are compared with PyTorch's, or `compiled`, so that a compiled graph must give the same bits.
+are compared with PyTorch's, or `compiled`, so that a compiled graph must give the same bits. With `2.13`,
+an earlier PyTorch lacks the operator or has another formula for its gradient.
 """
 
 import math
@@ -16,6 +17,7 @@ from functorch.compile import aot_function
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import oxfuse as ox
 from oxfuse.torch import eager, exact
 from oxfuse.torch.aten.table import DECOMPOSITIONS, RULES, entry, names_of, rule_for
 from oxfuse.torch.compiler import aot_settings
@@ -26,6 +28,10 @@ from oxfuse.torch.tensors import on_host
 HERE = Path(__file__).parent
 LINES = [line for path in sorted(HERE.glob("cases/*.txt")) for line in path.read_text().splitlines()]
 CASES = [line for line in LINES if line and not line.startswith("#")]
+SINCE_2_13 = pytest.mark.skipif(torch.__version__ < "2.13", reason="it needs PyTorch 2.13")
+EACH_CASE = pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[SINCE_2_13] * ("2.13" in case.partition("#")[2])) for case in CASES]
+)
 NAMES = {"torch": torch, "F": torch.nn.functional, "aten": torch.ops.aten, "inf": math.inf, "nan": math.nan}
 TOLERANCES = {torch.float64: 1e-11, torch.complex128: 1e-11, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -100,7 +106,7 @@ def digests(pinned_digests):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("case", CASES)
+@EACH_CASE
 def test_a_call_agrees_with_pytorch_and_keeps_its_bits(case, digests):
     call, _, remark = map(str.strip, case.partition("#"))
     with exact():
@@ -114,6 +120,30 @@ def test_a_call_agrees_with_pytorch_and_keeps_its_bits(case, digests):
             torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
     name = re.search(r"(\w\w+)(\.\w+)?\(", re.sub(r"\b(torch|aten|special|linalg|fft)\.", "", call))
     digests.check(digests.key(name[1] if name else "operators", call), list(map(on_host, found)))
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if re.search(r"embedding_bag|logsigmoid|_norm\b|det", x)])
+def test_pytorchs_own_gradient_can_read_what_a_rule_saved(case):
+    inputs = Inputs()
+    with exact():
+        results = evaluated(case, partial(getattr, inputs))
+    for ours, theirs in zip(with_gradients(results, inputs.made), outcome(case), strict=True):
+        tolerance = TOLERANCES.get(ours.dtype, 2e-5)
+        torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
+@EACH_CASE
+def test_a_call_on_cuda_tensors_has_the_bits_of_the_cpu(case):
+    call, _, remark = map(str.strip, case.partition("#"))
+    with exact():
+        expected = [(y.dtype, y.shape, ox.digest(y)) for y in outcome(call)]
+        for run in [outcome, compiled_outcome] if "compiled" in remark else [outcome]:
+            with torch.device("cuda"):
+                found = run(call)
+            assert [(y.dtype, y.shape, ox.digest(y)) for y in found] == expected
+            assert all(y.is_cuda for y in found)
 
 
 class Noting(TorchDispatchMode):
@@ -141,6 +171,7 @@ def reached():
     return mode.operators
 
 
+@SINCE_2_13
 @pytest.mark.filterwarnings("ignore")
 def test_every_decomposition_has_a_pinned_case(reached):
     names = {name for operator in reached for name in names_of(operator)}
@@ -148,6 +179,7 @@ def test_every_decomposition_has_a_pinned_case(reached):
     assert [name for name, function in DECOMPOSITIONS.items() if function not in functions] == []
 
 
+@SINCE_2_13
 @pytest.mark.filterwarnings("ignore")
 def test_every_rule_that_computes_has_a_pinned_case(reached):
     functions = {found.function for found in map(rule_for, reached) if found}

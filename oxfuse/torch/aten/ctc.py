@@ -10,7 +10,10 @@ from oxfuse.graph.dtypes import INT64
 from oxfuse.ops.array import Array
 from oxfuse.torch.aten.checks import checked, require
 from oxfuse.torch.aten.embeddings import never_negative
-from oxfuse.torch.aten.table import Result, rule
+from oxfuse.torch.aten.table import NATIVE, Result, rule
+
+# For CUDA tensors, PyTorch asks. The answer is no, since cuDNN is switched off.
+NATIVE.update(["_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"])
 
 
 class _Lattice(NamedTuple):

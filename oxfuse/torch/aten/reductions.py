@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import torch
+
 from oxfuse import ops
 from oxfuse.graph.dtypes import BOOL, UINT8
 from oxfuse.ops import everyday, matrices
@@ -10,6 +12,7 @@ from oxfuse.ops.array import Array
 from oxfuse.ops.axes import normal_axes
 from oxfuse.torch.aten.table import RULES, Result, computing_type, converted, rule, widened
 from oxfuse.torch.aten.views import with_an_axis
+from oxfuse.torch.overrides import around_autograd
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -62,6 +65,17 @@ def renorm(x: Array, order: float, axis: int, limit: float) -> Array:
     others = [i for i in range(x.ndim) if i != axis % x.ndim]
     norms = matrices.vector_norm(x, axis=others, ord=order, keepdims=True)
     return x * ops.where(norms > limit, limit / (norms + 1e-7), 1)
+
+
+@around_autograd(torch.ops.aten.renorm.default)
+def _renorm_on_the_cpu(kernel: Callable[..., Any], x: torch.Tensor, *rest: Any) -> Any:
+    """PyTorch's derivative is in float64 there, and in float32 on a GPU."""
+    return torch.renorm(x.cpu(), *rest).to(x.device) if x.is_cuda else kernel(x, *rest)
+
+
+@around_autograd(torch.ops.aten.renorm_.default)
+def _renorm_in_place(kernel: Callable[..., Any], x: torch.Tensor, *rest: Any) -> Any:
+    return x.copy_(torch.renorm(x, *rest)) if x.is_cuda else kernel(x, *rest)
 
 
 @rule("nansum")

@@ -156,7 +156,8 @@ for _rank, _prefix in enumerate(("", "bi", "tri"), 1):
 _register("upsample_bicubic2d", _cubic)
 _register("_upsample_bilinear2d_aa", partial(_antialiased, Kernel(1, linear)))
 _register("_upsample_bicubic2d_aa", partial(_antialiased, Kernel(2, partial(cubic, a=-0.5))))
-_register("_upsample_lanczos2d_aa", partial(_antialiased, Kernel(3, _lanczos)))
+if hasattr(aten, "_upsample_lanczos2d_aa"):  # PyTorch 2.11 lacks it.
+    _register("_upsample_lanczos2d_aa", partial(_antialiased, Kernel(3, _lanczos)))
 
 _BILINEAR, _CLOSEST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
