@@ -263,3 +263,34 @@ def test_an_exported_program_takes_cuda_tensors():
         return torch.from_dlpack(ox.compile(exported, device).run([x.to(device)])[0])
 
     assert_same_bits(program, nullcontext)
+
+
+SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("prepare", [lambda model: model, fast], ids=["eager", "compiled"])
+def test_bert_from_transformers_trains(prepare):
+    transformers = pytest.importorskip("transformers")
+
+    def program(device):
+        model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=50, **SMALL)).to(device)
+        tokens = torch.randint(50, (2, 8), device=device)
+        loss = prepare(model)(tokens, attention_mask=tokens > 9, labels=tokens).loss
+        return loss, torch.autograd.grad(loss, list(model.parameters()))
+
+    assert_same_bits(program)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_llama_from_transformers_samples():
+    transformers = pytest.importorskip("transformers")
+
+    def program(device):
+        config = transformers.LlamaConfig(vocab_size=50, num_key_value_heads=2, **SMALL)
+        model, prompt = transformers.LlamaForCausalLM(config).to(device).eval(), torch.randint(3, 50, (2, 5))
+        settings = {"do_sample": True, "top_p": 0.9, "output_logits": True, "return_dict_in_generate": True}
+        found = model.generate(prompt.to(device), max_new_tokens=2, **settings)
+        return found.sequences, found.logits
+
+    assert_same_bits(program)

@@ -36,10 +36,12 @@ def test_every_target_gets_the_same_weights(target, capsys, tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
-def test_tensors_on_a_gpu_get_the_same_weights(capsys):
-    with exact():
-        gpt.train(ROOT / "LICENSE", 6, "cuda")
-    assert capsys.readouterr().out == SHOWN
+def test_a_run_may_move_between_the_cpu_and_cuda(capsys, tmp_path):
+    for epochs, device in [(1, "cuda"), (5, "cpu"), (6, "cuda")]:
+        with exact():
+            gpt.train(ROOT / "LICENSE", epochs, device, tmp_path / "gpt.pt")
+    lines = capsys.readouterr().out.splitlines()
+    assert [line for line in lines if line.startswith("epoch")] + lines[-1:] == SHOWN.splitlines()
 
 
 def test_without_dropout_its_loss_follows_pytorchs():
