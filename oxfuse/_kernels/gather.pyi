@@ -1,4 +1,7 @@
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from oxfuse._kernels.decoding import Decoder
 from oxfuse._kernels.kernel import Kernel, Operand, Size
@@ -57,3 +60,6 @@ class ScatterKernel(Kernel):
 
 class NumbersKernel(Kernel):
     def __init__(self, *, result: Operand, count: Size, values: Sequence[Size] = ()) -> None: ...
+
+class Count(Loop):
+    def __init__(self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]) -> None: ...

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport signbit
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from .decoding cimport PANEL_COLUMNS, Decoder
 from .kernel cimport BadIndex, Frame, Kernel, Operand, Partition, Size, Strided, share, threads_for, tile_at
@@ -191,25 +191,31 @@ cdef class PickKernel(IndexedKernel):
         frame.buffers[self.result.buffer].offset = table.offset + row * frame.sizes[self.inner] * table.step
 
 
-cdef void from_the_front(int64_t[::1] out, const index[::1] indices, Picks at) noexcept nogil:
-    """Whatever follows these positions checks them again, so a loop without `position` is safe."""
+cdef bint from_the_front(int64_t[::1] out, const index[::1] indices, Picks at) noexcept nogil:
+    """Whether all are in range. Whatever follows checks them again, so a loop without `position` is safe."""
     cdef Py_ssize_t o = at.result // 8, k = at.indices // sizeof(index), i
+    cdef uint64_t given, place, size = at.size, signs = 0
     for i in range(at.count):
-        out[o + i] = indices[k + i] + (at.size & <int64_t>indices[k + i] >> 63)
+        given = indices[k + i]
+        out[o + i] = place = given + (size & -(given >> 63))
+        signs |= place | (size - 1 - place)
+    return signs >> 63 == 0
 
 
 @cython.final
 cdef class PositionsKernel(IndexedKernel):
-    """Writes each index as an int64 that counts from the front."""
+    """Writes each index as an int64 that counts from the front. The pass that checks them does it."""
 
-    cdef void run(self, Frame frame, Partition partition, Py_ssize_t task, Tile scratch) noexcept nogil:
+    cdef bint finds_fault(self, Frame frame, BadIndex* bad) noexcept nogil:
+        cdef bint fit
         cdef Tile result = tile_at(frame, self.result), indices = tile_at(frame, self.indices)
         cdef Picks at = Picks(result.offset, 0, indices.offset, frame.sizes[self.count], 0, 1, 1)
         at.size = frame.sizes[self.size]
         if indices.step == 8:
-            from_the_front((<Memory>result.memory).i64, (<Memory>indices.memory).i64, at)
+            fit = from_the_front((<Memory>result.memory).i64, (<Memory>indices.memory).i64, at)
         else:
-            from_the_front((<Memory>result.memory).i64, (<Memory>indices.memory).i32, at)
+            fit = from_the_front((<Memory>result.memory).i64, (<Memory>indices.memory).i32, at)
+        return not fit and IndexedKernel.finds_fault(self, frame, bad)
 
 
 @cython.final
@@ -370,3 +376,25 @@ cdef class NumbersKernel(Kernel):
         else:
             for i in range(count):
                 out[first + i] = frame.sizes[self.values[i]]
+
+
+cdef inline void write_places(int64_t[::1] out, Tile to, Tile numbers, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t o = to.offset // 8, first = numbers.offset // 8, step = numbers.step // 8, j
+    if step == 1:  # The usual case gets a vector loop.
+        for j in range(count):
+            out[o + j] = first + j
+    else:
+        for j in range(count):
+            out[o + j] = first + j * step
+
+
+@cython.final
+cdef class Count(Loop):
+    """Gives what a tile of the int64s 0, 1, 2 and so on holds. Its place says that, so nothing is read."""
+
+    cdef void run(self, const Call* call) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef Tile to
+        for i in range(call.rows):
+            to = moved(call.result, i, 0)
+            write_places((<Memory>to.memory).i64, to, moved(call.operands[0], i, 0), call.cols)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from oxfuse.errors import InvalidAttribute, ShapeRule, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape, show
-from oxfuse.graph.dtypes import FLOAT32, FLOATS
+from oxfuse.graph.dtypes import FLOAT32, FLOATS, DType
 from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.creation import iota
@@ -199,22 +199,24 @@ def conv(
     return with_bias(convolve_last(moveaxis(x, 1, -1), weights, groups, **settings), bias)
 
 
-def _pool(op: str, x: Array, axes: Sequence[SpatialAxis]) -> Array:
+def _pool(op: str, x: Array, axes: Sequence[SpatialAxis], dtype: DType) -> Array:
+    """It computes in `dtype`. The cast to that is also the copy that puts the channels last."""
     _require_outputs(axes, 0)
     window = tuple(axis.taps for axis in axes)
-    return moveaxis(emit(op, moveaxis(x, 1, -1), window=window, **window_settings(axes)), -1, 1)
+    image = astype(moveaxis(x, 1, -1), dtype)
+    return moveaxis(emit(op, image, window=window, **window_settings(axes)), -1, 1)
 
 
 def window_sum(x: Array, axes: Sequence[SpatialAxis]) -> Array:
-    return _pool("window_sum", x, axes)
+    return _pool("window_sum", x, axes, x.dtype)
 
 
 def window_max(x: Array, axes: Sequence[SpatialAxis]) -> Array:
     """Padding is never the maximum. Integers go through a float that holds them."""
     if x.dtype not in FLOATS and x.dtype.itemsize > 4:
         raise TypeRule(f"no float holds every {x.dtype}, so it cannot be pooled")
-    wide = astype(x, FLOAT32) if x.dtype.itemsize < 4 else astype(x, result_type(x, FLOAT32))
-    return astype(_pool("window_max", wide, axes), x.dtype)
+    wide = FLOAT32 if x.dtype.itemsize < 4 else result_type(x, FLOAT32)
+    return astype(_pool("window_max", x, axes, wide), x.dtype)
 
 
 @widened

@@ -15,7 +15,7 @@ from oxfuse.graph.dtypes import FLOAT64, INT64
 from oxfuse.ops import reductions
 from oxfuse.ops.array import Array
 from oxfuse.ops.creation import iota
-from oxfuse.ops.elementwise import ceil, equal, fma, minimum, sqrt, truncating_divide, where
+from oxfuse.ops.elementwise import ceil, equal, fma, fmod, minimum, sqrt, truncating_divide, where
 from oxfuse.ops.float64.trigonometry import cos, sin
 from oxfuse.ops.manipulation import pad, unstack
 from oxfuse.ops.promotion import asarray, astype
@@ -41,7 +41,7 @@ def unit_circle(steps: Array, period: Dim) -> tuple[Array, Array]:
     # The angles within an eighth of a turn repeat, and each is computed once.
     spacing = math.gcd(period, 4) if isinstance(period, int) else 1
     angles = astype(iota(period // (2 * spacing) + 1) * spacing, FLOAT64) / period * (math.pi / 2)
-    place = truncating_divide(abs(rest), spacing)
+    place = abs(rest) if spacing == 1 else truncating_divide(abs(rest), spacing)
     cosine, sine = (
         take(with_custom_vjp(function.__name__, function(angles, moderate=True), angles), place)
         for function in (cos, sin)
@@ -103,8 +103,8 @@ def _factors(length: Dim) -> tuple[Dim, Dim]:
     if isinstance(length, int):
         low = max(low for low in range(1, math.isqrt(length) + 1) if length % low == 0)
         return low, length // low
-    tried = iota(length + 1) + 1
-    best = reductions.max(where(equal(length % tried, 0) & (tried * tried <= length), tried, 1))
+    tried = iota(length // 64 + 17) + 1  # That many reach the square root.
+    best = reductions.max(where(equal(fmod(length, tried), 0) & (tried * tried <= length), tried, 1))
     return measure(best), measure(length // best)
 
 
@@ -114,8 +114,8 @@ def _circle(period: Dim) -> Array:
 
 
 def _roots(steps: Array, period: Dim, sign: int) -> Array:
-    """`exp(sign * 2πi * steps / period)`, with the parts along a new first axis."""
-    (cosine, sine), places = unstack(_circle(period)), steps % period
+    """`exp(sign * 2πi * steps / period)` for steps from 0 up, with the parts along a new first axis."""
+    (cosine, sine), places = unstack(_circle(period)), fmod(steps, period)
     return stack([take(cosine, places), take(sine * sign, places)])
 
 

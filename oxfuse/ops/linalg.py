@@ -103,7 +103,11 @@ def _eliminate(rest: Array, product: Array) -> list[Array]:
     pivot = expand_dims(pivot_row[:, :, 0], 2)
     product = where(equal(chosen, 0), product, -product) * reshape(pivot, count)
     swapped = equal(expand_dims(chosen, (1, 2)), expand_dims(iota(size - 1) + 1, 1))
-    below = where(swapped, expand_dims(rest[:, 0], 1), window(rest, 1, 1, size - 1))
+    # The first column is apart, so that the others are exchanged in the step that updates them.
+    first, others = (
+        where(swapped, window(part, 1, 0, 1), window(part, 1, 1, size - 1))
+        for part in (window(rest, 2, 0, 1), window(rest, 2, 1, size - 1))
+    )
     # Under a zero pivot there are only zeros.
-    factors = expand_dims(below[:, :, 0], 2) / where(equal(pivot, 0), 1, pivot)
-    return [fma(-factors, pivot_row[:, :, 1:], below[:, :, 1:]), product]
+    factors = first / where(equal(pivot, 0), 1, pivot)
+    return [fma(-factors, window(pivot_row, 2, 1, size - 1), others), product]

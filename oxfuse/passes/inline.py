@@ -1,4 +1,4 @@
-"""Moves elementwise work into the reduction down columns that reads it, so that it is never stored."""
+"""Moves elementwise work into the reduction that reads it through views, so that it is never stored."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from oxfuse.graph.builder import Builder
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
-from oxfuse.graph.views import Buffer, View
+from oxfuse.graph.views import Buffer, View, has_few_long_rows
 from oxfuse.passes.layout import broadcast_shape_after
 
 # These cost less to compute again than to store.
@@ -16,7 +16,7 @@ _CHEAP = ("add", "subtract", "multiply")
 _MAX_DEPTH = 8
 
 
-def inline_into_columns(graph: Graph) -> tuple[Graph, int]:
+def inline_into_reductions(graph: Graph) -> tuple[Graph, int]:
     return rewrite(graph, _Inliner(graph).rule)
 
 
@@ -25,6 +25,8 @@ class _Inliner:
 
     def __init__(self, graph: Graph) -> None:
         readers = Counter(x for node in graph.nodes for x in set(node.inputs)) + Counter(graph.results)
+        # A long row is read through two slices: its whole chunks, and the rest.
+        slices = Counter(node.inputs[0] for node in graph.nodes if node.op == "slice")
         statistics: set[Value] = set()
         self._movable: set[Value] = set()
         for node in graph.nodes:
@@ -33,7 +35,8 @@ class _Inliner:
             if kind is Kind.REDUCTION or (given and kind is Kind.VIEW) or value.shape in given:
                 statistics.add(value)
             # What needs a statistic can be no GEMM's epilogue, so storing it would take a step of its own.
-            if kind is Kind.ELEMENTWISE and (readers[value] == 1 or (given and node.op in _CHEAP)):
+            is_cheap = node.op in _CHEAP and (given or readers[value] == slices[value] == 2)
+            if kind is Kind.ELEMENTWISE and (readers[value] == 1 or is_cheap):
                 self._movable.add(value)
 
     def rule(self, builder: Builder, node: Node) -> list[Value] | None:
@@ -56,7 +59,7 @@ class _Inliner:
             and (inner := self._under(node.inputs[0])) is not node.inputs[0]
         ):
             return self.builder.emit("cast", inner, **node.attributes).output
-        if source in self._movable and _goes_down_columns(source, views):
+        if source in self._movable and views and _is_read_in_place(source, views):
             return self._inlined(source, views, {}, _MAX_DEPTH) or rows
         return rows
 
@@ -94,8 +97,11 @@ class _Inliner:
         return x
 
 
-def _goes_down_columns(source: Value, views: Sequence[Node]) -> bool:
+def _is_read_in_place(source: Value, views: Sequence[Node]) -> bool:
+    """Down its columns, or along rows that threads can share."""
     view: View | None = Buffer(source.dtype, source.shape).whole()
     for node in views:
         view = view and view.through(node)
-    return view is not None and view.strides[-1] not in (0, 1) and 1 in view.strides
+    if view is None or view.strides[-1] == 0 or 1 not in view.strides:
+        return False
+    return view.strides[-1] != 1 or not has_few_long_rows(view.shape)

@@ -7,8 +7,9 @@ from dataclasses import fields, replace
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.graph.rewrite import prune
+from oxfuse.passes.borders import take_from_parts
 from oxfuse.passes.conv_forms import cheapen_windows
-from oxfuse.passes.inline import inline_into_columns
+from oxfuse.passes.inline import inline_into_reductions
 from oxfuse.passes.manager import Pass
 from oxfuse.passes.rows import along_rows, split_long_rows
 from oxfuse.passes.sink import sink_views
@@ -26,7 +27,15 @@ def legalized(graph: Graph) -> Graph:
 def tuned(graph: Graph) -> Graph:
     return _after(
         graph,
-        [along_rows, sink_views, cheapen_windows, split_long_rows, inline_into_columns, read_before_updating],
+        [
+            along_rows,
+            sink_views,
+            take_from_parts,
+            cheapen_windows,
+            split_long_rows,
+            inline_into_reductions,
+            read_before_updating,
+        ],
     )
 
 

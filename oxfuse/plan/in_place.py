@@ -14,6 +14,7 @@ from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.plan.schedule import Schedule
 from oxfuse.plan.slots import replaceable
 from oxfuse.plan.steps import Fused, FusedProgram, Gather, Numbers, Scatter, Step
+from oxfuse.weights.store import Weight
 
 
 class Takeover(NamedTuple):
@@ -48,6 +49,13 @@ class Positions(Gather):
         return [self.indices, self.result]
 
 
+@dataclass(frozen=True)
+class Counting(Fused):
+    """Makes the 0, 1, 2 and so on of one load as it goes. That view starts at a constant, and is not read."""
+
+    numbers: Value
+
+
 class InPlace(NamedTuple):
     plan: Schedule
     homes: dict[Buffer, Buffer]
@@ -58,8 +66,8 @@ class InPlace(NamedTuple):
 
 
 def in_place(plan: Schedule) -> InPlace:
-    """For a backend that has Pick and Positions."""
-    plan = _without_dense_tables(_without_tables_of_positions(plan))
+    """For a backend that has Pick, Positions and Counting."""
+    plan = _without_dense_tables(_without_stored_counts(_without_tables_of_positions(plan)))
     # In a chain of scatters that ends in an output, each works on what the one before it left.
     homes: dict[Buffer, Buffer] = {}
     inputs, outputs, needless = set(plan.inputs), set(plan.outputs), set()
@@ -149,6 +157,11 @@ def _without_dense_tables(plan: Schedule) -> Schedule:
     for dense, copy in copies.items():
         if uses[dense.buffer] == 2:
             replacements |= {id(copy): (), id(takes[dense]): _strided_take(takes[dense], copy.views()[0])}
+    return _replaced(plan, replacements)
+
+
+def _replaced(plan: Schedule, replacements: Mapping[int, tuple[Step, ...]]) -> Schedule:
+    """By the identity of a step."""
     return replace(plan, steps=tuple(x for step in plan.steps for x in replacements.get(id(step), (step,))))
 
 
@@ -171,12 +184,37 @@ def _counts(table: View) -> bool:
     return np.array_equal(numbers, np.arange(len(numbers)))
 
 
-def _without_tables_of_positions(plan: Schedule) -> Schedule:
-    counting = {
+def _iotas(plan: Schedule) -> dict[View, Step]:
+    return {
         step.result: step
         for step in plan.steps
         if isinstance(step, Numbers) and step.nodes[0].op == "iota" and step.result.is_whole
     }
+
+
+def _without_stored_counts(plan: Schedule) -> Schedule:
+    """An iota is not stored for one elementwise step that reads each number once."""
+    iotas = {view.buffer: step for view, step in _iotas(plan).items()}
+    if not iotas:
+        return plan
+    uses = Counter([*plan.outputs, *(view.buffer for step in plan.steps for view in step.views())])
+    replacements: dict[int, tuple[Step, ...]] = {}
+    for step in plan.steps:
+        if type(step) is not Fused or not step.nodes or (body := step.body).whole_rows:
+            continue
+        for x, view in body.loads.items():
+            is_stretched = view.shape != body.domain or 0 in view.strides
+            if view.buffer in iotas and uses[view.buffer] == 2 and not is_stretched:
+                iota, start = iotas[view.buffer], Buffer(INT64, (), Weight.of(np.zeros((), INT64)))
+                body = replace(body, loads={**body.loads, x: replace(view, buffer=start)})
+                counting = Counting((*iota.nodes, *step.nodes), step.origin, body, x)
+                replacements |= {id(iota): (), id(step): (counting,)}
+                break
+    return _replaced(plan, replacements)
+
+
+def _without_tables_of_positions(plan: Schedule) -> Schedule:
+    counting = _iotas(plan)
     found = {id(x) for x in plan.steps if type(x) is Gather and (x.table in counting or _counts(x.table))}
     if not found:
         return plan

@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 
 from oxfuse import ops
 from oxfuse.passes.tuning import tuned
-from oxfuse.plan.in_place import Pick, Positions, Takeover, in_place, overwrites
+from oxfuse.plan.in_place import Counting, Pick, Positions, Takeover, in_place, overwrites
 from oxfuse.plan.schedule import schedule
 from oxfuse.runtime.model import run_donating
 from oxfuse.testing import Target
@@ -78,3 +79,23 @@ def test_elementwise_work_overwrites_an_input_that_nothing_reads_afterwards():
     model = Target("cpu").compile(record(lambda x: x * x - 1, feeds))
     (wanted,), (found,) = model.run(feeds), run_donating(model, feeds, [0])
     assert found is feeds[0] is not wanted and np.array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(
+    ("shown", "counts"),
+    [
+        (lambda numbers: numbers, True),
+        (lambda numbers: numbers[::-3], True),
+        (lambda numbers: numbers.reshape(-1, 50)[1:, 2:].T, True),
+        (lambda numbers: numbers + numbers[:1], False),
+    ],
+)
+def test_an_iota_that_is_read_once_is_not_stored(shown, counts):
+    def function(x):
+        return shown(ops.iota(x.shape[0] * 50)) * 3
+
+    feeds = [np.zeros(200, "f")]
+    graph = record(function, feeds, [("n",)])
+    assert any(isinstance(step, Counting) for step in in_place(schedule(graph)).plan.steps) == counts
+    (found,) = Target("cpu").compile(graph).run(feeds)
+    assert np.array_equal(found, shown(np.arange(10000)) * 3)

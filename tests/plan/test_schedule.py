@@ -75,3 +75,19 @@ def test_a_result_overwrites_a_residual_that_its_product_does_not_read(parse, le
     graph = f"""(float[n,n] x, float[n,n] z) => (y) {{
         p = MatMul(x, x)  q = MatMul({left}, z)  r = Add(p, q)  y = MatMul(r, x) }}"""
     assert len(assign_slots(schedule(ox.load(parse(graph))), overwrite=True)) == slots
+
+
+def test_the_squares_of_a_norm_are_not_stored_for_a_sum_through_views(steps):
+    graph = "(float[n,4,h,w] x, float[4] g) => (y) { y = InstanceNormalization(x, g, g) }"
+    assert steps(graph) == ["mean", "subtract multiply mean add sqrt", "subtract divide multiply add"]
+    assert "multiply" not in steps("(float[300,500] x) => (y) { y = ReduceL2(x) }")
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+@pytest.mark.parametrize("shape", [(2, 9, 10), (2, 9, 10, 11)])
+def test_padding_several_axes_copies_the_array_once(rng, mode, shape):
+    widths, x = [(0, 0), (1, 2), (3, 1), (2, 0)][: len(shape)], np.float32(rng.normal(size=shape))
+    graph = ox.trace(lambda x: ox.pad(x, widths, mode), ox.Spec(shape, "float32"))
+    plan = schedule(tuned(ox.optimize(graph).graph))
+    assert sum(np.prod(step.results[0].shape) >= x.size for step in plan.steps) == 1
+    assert np.array_equal(ox.compile(graph).run([x])[0], np.pad(x, widths, mode))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from oxfuse._kernels.functions import PowerEstimate
 from oxfuse._kernels.fused import Bank, Bytecode, Reach
+from oxfuse._kernels.gather import Count
 from oxfuse.backends.cpu.chains import with_chains
 from oxfuse.backends.cpu.instructions import REGISTERS, Chain, Instruction, Location, Shortcut
 from oxfuse.backends.cpu.loops import computed_in, copy_loop, loops_for
@@ -47,10 +48,20 @@ def in_memory(program: FusedProgram, nest: Nest, first: int = 0) -> Operands:
 
 
 def compile_bytecode(
-    program: FusedProgram, memory: Operands, isa: str, sums: Value | None = None, in_place: bool = False
+    program: FusedProgram,
+    memory: Operands,
+    isa: str,
+    sums: Value | None = None,
+    in_place: bool = False,
+    numbers: Value | None = None,
 ) -> Bytecode:
-    """`sums` is the value that a GEMM has just computed. With `in_place`, the last result replaces it."""
+    """`sums` is the value that a GEMM has just computed. With `in_place`, the last result replaces it.
+
+    The load `numbers` is 0, 1, 2 and so on, which are made and not read.
+    """
     writer = _Writer(program, memory, isa)
+    if numbers is not None:
+        writer.count(numbers)
     if sums is not None:
         writer.keep(sums, Location(Bank.ACCUMULATORS, 0, sums.dtype), Reach.ELEMENTS)
     for value in memory.stores.keys() & memory.loads.keys():
@@ -100,6 +111,11 @@ class _Writer:
         result = self._destination(value, reach, in_place) or self._register(value.dtype, reach)
         self._add(Instruction(chain.loop, reach, result, operands), chain.cycles or _CHEAP)
         self.keep(value, result, reach)
+
+    def count(self, value: Value) -> None:
+        result, place = self._register(value.dtype, Reach.ELEMENTS), _location(value, self._memory.loads)
+        self._add(Instruction(Count([value.dtype], value.dtype), Reach.ELEMENTS, result, (place,)), _CHEAP)
+        self.keep(value, result, Reach.ELEMENTS)
 
     def estimate(self, power: Power, shared: Sequence[Instruction]) -> Shortcut | None:
         """`shared` are the instructions once they share registers."""

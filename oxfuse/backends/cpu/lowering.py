@@ -22,7 +22,8 @@ from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
 from oxfuse.backends.cpu.trees import lower_trees
 from oxfuse.graph import dims
-from oxfuse.plan.in_place import Pick, Positions
+from oxfuse.graph.model import Value
+from oxfuse.plan.in_place import Counting, Pick, Positions
 from oxfuse.plan.nests import elementwise_nest, row_nest
 from oxfuse.plan.steps import (
     Attention,
@@ -44,6 +45,8 @@ from oxfuse.plan.steps import (
 def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
     operand, size = addressing.operand, addressing.size
     match step:
+        case Counting():
+            return _fused(step.body, addressing, isa, step.numbers)
         case Fused():
             return _fused(step.body, addressing, isa)
         case Conv():
@@ -85,12 +88,12 @@ def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
     raise TypeError(f"no kernel runs {type(step).__name__}")
 
 
-def _fused(program: FusedProgram, addressing: Addressing, isa: str) -> Kernel:
+def _fused(program: FusedProgram, addressing: Addressing, isa: str, numbers: Value | None = None) -> Kernel:
     views = program.views()
     nest = (row_nest if program.whole_rows else elementwise_nest)(program.domain, views)
     if program.whole_rows and (down_columns := lower_columns(program, nest, addressing, isa)):
         return down_columns
-    bytecode = compile_bytecode(program, in_memory(program, nest), isa)
+    bytecode = compile_bytecode(program, in_memory(program, nest), isa, numbers=numbers)
     loop_nest = addressing.loop_nest(nest, views)
     return FusedKernel(loop_nest, bytecode, whole_rows=program.whole_rows, square=nest.transposes)
 
