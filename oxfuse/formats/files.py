@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 from oxfuse.errors import FileError
@@ -49,6 +48,8 @@ def _identity(path: AnyPath) -> object:
 
 def write_whole(*files: tuple[AnyPath, bytes]) -> None:
     """Each file ends up with all of its data, or as it was. None is replaced before all are ready."""
+    from tempfile import TemporaryDirectory  # Slow to import, and a run seldom writes.
+
     with ExitStack() as stack:
         staged = []
         for path, data in files:

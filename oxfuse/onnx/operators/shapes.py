@@ -65,6 +65,8 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
         count = last - first if ops.known_dims(step) == [1] else -((first - last) // step)
         first, step = start, delta  # Integers wrap alike at any width.
     places = ops.astype(ops.iota(ops.measure(ops.maximum(count, 0))), first.dtype)
+    if start.dtype not in FLOATS and (ops.known_dims(first), ops.known_dims(step)) == ([0], [1]):
+        return places
     return ops.astype(places * step + first, start.dtype)
 
 
