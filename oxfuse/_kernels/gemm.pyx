@@ -18,6 +18,8 @@ cdef enum:
     # Sums that go straight to their destination need no room, and taller tiles take fewer calls.
     DIRECT_TILE_BYTES = 48 * 1024
     STREAMING_ROWS = 12
+    # Every processor with a tile unit has 2 MB there. Wide blocks gather their rows less often.
+    UNIT_RIGHT_BYTES = 640 * 1024
 
 
 cdef Py_ssize_t block_rows(
@@ -82,12 +84,13 @@ cdef class GemmKernel(Kernel):
     cdef Py_ssize_t block_cols(self, Extent extent, Py_ssize_t terms, Py_ssize_t threads) noexcept nogil:
         """Shallow panels go several to a block, so that results leave in long rows."""
         cdef Py_ssize_t panels = ceiling(extent.cols, self.macro.width), most = MAX_PANELS
+        cdef Py_ssize_t room = UNIT_RIGHT_BYTES if self.macro.unit else RIGHT_BYTES
         # A few rows are one tile, and so use each panel once, wherever it lies.
         cdef bint streams = self.decoder is not None and extent.rows <= STREAMING_ROWS
         if not (self.packed or self.macro.by_channel or streams):
             return self.macro.width
         if not streams:
-            most = min(most, RIGHT_BYTES // (max(terms, 1) * PANEL_BYTES))
+            most = min(most, room // (max(terms, 1) * PANEL_BYTES))
         if threads > 1:
             most = min(most, extent.outer * ceiling(extent.rows, PACK_ROWS) * panels // (2 * threads))
         return ceiling(panels, ceiling(panels, max(most, 1))) * self.macro.width
@@ -95,6 +98,8 @@ cdef class GemmKernel(Kernel):
     cdef Py_ssize_t tile_rows(self, const Partition* partition) noexcept nogil:
         """The rows that are finished together. One deep panel is used by all of a block's rows in turn."""
         cdef Py_ssize_t mr = self.macro.micro.mr
+        if self.macro.unit and self.packed:
+            return min(mr, partition.rows)
         if partition.cols == self.macro.width or self.decoder is not None:
             return partition.rows
         cdef Py_ssize_t room = TILE_BYTES if self.destination < 0 else DIRECT_TILE_BYTES
@@ -119,6 +124,7 @@ cdef class GemmKernel(Kernel):
         partition.scratch = (
             self.post_op_count * PANEL_BYTES + table_bytes(partition.rows * taps) + self.padding_bytes(frame)
             + self.tile_rows(&partition) * partition.cols * self.macro.size
+            + self.macro.gathered_bytes(self.tile_rows(&partition), terms)
         )
         partition.scratch += max(
             self.macro.scratch(partition.rows, terms, self.packed), self.epilogue.scratch(partition.cols)
@@ -188,8 +194,14 @@ cdef class GemmKernel(Kernel):
         cdef Py_ssize_t calls = ceiling(panel.rows, self.macro.micro.mr)
         panel.ahead = (region.cols - 1) // width * terms * PANEL_BYTES
         panel.ahead_step = min(ceiling(PANEL_BYTES, calls), CACHE_LINE // 2) if self.packed else 0
+        cdef Tile gathered = scratch
+        scratch.offset += self.macro.gathered_bytes(height, terms)
+        if self.macro.unit:
+            self.macro.unit.enter()
         while region.row < end:
             panel.rows = region.rows = min(height, end - region.row)
+            if self.macro.unit:
+                self.macro.gather(&panel, gathered)
             col = 0
             while col < region.cols:
                 panel.cols, panel.sums = min(width, region.cols - col), moved(region.accumulators, 0, col)
@@ -204,3 +216,5 @@ cdef class GemmKernel(Kernel):
             region.row += height
             panel.left = moved(panel.left, height, 0)
             panel.ahead += height // self.macro.micro.mr * panel.ahead_step * terms
+        if self.macro.unit:
+            self.macro.unit.leave()

@@ -36,6 +36,8 @@ cdef extern from "microkernels/microkernels.h" nogil:
         Py_ssize_t skip
         Py_ssize_t taps
         Py_ssize_t depth
+        const char* gathered
+        Py_ssize_t gathered_row
         const char* right
         Py_ssize_t right_row
         char* sums
@@ -51,6 +53,12 @@ cdef extern from "microkernels/microkernels.h" nogil:
     ctypedef struct MicroKernel:
         void (*run)(const KernelArgs* args) noexcept nogil
         int mr
+
+    ctypedef struct TileUnit:
+        MicroKernel kernel
+        void (*enter)() noexcept nogil
+        void (*leave)() noexcept nogil
+        void (*gather)(char*, Py_ssize_t, const char**, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
 
 
 cdef enum:
@@ -69,6 +77,7 @@ cdef struct Panel:
     Py_ssize_t taps
     Py_ssize_t depth
     Py_ssize_t skip  # Bytes to add to each of those addresses.
+    Tile gathered  # For a tile unit, those rows as `gather` copies them.
     Tile right
     bint packed  # Then the strides of `right` do not count.
     PyObject* decoder  # If there is one, the right operand is its columns from `col` on.
@@ -89,6 +98,7 @@ cdef struct Panel:
 @cython.final
 cdef class MacroKernel:
     cdef MicroKernel micro
+    cdef const TileUnit* unit  # If the micro-kernel is one's.
     cdef readonly KernelKind kind
     cdef bint of_bytes
     cdef bint by_channel
@@ -101,6 +111,8 @@ cdef class MacroKernel:
     cdef Py_ssize_t packed_bytes(self, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil
     cdef void pack(self, Tile to, Tile right, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil
     cdef Py_ssize_t scratch(self, Py_ssize_t rows, Py_ssize_t depth, bint packed) noexcept nogil
+    cdef Py_ssize_t gathered_bytes(self, Py_ssize_t rows, Py_ssize_t depth) noexcept nogil
+    cdef void gather(self, Panel* panel, Tile to) noexcept nogil
     cdef void multiply(self, const Panel* panel, Tile scratch) noexcept nogil
     cdef void multiply_chunk(
         self, const Panel* panel, Tile sums, Py_ssize_t start, Py_ssize_t count, Tile scratch

@@ -15,7 +15,7 @@ from .memory cimport (
     CACHE_LINE, EVERY_TYPE, Memory, address, address_of_bytes, ceiling, memory_of, moved, part_of, round_up,
     tile_of
 )
-from .platform cimport cpu_has_i8mm, cpu_has_vnni, prefetch
+from .platform cimport cpu_has_i8mm, cpu_has_vnni, prefetch, request_amx
 
 
 cdef extern from "microkernels/microkernels.h":
@@ -30,6 +30,7 @@ cdef extern from "microkernels/microkernels.h":
     const MicroKernel vnni_kernels[]
     const MicroKernel i8mm_kernels[]
     const MicroKernel integer_kernels[]
+    const TileUnit amx_unit
 
 
 cdef MicroKernel find_microkernel(str isa, object dtype, KernelKind kind) except *:
@@ -62,6 +63,11 @@ cdef void pack_bytes(
             out[o + j] = x[a] | x[a + line] << 8 | x[a + 2 * line] << 16 | <uint32_t>x[a + 3 * line] << 24
 
 
+cdef inline Py_ssize_t gathered_row(Py_ssize_t depth) noexcept nogil:
+    """An odd number of cache lines spreads a tile's rows over the sets of the cache."""
+    return (ceiling(4 * depth, CACHE_LINE) | 1) * CACHE_LINE
+
+
 cdef inline void fetch_streams(const Panel* panel, Py_ssize_t row, Py_ssize_t rows) noexcept nogil:
     cdef Tile stream
     cdef const char* first
@@ -78,10 +84,12 @@ cdef inline void fetch_streams(const Panel* panel, Py_ssize_t row, Py_ssize_t ro
 cdef class MacroKernel:
     """Multiplies panels of one type and kind on one instruction set."""
 
-    def __init__(self, KernelKind kind, dtype, str isa, Loop add not None):
-        """`add` adds two sums, which are of `dtype`."""
+    def __init__(self, KernelKind kind, dtype, str isa, Loop add not None, bint amx=False):
+        """`add` adds two sums, which are of `dtype`. With `amx`, bytes use that if Linux permits."""
         self.kind, self.micro = kind, find_microkernel(isa, dtype, kind)
         self.of_bytes = kind in (BYTES, SMALL_BYTES)
+        if amx and self.of_bytes and request_amx():
+            self.unit, self.micro = &amx_unit, amx_unit.kernel
         self.by_channel = kind in (DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL)
         # Rule 5 adds a window in one go, and the order of integers does not matter.
         self.chunk = CHUNK if kind in (DENSE, NARROW, DEPTHWISE) else PY_SSIZE_T_MAX
@@ -126,6 +134,17 @@ cdef class MacroKernel:
         cdef Py_ssize_t lines = 0 if packed else min(round_up(depth, GROUP), <Py_ssize_t>KC)
         return (lines + (rows if depth > self.chunk else 0)) * PANEL_BYTES
 
+    cdef Py_ssize_t gathered_bytes(self, Py_ssize_t rows, Py_ssize_t depth) noexcept nogil:
+        return round_up(rows, self.micro.mr) * gathered_row(depth) if self.unit else 0
+
+    cdef void gather(self, Panel* panel, Tile to) noexcept nogil:
+        """A tile unit loads rows that are evenly spaced. One such copy serves any number of panels."""
+        cdef Py_ssize_t depth = panel.taps * panel.depth
+        cdef const char** table = <const char**>address_of_bytes(panel.left, panel.rows * panel.taps * 8)
+        cdef char* first = address_of_bytes(to, self.gathered_bytes(panel.rows, depth))
+        panel.gathered = part_of(to, 0, gathered_row(depth), self.size)
+        self.unit.gather(first, panel.gathered.row, table, panel.rows, panel.taps, panel.depth * self.size)
+
     cdef void multiply(self, const Panel* panel, Tile scratch) noexcept nogil:
         cdef Py_ssize_t total = panel.taps * panel.depth, start = self.chunk
         cdef Tile later = part_of(scratch, self.scratch(0, total, panel.packed), PANEL_BYTES, self.size)
@@ -145,7 +164,7 @@ cdef class MacroKernel:
         # The micro-kernel waits for each division here, which a panel of one row would feel.
         cdef Py_ssize_t calls = 1 if panel.rows == 1 else ceiling(panel.rows, self.micro.mr)
         # Dense calls are about equally tall, since a short one wastes loads. The others want full height.
-        cdef bint full = self.by_channel or calls == 1
+        cdef bint full = self.by_channel or self.unit or calls == 1
         cdef Py_ssize_t height = self.micro.mr if full else ceiling(panel.rows, calls)
         cdef Py_ssize_t shorter = 0 if full else calls * height - panel.rows
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
@@ -158,8 +177,10 @@ cdef class MacroKernel:
         cdef KernelArgs args
         args.left_row, args.sums_row, args.bytes = panel.taps, sums.row, panel.cols * self.size
         args.resume, args.taps, args.depth, args.skip = False, 0, 0, 0
-        args.ahead_step = panel.ahead_step
+        args.ahead_step, args.gathered, args.gathered_row = panel.ahead_step, NULL, 0
         cdef Py_ssize_t kc = SHORT_KC if panel.decoder and calls <= FEW_CALLS else KC
+        if self.unit and panel.packed:
+            kc = count
         cdef char* first_sum = address(part_of(sums, 0, sums.row, 1), panel.rows, row_bytes, 1)
         cdef FewRows few = FewRows(<const float**>table, panel.rows, panel.cols, first_sum, sums.row)
         if panel.decoder and (<Decoder>panel.decoder).multiply(panel.col, start, count, few):
@@ -171,7 +192,7 @@ cdef class MacroKernel:
                 args.taps, args.depth, args.skip = 1, steps, panel.skip
             elif steps:
                 steps = ceiling(steps, ceiling(steps, kc))
-                steps = min(round_up(steps, GROUP), end - start) if panel.decoder else steps
+                steps = min(round_up(steps, GROUP), end - start) if panel.decoder or self.unit else steps
                 tap, args.skip = start // panel.depth, start % panel.depth
                 args.depth = min(steps, panel.depth - args.skip)
                 args.taps = steps // args.depth if args.skip == 0 else 1
@@ -190,6 +211,9 @@ cdef class MacroKernel:
                 self.pack(right, moved(panel.right, start, 0), steps, panel.cols)
             args.right, args.right_row = address(right, steps * has_right, row_bytes, 1), right.row
             args.left = table + tap
+            if self.unit:
+                args.gathered = address_of_bytes(moved(panel.gathered, 0, start), 0)
+                args.gathered_row = panel.gathered.row
             args.sums = first_sum
             args.ahead = args.right + steps * row_bytes + panel.ahead
             args.row, args.store = 0, Store(NULL, 0, args.sums, sums.row)
@@ -202,6 +226,7 @@ cdef class MacroKernel:
                 self.micro.run(&args)
                 args.row += args.rows
                 args.left += args.rows * panel.taps
+                args.gathered += args.rows * args.gathered_row
                 args.sums += args.rows * sums.row
                 args.ahead += args.ahead_step * steps
             start, args.resume = start + steps, True

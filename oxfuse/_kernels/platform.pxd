@@ -6,6 +6,8 @@ cdef extern from "platform.h" nogil:
     bint cpu_has_avx2()
     bint cpu_has_avx512()
     bint cpu_has_vnni()
+    bint cpu_has_amx()
+    bint request_amx()
     bint cpu_has_neon()
     bint cpu_has_i8mm()
     uint64_t get_float_mode()

@@ -2,13 +2,20 @@
 
 from libc.stdint cimport uint64_t
 
-from .platform cimport IEEE_MODE, cpu_has_avx2, cpu_has_avx512, cpu_has_neon, get_float_mode, set_float_mode
+from .platform cimport (
+    IEEE_MODE, cpu_has_amx, cpu_has_avx2, cpu_has_avx512, cpu_has_neon, get_float_mode, set_float_mode
+)
 
 
 def instruction_sets():
-    """The instruction sets that this processor runs, slowest first."""
+    """The vector instruction sets that this processor runs, slowest first."""
     present = {"portable": True, "avx2": cpu_has_avx2(), "avx512": cpu_has_avx512(), "neon": cpu_has_neon()}
     return tuple([name for name in present if present[name]])
+
+
+def has_amx():
+    """Whether this processor and its system have AMX for products of bytes, beside AVX-512."""
+    return cpu_has_avx512() and cpu_has_amx()
 
 
 def enter_ieee_mode():

@@ -7,6 +7,31 @@
 /* Into the second-level cache. Any address will do. */
 static inline void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
+#if defined(__x86_64__) && defined(__linux__) && (defined(__clang__) ? __clang_major__ >= 12 : __GNUC__ >= 11)
+#define WITH_AMX
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Linux's names are ARCH_GET_XCOMP_SUPP, ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA. Older headers lack them. */
+enum { GET_SUPPORTED_STATES = 0x1021, REQUEST_STATE = 0x1023, TILE_DATA = 18 };
+
+/* Whether the processor multiplies tiles of bytes, and the system can save them. It changes nothing. */
+static inline int cpu_has_amx(void) {
+    unsigned a, b, c, d;
+    uint64_t supported = 0;
+    if (!__builtin_cpu_supports("avx512vnni") || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || (d >> 24 & 3) != 3) return 0;
+    __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
+    return (a >> 17 & 3) == 3 && syscall(SYS_arch_prctl, GET_SUPPORTED_STATES, &supported) == 0 && supported >> TILE_DATA & 1;
+}
+
+/* For every thread of the process, and its forks. Linux refuses if a signal stack has no room for the tiles. */
+static inline int request_amx(void) { return syscall(SYS_arch_prctl, REQUEST_STATE, TILE_DATA) == 0; }
+#else
+static inline int cpu_has_amx(void) { return 0; }
+static inline int request_amx(void) { return 0; }
+#endif
+
 #if defined(__x86_64__)
 
 static inline int cpu_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }

@@ -5,9 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from oxfuse._kernels.executor import Executor
-from oxfuse._kernels.processor import instruction_sets
+from oxfuse._kernels.processor import has_amx, instruction_sets
 from oxfuse.backends.cpu.cores import usable_cores
 from oxfuse.backends.cpu.executable import CpuExecutable
+from oxfuse.backends.cpu.gemm import AMX, vectors_of
 from oxfuse.backends.cpu.linker import link
 from oxfuse.backends.executable import Executable
 from oxfuse.backends.planning import PlanningBackend
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 class CpuBackend(PlanningBackend):
     name = "cpu"
-    isas = instruction_sets()
+    isas = (*instruction_sets(), *[AMX] * has_amx())
     """The instruction sets that this processor runs, slowest first."""
 
     def supports(self, node: Node) -> bool:
@@ -52,7 +53,7 @@ class CpuBackend(PlanningBackend):
         def compile(graph: Graph) -> Executor:
             return CpuExecutable(graph, self._schedule(graph), isa, threads=1).executor
 
-        return lower_small_loop(node, Kernels(isa, self.supports, compile))
+        return lower_small_loop(node, Kernels(vectors_of(isa), self.supports, compile))
 
     def _chosen(self, isa: str | None) -> str:
         chosen = isa or os.environ.get("OXFUSE_ISA") or self.isas[-1]

@@ -26,11 +26,25 @@ _POOLS = {"window_sum": KernelKind.SUM_POOL, "window_max": KernelKind.MAX_POOL}
 _NARROW_BYTES = 16
 # A shorter sum does not repay transposing its results.
 _MIN_NARROW_DEPTH = 8
+# A smaller product does not repay AMX's detour through memory, and a deeper one needs too large a copy.
+_MIN_AMX_DEPTH, _MAX_AMX_DEPTH, _MIN_AMX_ROWS = 96, 1 << 16, 6
+
+AMX = "amx"
+"""The instruction set that is AVX-512 with tile registers for products of bytes."""
+
+
+def vectors_of(isa: str) -> str:
+    return "avx512" if isa == AMX else isa
 
 
 @cache
-def _macro_kernel(kind: KernelKind, dtype: DType, isa: str) -> MacroKernel:
-    return MacroKernel(kind, dtype, isa, loops_for("add", (dtype, dtype), dtype, isa)[0].loop)
+def _macro_kernel(kind: KernelKind, dtype: DType, isa: str, amx: bool = False) -> MacroKernel:
+    return MacroKernel(kind, dtype, isa, loops_for("add", (dtype, dtype), dtype, isa)[0].loop, amx)
+
+
+def _suits_amx(work: Contraction, nest: Nest) -> bool:
+    deep = typical(work.depth) >= _MIN_AMX_DEPTH and dims.at_most(work.depth, _MAX_AMX_DEPTH)
+    return deep and not dims.at_most(nest.rows.size, _MIN_AMX_ROWS - 1)
 
 
 def _dense_kind(work: Contraction) -> KernelKind:
@@ -69,7 +83,7 @@ def _epilogue(step: Gemm, nest: Nest, isa: str) -> dict[str, Any]:
     return split_epilogue(step, in_memory(step.epilogue, nest, first=2), nest.cols.size, isa)._asdict()
 
 
-def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
+def lower_gemm(step: Gemm, addressing: Addressing, isa: str, amx: bool) -> GemmKernel:
     work, of_bytes = step.work, step.nodes[0].op == "matmul_bytes"
     macro = _macro_kernel(KernelKind.BYTES if of_bytes else _dense_kind(work), work.dtype, isa)
     matrix = work.encoded_right
@@ -80,6 +94,8 @@ def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
     right = replace(left, strides=(0,) * len(left.shape)) if matrix else _right(work)
     views = [left, right, *step.epilogue.views()]
     nest = gemm_nest(work.domain, views, shared=[1])
+    if amx and of_bytes and _suits_amx(work, nest):
+        macro = _macro_kernel(KernelKind.BYTES, work.dtype, isa, amx)
     return GemmKernel(
         addressing.loop_nest(nest, views),
         macro,
@@ -92,7 +108,7 @@ def lower_gemm(step: Gemm, addressing: Addressing, isa: str) -> GemmKernel:
     )
 
 
-def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
+def lower_conv(step: Conv, addressing: Addressing, isa: str, amx: bool) -> ConvKernel:
     of_bytes, padding = step.nodes[0].op == "convolve_bytes", 0
     if of_bytes:
         step, padding = without_zero_points(step)
@@ -119,6 +135,8 @@ def lower_conv(step: Conv, addressing: Addressing, isa: str) -> ConvKernel:
     views = [left, _right(work) if work.right else left, *map(work.over_domain, step.epilogue.views())]
     views = [view.transpose(order) for view in views]
     nest = gemm_nest(views[0].shape, views, shared=[0, 1])
+    if amx and kind == KernelKind.BYTES and _suits_amx(work, nest):
+        macro = _macro_kernel(kind, work.dtype, isa, amx)
 
     *axes, last = WindowAxis(batch, batch, taps=1, start=0, stride=1, dilation=0), *step.axes
     if dense and not last.is_padded and (last.dilation, image.strides[-2]) == (1, depth):

@@ -18,7 +18,7 @@ from oxfuse._kernels.weighted_gather import WeightedGatherKernel
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.columns import lower_columns
-from oxfuse.backends.cpu.gemm import lower_attention, lower_conv, lower_gemm
+from oxfuse.backends.cpu.gemm import AMX, lower_attention, lower_conv, lower_gemm, vectors_of
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
 from oxfuse.backends.cpu.trees import lower_trees
 from oxfuse.graph import dims
@@ -44,15 +44,16 @@ from oxfuse.plan.steps import (
 
 def lower(step: Step, addressing: Addressing, isa: str) -> Kernel:
     operand, size = addressing.operand, addressing.size
+    isa, amx = vectors_of(isa), isa == AMX
     match step:
         case Counting():
             return _fused(step.body, addressing, isa, step.numbers)
         case Fused():
             return _fused(step.body, addressing, isa)
         case Conv():
-            return lower_conv(step, addressing, isa)
+            return lower_conv(step, addressing, isa, amx)
         case Gemm():
-            return lower_gemm(step, addressing, isa)
+            return lower_gemm(step, addressing, isa, amx)
         case Attention():
             return lower_attention(step, addressing, isa)
         case Pick():

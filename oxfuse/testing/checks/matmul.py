@@ -186,7 +186,7 @@ def check_a_product_of_bytes_never_saturates() -> Iterator[Case]:
         return [fed, ops.astype(full - row, FLOAT32) * 0.3, ops.asarray(row) - small]
 
     sample = Sampler()
-    for m, k, n in [(1, 4, 1), (7, 36, 72), (14, 2056, 17)]:
+    for m, k, n in [(1, 4, 1), (7, 36, 72), (14, 2056, 17), (49, 100, 104)]:
         a = sample.bits(m * k, np.dtype(np.uint8)).reshape(m, k)
         b = sample.bits(k * n, np.dtype(np.int8)).reshape(k, n)
         a[0], b[:, 0] = 255, -128

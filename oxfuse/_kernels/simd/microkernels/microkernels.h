@@ -32,6 +32,9 @@ typedef struct {
      * `skip` bytes after left[i * left_row + t]. */
     const char *const *left;
     ptrdiff_t left_row, skip, taps, depth;
+    /* A TileUnit reads its copy of those rows instead. */
+    const char *gathered;
+    ptrdiff_t gathered_row;
     const char *right;
     ptrdiff_t right_row;
     char *sums;
@@ -74,6 +77,18 @@ typedef const MicroKernel MicroKernelTable[KERNEL_KINDS];
 extern MicroKernelTable portable_f32_kernels, avx2_f32_kernels, avx512_f32_kernels, neon_f32_kernels;
 extern MicroKernelTable portable_f64_kernels, avx2_f64_kernels, avx512_f64_kernels, neon_f64_kernels;
 extern MicroKernelTable vnni_kernels, i8mm_kernels;
+
+/* Multiplies BYTES in registers that hold whole tiles, which a thread has between `enter` and `leave`. */
+typedef struct {
+    MicroKernel kernel;
+    void (*enter)(void);
+    void (*leave)(void);
+    /* Copies rows of `taps` pieces of `bytes` each, and fills each row's last cache line with zeros. The kernel
+     * reads `mr` rows of the copy, however few it computes. */
+    void (*gather)(char *to, ptrdiff_t to_row, const char *const *left, ptrdiff_t rows, ptrdiff_t taps, ptrdiff_t bytes);
+} TileUnit;
+
+extern const TileUnit amx_unit;
 
 /* For integers of 1, 2, 4 and 8 bytes, on any instruction set. */
 extern const MicroKernel integer_kernels[4];
