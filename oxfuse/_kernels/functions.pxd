@@ -2,3 +2,12 @@
 ctypedef void (*Function)(const float* x, float* y, Py_ssize_t count) noexcept nogil
 
 cdef Function find_function(str isa, str name) except NULL
+
+
+cdef extern from "functions/functions.h" nogil:
+    ctypedef struct Scalar:
+        const char* name
+        float (*of_float32)(float x) noexcept nogil
+        double (*of_float64)(double x) noexcept nogil
+
+cdef const Scalar* scalar_functions() noexcept

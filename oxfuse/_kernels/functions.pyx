@@ -20,6 +20,7 @@ cdef extern from "functions/functions.h":
     const Routine avx2_routines[]
     const Routine avx512_routines[]
     const Routine neon_routines[]
+    const Scalar scalar_routines[]
 
     ctypedef bint (*Powers)(const float*, const double*, Py_ssize_t, float*, Py_ssize_t) noexcept nogil
 
@@ -46,6 +47,10 @@ cdef Function find_function(str isa, str name) except NULL:
             return <Function>routine.apply
         routine += 1
     raise ValueError(f"{name!r} is not a function of rule 6")
+
+
+cdef const Scalar* scalar_functions() noexcept:
+    return scalar_routines
 
 
 @cython.final

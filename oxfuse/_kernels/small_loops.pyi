@@ -7,6 +7,7 @@ from oxfuse._kernels.executor import Executor
 from oxfuse._kernels.loops import Loop
 
 OPCODES: dict[tuple[str, str], int]
+FUNCTIONS: dict[str, int]
 
 class Callee: ...
 

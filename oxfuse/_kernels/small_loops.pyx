@@ -12,6 +12,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from .executor cimport Binding, Executor, Job, poll_signals
+from .functions cimport Scalar, scalar_functions
 from .kernel cimport Frame, Place, zeroed
 from .loops cimport Call, Loop
 from .memory cimport Memory, Tile, address_of_bytes, allocate
@@ -66,7 +67,7 @@ cdef struct Instruction:
 cdef enum Op:
     ADD, SUBTRACT, MULTIPLY, EQUAL, LESS, LESS_EQUAL, MOVE, WHERE
     # For floats. A chain is `((a first b) second c) third d`, and SUBTRACT_FROM is `c - x`.
-    DIVIDE, FMA, NEGATIVE, ABS, SQRT, MAXIMUM, MINIMUM, FROM_INT64, FROM_FLOAT, DOT
+    DIVIDE, FMA, NEGATIVE, ABS, SQRT, MAXIMUM, MINIMUM, FROM_INT64, FROM_FLOAT, DOT, FUNCTION
     ADD_ADD, ADD_SUBTRACT, ADD_MULTIPLY, SUBTRACT_ADD, SUBTRACT_SUBTRACT, SUBTRACT_MULTIPLY
     MULTIPLY_ADD, MULTIPLY_SUBTRACT, MULTIPLY_SUBTRACT_FROM, MULTIPLY_MULTIPLY
     ADD_MULTIPLY_ADD, SUBTRACT_MULTIPLY_ADD, SUBTRACT_MULTIPLY_SUBTRACT, ADD_PRODUCTS, SUBTRACT_PRODUCTS
@@ -88,7 +89,7 @@ _REAL = _SHARED | {
     "multiply subtract_from": MULTIPLY_SUBTRACT_FROM, "multiply multiply": MULTIPLY_MULTIPLY,
     "add multiply add": ADD_MULTIPLY_ADD, "subtract multiply add": SUBTRACT_MULTIPLY_ADD,
     "subtract multiply subtract": SUBTRACT_MULTIPLY_SUBTRACT, "add products": ADD_PRODUCTS,
-    "subtract products": SUBTRACT_PRODUCTS,
+    "subtract products": SUBTRACT_PRODUCTS, "function": FUNCTION,
 }
 _WORDS = _SHARED | _LOGIC | {"shift_left": SHIFT_LEFT, "shift_right": SHIFT_RIGHT}
 _OTHERS = _LOGIC | {
@@ -104,6 +105,11 @@ OPCODES = {
     ]
     for op, code in ops.items()
 }
+cdef const Scalar* functions = scalar_functions()
+# The number of each, by its name.
+FUNCTIONS = {}
+while functions[len(FUNCTIONS)].name:
+    FUNCTIONS[functions[len(FUNCTIONS)].name.decode("ascii")] = len(FUNCTIONS)
 
 
 cdef inline floating fused(floating a, floating b, floating c) noexcept nogil:
@@ -169,6 +175,11 @@ cdef inline const Instruction* on_floats(
             for k in range(i.e):
                 total = fused(x[i.a + k * i.c], x[i.b + k * i.d], total)
             x[i.out] = total + <floating>0
+        elif op == FUNCTION:
+            if floating is float:
+                x[i.out] = functions[i.b].of_float32(x[i.a])
+            else:
+                x[i.out] = functions[i.b].of_float64(x[i.a])
         elif op == ADD_ADD:
             x[i.out] = (x[i.a] + x[i.b]) + x[i.c]
         elif op == ADD_SUBTRACT:

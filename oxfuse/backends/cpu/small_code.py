@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from oxfuse._kernels.loops import Loop
-from oxfuse._kernels.small_loops import OPCODES, Callee, LoopCall
+from oxfuse._kernels.small_loops import FUNCTIONS, OPCODES, Callee, LoopCall
 from oxfuse.backends.cpu.loops import copy_loop, loops_for
-from oxfuse.graph.dtypes import BOOL, INT64, INTEGERS, SIGNED, WIDE_FLOATS, Data, DType
+from oxfuse.graph.dtypes import BOOL, FLOAT64, INT64, INTEGERS, SIGNED, WIDE_FLOATS, Data, DType
 
 # A vector loop costs about as much as this many instructions, or twice as many with a copy before it.
 _MAX_SCALARS = 5
@@ -178,6 +178,17 @@ class Code:
                 self._loop(stage.loop, [result, *rows])
                 rows = [result]
         return result.viewed(lambda at: np.broadcast_to(at.reshape(given[0].at.shape), places[0].shape))
+
+    def function(self, name: str, x: Slots) -> Slots | None:
+        """One of rule 6's or 7's, unless it is better left to a vector loop. A float64 has none."""
+        if name not in FUNCTIONS or not self.has_fma or (x.dtype != FLOAT64 and x.at.size > _MAX_SCALARS):
+            return None
+        result, size = self.new(x.dtype, x.at.shape), x.dtype.itemsize
+        for y, at in zip(result.listed(), x.listed()):
+            self.add(
+                Instruction(x.dtype.name, "function", [y // size, at // size, FUNCTIONS[name]], [at], [y])
+            )
+        return result
 
     def along_rows(self, op: str, dtype: DType, rows: Slots, columns: int) -> Slots:
         """A reduction or a scan of a matrix."""

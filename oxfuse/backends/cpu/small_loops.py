@@ -15,6 +15,7 @@ from oxfuse._kernels.executor import Executor
 from oxfuse._kernels.small_loops import Machine, PlanCall
 from oxfuse.backends.cpu.loops import computed_in
 from oxfuse.backends.cpu.small_code import Code, Slots
+from oxfuse.backends.cpu.small_functions import with_whole_functions
 from oxfuse.errors import index_out_of_range
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import carry_count
@@ -175,7 +176,7 @@ class _Lowering:
         _insist(all(_is_small(x) or not x.weight.storage.encoder for x in graph.constants if x.weight))
         held = dict(zip(graph.arguments, arguments))
         held.update({x: self._constant(x, x.weight.array) for x in graph.constants if x.weight})
-        for node in graph.nodes:
+        for node in with_whole_functions(graph) if self._code.has_fma else graph.nodes:
             _insist(len(self._code) < _MAX_INSTRUCTIONS and not node.new_symbols)
             held.update(zip(node.outputs, self._results(node, [self._latest(held[x]) for x in node.inputs])))
         return [self._latest(held[y]) for y in graph.results]
@@ -222,7 +223,7 @@ class _Lowering:
         if node.op == "cast" and alike:
             return Slots(dtype, x.at)
         if kind is Kind.ELEMENTWISE and all(computed_in(node.op, y.dtype) == y.dtype for y in operands):
-            return code.elementwise(node.op, dtype, *operands)
+            return code.function(node.op, x) or code.elementwise(node.op, dtype, *operands)
         if kind in (Kind.REDUCTION, Kind.SCAN):
             axes = settings["axes"] if "axes" in settings else (settings["axis"],)
             moved = np.moveaxis(x.at, axes, range(-len(axes), 0))

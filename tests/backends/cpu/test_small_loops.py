@@ -1,7 +1,9 @@
 """Loops over tiny arrays, which one machine runs whole, against the reference backend."""
 
+import runpy
 import signal
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +11,11 @@ import pytest
 import oxfuse as ox
 from oxfuse import ops
 from oxfuse.backends.cpu import CpuBackend, small_loops
+from oxfuse.backends.cpu.small_functions import with_whole_functions
 from oxfuse.errors import IndexOutOfRange, TensorLimit
 from oxfuse.frontend.models import recorded
 from oxfuse.numerics.functions import FUNCTIONS
+from oxfuse.ops.float64 import exponentials
 from oxfuse.testing.fuzz.recipes import numbered_recipe, random_case
 
 COUNT = 120
@@ -97,16 +101,45 @@ def test_each_instruction_on_the_edges_of_its_type(taken, dtype):
     assert all(taken)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("isa", CpuBackend.isas)
-def test_a_function_of_one_element_has_the_bits_that_it_has_among_many(isa):
-    patterns = np.random.default_rng(0).integers(0, 2**32, 50_000, np.uint32).view(np.float32)
-    x = np.concatenate([patterns, np.float32([0.0, -0.0, np.inf, -np.inf]), X.ravel().astype(np.float32)])
+def test_a_function_of_one_element_has_the_bits_that_it_has_among_many(isa, dtype):
+    rng = np.random.default_rng(0)
+    patterns = np.frombuffer(rng.bytes(100_000), dtype)
+    moderate = rng.normal(size=10_000) * 2.0 ** rng.integers(-32, 32, 10_000)
+    edges = np.array(
+        [0, 0.5, 1, 2, 6, 40, 709.9, 746, np.pi / 2, np.finfo(dtype).smallest_subnormal, np.inf, np.nan]
+    )
+    x = np.concatenate([patterns, moderate, edges, -edges, X.ravel()], dtype=dtype)
 
     def functions(x):
         return [getattr(ox, name)(x) for name in FUNCTIONS]
 
     one_by_one = ox.jit(lambda x: ox.scan(lambda _, v: (None, functions(v)), None, x)[1], isa=isa)
     assert list(map(ox.digest, one_by_one(x))) == list(map(ox.digest, ox.jit(functions, isa=isa)(x)))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_of_float64_is_found_whole(name):
+    function = getattr(ox, name)
+    graph = ox.optimize(ox.trace(lambda x: function(function(x) * 3), ox.Spec([2], "float64"))).graph
+    assert [node.op for node in with_whole_functions(graph)] == [name, "multiply", name]
+
+
+def test_what_only_resembles_a_function_keeps_its_nodes(taken, monkeypatch):
+    def step(_, x):
+        sharing = [abs(x), ox.sin(x), ox.cos(x), ox.exp(x), exponentials.exp(x, x * 1e-9)]
+        with monkeypatch.context() as patch:
+            patch.setattr(exponentials, "SATURATED", 0.5)
+            return None, [*sharing, ox.exp(x)]
+
+    check(lambda xs: ox.scan(step, None, xs)[1], X[:10])
+    assert taken and all(taken)
+
+
+def test_the_float64_functions_in_c_are_current():
+    script = runpy.run_path(Path(__file__).parents[3] / "scripts/make_scalar_functions.py")
+    assert script["HEADER"].read_text("utf-8") == script["header"](), "run scripts/make_scalar_functions.py"
 
 
 def rotate(xs):

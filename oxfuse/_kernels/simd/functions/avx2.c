@@ -7,6 +7,7 @@
 #define POWERS avx2_powers
 #include "routines.h"
 #include "powers.h"
+#include "scalars.h"
 
 END_OF_TARGET
 #else

@@ -109,6 +109,11 @@ INLINE vf64 estimate_atanh(vf64 x) {
  * to the nearest half turn is accurate however large x is. */
 INLINE vf64 sine(vf64 x, double phase) {
     vf64 pieces[4];
+#ifdef VECTOR_BYTES /* Below 2^25 no row leaves out a bit, and a processor need not wait for the look-up. */
+    if (!UNLIKELY(any_lane((vi32)(magnitude(x) >= 0x1p25))))
+        UNROLL for (int i = 0; i < 4; i++) pieces[i] = splat_f64(INVERSE_PI[0][i]);
+    else
+#endif
     look_up(pieces, INVERSE_PI, (vi64)((vu64)at_least(1, smaller_f64(magnitude(x), splat_f64(0x1p127))) >> 55) - 127);
     vf64 leading = x * pieces[0];
     vf64 rounded = multiply_add(x, pieces[1], leading) + phase + ROUNDER;

@@ -23,6 +23,15 @@ typedef struct {
 
 extern const Routine portable_routines[], avx2_routines[], avx512_routines[], neon_routines[];
 
+/* A function of one number, by rules 6 and 7. It needs AVX2 or NEON. A null name ends the list. */
+typedef struct {
+    const char *name;
+    float (*of_float32)(float x);
+    double (*of_float64)(double x);
+} Scalar;
+
+extern const Scalar scalar_routines[];
+
 /* Rule 8's powers of float32s that are not negative, for exponents `step` apart. Returns 0 if any is in doubt.
  * `powers` is written up to the next multiple of 64. */
 typedef int (*Powers)(const float *x, const double *y, ptrdiff_t step, float *powers, ptrdiff_t count);

@@ -19,9 +19,9 @@ INLINE vi32 power_in_doubt(const float *x, const double *y, ptrdiff_t step, floa
 
 INTERLEAVED static int estimate_powers(const float *x, const double *y, ptrdiff_t step, float *powers, ptrdiff_t count) {
     vi32 doubt = {0};
+    float last_x[BLOCK];
+    double last_y[BLOCK];
     for (; count > 0; count -= BLOCK, x += BLOCK, y += BLOCK * step, powers += BLOCK) {
-        float last_x[BLOCK];
-        double last_y[BLOCK];
         if (UNLIKELY(count < BLOCK)) {
             for (int i = 0; i < BLOCK; i++) last_x[i] = x[i < count ? i : 0], last_y[i] = y[i < count ? i * step : 0];
             x = last_x, y = last_y;
