@@ -13,6 +13,7 @@ from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.primitives import PRIMITIVES, Kind, kind_of
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.views import inverse, matching_axes
+from oxfuse.passes.batches import split_batches
 from oxfuse.passes.layout import broadcast_shape_after, made_by, reshaped, transposed
 
 # How many views one operation sinks. It bounds the recursion on a long chain of them.
@@ -20,7 +21,7 @@ _MAX_DEPTH = 8
 
 
 def sink_views(graph: Graph) -> tuple[Graph, int]:
-    return rewrite(graph, _Sinker().rule)
+    return rewrite(split_batches(graph)[0], _Sinker().rule)
 
 
 class _Sinker:

@@ -37,6 +37,27 @@ def test_attention_with_split_heads_is_one_step_and_copies_nothing(steps):
     assert steps(graph) == ["matmul add max subtract exp sum divide matmul"]
 
 
+def merged_product(a, b):
+    """As PyTorch multiplies stacks of matrices."""
+    left, right = (x.reshape(-1, *x.shape[2:]) for x in (a, b))
+    return (left @ right).reshape(*a.shape[:-1], b.shape[-1])
+
+
+@pytest.mark.parametrize("batch", [3, "b"])
+def test_heads_that_were_merged_with_the_batch_are_not_copied(batch, rng):
+    def attention(x):
+        heads = x.transpose(0, 2, 1, 3)
+        weights = ox.nn.softmax(merged_product(heads, heads.mT))
+        return merged_product(weights, heads).transpose(0, 2, 1, 3)
+
+    graph, x = ox.trace(attention, ox.Spec((batch, 5, 2, 4))), rng.standard_normal((3, 5, 2, 4), np.float32)
+    model = ox.compile(graph)
+    assert [step.name for step in schedule(tuned(ox.optimize(graph).graph)).steps] == [
+        "matmul max subtract exp sum divide matmul"
+    ]
+    assert ox.digest(model.run([x])[0]) == ox.digest(ox.compile(graph, "reference").run([x])[0])
+
+
 def test_a_causal_mask_that_no_kernel_skips_is_computed_with_the_scores():
     specs = [ox.Spec((2, 4, "n", 16), "float64", name) for name in "qkv"]
     graph = ox.trace(lambda q, k, v: ox.nn.attention(q, k, v, causal=True), *specs)
