@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
+from oxfuse.backends.executable import BINDING_CACHE_SIZE
 from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
@@ -155,7 +156,7 @@ class _Variant:
                 symbols.dim(like.storage_offset()) - symbols.dim(base.meta["val"].storage_offset()),
             )
 
-        self._outputs = list(map(output, returned))
+        self._outputs = lru_cache(BINDING_CACHE_SIZE)(partial(_at_sizes, list(map(output, returned))))
         # A program writes its results densely, where PyTorch may expect gaps.
         self._gapped = [
             (i, _layout(like), symbols.shape(like.shape), symbols.shape(like.stride()))
@@ -166,7 +167,7 @@ class _Variant:
     def run(self, args: Sequence[Any], values: Mapping[sympy.Symbol, int]) -> list[Any]:
         carriers = [np.empty((0, values[symbol]), BOOL) for symbol in self._carried]
         results = self._program.run([args[i] for i in self._fed], carriers) if self._computes else []
-        results = [y.to(device) for y, device in zip(results, self._devices)]
+        results = [y if y.device == device else y.to(device) for y, device in zip(results, self._devices)]
         sizes = Sizes({symbol.name: values[symbol] for symbol in self._carried})
         for i, layout, shape, strides in self._gapped:
             dense, results[i] = (
@@ -177,17 +178,24 @@ class _Variant:
 
         def output(form: Any) -> Any:
             if type(form) is not _View:
-                return sizes[form]
-            base = (args if form.of_argument else results)[form.base]
-            geometry = (
-                sizes.shape(form.shape),
-                sizes.shape(form.strides),
-                base.storage_offset() + sizes[form.offset],
-            )
-            same = geometry == (base.shape, base.stride(), base.storage_offset())
-            return base if same else base.as_strided(*geometry)
+                return form
+            of_argument, number, shape, strides, offset = form
+            base = (args if of_argument else results)[number]
+            if not offset and base.shape == shape and base.stride() == strides:
+                return base
+            return base.as_strided(shape, strides, base.storage_offset() + offset)
 
-        return list(map(output, self._outputs))
+        return list(map(output, self._outputs(sizes.key)))
+
+
+def _at_sizes(forms: Sequence[Any], symbols: tuple[tuple[str, int], ...]) -> list[Any]:
+    sizes = Sizes(dict(symbols))
+    return [
+        x._replace(shape=sizes.shape(x.shape), strides=sizes.shape(x.strides), offset=sizes[x.offset])
+        if type(x) is _View
+        else sizes[x]
+        for x in forms
+    ]
 
 
 def _hints(sizes: Sequence[Any]) -> tuple[int, ...]:
