@@ -22,6 +22,7 @@ from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.model import run_donating
 from oxfuse.torch.aten.checks import CHECK
 from oxfuse.torch.generators import next_key
+from oxfuse.torch.openmp import CoreClaim
 from oxfuse.torch.tensors import Layout, element_type, shared, wrapped
 
 
@@ -61,7 +62,9 @@ class Program:
         return new_input((), UINT64)
 
     def compile(self, graph: Graph, device: torch.device, options: Mapping[str, Any]) -> None:
-        self.model, self._device = compile(graph, picklable=False, **_settings(device, options)), device
+        settings = _settings(device, options)
+        self.model, self._device = compile(graph, picklable=False, **settings), device
+        self._claim = CoreClaim(settings.get("threads") or 1)
 
     def run(
         self,
@@ -84,7 +87,8 @@ class Program:
         feeds += others
         feeds += [np.array(next_key(generator), UINT64) for _ in range(self._draws)]
         try:
-            results = run_donating(self.model, feeds, range(donated))
+            with self._claim:
+                results = run_donating(self.model, feeds, range(donated))
         except IndexOutOfRange as error:
             if error.operator == CHECK:
                 kind = torch.linalg.LinAlgError if str(error.node).startswith("linalg.") else RuntimeError

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import oxfuse as ox
-from oxfuse.torch import compiled, exact, packing
+from oxfuse.torch import compiled, exact, openmp, packing
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -189,6 +189,20 @@ def test_a_changing_float_is_followed():
         found = run(x, scale)
         with exact():
             assert digests(found) == digests(function(x, scale))
+
+
+@pytest.mark.skipif(not openmp._pause, reason="this PyTorch cannot stop its threads")
+@pytest.mark.parametrize(("cores", "stops"), [(2, [0, 0]), (3, [])])
+def test_pytorchs_threads_are_stopped_only_if_cores_are_short(cores, stops, monkeypatch):
+    statuses, pause = [], openmp._pause
+    monkeypatch.setattr(openmp, "_pause", lambda kind: statuses.append(pause(kind)))
+    monkeypatch.setattr(openmp, "_cores", lambda: cores)
+    monkeypatch.setattr(openmp, "_MIN_SECONDS_PER_THREAD", 0)
+    torch.set_num_threads(2)
+    run, x = fast(lambda x: x + 1), torch.zeros(1 << 17)
+    for _ in range(3):
+        x = run(x) * 2
+    assert statuses == stops and torch.get_num_threads() == 2 and (x == 14).all()
 
 
 def test_options_reach_the_compiler(variants):
