@@ -59,7 +59,7 @@ class _Inliner:
             and (inner := self._under(node.inputs[0])) is not node.inputs[0]
         ):
             return self.builder.emit("cast", inner, **node.attributes).output
-        if source in self._movable and views and _is_read_in_place(source, views):
+        if source in self._movable and views and 0 not in source.shape and _is_read_in_place(source, views):
             return self._inlined(source, views, {}, _MAX_DEPTH) or rows
         return rows
 
