@@ -35,6 +35,9 @@ def is_native(operator: Operator) -> bool:
     """Whether PyTorch's own kernel gives the same bits everywhere."""
     if not NATIVE.isdisjoint(names_of(operator)) or operator.namespace == "profiler":
         return True
+    # Some libraries ask for their version through an operator when they are imported.
+    if "Tensor" not in str(operator._schema).partition("(")[2]:
+        return True
     if _is_composite(operator):
         return False
     found = rule_for(_functional(operator) or operator)

@@ -62,6 +62,14 @@ def test_an_operator_without_a_rule_is_named():
     assert caught.value.operators == ("elsewhere.double.default",)
 
 
+def test_an_operator_that_touches_no_tensor_runs():
+    library = torch.library.Library("versioned", "DEF")
+    library.define("version() -> int")
+    library.impl("version", lambda: 13, "CompositeExplicitAutograd")
+    with exact():
+        assert torch.ops.versioned.version() == 13
+
+
 def test_a_sparse_tensor_is_refused():
     x = drawn(2, 2).to_sparse()
     with exact(), pytest.raises(ox.errors.UnsupportedOperator, match="sparse"):
