@@ -35,11 +35,18 @@ def resnet50(batch: int):
     return model_zoo.path("resnet50"), model_zoo.feeds("resnet50", batch), module.cuda().eval()
 
 
+def seeded(name: str, batch: int = 1):
+    module, call = model_zoo.module(name)
+    return model_zoo.path(name), model_zoo.feeds(name, batch), partial(call, module.cuda().eval())
+
+
 CASES = {
     "product-4096": product,
     "minilm-64x128": partial(minilm, 64),
     "minilm-1x128": partial(minilm, 1),
     "resnet50-32": partial(resnet50, 32),
+    **{name: partial(seeded, name) for name in ("unet", "vae", "codec", "stacked-lstm", "stacked-gru")},
+    "stacked-lstm-32": partial(seeded, "stacked-lstm", 32),
 }
 
 
@@ -69,7 +76,9 @@ def measure(name: str, rounds: int, profile: bool) -> None:
     model = ox.compile(source, "cuda", strict=True)
     tensors = {key: torch.from_numpy(array).cuda() for key, array in feeds.items()}
     # The mask is all ones. PyTorch is faster without it, and cannot capture the check that would drop it.
-    forward = partial(module, **{key: x for key, x in tensors.items() if key != "attention_mask"})
+    forward = partial(
+        module, *(x for key, x in tensors.items() if key not in ("attention_mask", "token_type_ids"))
+    )
     rivals = {
         "oxfuse": partial(model.run, tensors),
         "oxfuse, NumPy in and out": partial(model.run, feeds),
