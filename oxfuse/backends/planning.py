@@ -11,12 +11,15 @@ from oxfuse.backends.routines import Linked, Routine
 from oxfuse.errors import BackendError, OxfuseError, index_out_of_range
 from oxfuse.graph.feeds import Adopt
 from oxfuse.graph.model import Graph, Node
+from oxfuse.passes.tuning import FOR_THREADS
 from oxfuse.plan.in_place import Takeover, takeovers
 from oxfuse.plan.schedule import Schedule, can_plan, schedule
 
 
 class PlanningBackend(Backend):
     """Its segments go through passes/tuning.py first, unless the passes are off."""
+
+    tuning = FOR_THREADS
 
     def supports(self, node: Node) -> bool:
         return can_plan(node)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from cuda.bindings import driver
 
-from oxfuse.backends.cuda.arrays import _ALIGNMENT, DeviceArray, adopt
+from oxfuse.backends.cuda.arrays import ALIGNMENT, DeviceArray, adopt
 from oxfuse.backends.cuda.device import Block, call, open_device, upload
 from oxfuse.errors import InvalidAttribute, TypeRule
 from oxfuse.graph.dtypes import Data, DType
@@ -42,7 +42,7 @@ def lend_address(array: DeviceArray) -> int:
 def moved(array: Data | DeviceArray, number: int) -> DeviceArray:
     """The array on this GPU, where kernels can read it. It is copied only if they cannot yet."""
     device = open_device(number)
-    if isinstance(array, DeviceArray) and array.gpu is device and array.address % _ALIGNMENT == 0:
+    if isinstance(array, DeviceArray) and array.gpu is device and array.address % ALIGNMENT == 0:
         return array
     with device:
         copy = DeviceArray.empty(device, array.shape, array.dtype)

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
+
 from oxfuse.graph.dtypes import Data, DType
 
 
@@ -24,3 +26,7 @@ class DeviceBuffer(ABC):
     @abstractmethod
     def beside(self, array: Data) -> "DeviceBuffer":
         """A copy of a host array on the same device."""
+
+
+def to_host(x: Data | DeviceBuffer) -> Data:
+    return x if type(x) is np.ndarray else np.asarray(x)

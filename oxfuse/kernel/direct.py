@@ -14,8 +14,8 @@ from oxfuse.plan.nests import Axis
 from oxfuse.plan.steps import Conv
 
 
-def lower_direct(step: Conv) -> Lowered:
-    """A convolution's terms must fit in one chunk."""
+def lower_direct(step: Conv, padding: int = 0) -> Lowered:
+    """A float convolution's terms must fit in one chunk. An integer one's image has this `padding`."""
     node, work = step.nodes[0], step.work
     program, buffers = as_program(step.epilogue)
     operands = [work.left] if work.right is None else [work.left, work.right]
@@ -45,7 +45,8 @@ def lower_direct(step: Conv) -> Lowered:
             elif work.dtype in WIDE_FLOATS:
                 total.value = k.apply("fma", x, pointers[1][offsets[1]], total.value)
             else:
-                total.value += x * pointers[1][offsets[1]]
+                x = k.apply("where", inside, x, padding)
+                total.value += x.astype(work.dtype) * pointers[1][offsets[1]].astype(work.dtype)
         # A chain's zero result is +0.
         result = total.value + 0 if node.op == "convolve" else total.value
         elements.finish(Point(position, {node.output: result}))

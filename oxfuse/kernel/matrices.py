@@ -8,7 +8,8 @@ from oxfuse.graph.dtypes import INT64
 from oxfuse.graph.views import Buffer, View
 from oxfuse.kernel.builder import KernelBuilder, Scalar
 from oxfuse.kernel.elements import Elements, Point, Position, offset_at, position_along
-from oxfuse.kernel.rows import WARP, write_row
+from oxfuse.kernel.folds import WARP
+from oxfuse.kernel.rows import write_row
 from oxfuse.kernel.steps import Lowered, as_program
 from oxfuse.plan.contractions import Contraction
 from oxfuse.plan.nests import Axis

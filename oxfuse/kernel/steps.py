@@ -11,6 +11,10 @@ from oxfuse.kernel.ssa import Kernel
 from oxfuse.plan.steps import FusedProgram, Numbers
 
 
+class Scratch(Buffer):
+    """Memory that lives for one step."""
+
+
 class Lowered(NamedTuple):
     kernel: Kernel
     buffers: list[Buffer]

@@ -17,12 +17,12 @@ _SHORT_PADDING = 64
 _MANY_TAPS = 25
 
 
-def cheapen_windows(graph: Graph) -> tuple[Graph, int]:
-    return rewrite(graph, _cheaper, only=lambda node: node.op in ("convolve", "window_max"))
+def pad_lines(graph: Graph) -> tuple[Graph, int]:
+    return rewrite(graph, _with_padded_lines, only=lambda node: node.op == "convolve")
 
 
-def _cheaper(builder: Builder, node: Node) -> list[Value] | None:
-    return (_with_padded_lines if node.op == "convolve" else _by_axes)(builder, node)
+def pool_by_axes(graph: Graph) -> tuple[Graph, int]:
+    return rewrite(graph, _by_axes, only=lambda node: node.op == "window_max")
 
 
 def _with_padded_lines(builder: Builder, node: Node) -> list[Value] | None:

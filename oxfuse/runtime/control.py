@@ -15,10 +15,12 @@ from oxfuse.errors import InvalidAttribute, OxfuseError, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import carry_count
 from oxfuse.graph.boxes import Form, box, form_of, unbox
+from oxfuse.graph.device_buffers import to_host
 from oxfuse.graph.dtypes import FLOAT32, HOST, OBJECT, Data
 from oxfuse.graph.limits import check_tensor
 from oxfuse.graph.model import Graph, Node
 from oxfuse.graph.sizes import Sizes
+from oxfuse.passes.iterations import may_stop
 
 # How many bodies one deferred region keeps compiled.
 REGION_CACHE_SIZE = 32
@@ -37,7 +39,7 @@ def _branch(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
     needed = node.attributes["sizes"]
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
-        return bodies[0 if operands[0] else 1]([*operands[1:], *carriers(needed, sizes)], seed)
+        return bodies[0 if to_host(operands[0]) else 1]([*operands[1:], *carriers(needed, sizes)], seed)
 
     return run
 
@@ -48,13 +50,8 @@ def work_of(node: Node, bodies: Sequence[Body], optimize: bool) -> Branch | Loop
         return Branch(*(body.routine for body in bodies))
     if node.op != "loop" or any(x.dtype.hasobject for x in node.outputs[carry_count(node) :]):
         return None
-    go_on = node.bodies[0].results[0].data
     return Loop(
-        bodies[0].routine,
-        carry_count(node),
-        go_on is None or not go_on,
-        no_rows(node),
-        node if optimize else None,
+        bodies[0].routine, carry_count(node), may_stop(node), no_rows(node), node if optimize else None
     )
 
 
@@ -65,14 +62,14 @@ def _loop(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
         count, go_on, *arguments = *operands, *carriers(needed, sizes)
         rows = []
-        for number in range(int(count)):
-            if not go_on:
+        for number in range(int(to_host(count))):
+            if not to_host(go_on):
                 break
             check_cancelled()
             results = body([np.array(number, np.int64), *arguments], (*seed, number))
             go_on, arguments[:carried] = results[0], results[1 : 1 + carried]
             if stacks:
-                rows.append(results[1 + carried :])
+                rows.append(list(map(to_host, results[1 + carried :])))
                 for row in rows[-1]:
                     check_tensor(limits, (len(rows), *row.shape), row.itemsize)
         return [*arguments[:carried], *(map(_stacked, zip(*rows)) if rows else empty((), sizes, seed))]
@@ -125,7 +122,7 @@ def _deferred(node: Node, bodies: Sequence[Body], compile: Compile) -> Action:
             _Answer.of(operands[0]) if asks else None, tuple([form_of(unbox(operands[i])) for i in boxes])
         )
         results = body([*operands[asks:], *carriers(needed, sizes)], seed)
-        return [result if result.dtype == HOST else box(result) for result in results]
+        return [result if result.dtype == HOST else box(to_host(result)) for result in results]
 
     return run
 

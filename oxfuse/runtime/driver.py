@@ -9,10 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 from oxfuse._kernels.handover import handed_over
-from oxfuse.backends.accelerator import Accelerator
+from oxfuse.backends.accelerator import Accelerator, DeviceExecutable
 from oxfuse.backends.cancellation import check_cancelled
 from oxfuse.backends.discovery import find_backend
 from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Executable, Seed
@@ -25,8 +23,7 @@ from oxfuse.backends.routines import Action, Call, Linked, Measure, Routine, Wor
 from oxfuse.errors import BackendError, OutOfMemory, OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.boxes import Items
-from oxfuse.graph.device_buffers import DeviceBuffer
-from oxfuse.graph.dtypes import OBJECT, Data
+from oxfuse.graph.dtypes import Data
 from oxfuse.graph.model import Graph, Node, Origin
 from oxfuse.graph.primitives import stays_on_host
 from oxfuse.graph.sizes import Sizes
@@ -35,6 +32,7 @@ from oxfuse.graph.verify import verify
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.passes.complex import without_complex
 from oxfuse.passes.expansions import expand_primitives
+from oxfuse.passes.iterations import as_iteration
 from oxfuse.passes.loops import tidy_loops
 from oxfuse.passes.manager import everywhere, pipeline, run_passes
 from oxfuse.passes.tuning import tuned
@@ -43,6 +41,7 @@ from oxfuse.runtime.folding import passes_with_kernels
 from oxfuse.runtime.parts import CORE, Part, Plan
 from oxfuse.runtime.plugins import PluginAdapter, blaming
 from oxfuse.runtime.segments import Runner, Segment, partition
+from oxfuse.runtime.transfers import delivered, on_host, repeated, with_captures_placed
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,10 @@ class Compiler:
 
     def tuned(self, graph: Graph) -> Graph:
         """A segment of the backend's, as it is handed over."""
-        return tuned(graph) if self.optimize and isinstance(self.backend, PlanningBackend) else graph
+        backend = self.backend
+        return (
+            tuned(graph, backend.tuning) if self.optimize and isinstance(backend, PlanningBackend) else graph
+        )
 
     def segment(self, segment: Segment) -> tuple[Executable, list[Part]]:
         native = segment.runner is Runner.BACKEND
@@ -115,6 +117,25 @@ class Compiler:
             [part, *inner],
         )
 
+    def placed(self, segment: Segment, action: Action, work: Work) -> Callable[..., list[Data]]:
+        """A segment's action. On an accelerator, it takes its operands wherever they lie."""
+        backend, node = self.backend, segment.graph.nodes[0]
+        if not isinstance(backend, Accelerator) or node.op == "branch":
+            return action
+        if isinstance(work, DeviceExecutable):
+            return work.execute_resident
+        if node.op != "loop":
+            return on_host(action)
+        action = with_captures_placed(action, node, backend, self.options.get("device"))
+        (body,) = node.bodies
+        on_device = all(each.runner is Runner.BACKEND for each in self.partition(body))
+        numeric = not any(x.dtype.hasobject for x in (*body.arguments, *body.results))
+        if self.optimize and on_device and numeric and (iteration := as_iteration(node)):
+            return repeated(
+                backend.compile(self.tuned(iteration.graph), **self.options), iteration, node, action
+            )
+        return action
+
     def _refuse_fallback(self, segments: Sequence[Segment]) -> None:
         left = [node for each in segments if each.runner is Runner.REFERENCE for node in each.graph.nodes]
         if nodes := [node for node in left if not stays_on_host(node)]:
@@ -128,7 +149,7 @@ class Compiler:
 class Driver(Executable):
     def __init__(self, graph: Graph, compiler: Compiler) -> None:
         backend = compiler.backend
-        super().__init__(graph, adopt=backend._adopt if isinstance(backend, Accelerator) else None)
+        super().__init__(graph, adopt=backend._adopter() if isinstance(backend, Accelerator) else None)
         segments = compiler.partition(graph)
 
         values = dict.fromkeys(
@@ -150,7 +171,7 @@ class Driver(Executable):
                 action, work = executable.execute, Measure() if segment.only_measures else executable
             parts += own_parts
             call = Call(
-                action,
+                compiler.placed(segment, action, work),
                 work,
                 origin=first.origin if segment.runner is Runner.CORE else Origin(),
                 reads=tuple(numbers[value] for value in segment.reads),
@@ -178,26 +199,23 @@ class Driver(Executable):
 
         # Where one segment is the whole graph, nothing stands between the caller and the backend.
         self._whole: Callable[..., list[Data]] | None = None
-        if len(segments) == 1 and segments[0].runner is not Runner.CORE:
+        if len(segments) == 1 and segments[0].runner is Runner.BACKEND:
             only = segments[0].graph
             if (only.arguments, only.results) == (graph.arguments, graph.results):
-                self._whole = calls[0].action
+                self._whole = action
 
     def __call__(self, arrays: Sequence[Data], seed: Seed, /) -> list[Data]:
-        """Run as a body: boxes stay closed, and the results may share memory."""
+        """Run as a body: boxes stay closed, and the results may share memory or lie on a device."""
         sizes = self._bind(tuple([array.shape for array in arrays]))
-        return (self._whole or self._run_routine)(arrays, sizes, seed)
+        return (self.routine.calls[0].action if self._whole else self._run_routine)(arrays, sizes, seed)
 
     def execute(self, arrays: Sequence[Data], sizes: Sizes, seed: Seed, donated: Donated = ()) -> list[Data]:
         if self._whole:
             return self._whole(arrays, sizes, seed, donated)
-        given: Sequence[object] = arrays
-        if self._has_device and (on_device := [x for x in given if isinstance(x, DeviceBuffer)]):
-            # Arrays pass between segments on the host.
-            results = self.execute([np.asarray(x) for x in arrays], sizes, seed)
-            return [_moved(result, on_device[0]) for result in results]
         try:
             results = self._run_routine(arrays, sizes, seed, donated)
+            if self._has_device:
+                return delivered(results, arrays, donated)
             return handed_over(results, arrays, donated, (list, Items))
         except MemoryError as error:
             raise error if isinstance(error, OxfuseError) else OutOfMemory(str(error)) from None
@@ -245,7 +263,7 @@ class _Walker:
             try:
                 if donated and isinstance(call.work, Executable) and position >= self._routine.settled:
                     passed_on = [k for k, x in enumerate(call.reads) if x in donated and self._uses[x] == 1]
-                    results = call.work.execute(operands, sizes, seed, tuple(passed_on))
+                    results = call.action(operands, sizes, seed, tuple(passed_on))
                 else:
                     results = call.action(operands, sizes, seed)
             except OxfuseError as error:
@@ -274,8 +292,3 @@ def _may_start_over(part: Graph, whole: Graph) -> bool:
 
 def _specializes(body: Graph) -> bool:
     return any(why.specialized for why in body.guards.values()) or _may_start_over(body, body)
-
-
-def _moved(result: Any, neighbour: DeviceBuffer) -> Any:
-    """Strings and containers stay on the host."""
-    return neighbour.beside(result) if isinstance(result, np.ndarray) and result.dtype != OBJECT else result

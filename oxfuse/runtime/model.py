@@ -36,7 +36,7 @@ class Model(Compiled):
         self.outputs, self.backend, self.plan = graph.outputs, compiler.backend.name, first.plan
         self._run = (VariantChooser(first, graph.variants, compiler) if graph.variants else first).run
         if any(spec.dtype.kind == "c" for spec in (*graph.inputs, *graph.outputs)):
-            adopt = compiler.backend._adopt if isinstance(compiler.backend, Accelerator) else None
+            adopt = compiler.backend._adopter() if isinstance(compiler.backend, Accelerator) else None
             self._run = ComplexInterface(graph, first, adopt).run
         self._recipe, self._transfers = recipe, isinstance(compiler.backend, Accelerator)
 

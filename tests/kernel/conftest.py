@@ -13,9 +13,11 @@ from oxfuse.graph import dims
 from oxfuse.graph.views import Buffer, View
 from oxfuse.kernel import launch
 from oxfuse.kernel.direct import lower_direct
+from oxfuse.kernel.long_rows import has_long_rows, lower_long_rows
 from oxfuse.kernel.matrices import EPILOGUE_ROWS, Matrices, locate_term
 from oxfuse.kernel.steps import lower_fused, lower_numbers
 from oxfuse.numerics.matmul import matmul
+from oxfuse.passes.tuning import FOR_A_DEVICE
 from oxfuse.plan import steps
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing import Target
@@ -36,7 +38,8 @@ class Run:
     def step(self, step):
         match step:
             case steps.Fused():
-                self.call(self.lowered[id(step)])
+                for lowered in self.lowered[id(step)]:
+                    self.call(lowered)
             case steps.Attention():
                 self.attention(step)
             case steps.Numbers():
@@ -139,12 +142,16 @@ class Run:
             self.finish(epilogue, i, matmul(rows, self.right(matrices, mix, i)))
 
 
+def kernels_of(body):
+    return list(lower_long_rows(body)) if has_long_rows(body) != 0 else [lower_fused(body)]
+
+
 class OnKernels(Executable):
     def __init__(self, graph):
         super().__init__(graph)
         self.plan = schedule(graph)
         fused = [step for step in self.plan.steps if isinstance(step, steps.Fused)]
-        self.lowered = {id(step): lower_fused(step.body) for step in fused}
+        self.lowered = {id(step): kernels_of(step.body) for step in fused}
 
     def execute(self, arrays, sizes, seed, donated=()):
         run = Run(dict(zip(self.plan.inputs, arrays)), sizes, self.lowered)
@@ -155,6 +162,7 @@ class OnKernels(Executable):
 
 class KernelBackend(PlanningBackend):
     name = "kernels"
+    tuning = FOR_A_DEVICE
 
     def supports(self, node):
         return node.op != "attend" and super().supports(node)

@@ -6,7 +6,7 @@ import pytest
 from oxfuse import ops
 from oxfuse.graph.dtypes import CASTABLE, NUMBERS
 from oxfuse.graph.primitives import PRIMITIVES, Kind
-from oxfuse.kernel import rows
+from oxfuse.kernel import folds, long_rows, rows
 from oxfuse.kernel.ssa import walk
 from oxfuse.kernel.steps import lower_fused
 from oxfuse.numerics import reductions
@@ -115,10 +115,40 @@ def test_a_row_has_the_same_bits_held_in_registers_and_swept(on_kernels, length)
 
 
 def test_runs_of_runs_of_runs(on_kernels, monkeypatch):
-    for module in (rows, reductions):
+    for module in (folds, rows, reductions):
         monkeypatch.setattr(module, "CHUNK", 128)
     runs = [[Sampler().cancelling((2, n), [1], "float64")] for n in (128, 129, 128**2, 2 * 128**2 + 200)]
     case(lambda x: ops.sum(x, 1), *runs, shapes=[["a", "b"]]).check(on_kernels, ONCE)
+
+
+def over_rows(x):
+    found = [ops.argmax(x, 1), ops.argmin(x, 1), ops.min(x, 1), ops.sum(ops.astype(x > 0, "int32"), 1)]
+    return [*found, ops.sum(x, 1), nn.layer_norm(x), nn.log_softmax(x)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [1025, 4096, 8193, 2 * 16384 + 70])
+def test_rows_that_many_warps_share(on_kernels, length, dtype):
+    x = Sampler().cancelling((3, length), [1], dtype)
+    x[1], x[2, [40, -3, 77]] = -np.inf, np.nan
+    case(over_rows, [x]).check(on_kernels, ONCE)
+
+
+def test_long_columns_of_any_length(on_kernels):
+    def function(x):
+        centred = x - ops.mean(x, (0, 1), keepdims=True)
+        return [ops.sum(centred * centred, (0, 1)), ops.argmax(ops.reshape(x, (-1, 5)), 0)]
+
+    runs = [[Sampler().cancelling((*size, 5), [0, 1], "float32")] for size in [(1, 1), (3, 11), (130, 131)]]
+    case(function, *runs, shapes=[["h", "w", 5]]).check(on_kernels, ONCE)
+
+
+def test_a_long_row_with_more_chunks_than_a_chunk_has_terms(on_kernels, monkeypatch):
+    for module in (folds, long_rows, reductions):
+        monkeypatch.setattr(module, "CHUNK", 128)
+    monkeypatch.setattr(long_rows, "_FOLDING_LANES", 32)
+    monkeypatch.setattr(long_rows, "_MAX_TURNS", 2)
+    case(lambda x: ops.sum(x, 1), [Sampler().cancelling((2, 40_000), [1], "float64")]).check(on_kernels, ONCE)
 
 
 def test_only_sizes_that_depend_on_symbols_are_arguments():

@@ -9,7 +9,6 @@ from oxfuse._kernels.conv import ConvAxis, ConvKernel
 from oxfuse._kernels.gemm import GemmKernel
 from oxfuse._kernels.microkernels import KernelKind, MacroKernel
 from oxfuse.backends.cpu.addressing import Addressing
-from oxfuse.backends.cpu.byte_conv import without_zero_points
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.loops import loops_for
 from oxfuse.backends.cpu.packing import in_panels
@@ -21,6 +20,7 @@ from oxfuse.graph.views import Buffer, View, dense_strides, typical
 from oxfuse.plan.contractions import Contraction, WindowAxis
 from oxfuse.plan.nests import Nest, gemm_nest, with_more_rows
 from oxfuse.plan.steps import Attention, Conv, Gemm
+from oxfuse.plan.zero_points import without_zero_points
 
 _POOLS = {"window_sum": KernelKind.SUM_POOL, "window_max": KernelKind.MAX_POOL}
 _NARROW_BYTES = 16

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from oxfuse.backends.accelerator import Accelerator
-from oxfuse.backends.executable import Executable
+from oxfuse.backends.accelerator import Accelerator, DeviceExecutable
 from oxfuse.backends.protocol import Backend, hookimpl
 from oxfuse.errors import BackendError
 from oxfuse.graph.device_buffers import DeviceBuffer
-from oxfuse.graph.dtypes import as_dtype
+from oxfuse.graph.dtypes import Data, as_dtype
+from oxfuse.graph.feeds import Adopt
 from oxfuse.graph.model import Graph, Node
+from oxfuse.passes.byte_conv import is_direct
 
 if TYPE_CHECKING:
     from oxfuse.backends.cuda.device import Device
@@ -32,11 +33,11 @@ class CudaBackend(Accelerator):
 
     def supports(self, node: Node) -> bool:
         """An additive mask goes through the tiles of ordinary attention, which suit long prompts."""
-        return super().supports(node) and not node.attributes.get("additive")
+        return is_direct(node) or (super().supports(node) and not node.attributes.get("additive"))
 
     def compile(
         self, graph: Graph, device: int | None = None, threads: int | None = None, **options: Any
-    ) -> Executable:
+    ) -> DeviceExecutable:
         """`device` is the number of a GPU, by default the first usable one. `threads` has no effect."""
         if options:
             raise BackendError(f"the cuda backend has no option `{next(iter(options))}`")
@@ -65,10 +66,16 @@ class CudaBackend(Accelerator):
 
         return DeviceArray.zeros(gpu, tuple(shape), as_dtype(dtype))
 
-    def _adopt(self, feed: object) -> DeviceBuffer | None:
+    def _upload(self, array: Data, device: int | None = None) -> DeviceBuffer:
+        gpu = self._open(device)
+        from oxfuse.backends.cuda.arrays import DeviceArray
+
+        return DeviceArray.copy_of(array, gpu)
+
+    def _adopter(self) -> Adopt:
         from oxfuse.backends.cuda.arrays import adopt
 
-        return adopt(feed)
+        return adopt
 
     def _open(self, number: int | None) -> Device:
         if number is not None and (type(number) is not int or number < 0):

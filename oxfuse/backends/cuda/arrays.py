@@ -25,7 +25,7 @@ from oxfuse.graph.views import Buffer, View, dense_strides
 from oxfuse.kernel.steps import lower_copy
 
 # Kernels move this many bytes at once.
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 
 class DeviceArray(DeviceBuffer):
@@ -36,6 +36,7 @@ class DeviceArray(DeviceBuffer):
     ) -> None:
         self.shape, self.dtype, self.address, self.gpu = shape, dtype, address, device
         self._owner = owner
+        self.is_foreign = not isinstance(owner, Block)
         self._base: DeviceArray | None = None  # Its block is used again as soon as it goes.
 
     @classmethod
@@ -56,8 +57,8 @@ class DeviceArray(DeviceBuffer):
     def rows(self, start: int, stop: int) -> DeviceArray:
         chosen, rest = range(self.shape[0])[start:stop], self.shape[1:]
         address = self.address + chosen.start * math.prod(rest) * self.dtype.itemsize
-        if address % _ALIGNMENT:
-            raise TypeRule(f"a view on a GPU must start at a multiple of {_ALIGNMENT} bytes")
+        if address % ALIGNMENT:
+            raise TypeRule(f"a view on a GPU must start at a multiple of {ALIGNMENT} bytes")
         view = DeviceArray(self.gpu, address, (len(chosen), *rest), self.dtype, self._owner)
         view._base = self
         return view
@@ -110,7 +111,7 @@ def adopt(given: Any, in_place: bool = False) -> DeviceArray | None:
 
     One that is strided or misaligned is copied, unless it is to be changed `in_place`.
     """
-    if isinstance(given, DeviceArray):
+    if type(given) is DeviceArray:
         given.synchronize()
         return given
     if not hasattr(given, "__dlpack_device__") or given.__dlpack_device__()[0] != dlpack.CUDA:
@@ -125,7 +126,7 @@ def adopt(given: Any, in_place: bool = False) -> DeviceArray | None:
     strides = (
         tuple(stride * (n != 1) for n, stride in zip(shape, tensor.strides)) if tensor.strides else dense
     )
-    if 0 in shape or (strides == dense and (in_place or array.address % _ALIGNMENT == 0)):
+    if 0 in shape or (strides == dense and (in_place or array.address % ALIGNMENT == 0)):
         return array
     if in_place:
         raise TypeRule("it is written, so it must be in row-major order")

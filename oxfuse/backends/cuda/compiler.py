@@ -22,6 +22,8 @@ _OPTIONS = (
     "--std=c++17",
     "--device-as-default-execution-space",
     "--minimal",
+    # A warp that follows a chain alone needs its loads early, more than it needs to save registers.
+    "--ptxas-options=--register-usage-level=10",
     "--disable-warnings",
 )
 _SHARED_WITH_THE_CPU = ("coefficients.h", "estimates.h", "functions.h", "sides.c")

@@ -22,16 +22,18 @@ from oxfuse.graph.dtypes import Data
 _OLDEST_ARCH = 75
 # The blocks of dropped results that wait for the next run, since the driver is slow to allocate.
 _FREE_LIST_SIZE = 32
+# The driver gives no less.
+_MIN_BLOCK = 512
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """The result of a driver function, or its failure as an error."""
     status, *results = function(*arguments)
+    if not status:
+        return results[0] if results else None
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfMemory("the GPU is out of memory")
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise BackendError(f"the GPU's driver failed in {function.__name__}: {status.name}")
-    return results[0] if results else None
+    raise BackendError(f"the GPU's driver failed in {function.__name__}: {status.name}")
 
 
 def _properties(number: int) -> DeviceProperties:
@@ -93,7 +95,10 @@ class Device:
 
     def recycle(self, size: int) -> Block:
         """A block from the free list if one fits, or else a new one."""
-        for block in self.free_list.copy():
+        # A little room lets sizes that creep, as in a loop, find their blocks again.
+        size += -size % max(_MIN_BLOCK, 1 << size.bit_length() >> 5)
+        # The last one to be dropped is where a CUDA graph points already.
+        for block in reversed(self.free_list.copy()):
             if size <= block.size <= 2 * size:
                 with suppress(ValueError):  # Another thread was quicker.
                     self.free_list.remove(block)
@@ -133,6 +138,18 @@ def download(address: int, array: Data, stream: Any) -> None:
     """Fill a row-major array. It holds the elements once the stream has been synchronized."""
     if array.size:
         call(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, stream)
+
+
+def copy_rows(target: tuple[int, int], source: tuple[int, int], width: int, count: int, stream: Any) -> None:
+    """Within the GPU. Each end is an address and the bytes from one row to the next."""
+    if width and (count == 1 or target[1] == source[1] == width):
+        call(driver.cuMemcpyDtoDAsync, target[0], source[0], width * count, stream)
+    elif width:
+        rows = driver.CUDA_MEMCPY2D()
+        rows.dstMemoryType = rows.srcMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        (rows.dstDevice, rows.dstPitch), (rows.srcDevice, rows.srcPitch) = target, source
+        rows.WidthInBytes, rows.Height = width, count
+        call(driver.cuMemcpy2DAsync, rows, stream)
 
 
 @cache

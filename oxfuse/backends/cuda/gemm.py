@@ -16,56 +16,72 @@ from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOAT32, WIDE_FLOATS, DType
 from oxfuse.graph.limits import ADDRESSABLE
-from oxfuse.graph.views import Buffer, View, dense_strides, typical
+from oxfuse.graph.views import View, dense_strides, typical
+from oxfuse.kernel.folds import WARP
 from oxfuse.kernel.matrices import EPILOGUE_ROWS, Matrices, locate_term
-from oxfuse.kernel.rows import WARP
-from oxfuse.kernel.steps import Lowered
+from oxfuse.kernel.steps import Lowered, Scratch
 from oxfuse.numerics.reductions import CHUNK
 from oxfuse.plan.contractions import Contraction
 from oxfuse.plan.steps import Attention, Gemm, Ranges
 from oxfuse.weights.encoded import Encoded
 
 _SHALLOW = 128
-# Up to so many rows, an encoded weight goes to `few_rows`, of which a block takes 8.
-_FEW_ROWS, _FEW_ROWS_WARPS = 32, 8
-_ATTENDING_WARPS = 4
-_MAX_ATTENDING_BLOCKS = 8  # For each processor.
-
-
-class Scratch(Buffer):
-    """Memory that lives for one launch."""
+# Up to so many rows, an encoded weight goes to `few_rows`.
+_FEW_ROWS = 32
+# The rows that a warp of it can take, and the instructions that a weight then costs.
+_FEW_ROWS_COSTS = {1: 5, 4: 9}
+_SCHEDULERS = 4  # In a processor.
+# The parameters of `attend`: a slab's elements, and the threads, stages and scores in shared memory.
+_SLAB, _ATTENDING_THREADS, _ATTENDING_STAGES, _NEAR_SCORES = 4096, 256, 3, 3072
+_ATTENDING_BLOCKS = 3  # For each processor.
 
 
 def lower_gemm(
-    step: Gemm, work: Contraction, properties: DeviceProperties, matrix: Encoded | None = None
+    step: Gemm,
+    work: Contraction,
+    properties: DeviceProperties,
+    matrix: Encoded | None = None,
+    byte_padding: int | None = None,
 ) -> list[Launch]:
-    """A launch for each tile that may be the fastest."""
+    """A launch for each tile that may be the fastest. With `byte_padding`, each element is four bytes."""
     source, matrices = Source(), Matrices(work)
-    source.define(
-        _describe(source, "Product", work, matrices, matrix=matrix, finish=matrices.epilogue(step, work))
-    )
+    finish = matrices.epilogue(step, work)
+    source.define(_describe(source, "Product", work, matrices, 0, matrix, byte_padding, finish=finish))
+    left, cols = f"(const Product::Left *){source[step.work.left.buffer]}", work.domain[-1]
     itemsize = _term(work.dtype).itemsize
-    choices = tiles.FLOAT32_TILES if work.dtype == FLOAT32 else [tiles.PLAIN_TILE]
+    choices = tiles.product_tiles(work.dtype, cols) if byte_padding is None else tiles.BYTE_TILES
     choices = [tile for tile in choices if tile.shared_bytes(itemsize) <= properties.shared_bytes]
 
     def blocks(tile: tiles.Tile) -> Dim:
-        return matrices.count * parts(matrices.rows, tile.rows) * parts(work.domain[-1], tile.cols)
+        return matrices.count * parts(matrices.rows, tile.rows) * parts(cols, tile.cols)
 
     launches = []
-    if matrix and not dims.at_most(_FEW_ROWS + 1, matrices.rows):
-        call = f"few_rows<{_FEW_ROWS_WARPS}>(Product{{a}}, {source[work.left.buffer]});"
-        count = parts(matrices.rows, _FEW_ROWS_WARPS) * parts(work.domain[-1], WARP)
-        launch = source.launch(call, count, _FEW_ROWS_WARPS * WARP)
-        launches.append(launch._replace(cost=dims.less(_FEW_ROWS, matrices.rows) * ADDRESSABLE))
+    if matrix and work.depth != 0 and not dims.at_most(_FEW_ROWS + 1, matrices.rows):
+        launches = _few_rows(source, left, matrices.rows, cols, properties)
         if dims.at_most(matrices.rows, _FEW_ROWS):
             return launches
     for tile, cost in tiles.worth_compiling(
         choices, [tile.cost(blocks(tile), properties) for tile in choices]
     ):
-        call = f"product<{tile}>(Product{{a}}, {source[work.left.buffer]});"
+        call = f"product<{tile}>(Product{{a}}, {left});"
         launch = source.launch(call, blocks(tile), tile.threads, tile.shared_bytes(itemsize), tile.resident)
         launches.append(launch._replace(cost=cost, longest_count=work.depth))
     return launches
+
+
+def _few_rows(source: Source, left: str, rows: Dim, cols: Dim, properties: DeviceProperties) -> list[Launch]:
+    source.include("few_rows.cuh")
+    warps = {each: parts(rows, each) * parts(cols, WARP) for each in _FEW_ROWS_COSTS}
+    costs = [
+        parts(warps[each], _SCHEDULERS * properties.processors) * _FEW_ROWS_COSTS[each] for each in warps
+    ]
+    too_many = dims.less(_FEW_ROWS, rows) * ADDRESSABLE
+    return [
+        source.launch(f"few_rows<{each}>(Product{{a}}, {left});", warps[each], WARP, resident=8)._replace(
+            cost=cost + too_many
+        )
+        for each, cost in tiles.worth_compiling(list(warps), costs)
+    ]
 
 
 def lower_attention(step: Attention, properties: DeviceProperties) -> list[Launch]:
@@ -106,24 +122,36 @@ def lower_ranged_attention(step: Attention, ranges: Ranges, properties: DevicePr
     sizes = {"rows": matrices.rows, "keys": mixing.depth, "depth": scoring.depth, "width": mixing.domain[-1]}
     sizes["key_term_stride"], sizes["key_stride"] = scoring.right_strides
     sizes["value_stride"], sizes["value_col_stride"] = mixing.right_strides
+    constants = {
+        "CHUNK": CHUNK,
+        "EPILOGUE_ROWS": EPILOGUE_ROWS,
+        "KEY_QUADS": has_quads(scoring.right, -1) and _in_fours([scoring.depth]),
+        "VALUE_QUADS": has_quads(mixing.right, -2) and _in_fours([mixing.domain[-1]]),
+    }
     members = [
         "const Arguments &a;",
-        f"static constexpr int CHUNK = {CHUNK}, EPILOGUE_ROWS = {EPILOGUE_ROWS};",
-        f"static constexpr int KEY_QUADS = {has_quads(scoring.right, -1) and _in_fours([scoring.depth]):d};",
+        *(f"static constexpr int {key} = {value:d};" for key, value in constants.items()),
         *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
         routine(source, "locate_row", matrices.locate_row(operands)),
         routine(source, "finish", matrices.epilogue(step, mixing)),
     ]
     source.define("\n".join(["struct Attention {", *members, "};"]))
-    blocks = dims.minimum(matrices.count * matrices.rows, _MAX_ATTENDING_BLOCKS * properties.processors)
+    queries, width = matrices.count * matrices.rows, typical(mixing.domain[-1])
+    blocks = dims.minimum(queries, _ATTENDING_BLOCKS * properties.processors)
+    cols = min(max(1 << (width - 1).bit_length(), 2 * WARP), _ATTENDING_THREADS)
+    pitch = parts(mixing.depth, _SLAB // cols) * (_SLAB // cols)
     arguments = [
         *(view.buffer for view in operands),
-        Scratch(FLOAT32, (blocks, mixing.depth)),
+        Scratch(FLOAT32, (blocks, pitch)),
+        pitch,
         matrices.count,
     ]
-    call = f"attend<{_ATTENDING_WARPS}>(Attention{{a}}, {', '.join(source[x] for x in arguments)});"
+    shape = _ATTENDING_THREADS, _SLAB // cols, cols, _ATTENDING_STAGES, _NEAR_SCORES
+    call = f"attend<{', '.join(map(str, shape))}>(Attention{{a}}, {', '.join(source[x] for x in arguments)});"
+    shared = FLOAT32.itemsize * (_ATTENDING_STAGES * _SLAB + _NEAR_SCORES + _ATTENDING_THREADS // WARP)
+    launch = source.launch(call, blocks, _ATTENDING_THREADS, shared, _ATTENDING_BLOCKS)
     # One sum of the chunks' totals covers 2**28 keys.
-    return source.launch(call, blocks, _ATTENDING_WARPS * WARP)._replace(longest_count=8 * mixing.depth)
+    return launch._replace(longest_count=dims.maximum(8 * mixing.depth, queries))
 
 
 def _term(dtype: DType) -> DType:
@@ -148,6 +176,7 @@ def _describe(
     matrices: Matrices,
     pitch: Dim = 0,
     matrix: Encoded | None = None,
+    byte_padding: int | None = None,
     **routines: Lowered,
 ) -> str:
     """The Product of tiles.cuh. With a `pitch`, zeros pad the left operand's rows to that length."""
@@ -167,6 +196,8 @@ def _describe(
         "RIGHT_BY_COLS": 0 < abs(typical(term_stride)) < abs(typical(col_stride)),
         "EPILOGUE_ROWS": EPILOGUE_ROWS,
         "ENCODED": matrix is not None,
+        "BYTES": byte_padding is not None,
+        "PADDING": byte_padding or 0,
     }
     sizes = {
         "rows": matrices.rows,

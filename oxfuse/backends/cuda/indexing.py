@@ -6,8 +6,8 @@ from oxfuse.backends.cuda.source import FAULT, Launch, Source
 from oxfuse.backends.cuda.tiles import parts
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
+from oxfuse.kernel.folds import WARP
 from oxfuse.kernel.lowering import LANES
-from oxfuse.kernel.rows import WARP
 from oxfuse.plan.steps import Gather, Indexed, Scatter
 
 _UNITS = {16: "Quad<uint32_t>", 8: "uint64_t", 4: "uint32_t", 2: "uint16_t", 1: "uint8_t"}

@@ -45,7 +45,7 @@ def launch(
             f"a group needs {checked.shared_bytes:,} bytes of local memory; the GPU has {most:,}"
         )
 
-    fault = np.zeros(3, FAULT.dtype)
+    fault = np.zeros(4, FAULT.dtype)
     host = {FAULT: fault} | {
         buffer: bound[x] for x, buffer in arrays.items() if isinstance(bound[x], np.ndarray)
     }
@@ -60,7 +60,7 @@ def launch(
         for buffer in host.keys() & {FAULT, *(arrays.get(x) for x in stored)}:
             download(addresses[buffer], host[buffer], 0)
         call(driver.cuStreamSynchronize, 0)
-    _raise_fault(kernel, *fault.tolist())
+    _raise_fault(kernel, *fault[:3].tolist())
 
 
 def _raise_fault(kernel: Kernel, kind: int, number: int, size: int) -> None:

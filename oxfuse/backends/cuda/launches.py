@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,10 @@ from oxfuse.plan.parameters import Parameters
 _FUNCTION_CACHE_SIZE = 512
 _SHARED_BYTES = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _MAX_BLOCKS = 2**31 - 1
+# The first that has the instructions of `await_earlier_kernel`.
+_OVERLAPPING_ARCH = 90
+# A kernel this small starts while the one before it runs. A larger one would then be spread unevenly.
+_MAX_EARLY_THREADS = 4096
 
 
 class Function:
@@ -66,27 +71,33 @@ class Call(NamedTuple):
 
 
 class CudaGraph:
-    """Some calls, for one thread at a time."""
+    """Some calls, `times` over with a table for each time. It is for one thread at a time."""
 
-    def __init__(self, device: Device, calls: Sequence[Call], table: NDArray[np.int64]) -> None:
-        self._device, self._calls, self._table = device, calls, table.copy()
+    def __init__(
+        self, device: Device, calls: Sequence[Call], table: NDArray[np.int64], times: int = 1
+    ) -> None:
+        self._device, self._calls, self._table = device, [*calls] * times, np.tile(table, (times, 1))
+        self._owners, starts, first = np.full(self._table.shape, -1), [], self._table.ctypes.data
+        for i, (time, each) in enumerate(product(range(times), calls)):
+            self._owners[time, each.words.start : each.words.stop] = i
+            starts.append(first + 8 * (time * len(table) + each.words.start))
         # The driver takes a pointer to a list of pointers to parameters.
-        self._parameters = np.array(
-            [self._table.ctypes.data + 8 * each.words.start for each in calls], np.uint64
-        )
-        self._owners = np.full(len(table), -1)
-        for i, each in enumerate(calls):
-            self._owners[each.words.start : each.words.stop] = i
+        self._parameters = np.array(starts, np.uint64)
+        self._first_parameter = int(self._parameters.ctypes.data)
+        self._addresses = b""
         self._has_run = False
         self._graph: Any = None
         self._nodes: list[Any] = []
 
     def point(self, words: NDArray[np.intp], addresses: NDArray[np.int64]) -> None:
-        """Give these words these values."""
-        changed = words[self._table[words] != addresses]
-        self._table[words] = addresses
+        """Give the same words as before these values, of which there is a row for each time."""
+        before, self._addresses = self._addresses, addresses.tobytes()
+        if before == self._addresses:
+            return
+        changed = self._owners[:, words][self._table[:, words] != addresses]
+        self._table[:, words] = addresses
         if self._graph is not None:
-            for i in set(self._owners[changed].tolist()) - {-1}:
+            for i in set(changed.tolist()) - {-1}:
                 call(driver.cuGraphExecKernelNodeSetParams, self._graph, self._nodes[i], self._node(i))
 
     def start(self, stream: Any) -> None:
@@ -105,7 +116,7 @@ class CudaGraph:
         call(driver.cuLaunchKernel, function.handle, *shape, shared_bytes, stream, self._parameters_of(i), 0)
 
     def _parameters_of(self, i: int) -> int:
-        return int(self._parameters.ctypes.data) + 8 * i
+        return self._first_parameter + 8 * i
 
     def _node(self, i: int) -> Any:
         node = driver.CUDA_KERNEL_NODE_PARAMS()
@@ -114,15 +125,21 @@ class CudaGraph:
         node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
         return node
 
+    def _edge_to(self, later: Call) -> Any:
+        edge, is_small = driver.CUgraphEdgeData(), later.blocks * later.threads <= _MAX_EARLY_THREADS
+        if is_small and self._device.properties.arch >= _OVERLAPPING_ARCH:
+            edge.type = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC.value
+            edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+        return edge
+
     def _build(self) -> None:
         """Node by node, since capturing a stream would make some calls of other threads fail."""
         template = call(driver.cuGraphCreate, 0)
         self._device.own(self, driver.cuGraphDestroy, template)
         for i in range(len(self._calls)):
-            before = self._nodes[-1:]
-            self._nodes.append(
-                call(driver.cuGraphAddKernelNode, template, before, len(before), self._node(i))
-            )
+            self._nodes.append(call(driver.cuGraphAddKernelNode, template, [], 0, self._node(i)))
+        edges = list(map(self._edge_to, self._calls[1:]))
+        call(driver.cuGraphAddDependencies, template, self._nodes[:-1], self._nodes[1:], edges, len(edges))
         self._graph = call(driver.cuGraphInstantiate, template, 0)
         self._device.own(self, driver.cuGraphExecDestroy, self._graph)
 

@@ -10,7 +10,7 @@ from oxfuse.graph.views import Buffer, View
 from oxfuse.kernel.builder import as_index
 
 # Where kernels report an index out of range. indexing.cuh gives the layout.
-FAULT = Buffer(INT64, (3,))
+FAULT = Buffer(INT64, (4,))
 
 
 class Launch(NamedTuple):
@@ -76,6 +76,6 @@ class Source:
             f"struct Arguments {{ {' '.join(f'{t}f{i};' for i, t in enumerate(types))} }};",
             *self._definitions,
             f'extern "C" __global__ __launch_bounds__({threads}, {resident})',
-            f"void kernel(const __grid_constant__ Arguments a) {{\n{body}\n}}\n",
+            f"void kernel(const __grid_constant__ Arguments a) {{\nawait_earlier_kernel();\n{body}\n}}\n",
         ]
         return Launch("\n".join(lines), tuple(self._arguments), blocks, threads, shared_bytes)

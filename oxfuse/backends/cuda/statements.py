@@ -6,7 +6,7 @@ from oxfuse.backends.cuda.expressions import c_type, constant, elementwise, stor
 from oxfuse.backends.cuda.source import FAULT, Launch, Source
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOATS
-from oxfuse.kernel.rows import WARP
+from oxfuse.kernel.folds import WARP
 from oxfuse.kernel.ssa import Instruction, Kernel, Storage, Variable, walk
 from oxfuse.kernel.steps import Lowered
 from oxfuse.numerics.functions import FUNCTIONS
@@ -26,14 +26,14 @@ def routine(source: Source, name: str, lowered: Lowered) -> str:
     own = [x for x in lowered.kernel.parameters if x not in names]
     names |= {x: f"p{i}" for i, x in enumerate(own)}
     declared = [f"{c_type(x.dtype)} {'*' if x.storage is Storage.GLOBAL else ''}{names[x]}" for x in own]
-    body = _Writer(source, lowered.kernel, names, _unwritten(lowered)).text()
+    body = _Writer(source, lowered.kernel, names, _weights(lowered)).text()
     return f"__forceinline__ void {name}({', '.join(declared)}) const {{\n{body}\n}}"
 
 
 def plain_launch(lowered: Lowered) -> Launch:
     """Of a kernel whose parameters are all buffers."""
     source = Source()
-    writer = _Writer(source, lowered.kernel, _buffer_names(source, lowered), _unwritten(lowered))
+    writer = _Writer(source, lowered.kernel, _buffer_names(source, lowered), _weights(lowered))
     return writer.launch(lowered.kernel.groups)
 
 
@@ -57,11 +57,13 @@ def _buffer_names(source: Source, lowered: Lowered) -> dict[Variable, str]:
     }
 
 
-def _unwritten(lowered: Lowered) -> set[Variable]:
-    """Those that the kernel does not write, so that the compiler may move their loads past its stores."""
-    buffers = dict(zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1]))
-    written = {buffers.get(x) for x in lowered.kernel.operands_of("store")}
-    return {x for x, buffer in buffers.items() if buffer not in written}
+def _weights(lowered: Lowered) -> set[Variable]:
+    """No kernel writes these, so the compiler may move their loads past any store or wait."""
+    return {
+        x
+        for x, buffer in zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1])
+        if buffer.weight
+    }
 
 
 class _Writer:
@@ -70,10 +72,10 @@ class _Writer:
         source: Source,
         kernel: Kernel,
         names: Mapping[Variable, str],
-        unwritten: set[Variable],
+        weights: set[Variable],
         lengths: Mapping[Variable, str] | None = None,
     ) -> None:
-        self._source, self._kernel, self._unwritten, self._lengths = source, kernel, unwritten, lengths
+        self._source, self._kernel, self._weights, self._lengths = source, kernel, weights, lengths
         self._names = {**names, **{x: source[dim] for x, dim in kernel.extents.items()}}
         self._constants = {each.result for each in walk(kernel.body) if each.op == "constant"}
         self._group = f"Group<{kernel.lanes}>"
@@ -155,7 +157,7 @@ class _Writer:
             case "accumulator" | "get":
                 return x[0]
             case "load":
-                element = f"__ldg(&{x[0]}[{x[1]}])" if operands[0] in self._unwritten else f"{x[0]}[{x[1]}]"
+                element = f"__ldg(&{x[0]}[{x[1]}])" if operands[0] in self._weights else f"{x[0]}[{x[1]}]"
                 return f"{' && '.join([*x[2:], self._allows(operands[0], x[1])])} ? {element} : 0"
             case "shuffle":
                 lane = x[1] if self._lengths is None else f"{self._check(x[1], str(lanes))} ? {x[1]} : 0"

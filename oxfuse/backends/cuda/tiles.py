@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
+from oxfuse.graph.dtypes import FLOAT32, DType
 from oxfuse.graph.sizes import Sizes
 
 T = TypeVar("T")
@@ -15,7 +16,7 @@ _TRIAL_SIZES = (1, 4, 8, 16, 32, 48, 64, 96, 128, 512, 4096)
 
 
 class Tile(NamedTuple):
-    """The first six are those of tiles.cuh."""
+    """The first seven are those of tiles.cuh."""
 
     lane_rows: int
     lane_cols: int
@@ -23,6 +24,7 @@ class Tile(NamedTuple):
     warps_across: int
     depth: int
     stages: int
+    lanes_across: int = 8
     resident: int = 1
     """How many blocks share a processor."""
     busy: int = 100
@@ -32,11 +34,11 @@ class Tile(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return 4 * self.lane_rows * self.warps_down
+        return 32 // self.lanes_across * self.lane_rows * self.warps_down
 
     @property
     def cols(self) -> int:
-        return 8 * self.lane_cols * self.warps_across
+        return self.lanes_across * self.lane_cols * self.warps_across
 
     @property
     def threads(self) -> int:
@@ -52,7 +54,7 @@ class Tile(NamedTuple):
         return (parts(blocks, properties.processors) * self.rows * self.cols + self.idle) * self.busy
 
     def __str__(self) -> str:
-        return f"Tile<{', '.join(map(str, self[:6]))}>"
+        return f"Tile<{', '.join(map(str, self[:7]))}>"
 
 
 # The costs were measured on an H100 and an H200. Larger tiles were no faster there.
@@ -62,8 +64,23 @@ FLOAT32_TILES = [
     Tile(8, 4, 2, 2, 32, 3, resident=4, busy=105, idle=900),
     Tile(8, 8, 2, 2, 16, 3, resident=3, busy=100, idle=1000),
 ]
+# For products with no more columns than they have.
+NARROW_TILES = [
+    Tile(2, 4, 4, 1, 32, 3, 4, resident=4, busy=160, idle=500),
+    Tile(4, 4, 4, 1, 32, 3, 4, resident=3, busy=135, idle=900),
+]
+BYTE_TILES = [
+    Tile(2, 4, 2, 2, 32, 3, 4, resident=4, busy=160, idle=700),
+    Tile(4, 8, 2, 2, 16, 4, 4, resident=4, busy=100, idle=2500),
+]
 # Other types are rare, so one tile serves them.
 PLAIN_TILE = Tile(4, 4, 2, 2, 16, 2)
+
+
+def product_tiles(dtype: DType, cols: Dim) -> list[Tile]:
+    if dtype != FLOAT32:
+        return [PLAIN_TILE]
+    return [*FLOAT32_TILES, *(tile for tile in NARROW_TILES if dims.at_most(cols, tile.cols))]
 
 
 def attention_tiles(width: Dim) -> list[tuple[Tile, Tile]]:

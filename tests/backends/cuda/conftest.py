@@ -15,3 +15,16 @@ def cuda():
     if reason := target.unavailable_reason():
         pytest.skip(f"cuda is unavailable: {reason}")
     return target
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts the calls of a function of the driver."""
+    driver = pytest.importorskip("cuda.bindings.driver")
+
+    def count(name):
+        made, real = [], getattr(driver, name)
+        monkeypatch.setattr(driver, name, lambda *arguments: made.append(arguments) or real(*arguments))
+        return made
+
+    return count

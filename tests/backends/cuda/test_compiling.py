@@ -15,6 +15,7 @@ from oxfuse.backends.cuda.properties import DeviceProperties
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops.attention import attend
 from oxfuse.ops.convolution import conv
+from oxfuse.ops.integer_matmul import integer_conv
 from oxfuse.passes.tuning import tuned
 from oxfuse.plan.schedule import schedule
 from oxfuse.testing.case import record
@@ -31,7 +32,7 @@ HOPPER, TURING = DeviceProperties(90, 132, 227 * 1024), DeviceProperties(75, 40,
 def launches(graph, properties=HOPPER):
     return [
         launch
-        for task in lower(schedule(tuned(ox.optimize(graph).graph)), properties)
+        for task in lower(schedule(tuned(ox.optimize(graph).graph, CudaBackend.tuning)), properties)
         for launch in task.launches
     ]
 
@@ -69,6 +70,22 @@ def test_every_kernel_of_a_transformer_compiles():
 def test_every_kernel_of_a_convnet_compiles(properties):
     text = compile_all(record(convnet, [Sampler()(2, 40, 32, 32)]), properties)
     assert "PADDED = 2" in text
+
+
+@pytest.mark.parametrize("properties", [HOPPER, TURING], ids=["hopper", "turing"])
+def test_bytes_go_to_tensor_cores_with_no_im2col(properties):
+    def function(x):
+        weights, zero = ops.asarray(np.ones((8, 4, 3, 3), np.int8)), ops.asarray(np.uint8(7))
+        return integer_conv(x, weights, zero, None, strides=None, pads=[1] * 4, dilations=None, groups=1)
+
+    assert "BYTES = 1" in compile_all(record(function, [np.zeros((1, 4, 5, 5), np.uint8)]), properties)
+
+
+@pytest.mark.parametrize("shape", [(2, 8192), (2, 50_000), (2, 5000)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rows_fit_the_shared_memory_of_the_oldest_gpu(dtype, shape):
+    found = launches(record(ops.nn.log_softmax, [np.zeros(shape, dtype)]), TURING)
+    assert max(launch.shared_bytes for launch in found) <= TURING.shared_bytes
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

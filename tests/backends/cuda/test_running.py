@@ -13,20 +13,9 @@ WEIGHTS = Sampler()(16, 40)
 GRAPH = record(lambda x: ops.nn.softmax(x @ WEIGHTS), [Sampler()(1, 16)], [["rows", 16]])
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """Counts the calls of a function of the driver."""
-
-    def count(name):
-        made, real = [], getattr(driver, name)
-        monkeypatch.setattr(driver, name, lambda *arguments: made.append(arguments) or real(*arguments))
-        return made
-
-    return count
-
-
 def test_a_new_length_loads_no_kernel_and_uploads_no_weights(cuda, calls):
     model, cpu = cuda.compile(GRAPH), ox.compile(GRAPH)
+    model.run([Sampler()(2, 16)])
     loads, uploads = calls("cuModuleLoadData"), calls("cuMemcpyHtoDAsync")
     for rows in (1, 0, 100, 5000):
         x = Sampler(rows)(rows, 16)

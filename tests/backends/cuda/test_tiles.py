@@ -1,14 +1,20 @@
 """Each tile, forced in turn, gives the cpu backend's bits. Small products would otherwise reach only one."""
 
+import numpy as np
 import pytest
 
 import oxfuse as ox
 from oxfuse import ops
-from oxfuse.backends.cuda import tiles
+from oxfuse.backends.cuda import gemm, tiles
 from oxfuse.numerics.reductions import CHUNK
+from oxfuse.ops.attention import attend
 from oxfuse.ops.convolution import conv
+from oxfuse.ops.integer_matmul import integer_conv, integer_matmul
 from oxfuse.testing.case import Case, record
 from oxfuse.testing.data import Sampler
+from oxfuse.weights.encoded import widened
+from oxfuse.weights.ggml import BLOCKS, ggml_weight
+from oxfuse.weights.store import Weight
 
 
 def check(target, function, *runs, shapes=None):
@@ -16,9 +22,9 @@ def check(target, function, *runs, shapes=None):
     Case(graph, runs, ox.compile(graph).run_many(runs)).check(target, [{}])
 
 
-@pytest.fixture(params=range(len(tiles.FLOAT32_TILES)))
+@pytest.fixture(params=[*tiles.FLOAT32_TILES, *tiles.NARROW_TILES], ids=str)
 def one_tile(request, monkeypatch):
-    monkeypatch.setattr(tiles, "FLOAT32_TILES", [tiles.FLOAT32_TILES[request.param]])
+    monkeypatch.setattr(tiles, "product_tiles", lambda *_: [request.param])
 
 
 def test_products_of_any_size_and_layout(cuda, one_tile):
@@ -43,6 +49,56 @@ def test_padded_strided_and_grouped_convolutions(cuda, one_tile):
         return conv(x, second, pads=[2] * 4, dilations=[2, 1], groups=2)
 
     check(cuda, function, [sample(2, 3, 9, 15)])
+
+
+@pytest.mark.parametrize("tile", tiles.BYTE_TILES, ids=str)
+@pytest.mark.parametrize("depth", [4, 70, 272, 70_000])
+def test_products_of_bytes_on_tensor_cores(cuda, tile, depth, monkeypatch):
+    monkeypatch.setattr(tiles, "BYTE_TILES", [tile])
+    rng, rows, cols = np.random.default_rng(0), *((2, 3) if depth > CHUNK else (75, 70))
+    x, weights = (
+        rng.integers(0, 256, (rows, depth), np.uint8),
+        rng.integers(-128, 128, (2, depth, cols), np.int8),
+    )
+    x[0], weights[..., 0] = 255, -128  # The longest sum wraps.
+    check(cuda, lambda x: integer_matmul(x, ops.asarray(weights)), [x], [x[:1]], shapes=[["rows", depth]])
+
+
+@pytest.mark.parametrize("tile", tiles.BYTE_TILES, ids=str)
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (16, 1), (24, 2), (24, 24)])
+def test_convolutions_of_bytes_pad_with_their_zero_point(cuda, tile, channels, groups, monkeypatch):
+    monkeypatch.setattr(tiles, "BYTE_TILES", [tile])
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-128, 128, (24, channels // groups, 3, 3), np.int8)
+
+    def function(x):
+        settings = {"strides": [1, 2], "pads": [1, 2, 0, 1], "dilations": [2, 1], "groups": groups}
+        return integer_conv(x, ops.asarray(weights), ops.asarray(np.uint8(201)), None, **settings)
+
+    check(cuda, function, [rng.integers(0, 256, (2, channels, 9, 11), np.uint8)])
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q6_K", "float16"])
+@pytest.mark.parametrize("rows", gemm._FEW_ROWS_COSTS)
+def test_a_few_rows_with_packed_weights(cuda, rows, name, monkeypatch):
+    monkeypatch.setattr(gemm, "_FEW_ROWS_COSTS", {rows: 1})
+    rng, sample = np.random.default_rng(0), Sampler()
+    if name == "float16":
+        weight = widened(Weight.of(sample(70, CHUNK + 41).astype(name)))
+    else:
+        elements, size = BLOCKS[name]
+        # With one bit clear in each byte, every scale is finite.
+        weight = ggml_weight(name, rng.integers(0, 256, (70, 768 // elements * size), np.uint8) & 0xFB)
+    x = sample(6, weight.shape[1])
+    check(cuda, lambda x: x @ ops.constant(weight).mT + x[:, :70], [x])
+
+
+@pytest.mark.parametrize("width", [6, 64, 300])
+def test_attention_over_ranges_that_cross_slabs_and_leave_shared_memory(cuda, width):
+    sample, keys = Sampler(), CHUNK + 100 if width == 6 else 3300
+    starts, ends = np.array([[0, 63, 70, 5, 130, 9], [1, 65, 300, keys, keys, 9]])
+    feeds = [sample(6, 8), sample(keys, 8), sample(keys, width), starts, ends]
+    check(cuda, attend, feeds)
 
 
 @pytest.mark.parametrize("width", [24, 72])

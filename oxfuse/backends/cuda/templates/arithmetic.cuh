@@ -17,6 +17,11 @@ template <class T> constexpr bool is_signed = T(-1) < T(0);
 // Four elements that move in one access.
 template <class T> struct alignas(4 * sizeof(T)) Quad { T at[4]; };
 
+template <int WIDTH, class To, class From> INLINE void start_copies(To *to, const From *from, bool valid) {
+    if constexpr (WIDTH == 4) start_copy((Quad<uint32_t> *)to, (const Quad<uint32_t> *)from, valid);
+    else start_copy(to, from, valid);
+}
+
 template <class To, class From> INLINE To reinterpret(From x) {
     static_assert(sizeof(To) == sizeof(From));
     To y;

@@ -12,20 +12,26 @@ INLINE uint32_t tiles_over(int64_t size, int tile) { return maximum<int64_t>((si
 template <class T, class Product>
 INLINE void produce_tile(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side) {
     typedef typename Product::Term Term;
-    Term sums[T::LANE_ROWS][T::LANE_COLS];
-    multiply_tile<T>(p, left, matrix, top, side, sums);
-
+    Term sums[T::LANE_ROWS][T::LANE_COLS] = {};
     Term(*const staged)[T::WARP_COLS + 4] = (Term(*)[T::WARP_COLS + 4])shared_memory + threadIdx.x / 32 * T::WARP_ROWS;
-    UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
-        UNROLL for (int j = 0; j < T::LANE_COLS; j += 4)
-            *(Quad<Term> *)&staged[T::lane_row(i)][T::lane_col(j)] = {sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]};
+    if constexpr (Product::BYTES) {
+        multiply_byte_tile<T>(p, left, matrix, top, side, sums);
+        UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
+            UNROLL for (int j = 0; j < T::LANE_COLS; j++) staged[8 * i + threadIdx.x % 32 / 4][j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2] = sums[i][j];
+    } else {
+        multiply_tile<T>(p, left, matrix, top, side, sums);
+        UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
+            UNROLL for (int j = 0; j < T::LANE_COLS; j += 4)
+                *(Quad<Term> *)&staged[T::lane_row(i)][T::lane_col(j)] = {sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]};
+    }
     __syncwarp();
 
     top += T::warp_row(), side += T::warp_col();
     const int rows = minimum<int64_t>(p.rows() - top, T::WARP_ROWS), cols = minimum<int64_t>(p.cols() - side, T::WARP_COLS);
     constexpr int AT_ONCE = T::WARP_ROWS < Product::EPILOGUE_ROWS ? T::WARP_ROWS : Product::EPILOGUE_ROWS;
-    ROLLED for (int row = 0; row < rows; row += AT_ONCE)
-        ROLLED for (int col = threadIdx.x % 32; col < cols; col += 32) {
+    constexpr int ACROSS = T::WARP_COLS < 32 ? T::WARP_COLS : 32;
+    ROLLED for (int row = threadIdx.x % 32 / ACROSS * AT_ONCE; row < rows; row += 32 / ACROSS * AT_ONCE)
+        ROLLED for (int col = threadIdx.x % ACROSS; col < cols; col += ACROSS) {
             typename Product::Result results[Product::EPILOGUE_ROWS] = {};
             UNROLL for (int i = 0; i < AT_ONCE; i++) results[i] = staged[row + i][col];
             p.finish(results, matrix, top + row, minimum(rows - row, AT_ONCE), side + col);

@@ -43,6 +43,26 @@ INLINE float minimum(float a, float b) {
 }
 #endif
 
+// `bits & mask | others`, which the compiler would make two instructions of.
+INLINE uint32_t masked_into(uint32_t bits, uint32_t mask, uint32_t others) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(others));
+    return bits;
+}
+
+// On tensor cores, a warp adds the product of uint8[8, 16] and int8[16, 8] to sums that wrap. Lane 4 i + j brings
+// the terms from 4 j on of row i and of column i, and has the sums of row i in the columns 2 j and 2 j + 1.
+INLINE void multiply_bytes(uint32_t &even, uint32_t &odd, uint32_t left, uint32_t right) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+r"(even), "+r"(odd) : "r"(left), "r"(right));
+}
+
+// A kernel may start while the one before it runs. This waits for that one's end, and lets the next one start.
+INLINE void await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Stops the compiler from taking an address apart, and putting it together again in every turn of a loop.
 template <class T> INLINE void keep_whole(T *&address) { asm("" : "+l"(address)); }
 

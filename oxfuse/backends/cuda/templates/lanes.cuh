@@ -20,6 +20,11 @@ template <int LANES> struct Group {
         if constexpr (LANES == 32) {
             UNROLL for (int half = 16; half; half /= 2) x = step(x, shuffle(x, lane() ^ half));
             return x;
+        } else if constexpr (LANES % 32 == 0) {
+            const T *own = gather(x) + threadIdx.x % 32;
+            x = own[0];
+            UNROLL for (int i = 32; i < LANES; i += 32) x = step(x, own[i]);
+            return Group<32>::reduce(x, step);
         } else {
             const T *all = gather(x);
             T totals[32];

@@ -11,14 +11,16 @@
 //                         where the right operand lies
 //   LEFT_QUADS, RIGHT_QUADS   whether four neighbours are aligned, and may move together
 //   ENCODED, encoded      whether the right operand is an Encoded, and then that
+//   BYTES                 whether each element is four terms, uint8 on the left and int8 on the right
+//   PADDING               the byte that then stands for the left operand's zero
 //   RIGHT_BY_COLS         whether the right operand's terms lie closer than its columns
 #pragma once
 #include "arithmetic.cuh"
 
-// The lanes of a warp are 4 down and 8 across. Shared memory holds STAGES slabs of DEPTH terms.
-template <int LANE_ROWS_, int LANE_COLS_, int WARPS_DOWN, int WARPS_ACROSS, int DEPTH_, int STAGES_> struct Tile {
+// The lanes of a warp are 4 down and 8 across, or 8 and 4. Shared memory holds STAGES slabs of DEPTH terms.
+template <int LANE_ROWS_, int LANE_COLS_, int WARPS_DOWN, int WARPS_ACROSS, int DEPTH_, int STAGES_, int ACROSS> struct Tile {
     static constexpr int LANE_ROWS = LANE_ROWS_, LANE_COLS = LANE_COLS_, DEPTH = DEPTH_, STAGES = STAGES_;
-    static constexpr int WARP_ROWS = 4 * LANE_ROWS, WARP_COLS = 8 * LANE_COLS;
+    static constexpr int WARP_ROWS = 32 / ACROSS * LANE_ROWS, WARP_COLS = ACROSS * LANE_COLS;
     static constexpr int ROWS = WARPS_DOWN * WARP_ROWS, COLS = WARPS_ACROSS * WARP_COLS;
     static constexpr int THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
 
@@ -26,17 +28,12 @@ template <int LANE_ROWS_, int LANE_COLS_, int WARPS_DOWN, int WARPS_ACROSS, int 
     INLINE int warp_col() { return threadIdx.x / 32 % WARPS_ACROSS * WARP_COLS; }
 
     // Within the warp. Two lanes that differ in one of the low two bits share a load of shared memory.
-    INLINE int lane_row(int i) { return ((threadIdx.x >> 1 & 1) | (threadIdx.x >> 3 & 2)) + 4 * i; }
-    INLINE int lane_col(int j) { return 4 * ((threadIdx.x & 1) | (threadIdx.x >> 1 & 6)) + j / 4 * 32 + j % 4; }
+    INLINE int lane_row(int i) { return ((threadIdx.x >> 1 & 1) | threadIdx.x % 32 / (2 * ACROSS) * 2) + 32 / ACROSS * i; }
+    INLINE int lane_col(int j) { return 4 * ((threadIdx.x & 1) | (threadIdx.x >> 1 & (ACROSS - 2))) + j / 4 * 4 * ACROSS + j % 4; }
 };
 
 // The padding spreads rows over the banks.
 template <class T, class Term> struct Slab { Term left[T::ROWS][T::DEPTH + 4], right[T::DEPTH][T::COLS + 4]; };
-
-template <int WIDTH, class To, class From> INLINE void start_copies(To *to, const From *from, bool valid) {
-    if constexpr (WIDTH == 4) start_copy((Quad<uint32_t> *)to, (const Quad<uint32_t> *)from, valid);
-    else start_copy(to, from, valid);
-}
 
 // Each thread copies four terms of a few rows.
 template <class T, class Product> struct LeftReader {
@@ -69,7 +66,9 @@ template <class T, class Product> struct LeftReader {
                 bool valid = (row < rows) & (first + k < uint32_t(p.depth()));
                 UNROLL for (int axis = 1; axis < PLACES; axis++)
                     valid &= Coordinate(coordinates[turn][axis] + places[axis]) < Coordinate(p.length(axis - 1));
-                if (T::ROWS % DOWN == 0 || row < T::ROWS) start_copies<WIDTH>(&slab.left[row][k], starts[turn] + places[0], valid);
+                if (T::ROWS % DOWN != 0 && row >= T::ROWS) continue;
+                if (Product::PADDED && Product::PADDING && !valid) UNROLL for (int e = 0; e < WIDTH; e++) slab.left[row][k + e] = Product::PADDING * 0x01010101u;
+                else start_copies<WIDTH>(&slab.left[row][k], starts[turn] + places[0], valid);
             }
         }
     }
@@ -127,24 +126,56 @@ template <class T, class Product> INLINE auto right_reader_of(const Product &p, 
     else return RightReader<T, Product>(p, matrix, side);
 }
 
-// The results from row `top` and column `side` on. Zeros pad the terms, which changes no chain.
+// The slabs of the tile from row `top` and column `side` on. Zeros pad the terms, which changes no chain.
+// A stage is known by its offset in bytes, which spares the loop some multiplications.
+template <class T, class Product> struct Slabs {
+    typedef Slab<T, typename Product::Term> One;
+    static constexpr int SLAB = sizeof(One);
+    const Product &p;
+    const LeftReader<T, Product> left_reader;
+    decltype(right_reader_of<T>(p, 0, 0)) right_reader;
+    int stage = 0, spent = (T::STAGES - 1) * SLAB;
+
+    __forceinline__ Slabs(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side)
+        : p(p), left_reader(p, left, matrix, top), right_reader(right_reader_of<T>(p, matrix, side)) {
+        UNROLL for (int i = 0; i < T::STAGES - 1; i++) fill(i * SLAB, i * T::DEPTH);
+    }
+
+    __forceinline__ const One &current() const { return *(One *)(shared_memory + stage); }
+
+    __forceinline__ void await() const {
+        await_copies<T::STAGES - 2>();
+        __syncthreads();
+    }
+
+    // Once in each slab, given its first term.
+    __forceinline__ void refill(uint32_t first) { fill(spent, first + (T::STAGES - 1) * T::DEPTH); }
+
+    __forceinline__ void advance() {
+        await();
+        spent = stage, stage = stage + SLAB == T::STAGES * SLAB ? 0 : stage + SLAB;
+    }
+
+    __forceinline__ void give_up() const {
+        await_copies<0>();
+        __syncthreads();
+    }
+
+    __forceinline__ void fill(int offset, uint32_t first) {
+        // Slabs past the end are zeros that nothing uses, but a branch would slow a long loop more than they do.
+        if (!Product::SHALLOW || first < uint32_t(p.depth())) {
+            left_reader.read(p, *(One *)(shared_memory + offset), first);
+            right_reader.read(p, *(One *)(shared_memory + offset), first);
+        }
+        commit_copies();
+    }
+};
+
 template <class T, class Product>
 INLINE void multiply_tile(const Product &p, const typename Product::Left *left, int64_t matrix, int64_t top, int64_t side,
                           typename Product::Term (&sums)[T::LANE_ROWS][T::LANE_COLS]) {
     typedef typename Product::Term Term;
-    // A stage is known by its offset in bytes, which spares the loop some multiplications.
-    constexpr int SLAB = sizeof(Slab<T, Term>);
-    const auto slab_at = [](int offset) -> Slab<T, Term> & { return *(Slab<T, Term> *)(shared_memory + offset); };
-    const LeftReader<T, Product> left_reader(p, left, matrix, top);
-    auto right_reader = right_reader_of<T>(p, matrix, side);
-    const auto fill = [&](int stage, uint32_t first) {
-        // Slabs past the end are zeros that nothing uses, but a branch would slow a long loop more than they do.
-        if (!Product::SHALLOW || first < uint32_t(p.depth())) {
-            left_reader.read(p, slab_at(stage), first);
-            right_reader.read(p, slab_at(stage), first);
-        }
-        commit_copies();
-    };
+    Slabs<T, Product> slabs(p, left, matrix, top, side);
     const auto each_sum = [&](auto change) {
         UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
             UNROLL for (int j = 0; j < T::LANE_COLS; j++) change(sums[i][j], i * T::LANE_COLS + j);
@@ -152,7 +183,6 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
     // Volatile keeps them out of registers.
     volatile Term earlier_chunks[Product::LONG ? T::LANE_ROWS * T::LANE_COLS : 1];
 
-    UNROLL for (int stage = 0; stage < T::STAGES - 1; stage++) fill(stage * SLAB, stage * T::DEPTH);
     each_sum([](Term &sum, int) { sum = 0; });
 
     // The operands of term k come to registers while those of the term before are multiplied.
@@ -163,23 +193,15 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
         UNROLL for (int j = 0; j < T::LANE_COLS; j += 4)
             b[k % 2][j / 4] = *(const Quad<Term> *)&slab.right[k][T::warp_col() + T::lane_col(j)];
     };
-    const auto await_slab = [] {
-        await_copies<T::STAGES - 2>();
-        __syncthreads();
-    };
 
-    int stage = 0, spent = (T::STAGES - 1) * SLAB;
-    await_slab();
-    load(slab_at(stage), 0);
+    slabs.await();
+    load(slabs.current(), 0);
     ROLLED for (uint32_t first = 0; first < uint32_t(p.depth()); first += T::DEPTH) {
         UNROLL for (int k = 0; k < T::DEPTH; k++) {
-            if (k == T::DEPTH - 1) {
-                await_slab();
-                spent = stage, stage = stage + SLAB == T::STAGES * SLAB ? 0 : stage + SLAB;
-            }
-            load(slab_at(stage), (k + 1) % T::DEPTH);
+            if (k == T::DEPTH - 1) slabs.advance();
+            load(slabs.current(), (k + 1) % T::DEPTH);
             // Any term but the last would do. This one measured fastest.
-            if (k == 2) fill(spent, first + (T::STAGES - 1) * T::DEPTH);
+            if (k == 2) slabs.refill(first);
             // Back and forth, so that each step reuses an operand of the last.
             UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
                 UNROLL for (int n = 0; n < T::LANE_COLS; n++) {
@@ -192,6 +214,24 @@ INLINE void multiply_tile(const Product &p, const typename Product::Left *left, 
     }
     if (Product::LONG && p.depth() > Product::CHUNK - T::DEPTH) each_sum([&](Term &sum, int i) { sum = earlier_chunks[i] + sum; });
     each_sum([](Term &sum, int) { sum += Term(0); });  // A zero result is +0.
-    await_copies<0>();
-    __syncthreads();
+    slabs.give_up();
+}
+
+// On tensor cores, where a Term is four bytes. The lanes are 8 down and 4 across, and a lane's columns are pairs.
+template <class T, class Product>
+INLINE void multiply_byte_tile(const Product &p, const uint32_t *left, int64_t matrix, int64_t top, int64_t side,
+                               uint32_t (&sums)[T::LANE_ROWS][T::LANE_COLS]) {
+    static_assert(T::WARP_ROWS == 8 * T::LANE_ROWS);
+    Slabs<T, Product> slabs(p, left, matrix, top, side);
+    const int line = threadIdx.x % 32 / 4;
+    slabs.await();
+    ROLLED for (uint32_t first = 0; first < uint32_t(p.depth()); first += T::DEPTH, slabs.advance()) {
+        slabs.refill(first);
+        UNROLL for (int k = 0; k < T::DEPTH; k += 4)
+            UNROLL for (int i = 0; i < T::LANE_ROWS; i++)
+                UNROLL for (int j = 0; j < T::LANE_COLS; j += 2)
+                    multiply_bytes(sums[i][j], sums[i][j + 1], slabs.current().left[T::warp_row() + 8 * i + line][k + threadIdx.x % 4],
+                                   slabs.current().right[k + threadIdx.x % 4][T::warp_col() + 4 * j + line]);
+    }
+    slabs.give_up();
 }

@@ -1,4 +1,4 @@
-"""Takes the zero points out of a convolution of bytes, whose micro-kernels multiply bare codes."""
+"""Takes the zero points out of a convolution of bytes, whose kernels multiply bare codes."""
 
 from dataclasses import replace
 
