@@ -9,6 +9,7 @@ from oxfuse._kernels.executor import Binding, Executor, IndexFault
 from oxfuse.backends.cancellation import Cancelled, current_cancellation
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.lowering import lower
+from oxfuse.backends.cpu.panels import with_panels
 from oxfuse.backends.executable import BINDING_CACHE_SIZE, Donated, Seed
 from oxfuse.backends.planning import PlannedExecutable
 from oxfuse.backends.profile import profiled, timed
@@ -27,7 +28,7 @@ from oxfuse.plan.slots import assign_slots
 
 class CpuExecutable(PlannedExecutable):
     def __init__(self, graph: Graph, plan: Schedule, isa: str, threads: int) -> None:
-        plan, homes, picked, takeovers = placed = in_place(plan)
+        plan, homes, picked, takeovers = placed = in_place(with_panels(plan))
         super().__init__(graph, plan, possible=takeovers, overwrites=overwrites(placed))
         arrays = {buffer: [buffer] for buffer in (*plan.inputs, *plan.outputs)}
         for buffer, output in homes.items():

@@ -12,6 +12,7 @@ from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.loops import loops_for
 from oxfuse.backends.cpu.packing import in_panels
+from oxfuse.backends.cpu.panels import PackedGemm
 from oxfuse.backends.cpu.post_ops import split_epilogue
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
@@ -102,7 +103,7 @@ def lower_gemm(step: Gemm, addressing: Addressing, isa: str, amx: bool) -> GemmK
         taps=addressing.size(1),
         depth=addressing.size(work.depth // 4 if of_bytes else work.depth),
         right_row=addressing.size(_term_bytes(work)),
-        packed=packed,
+        packed=packed or isinstance(step, PackedGemm),
         decoder=addressing.decoder(matrix, isa) if matrix else None,
         **_epilogue(step, nest, isa),
     )
