@@ -10,6 +10,7 @@ from functools import partial
 
 import model_zoo
 import numpy as np
+import quantized_models
 import torch
 import transformers as hf
 from timing import in_turn, speedup
@@ -35,6 +36,11 @@ def resnet50(batch: int):
     return model_zoo.path("resnet50"), model_zoo.feeds("resnet50", batch), module.cuda().eval()
 
 
+def resnet50_int8(batch: int):
+    """PyTorch runs the float32 model."""
+    return quantized_models.path("resnet50-qoperator"), *resnet50(batch)[1:]
+
+
 def seeded(name: str, batch: int = 1):
     module, call = model_zoo.module(name)
     return model_zoo.path(name), model_zoo.feeds(name, batch), partial(call, module.cuda().eval())
@@ -45,6 +51,7 @@ CASES = {
     "minilm-64x128": partial(minilm, 64),
     "minilm-1x128": partial(minilm, 1),
     "resnet50-32": partial(resnet50, 32),
+    "resnet50-int8-32": partial(resnet50_int8, 32),
     **{name: partial(seeded, name) for name in ("unet", "vae", "codec", "stacked-lstm", "stacked-gru")},
     "stacked-lstm-32": partial(seeded, "stacked-lstm", 32),
 }
@@ -85,13 +92,14 @@ def measure(name: str, rounds: int, profile: bool) -> None:
         "PyTorch eager": in_torch(forward, tf32=False, graphed=False),
         "PyTorch graph": in_torch(forward, tf32=False, graphed=True),
         "PyTorch graph, TF32": in_torch(forward, tf32=True, graphed=True),
-        "8 runs, NumPy": lambda: [model.run(feeds) for _ in range(8)],
-        "run_many of 8, NumPy": partial(model.run_many, [feeds] * 8),
     }
+    if name == "minilm-64x128":
+        rivals["8 runs, NumPy"] = lambda: [model.run(feeds) for _ in range(8)]
+        rivals["run_many of 8, NumPy"] = partial(model.run_many, [feeds] * 8)
     times = in_turn(rivals, rounds)
     for rival, seconds in times.items():
         ratio = speedup(times["oxfuse"], seconds)
-        print(f"{name:14} {rival:25} {statistics.median(seconds) * 1e3:8.3f} ms {ratio:6.2f}x", flush=True)
+        print(f"{name:16} {rival:25} {statistics.median(seconds) * 1e3:8.3f} ms {ratio:6.2f}x", flush=True)
     if profile:
         print(model.profile(tensors))
 
