@@ -43,12 +43,19 @@ def attend(
 
 def with_a_mask(q: Array, k: Array, v: Array, starts: Array, ends: Array, key_scale: Array) -> Array:
     """What the primitive computes if its mask is additive."""
-    scores, keys = q @ _scaled(k, key_scale).mT, iota(k.shape[-2])
+    return masked_softmax(add_range_mask(q @ _scaled(k, key_scale).mT, starts, ends)) @ v
+
+
+def add_range_mask(scores: Array, starts: Array, ends: Array, bias: Array | None = None) -> Array:
+    """`scores + (bias + mask)`, where the mask is 0 from `starts` up to `ends`, and -inf elsewhere."""
+    keys = iota(scores.shape[-1])
     if not recorder().differentiates:
         # With the shape of the scores, the mask fuses with them and is never stored.
         keys = broadcast_to(keys, scores.shape)
-    mask = where((starts <= keys) & (keys < ends), asarray(0, q.dtype), -math.inf)
-    return masked_softmax(scores + mask) @ v
+    known = known_numbers(starts)
+    inside = keys < ends if known is not None and not known.any() else (starts <= keys) & (keys < ends)
+    mask = where(inside, asarray(0, scores.dtype), -math.inf)
+    return scores + (mask if bias is None else bias + mask)
 
 
 def _scaled(k: Array, scale: Array) -> Array:

@@ -8,7 +8,7 @@ from oxfuse.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, INTEGERS
 from oxfuse.numerics.reductions import CHUNK
 from oxfuse.ops import mixed, reductions
 from oxfuse.ops.array import Array
-from oxfuse.ops.attention import attend
+from oxfuse.ops.attention import add_range_mask, attend
 from oxfuse.ops.attention import masked_softmax as masked_softmax
 from oxfuse.ops.axes import Axes, normal_axis
 from oxfuse.ops.convolution import spatial
@@ -281,8 +281,7 @@ def attention(
     q, k, v = promote_to_float(query, key, value)
     if causal and mask is None and min(q.ndim, k.ndim, v.ndim) >= 2:
         for_q, for_k = attention_factors(q, scale)
-        ends = iota(q.shape[-2]) + (k.shape[-2] - q.shape[-2] + 1)
-        return attend(q * for_q, k * for_k, v, 0, ends, additive=True)
+        return attend(q * for_q, k * for_k, v, 0, _causal_ends(q, k), additive=True)
     scores = attention_scores(q, k, scale)
     if mask is not None:
         mask = asarray(mask)
@@ -291,8 +290,9 @@ def attention(
             raise TypeRule(f"a mask is bool, or floats to add, not {mask.dtype}; write `mask != 0`")
         scores = scores + additive_mask(mask, scores)
     if causal:
-        queries, keys = q.shape[-2], k.shape[-2]
-        scores = scores + additive_mask(
-            iota(keys) <= expand_dims(iota(queries) + (keys - queries), 1), scores
-        )
+        scores = add_range_mask(scores, asarray(0), expand_dims(_causal_ends(q, k), 1))
     return masked_softmax(scores) @ v
+
+
+def _causal_ends(q: Array, k: Array) -> Array:
+    return iota(q.shape[-2]) + (k.shape[-2] - q.shape[-2] + 1)

@@ -57,15 +57,13 @@ def attention(
     lengths = None
     if nonpad_kv_seqlen is not None:
         lengths = attention_parts.per_row(nonpad_kv_seqlen)
-        masks.append(ops.iota(keys) < lengths)
         offset = lengths - queries
     window = left_window_size, 0 if is_causal else right_window_size
-    near = attention_parts.band(queries, keys, offset, *window)
-    ranged = attn_mask is None and near is not None
+    ranged = max(window) >= 0 or lengths is not None
     ranges = attention_parts.key_ranges(queries, keys, offset, *window, lengths) if ranged else None
     precision = FLOAT64 if element_type(softmax_precision) == FLOAT64 else FLOAT32
     y, *stages = attention_parts.attend(
-        query, key, value, [*masks, near], scale=scale, softcap=softcap, precision=precision, ranges=ranges
+        query, key, value, masks, scale=scale, softcap=softcap, precision=precision, ranges=ranges
     )
     return [attention_parts.merge_heads(y) if q.ndim == 3 else y, key, value, stages[qk_matmul_output_mode]]
 

@@ -49,18 +49,13 @@ def per_row(x: Array) -> Array:
     return ops.reshape(x, (x.size, 1, 1, 1))
 
 
-def band(queries: Dim, keys: Dim, offset: Array | Dim, before: int, after: int) -> Array | None:
-    """True where a key lies that near its query, which stands at `offset` plus its index. -1 is no limit."""
-    own = ops.expand_dims(ops.iota(queries), 1) + offset
-    ahead = ops.iota(keys) - own
-    limits = [distance <= limit for distance, limit in ((-ahead, before), (ahead, after)) if limit >= 0]
-    return functools.reduce(operator.and_, limits) if limits else None
-
-
 def key_ranges(
-    queries: Dim, keys: Dim, offset: Array | Dim, before: int, after: int, lengths: Array | None
+    queries: Dim, keys: Dim, offset: Array | Dim, before: int, after: int, lengths: Array | None = None
 ) -> tuple[Array, Array]:
-    """Where `band` starts and ends for each query, within a row's length: [batch, 1, 1, queries]."""
+    """Where each query's keys start and end, within a row's length: [batch, 1, 1, queries].
+
+    A query stands at `offset` plus its index, and sees so many keys `before` and `after` it. -1 is no limit.
+    """
     own = ops.iota(queries) + offset
     starts = own - min(before, MAX_SIZE) if before >= 0 else ops.asarray(0)
     ends = own + (min(after, MAX_SIZE) + 1) if after >= 0 else ops.asarray(keys)
@@ -94,7 +89,8 @@ def attend(
 
     A boolean mask is true where attention is allowed. A head's `sink` is the score of one more
     key, which has no value. The softmax has at least the given `precision`.
-    `ranges` say the same as all the masks together. Unless they are `additive`, other keys have no effect.
+    `ranges` are the last mask. Where they are the only one, the form is ranged and they are not `additive`,
+    other keys have no effect.
     """
     same_type(q, k)
     check_heads(q, k, v)
@@ -102,8 +98,13 @@ def attend(
     product = nn.attention_scores(by_group(wide(q), groups), by_group(wide(k), groups), scale)
     masked = capped = ops.tanh(product / softcap) * softcap if softcap > 0 else product
     shape = (*q.shape[:3], k.shape[2])
-    if terms := [by_group(_additive(mask, product, shape), groups) for mask in masks if mask is not None]:
-        masked = capped + functools.reduce(operator.add, terms)
+    terms = [by_group(_additive(mask, product, shape), groups) for mask in masks if mask is not None]
+    bias = functools.reduce(operator.add, terms) if terms else None
+    if ranges:
+        starts, ends = (ops.expand_dims(x, -1) for x in ranges)
+        masked = ops.broadcast_to(ranged.add_range_mask(capped, starts, ends, bias), product.shape)
+    elif bias is not None:
+        masked = capped + bias
     scores = ops.astype(masked, ops.result_type(masked, precision))
     if sink is None:
         weights = nn.masked_softmax(scores)
@@ -111,7 +112,7 @@ def attend(
         weights = _softmax_beside(scores, by_group(ops.reshape(sink, (1, sink.size, 1, 1)), groups))
     weights = ops.astype(weights, product.dtype)
     values = by_group(ops.astype(v, product.dtype), groups)
-    if ranges and has_ranged_form(q, softcap, sink, precision):
+    if ranges and bias is None and has_ranged_form(q, softcap, sink, precision):
         for_q, for_k = nn.attention_factors(wide(q), scale)
         query, key = by_group(wide(q), groups) * for_q, by_group(wide(k), groups)
         output = ranged.attend(query, key, values, *ranges, key_scale=for_k, additive=additive)

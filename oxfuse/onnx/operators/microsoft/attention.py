@@ -169,12 +169,15 @@ def multi_head_attention(
         present = [present_key, present_value]
 
     queries, total = q.shape[2], keys.shape[2]
-    causal = attention_parts.band(queries, total, total - k.shape[2], -1, 0 if unidirectional else -1)
-    if causal is not None and queries != k.shape[2]:
-        # The last query sees every key, even where the new keys outnumber the queries.
-        causal = causal | (ops.iota(queries)[:, None] == queries - 1)
-    masks = [attention_bias, _padding(key_padding_mask, q, total, mask_filter_value), causal]
-    result = attention_parts.attend(q, keys, values, masks, scale=scale or None)
+    ranges = None
+    if unidirectional:
+        starts, ends = attention_parts.key_ranges(queries, total, total - k.shape[2], -1, 0)
+        if queries != k.shape[2]:
+            # The last query sees every key, even where the new keys outnumber the queries.
+            ends = ops.where(ops.iota(queries) == queries - 1, ops.asarray(total), ends)
+        ranges = starts, ends
+    masks = [attention_bias, _padding(key_padding_mask, q, total, mask_filter_value)]
+    result = attention_parts.attend(q, keys, values, masks, scale=scale or None, ranges=ranges)
     return [attention_parts.merge_heads(result.output), *present, result.masked]
 
 

@@ -118,22 +118,16 @@ def group_query_attention(
     keys = write(past_key, key_cache.encode(k), stored, total)
     values = write(past_value, value_cache.encode(v), stored, total)
 
-    before = max(local_window_size - 1, -1)
-    masks = [
-        None if attention_bias is None else attention_bias[..., :total],
-        attention_parts.band(queries, total, attention_parts.per_row(earlier), before, 0 if causal else -1),
-        ops.iota(total) < attention_parts.per_row(lengths),
-    ]
+    offset, window = attention_parts.per_row(earlier), (max(local_window_size - 1, -1), 0 if causal else -1)
+    ranges = attention_parts.key_ranges(queries, total, offset, *window, attention_parts.per_row(lengths))
+    masks = [] if attention_bias is None else [attention_bias[..., :total]]
     sink = ops.zeros(1) if head_sink is None and smooth_softmax == 1 else head_sink
     k, v = (
         key_cache.decode(ops.window(keys, 2, 0, total)),
         value_cache.decode(ops.window(values, 2, 0, total)),
     )
-    ranges = None
-    if attention_bias is None and attention_parts.has_ranged_form(q, softcap, sink):
-        offset, window = attention_parts.per_row(earlier), (before, 0 if causal else -1)
-        ranges = attention_parts.key_ranges(queries, total, offset, *window, attention_parts.per_row(lengths))
-    elif in_place:  # A mask would not hide a NaN that the caller has left in a free slot.
+    if in_place and (masks or not attention_parts.has_ranged_form(q, softcap, sink)):
+        # A mask would not hide a NaN that the caller has left in a free slot.
         k, v = (_up_to(x, lengths) for x in (k, v))
     result = attention_parts.attend(
         q, k, v, masks, scale=scale or None, softcap=softcap, sink=sink, ranges=ranges, additive=not in_place
