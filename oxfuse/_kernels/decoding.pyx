@@ -8,7 +8,7 @@ from .memory cimport address_of_bytes, ceiling, moved, tile_of
 
 cdef extern from "decoding/decoding.h":
     cpdef enum Form:
-        SYMMETRIC, ZERO_POINT, MINIMUM, FLOAT16, BFLOAT16
+        SYMMETRIC, ZERO_POINT, MINIMUM, SYMMETRIC_TO_FLOAT16, ZERO_POINT_TO_FLOAT16, FLOAT16, BFLOAT16
 
     const DecodingKernels portable_decoders[][17]
     const DecodingKernels avx2_decoders[][17]

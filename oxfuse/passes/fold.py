@@ -7,14 +7,14 @@ from oxfuse.errors import OxfuseError
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import move_constants_in
 from oxfuse.graph.builder import Builder
-from oxfuse.graph.dtypes import FLOAT32, OBJECT
+from oxfuse.graph.dtypes import OBJECT
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.graph.primitives import Kind, can_precompute, kind_of, multiply_adds
 from oxfuse.graph.rewrite import rewrite
 from oxfuse.graph.sizes import STATIC
 from oxfuse.graph.views import View
-from oxfuse.weights.encoded import can_widen, widened
+from oxfuse.weights.encoded import cast_on_demand
 from oxfuse.weights.store import SMALL, Weight, derived_key
 
 # Any node may make this many elements, which is enough for a table of Fourier coefficients.
@@ -82,8 +82,8 @@ def _folded(node: Node, operands: list[Weight], room: int, evaluate: Evaluator) 
     picks = kind_of(node) is Kind.VIEW and elements > SMALL and node.output.dtype != OBJECT
     if picks and (view := View.of(operands[0]).through(node)):
         return [view.as_weight()]
-    if node.op == "cast" and elements > SMALL and node.output.dtype == FLOAT32 and can_widen(operands[0]):
-        return [widened(operands[0])]
+    if node.op == "cast" and elements > SMALL and (cast := cast_on_demand(operands[0], node.output.dtype)):
+        return [cast]
     try:
         results = evaluate(node, [operand.array() for operand in operands])
     except OxfuseError:

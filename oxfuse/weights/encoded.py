@@ -8,7 +8,7 @@ A line of codes is one narrow float, or a 32-bit word of the column's codes, end
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -74,8 +74,10 @@ class Encoded:
         steps, scales = self.codes().astype(np.float32), self._factors(1)
         if self.form == Form.MINIMUM:
             return np.asarray(steps * scales + self._factors(3))
-        steps -= (1 << self.bits - 1) if self.form == Form.SYMMETRIC else self._factors(3)
-        return np.asarray(steps * scales)
+        steps -= (1 << self.bits - 1) if self.parts[3] is None else self._factors(3)
+        steps *= scales
+        rounds = self.form not in (Form.SYMMETRIC, Form.ZERO_POINT)
+        return steps.astype(np.float16).astype(np.float32) if rounds else steps
 
     def _factors(self, number: int) -> Array:
         places = np.arange(self.shape[1])
@@ -96,7 +98,7 @@ def _if_whole(matrix: Encoded, view: Weight) -> Encoded | None:
 
 def encoded(matrix: Weight) -> Encoded | None:
     """The form in which kernels read a float32 matrix [columns, depth], unless they need its elements."""
-    encoder = matrix.storage.encoder
+    encoder = matrix.storage.encoder if matrix.dtype == np.float32 else None
     # In a narrower or shallower matrix, most of a panel would be padding.
     return encoder(matrix) if encoder and len(matrix.shape) == 2 and min(matrix.shape) >= GROUP_SIZE else None
 
@@ -179,11 +181,32 @@ def _lay_down(rows: Array, panels: Array) -> None:
         panels[whole, :lines, :rest] = rows[-rest:].T
 
 
-def can_widen(weight: Weight) -> bool:
-    return (
-        weight.dtype.name in _NARROW_FORMS
-        and weight.size == Weight(weight.storage, weight.storage.shape).size
-    )
+def cast_on_demand(weight: Weight, dtype: np.dtype[np.generic]) -> Weight | None:
+    """The weight in another type, where that cast lets it stay narrow or quantized."""
+    if weight.size != Weight(weight.storage, weight.storage.shape).size:
+        return None
+    if weight.dtype.name in _NARROW_FORMS and dtype == np.float32:
+        return widened(weight)
+    if weight.dtype == np.float32 and weight.storage.encoder and dtype == np.float16:
+        return narrowed(weight)
+    return None
+
+
+def narrowed(weight: Weight) -> Weight:
+    """A quantized float32 weight as a float16 one, which is still quantized once it is `widened` again."""
+    wide = Weight(weight.storage, weight.storage.shape)
+    read = ieee_mode()(lambda: wide.array().astype(np.float16))
+    storage = Storage(np.dtype(np.float16), wide.shape, read, derived_key("narrowed", wide))
+    storage.encoder, storage.recipe = partial(_encode_rounded, wide.storage), partial(narrowed, wide)
+    return Weight(storage, weight.shape, weight.strides, weight.offset)
+
+
+def _encode_rounded(storage: Storage, view: Weight) -> Encoded | None:
+    matrix = encoded(view.within(storage))
+    if matrix is None or matrix.form not in (Form.SYMMETRIC, Form.ZERO_POINT) or matrix.bits not in (2, 4, 8):
+        return None
+    form = Form.SYMMETRIC_TO_FLOAT16 if matrix.form == Form.SYMMETRIC else Form.ZERO_POINT_TO_FLOAT16
+    return packed(view, "rounded", lambda _: replace(matrix, form=form))
 
 
 def widened(weight: Weight) -> Weight:
@@ -197,6 +220,8 @@ def widened(weight: Weight) -> Weight:
 
 def _encode_narrow(storage: Storage, view: Weight) -> Encoded:
     narrow = view.within(storage)
+    if storage.encoder and (quantized := storage.encoder(narrow)):
+        return quantized
 
     def pack(narrow: Weight) -> Encoded:
         columns, depth = narrow.shape

@@ -13,9 +13,10 @@ import oxfuse as ox
 from oxfuse.onnx.files import ModelFile
 from oxfuse.testing import assert_same_bits
 from oxfuse.testing.data import Sampler
-from oxfuse.weights.encoded import encoded
+from oxfuse.weights.affine import of_codes
+from oxfuse.weights.encoded import encoded, narrowed, widened
 from oxfuse.weights.ggml import BLOCKS, ggml_weight
-from oxfuse.weights.store import Storage
+from oxfuse.weights.store import Storage, Weight
 
 
 @pytest.mark.parametrize("name", BLOCKS)
@@ -46,13 +47,17 @@ def n_bits(bits, block, depth, zeros, scales="float32"):
     return f"y = com.microsoft.MatMulNBits<{attributes}>(x, {', '.join(tensors)})", tensors, depth
 
 
-def dequantized(attributes, product, shape, scales, dtype="int8"):
+def dequantized(attributes, product, shape, scales, dtype="int8", real="float32"):
     tensors = {
         "w": random_bytes(*shape).view(dtype),
-        "s": Sampler()(*scales),
+        "s": Sampler()(*scales).astype(real),
         "z": random_bytes(*scales).view(dtype),
     }
     return f"v = DequantizeLinear{attributes}(w, s, z)  y = {product}(x, v)", tensors, 96
+
+
+def in_float16(body, tensors, depth):
+    return f"h = Cast<to=10>(x)  {body.replace('(x,', '(h,')}", tensors, depth
 
 
 MODELS = {
@@ -68,6 +73,13 @@ MODELS = {
     "by tensor": dequantized("", "MatMul", (96, 70), ()),
     "by block": dequantized("<axis=0, block_size=32>", "MatMul", (96, 70), (3, 70)),
     "float16": ("v = Cast<to=1>(w)  y = MatMul(x, v)", {"w": Sampler()(96, 70).astype("float16")}, 96),
+    "4 bits, in float16": in_float16(*n_bits(4, 32, 96, "packed", "float16")),
+    "by block, rounded to float16": in_float16(
+        *dequantized("<axis=0, block_size=32>", "MatMul", (96, 70), (3, 70), real="float16")
+    ),
+    "by row, rounded to float16": in_float16(
+        *dequantized("<axis=0>", "Gemm<transB=1>", (70, 96), (70,), "uint8", "float16")
+    ),
 }
 
 
@@ -87,11 +99,27 @@ def test_an_onnx_weight_stays_packed_with_the_bits_of_its_expansion(parse, targe
     monkeypatch.setattr(Storage, "array", lambda storage: read.append(storage) or array(storage))
     model = target.compile(source)
     if target.backend in ("cpu", "cuda"):
-        assert not [each for each in read if each.dtype == "float32" and np.prod(each.shape) >= 70 * depth]
+        widest = tensors["w"].itemsize
+        assert all(each.dtype.itemsize <= widest for each in read if np.prod(each.shape) >= 70 * depth)
     for one in model, pickle.loads(pickle.dumps(model)):
         for rows in 1, 5:
             x = Sampler()(rows, depth)
             assert_same_bits(one.run([x])[0], expanded.run({"x": x, **tensors})[0])
+
+
+def test_scales_that_no_kernel_takes_leave_a_rounded_weight_in_float16():
+    codes, scales = Weight.of(random_bytes(70, 96)), Weight.of(Sampler()(1, 96))
+    weight = of_codes(codes, scales, 3, (70, 1))
+    matrix = encoded(widened(narrowed(weight)))
+    assert matrix.bits == 16
+    assert_same_bits(matrix.decode(), weight.array().astype(np.float16).astype(np.float32))
+
+
+def test_a_rounded_weight_shares_its_codes_and_decodes_to_float16():
+    weight = of_codes(Weight.of(random_bytes(70, 96)), Weight.of(Sampler()(70, 3)), 3, (1, 32))
+    matrix = encoded(widened(narrowed(weight)))
+    assert matrix.parts is encoded(weight).parts
+    assert_same_bits(matrix.decode(), weight.array().astype(np.float16).astype(np.float32))
 
 
 def test_the_codes_of_a_file_are_freed_once_they_are_encoded(parse):

@@ -12,7 +12,7 @@ from oxfuse.ops.array import Array
 from oxfuse.testing.case import Case, case, each_case
 from oxfuse.testing.data import Sampler
 from oxfuse.weights.affine import of_codes
-from oxfuse.weights.encoded import widened
+from oxfuse.weights.encoded import narrowed, widened
 from oxfuse.weights.ggml import BLOCKS, ggml_weight
 from oxfuse.weights.store import Weight
 
@@ -65,3 +65,18 @@ def check_weights_with_scales_and_zero_points() -> Iterator[Case]:
             Weight.of(random.integers(lowest, highest + 1, s).astype(dtype)) for s in ((70, depth), shape)
         )
         yield _case(of_codes(codes, Weight.of(sample(*shape)), 0 if name == "int2" else zeros, block))
+
+
+@each_case
+def check_quantized_weights_that_are_rounded_to_float16() -> Iterator[Case]:
+    random = np.random.default_rng(0)
+    for bits in 2, 4, 8:
+        dtype = np.dtype(getattr(ml_dtypes, f"uint{bits}", np.uint8))
+        codes, zeros = (Weight.of(random.integers(0, 1 << bits, (70, n)).astype(dtype)) for n in (96, 3))
+        # Scales of 12 bits make ties. The first rows are subnormal in float16, and the next overflow it.
+        scales = (random.integers(-4096, 4096, (70, 3)) / 4096).astype(np.float32)
+        scales[:4] *= np.float32(2**-20)
+        scales[4:6, 0] = 65519, 65520
+        for zero in zeros, 1 << bits - 1:
+            weight = of_codes(codes, Weight.of(scales), zero, (1, 32))
+            yield _case(widened(narrowed(weight)), rows=(1, 3, 7, 40))

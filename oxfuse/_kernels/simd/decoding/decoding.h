@@ -11,6 +11,9 @@ typedef enum Form {
     SYMMETRIC,  /* (code - half its range) * scale */
     ZERO_POINT, /* (code - offset) * scale */
     MINIMUM,    /* code * scale + offset, where the product is exact */
+    /* The first two, rounded to float16. */
+    SYMMETRIC_TO_FLOAT16,
+    ZERO_POINT_TO_FLOAT16,
     FLOAT16,
     BFLOAT16,
     FORMS

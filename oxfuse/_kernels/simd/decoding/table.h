@@ -30,6 +30,20 @@ INLINE vf32 load_halves(const void *from) {
     const vu32 special = (vu32)(magnitude >= 0x7C00 << 13) & 0x7F800000;
     return (vf32)((vu32)((vf32)magnitude * 0x1p112f) | special | (bits & 0x8000) << 16);
 }
+
+/* Adding a power of two rounds at float16's last place, and the multiplications overflow where float16 does. */
+INLINE vf32 round_to_half(vf32 x) {
+    const vu32 magnitude = (vu32)x & 0x7FFFFFFF, exponent = magnitude & 0x7F800000;
+    const vu32 low = (vu32)(exponent < (127 - 14) << 23), high = (vu32)(exponent > (127 + 15) << 23);
+    const vf32 power = (vf32)((((low | high) & (127 - 14) << 23) | (~(low | high) & exponent)) + (13 << 23));
+    return (vf32)((vu32)(((vf32)magnitude + power - power) * 0x1p112f * 0x1p-112f) | ((vu32)x & 0x80000000));
+}
+#else
+INLINE vf32 round_to_half(vf32 x) {
+    vu16 halves;
+    store_halves(&halves, x);
+    return load_halves(&halves);
+}
 #endif
 
 INLINE void load_factors(vf32 *to, const Factors *factors, ptrdiff_t block, ptrdiff_t k, int column, int vectors) {
@@ -83,6 +97,8 @@ INLINE vf32 add_product(vf32 a, vf32 b, vf32 sum) {
 /* With a `height`, the weights are multiplied by that many rows. With none, they go to `out`. */
 INLINE void run(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const FewRows *few, float *out, Form form, int bits,
                 int height) {
+    const int rounds = form == SYMMETRIC_TO_FLOAT16 || form == ZERO_POINT_TO_FLOAT16;
+    if (rounds) form = form == SYMMETRIC_TO_FLOAT16 ? SYMMETRIC : ZERO_POINT;
     const int vectors = height * MAX_VECTORS > ACCUMULATORS ? ACCUMULATORS / height : MAX_VECTORS, pass = vectors * LANES_F32;
     const ptrdiff_t group_bytes = bits * 4 * PANEL_COLUMNS, first_block = form < FLOAT16 ? start / panel->block : 0;
     const char *const codes = panel->codes + start / GROUP * group_bytes;
@@ -122,6 +138,7 @@ INLINE void run(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, co
                     if (form == SYMMETRIC) w[v] *= scales[v];
                     if (form == ZERO_POINT) w[v] = (w[v] - offsets[v]) * scales[v];
                     if (form == MINIMUM) w[v] = FAST_FMA ? fma_f32(w[v], scales[v], offsets[v]) : w[v] * scales[v] + offsets[v];
+                    if (rounds) w[v] = round_to_half(w[v]);
                     if (height == 0) store_f32(out + (k + i) * PANEL_COLUMNS + column + v * LANES_F32, w[v]);
                 }
                 EACH_ROW {
@@ -139,6 +156,8 @@ INLINE void run(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, co
 #define EACH_ENCODING(X)                                                                      \
     X(SYMMETRIC, 2) X(SYMMETRIC, 3) X(SYMMETRIC, 4) X(SYMMETRIC, 5) X(SYMMETRIC, 6) X(SYMMETRIC, 8) \
     X(ZERO_POINT, 2) X(ZERO_POINT, 4) X(ZERO_POINT, 8)                                        \
+    X(SYMMETRIC_TO_FLOAT16, 2) X(SYMMETRIC_TO_FLOAT16, 4) X(SYMMETRIC_TO_FLOAT16, 8)          \
+    X(ZERO_POINT_TO_FLOAT16, 2) X(ZERO_POINT_TO_FLOAT16, 4) X(ZERO_POINT_TO_FLOAT16, 8)       \
     X(MINIMUM, 2) X(MINIMUM, 4) X(MINIMUM, 5) X(FLOAT16, 16) X(BFLOAT16, 16)
 
 #define DEFINE_HEIGHT(form, bits, height)                                                                                       \

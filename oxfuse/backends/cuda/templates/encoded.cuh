@@ -2,7 +2,7 @@
 #pragma once
 #include "indexing.cuh"
 
-enum { SYMMETRIC, ZERO_POINT, MINIMUM, FLOAT16, BFLOAT16 };
+enum { SYMMETRIC, ZERO_POINT, MINIMUM, SYMMETRIC_TO_FLOAT16, ZERO_POINT_TO_FLOAT16, FLOAT16, BFLOAT16 };
 constexpr int PANEL = 64, GROUP = 32, SUPERBLOCK = 256;
 
 template <class T> INLINE const T *column_of(const T *part, int64_t lines, uint32_t col) {
@@ -77,7 +77,9 @@ template <int FORM, int BITS, int BLOCK, int DEPTH, class Code, class Scale, cla
     Offsets offsets;
 
     static constexpr int GROUPS = DEPTH / GROUP, LINES = FORM >= FLOAT16 ? GROUP : BITS, FACTORS = BLOCK % GROUP ? 2 : 1;
-    static constexpr bool HAS_SCALES = FORM < FLOAT16, HAS_OFFSETS = HAS_SCALES && FORM != SYMMETRIC;
+    static constexpr bool IS_SYMMETRIC = FORM == SYMMETRIC || FORM == SYMMETRIC_TO_FLOAT16;
+    static constexpr bool ROUNDS = FORM == SYMMETRIC_TO_FLOAT16 || FORM == ZERO_POINT_TO_FLOAT16;
+    static constexpr bool HAS_SCALES = FORM < FLOAT16, HAS_OFFSETS = HAS_SCALES && !IS_SYMMETRIC;
 
     // The weights of one column for GROUP terms, in registers.
     struct Group {
@@ -143,10 +145,11 @@ template <int FORM, int BITS, int BLOCK, int DEPTH, class Code, class Scale, cla
 
     // Of the code that starts at `bit`. In the fraction of a power of two, it becomes a float sooner than by a conversion.
     INLINE float scaled(uint32_t bits, int bit, float scale, float offset) {
-        constexpr uint32_t MIDDLE = FORM == SYMMETRIC ? 1 << (BITS - 1) : 0;
+        constexpr uint32_t MIDDLE = IS_SYMMETRIC ? 1 << (BITS - 1) : 0;
         const float power = 1 << (23 - bit);
         const float code = from_bits<float>(masked_into(bits, ((1 << BITS) - 1) << bit, bits_of(power))) - (power + MIDDLE);
-        return FORM == SYMMETRIC ? code * scale : FORM == ZERO_POINT ? (code - offset) * scale : fma(code, scale, offset);
+        const float weight = IS_SYMMETRIC ? code * scale : FORM == MINIMUM ? fma(code, scale, offset) : (code - offset) * scale;
+        return ROUNDS ? from_float16(to_float16(weight)) : weight;
     }
 };
 
