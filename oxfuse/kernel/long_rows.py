@@ -38,6 +38,8 @@ from oxfuse.plan.steps import FusedProgram
 _FOLDING_LANES = 512
 # More terms for each would not fit in its registers.
 _MAX_TURNS = 16
+# The chunks whose results a lane loads together, so that their waits overlap.
+_CHUNKS_AT_ONCE = 16
 # Rows whose length is a symbol may well be long if they have about an image's pixels, or are this few.
 _IMAGE, _FEW_ROWS = 4096, 32
 # No group holds such a row, so it counts as long sooner.
@@ -59,7 +61,7 @@ def has_long_rows(fused: FusedProgram) -> Dim:
 
 
 def lower_long_rows(fused: FusedProgram) -> Iterator[Lowered]:
-    """Kernels to run in turn."""
+    """Kernels to run in turn, only at the sizes that `has_long_rows` names."""
     start = partial(_Stage, fused, {})
     sweeps = start(WARP).sweeps
     for sweep in range(sweeps.last):
@@ -79,6 +81,8 @@ class _Stage:
         self.sweeps = Sweeps(self._program, self._elements)
         *rows, self._length = fused.domain
         self._rows, self._chunks = dims.product(rows), (self._length + CHUNK - 1) // CHUNK
+        # Short rows never come here, and their scratch could be far larger than they are.
+        self._scratch_rows = has_long_rows(fused) * self._rows
         # The first view's offset is the number of the row.
         self._views = [Buffer(INT64, (*rows, 1)).whole().broadcast(fused.domain), *self._program.views()]
         self._nest = row_nest(fused.domain, self._views)
@@ -161,10 +165,14 @@ class _Stage:
 
         if is_float_sum(node):
             return in_chunks(k, sum_of_chunks, 1, self._chunks)[0]
-        fold = start_fold(k, node)
-        with k.range(k.extent(self._chunks)) as chunk:
-            state = [part[(first + chunk) * WARP + k.lane] for part in parts]
-            fold.add(state[0], state[-1], None)
+        fold, step = start_fold(k, node), min(dims.bounds(self._chunks)[1], _CHUNKS_AT_ONCE)
+        with k.range(0, k.extent(self._chunks), step) as start:
+            states = []
+            for chunk in (start + i for i in range(step)):
+                place, inside = (first + chunk) * WARP + k.lane, chunk < k.extent(self._chunks)
+                states.append(([part.load(place, inside) for part in parts], inside))
+            for state, inside in states:
+                fold.add(state[0], state[-1], inside)
         return fold.total()
 
     def _stores(self, chosen: Callable[[Value], bool]) -> dict[int, Value]:
@@ -179,5 +187,5 @@ class _Stage:
         return self._elements.scalars | {x: self._handed(x, x.dtype)[self._number(row)] for x in found}
 
     def _handed(self, key: object, dtype: DType, per_row: Dim = 1) -> Pointer:
-        self._buffers.append(self._scratch.setdefault(key, Scratch(dtype, (self._rows, per_row))))
+        self._buffers.append(self._scratch.setdefault(key, Scratch(dtype, (self._scratch_rows, per_row))))
         return self._k.buffer(f"scratch{len(self._buffers)}", dtype)

@@ -1,5 +1,6 @@
 """On an accelerator, values stay on the device between segments. They move only for work on the host."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from oxfuse.graph.bodies import carry_count
 from oxfuse.graph.boxes import Items
 from oxfuse.graph.device_buffers import DeviceBuffer, to_host
 from oxfuse.graph.dtypes import Data
-from oxfuse.graph.model import Node, Value
+from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.sizes import Sizes
 from oxfuse.passes.iterations import Iteration
 
@@ -26,10 +27,7 @@ def on_host(action: Callable[..., list[Data]]) -> Callable[..., list[Data]]:
 def with_captures_placed(action: Action, loop: Node, backend: Accelerator, device: int | None) -> Action:
     """Moves each value that a loop captures to where its body reads it, once and not in every iteration."""
     (body,), first = loop.bodies, 2 + carry_count(loop)
-    readers: dict[Value, set[bool]] = {x: set() for x in body.arguments[first - 1 :]}
-    for node in body.nodes:
-        for x in readers.keys() & node.inputs:
-            readers[x].add(bool(node.bodies) or backend.supports(node))
+    readers = _readers(body, backend)[first - 1 :]
 
     def placed(x: Any, on_device: set[bool]) -> Any:
         if on_device == {True} and isinstance(x, np.ndarray) and not x.dtype.hasobject:
@@ -37,9 +35,23 @@ def with_captures_placed(action: Action, loop: Node, backend: Accelerator, devic
         return to_host(x) if on_device == {False} else x
 
     def run(operands: Sequence[Data], sizes: Sizes, seed: Seed) -> list[Data]:
-        return action([*operands[:first], *map(placed, operands[first:], readers.values())], sizes, seed)
+        return action([*operands[:first], *map(placed, operands[first:], readers)], sizes, seed)
 
     return run
+
+
+def _readers(graph: Graph, backend: Accelerator) -> list[set[bool]]:
+    """For each argument, whether each of its readers is on the device. Those in inner bodies count too."""
+    found: dict[Value, set[bool]] = defaultdict(set)
+    for node in graph.nodes:
+        # The host reads a branch's condition, and a loop's count and condition.
+        own = {"branch": 1, "loop": 2}.get(node.op, len(node.inputs))
+        for x in node.inputs[:own]:
+            found[x].add(not node.bodies and backend.supports(node))
+        for body in node.bodies:
+            for x, inner in zip(node.inputs[own:], _readers(body, backend)[own - 1 :]):
+                found[x] |= inner
+    return [found[x] for x in graph.arguments]
 
 
 def repeated(executable: DeviceExecutable, iteration: Iteration, loop: Node, stepwise: Action) -> Action:

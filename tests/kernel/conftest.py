@@ -38,7 +38,7 @@ class Run:
     def step(self, step):
         match step:
             case steps.Fused():
-                for lowered in self.lowered[id(step)]:
+                for lowered in self.lowered(step.body, self.sizes[has_long_rows(step.body)]):
                     self.call(lowered)
             case steps.Attention():
                 self.attention(step)
@@ -142,16 +142,16 @@ class Run:
             self.finish(epilogue, i, matmul(rows, self.right(matrices, mix, i)))
 
 
-def kernels_of(body):
-    return list(lower_long_rows(body)) if has_long_rows(body) != 0 else [lower_fused(body)]
-
-
 class OnKernels(Executable):
     def __init__(self, graph):
         super().__init__(graph)
         self.plan = schedule(graph)
-        fused = [step for step in self.plan.steps if isinstance(step, steps.Fused)]
-        self.lowered = {id(step): kernels_of(step.body) for step in fused}
+        self.kernels = {}
+
+    def lowered(self, body, long):
+        if (key := (id(body), long)) not in self.kernels:
+            self.kernels[key] = list(lower_long_rows(body)) if long else [lower_fused(body)]
+        return self.kernels[key]
 
     def execute(self, arrays, sizes, seed, donated=()):
         run = Run(dict(zip(self.plan.inputs, arrays)), sizes, self.lowered)

@@ -139,15 +139,29 @@ def test_long_columns_of_any_length(on_kernels):
         centred = x - ops.mean(x, (0, 1), keepdims=True)
         return [ops.sum(centred * centred, (0, 1)), ops.argmax(ops.reshape(x, (-1, 5)), 0)]
 
-    runs = [[Sampler().cancelling((*size, 5), [0, 1], "float32")] for size in [(1, 1), (3, 11), (130, 131)]]
+    runs = [[Sampler().cancelling((*size, 5), [0, 1], "float32")] for size in [(1, 1), (3, 683), (130, 131)]]
     case(function, *runs, shapes=[["h", "w", 5]]).check(on_kernels, ONCE)
 
 
-def test_a_long_row_with_more_chunks_than_a_chunk_has_terms(on_kernels, monkeypatch):
+@pytest.fixture
+def short_chunks(monkeypatch):
     for module in (folds, long_rows, reductions):
         monkeypatch.setattr(module, "CHUNK", 128)
     monkeypatch.setattr(long_rows, "_FOLDING_LANES", 32)
     monkeypatch.setattr(long_rows, "_MAX_TURNS", 2)
+
+
+def test_extremes_and_counts_over_many_chunks(on_kernels, short_chunks):
+    def function(x):
+        return [ops.argmax(x, 1), ops.max(x, 1), ops.argmin(x, 1), ops.sum(ops.astype(x, "int32"), 1)]
+
+    runs = [[np.random.default_rng(0).uniform(-9, -1, (2, 128 * n + 5)).astype("f")] for n in (16, 37)]
+    for (x,) in runs:
+        x[0, -1], x[1, [700, 2050]] = -0.5, -0.5
+    case(function, *runs, shapes=[[2, "n"]]).check(on_kernels, ONCE)
+
+
+def test_a_long_row_with_more_chunks_than_a_chunk_has_terms(on_kernels, short_chunks):
     case(lambda x: ops.sum(x, 1), [Sampler().cancelling((2, 40_000), [1], "float64")]).check(on_kernels, ONCE)
 
 

@@ -25,6 +25,8 @@ from oxfuse.passes.iterations import Iteration
 _MAX_WINDOW = 32
 # Rows so large that fewer fill this hide the host's time by themselves.
 _STAGING_BYTES = 16 << 20
+# So do this many kernels. A larger graph would only be slow to build, and to cancel.
+_MAX_CALLS = 512
 _NUMBER = 0
 
 
@@ -56,9 +58,10 @@ class DeviceLoop:
         self._outputs = range(self._rows.stop, self._rows.stop + len(binding.outputs))
         staged = {_NUMBER, *self._rows, *(self._outputs[k] for k in iteration.stacked)}
         pitches = [size + -size % ALIGNMENT for size in binding.place_bytes]
+        staged_bytes, calls = sum(pitches[place] for place in staged), max(len(binding.calls), 1)
+        most = min(_STAGING_BYTES // staged_bytes, _MAX_CALLS // calls, _MAX_WINDOW)
         # An even number of slots lets the other carries go back and forth between two.
-        pairs = min(_STAGING_BYTES // sum(pitches[place] for place in staged), _MAX_WINDOW) // 2
-        self._slots = 2 * max(pairs, 1) if iteration.condition is None else 2
+        self._slots = 2 * max(most // 2, 1) if iteration.condition is None else 2
 
         rings = {}
         for place in range(1 + iteration.carries, len(pitches)):
@@ -119,11 +122,13 @@ class DeviceLoop:
         return self._workspace.graph(self._binding, addresses, first)
 
     def _goes_on(self, last: int) -> bool:
-        """A fault is seen once the GPU has got that far, and ends the loop too."""
+        """The host stays a window ahead and no more, so that a fault or a cancellation soon ends the loop."""
         workspace, go_on = self._workspace, np.ones((), BOOL)
         if (condition := self._iteration.condition) is not None:
             download(self._rings[self._outputs[condition]].at(last), go_on, workspace.stream)
             call(driver.cuStreamSynchronize, workspace.stream)
+        else:
+            workspace.keep_pace()
         return bool(go_on) and not workspace.has_fault
 
     def _empty(self, output: int, *leading: int) -> DeviceArray:

@@ -61,6 +61,11 @@ class Workspace:
         call(driver.cuEventRecord, self._mark, 0)
         call(driver.cuStreamWaitEvent, self.stream, self._mark, 0)
 
+    def keep_pace(self) -> None:
+        """Wait for the work that was queued before the last call. What came since keeps the GPU busy."""
+        call(driver.cuEventSynchronize, self._mark)
+        call(driver.cuEventRecord, self._mark, self.stream)
+
     def clock(self, cuda_graph: CudaGraph, calls: int) -> Sequence[float]:
         """Run the calls one by one. Gives the time before each, and after the last."""
         events = [call(driver.cuEventCreate, 0) for _ in range(calls + 1)]

@@ -12,6 +12,8 @@ from oxfuse import ops
 from oxfuse.backends.cuda import CudaBackend
 from oxfuse.backends.cuda.lowering import lower
 from oxfuse.backends.cuda.properties import DeviceProperties
+from oxfuse.graph.sizes import Sizes
+from oxfuse.kernel.steps import Scratch
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops.attention import attend
 from oxfuse.ops.convolution import conv
@@ -86,6 +88,13 @@ def test_bytes_go_to_tensor_cores_with_no_im2col(properties):
 def test_rows_fit_the_shared_memory_of_the_oldest_gpu(dtype, shape):
     found = launches(record(ops.nn.log_softmax, [np.zeros(shape, dtype)]), TURING)
     assert max(launch.shared_bytes for launch in found) <= TURING.shared_bytes
+
+
+def test_rows_that_turn_out_short_take_no_scratch():
+    graph = record(lambda x: ops.mean(x, (1, 2)), [np.zeros((1, 7, 7), "f")], [["n", "h", "w"]])
+    needs = [x.bytes for launch in launches(graph) for x in launch.arguments if isinstance(x, Scratch)]
+    assert not any(Sizes({"n": 1000, "h": 7, "w": 7}).shape(needs))
+    assert any(Sizes({"n": 1000, "h": 70, "w": 70}).shape(needs))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,10 +1,13 @@
 """Loops and the values between segments stay on the GPU."""
 
+from threading import Timer
+
 import numpy as np
 import pytest
 
 import oxfuse as ox
 from oxfuse import ops
+from oxfuse.backends.cancellation import Cancellation, Cancelled, cancellable
 from oxfuse.errors import IndexOutOfRange, TensorLimit
 from oxfuse.ops.control import branch, loop
 from oxfuse.testing.case import Case, record
@@ -62,6 +65,56 @@ def test_a_capture_goes_to_the_gpu_once_though_the_body_needs_the_host(cuda, cal
     case, uploads = Case(record(function, feeds), [feeds]), calls("cuMemcpyHtoDAsync")
     case.check(cuda, [{}])
     assert [size for _, _, size, _ in uploads].count(feeds[0].nbytes) == 1
+
+
+def test_the_conditions_and_counts_of_inner_bodies_stay_on_the_host(cuda, calls):
+    def function(x, flag, count):
+        def step(i, carries):
+            return True, branch(flag, lambda: add_up(carries[0]), lambda: carries), []
+
+        def add_up(start):
+            return repeated(lambda i, c: (True, [c[0] + x], []), count, start)
+
+        return repeated(step, 9, x)
+
+    feeds = [Sampler()(5), np.array(True), np.array(3)]
+    case, downloads = Case(record(function, feeds), [feeds]), calls("cuMemcpyDtoHAsync")
+    case.check(cuda, [{}])
+    assert [size for _, _, size, _ in downloads] == [feeds[0].nbytes]
+
+
+def test_the_host_queues_few_kernels_ahead_of_the_gpu(cuda, calls):
+    def step(i, carries):
+        (x,) = carries
+        for _ in range(100):
+            x = ops.tanh(x @ WEIGHTS)
+        return True, [x], []
+
+    feeds = [Sampler()(4, 3)]
+    case = Case(record(lambda x: repeated(step, 22, x), feeds), [feeds])
+    nodes, waits = map(calls, ["cuGraphAddKernelNode", "cuEventSynchronize"])
+    case.check(cuda, [{}])
+    assert (len(nodes), len(waits)) == (400, 6)
+
+
+def test_a_loop_that_would_never_stop_can_be_cancelled(cuda):
+    x, cancellation = Sampler()(3), Cancellation()
+    model = cuda.compile(record(lambda x: repeated(lambda i, c: (True, [c[0] + x], []), 2**62, x), [x]))
+    Timer(0.05, setattr, [cancellation, "requested", True]).start()
+    with pytest.raises(Cancelled), cancellable(cancellation):
+        model.run([x])
+
+
+def test_carries_that_swap_repeat_or_pass_through(cuda):
+    def step(i, carries):
+        a, b, same, flags, _, empty = carries
+        return True, [b, a, same, ~flags, a, empty], [a, same, same, flags, empty]
+
+    def function(x, count):
+        return repeated(step, count, x, x * 2, x * 3, x > 0, x, x[:0])
+
+    runs = [[Sampler()(3), np.array(n)] for n in (1, 2, 65)]
+    Case(record(function, runs[0]), runs).check(cuda)
 
 
 def test_a_bad_index_ends_a_loop_that_would_never_stop(cuda):
