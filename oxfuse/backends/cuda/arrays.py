@@ -43,7 +43,7 @@ class DeviceArray(DeviceBuffer):
     def empty(cls, device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         block = device.recycle(math.prod(shape) * dtype.itemsize)
         array = cls(device, block.address, shape, dtype, block)
-        weakref.finalize(array, device.free_list.append, block).atexit = False
+        weakref.finalize(array, device.take_back, block).atexit = False
         return array
 
     @classmethod

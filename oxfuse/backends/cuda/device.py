@@ -20,8 +20,9 @@ from oxfuse.graph.dtypes import Data
 
 # The oldest that CUDA 13 compiles for.
 _OLDEST_ARCH = 75
-# The blocks of dropped results that wait for the next run, since the driver is slow to allocate.
-_FREE_LIST_SIZE = 32
+# Dropped results keep their blocks for the next run, since the driver is slow to allocate.
+# There is room for those of one run, and this many more.
+_SPARE_BLOCKS = 32
 # The driver gives no less.
 _MIN_BLOCK = 512
 
@@ -61,7 +62,9 @@ class Device:
         self.number, self.properties = number, _properties(number)
         # PyTorch, JAX and CuPy use the primary context too, so addresses mean the same to all.
         self._context = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, number))
-        self.free_list: deque[Block] = deque(maxlen=_FREE_LIST_SIZE)
+        self._free_list: deque[Block] = deque()
+        self.most_results = 0
+        """Of any graph that has been compiled for it."""
         self.workspace_owners: weakref.WeakSet[Any] = weakref.WeakSet()
         """Whatever keeps memory for its next run, and has `release()` to give it up."""
 
@@ -87,7 +90,7 @@ class Device:
             for owner in list(self.workspace_owners):
                 owner.release()
             gc.collect()
-            self.free_list.clear()
+            self._free_list.clear()
         try:
             return Block(self, size)
         except OutOfMemory:
@@ -98,15 +101,21 @@ class Device:
         # A little room lets sizes that creep, as in a loop, find their blocks again.
         size += -size % max(_MIN_BLOCK, 1 << size.bit_length() >> 5)
         # The last one to be dropped is where a CUDA graph points already.
-        for block in reversed(self.free_list.copy()):
+        for block in reversed(self._free_list.copy()):
             if size <= block.size <= 2 * size:
                 with suppress(ValueError):  # Another thread was quicker.
-                    self.free_list.remove(block)
+                    self._free_list.remove(block)
                     if block.lent:
                         call(driver.cuCtxSynchronize)
                         block.lent = False
                     return block
         return self.allocate(size)
+
+    def take_back(self, block: Block) -> None:
+        self._free_list.append(block)
+        if len(self._free_list) > self.most_results + _SPARE_BLOCKS:
+            with suppress(IndexError):  # Another thread has cleared it.
+                self._free_list.popleft()
 
     def upload(self, array: Data) -> Block:
         block = self.allocate(array.nbytes)

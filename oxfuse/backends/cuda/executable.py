@@ -35,6 +35,7 @@ class CudaExecutable(DeviceExecutable):
         self._idle: deque[Workspace] = deque()
         self._turn = Lock()
         device.workspace_owners.add(self)
+        device.most_results = max(device.most_results, len(plan.outputs))
 
     def release(self) -> None:
         self._idle.clear()

@@ -117,6 +117,18 @@ def test_carries_that_swap_repeat_or_pass_through(cuda):
     Case(record(function, runs[0]), runs).check(cuda)
 
 
+def test_a_body_with_many_results_allocates_nothing_once_it_is_warm(cuda, calls):
+    def function(x, flag):
+        return branch(flag, lambda: [x + i for i in range(48)], lambda: [x] * 48)
+
+    feeds = [Sampler()(3), np.array(True)]
+    model = cuda.compile(record(function, feeds))
+    model.run(feeds)
+    allocations = calls("cuMemAlloc")
+    model.run(feeds)
+    assert not allocations
+
+
 def test_a_bad_index_ends_a_loop_that_would_never_stop(cuda):
     def function(x):
         return repeated(lambda i, c: (True, [c[0] + ops.take(x, i + 1, axis=0)], []), 2**62, x)
