@@ -23,6 +23,7 @@ class AttentionKernel(Kernel):
         width: Size,
         keys_row: Size,
         values_row: Size,
+        isa: str,
         masking: Masking = ...,
         multiply: Loop | None = None,
     ) -> None: ...

@@ -8,9 +8,27 @@ from .fused cimport Bytecode, Region
 from .gemm cimport BYTES_PER_CYCLE, FETCH_ROWS, block_rows, point_at_rows, sums_at, table_bytes
 from .kernel cimport MAX_OPERANDS, Extent, Frame, Kernel, LoopNest, Partition, Size, threads_for
 from .loops cimport Call, Loop
-from .memory cimport CACHE_LINE, Memory, Tile, address_of_bytes, ceiling, moved, part_of, round_up
+from .memory cimport CACHE_LINE, Memory, Tile, address, address_of_bytes, ceiling, moved, part_of, round_up
 from .microkernels cimport CHUNK, PANEL_BYTES, MacroKernel, Panel
 from .platform cimport prefetch
+
+
+cdef extern from "attention/attention.h" nogil:
+    enum:
+        KEY_BLOCK, MAX_FEW_QUERIES
+
+    ctypedef struct FewQueries:
+        const float** queries
+        const float* keys
+        const float* values
+        float* scores
+        Py_ssize_t rows, count, depth, width, key_row, value_row, score_row
+        float key_scale
+
+    ctypedef void (*ScoreFew)(const FewQueries*) noexcept nogil
+
+    const ScoreFew avx2_score_few
+
 
 cdef enum:
     # As many queries go at a time as have this many bytes of scores.
@@ -128,12 +146,14 @@ cdef class AttentionKernel(Kernel):
     cdef Bytecode softmax, epilogue
     cdef Masking masking
     cdef Loop multiply
+    cdef ScoreFew score_few
     cdef int softmax_operands, depth, width, keys_row, values_row
 
     def __init__(
         self, LoopNest nest not None, MacroKernel macro not None, *, Bytecode softmax not None,
         int softmax_operands, Bytecode epilogue not None, Size depth not None, Size width not None,
-        Size keys_row not None, Size values_row not None, Masking masking=NONE, Loop multiply=None,
+        Size keys_row not None, Size values_row not None, str isa, Masking masking=NONE,
+        Loop multiply=None,
     ):
         """The nest's columns are the keys. Its operands are queries, keys, values and those of the programs.
 
@@ -145,6 +165,7 @@ cdef class AttentionKernel(Kernel):
         self.softmax_operands, self.depth, self.width = softmax_operands, depth.index, width.index
         self.keys_row, self.values_row = keys_row.index, values_row.index
         self.masking, self.multiply = masking, multiply
+        self.score_few = avx2_score_few if masking != NONE and isa in ("avx2", "avx512") else NULL
 
     cdef Layout layout(self, Frame frame, Py_ssize_t queries) noexcept nogil:
         cdef Py_ssize_t mr = self.macro.micro.mr, keys = frame.sizes[self.nest.cols]
@@ -195,6 +216,27 @@ cdef class AttentionKernel(Kernel):
             self.multiply.run(&call)
         return to
 
+    cdef bint score_in_place(
+        self, const Tile* memory, const Panel* panel, Range span, Py_ssize_t width, Tile scores
+    ) noexcept nogil:
+        """Score the panel's queries without packing the keys, or else return false."""
+        cdef Tile keys = moved(memory[<int>KEYS], 0, span.start), scale = memory[<int>KEY_SCALE]
+        cdef FewQueries few
+        few.rows, few.count, few.depth, few.width = panel.rows, span.end - span.start, panel.depth, width
+        if not self.score_few or keys.row != 4 or few.rows > MAX_FEW_QUERIES or few.count < KEY_BLOCK:
+            return False
+        if few.depth % KEY_BLOCK or not 0 < few.depth <= CHUNK:
+            return False
+        few.queries = <const float**>address_of_bytes(panel.left, few.rows * 8)
+        few.keys = <const float*>address(part_of(keys, 0, keys.step, 4), few.count, few.depth, 4)
+        few.values = <const float*>address_of_bytes(moved(memory[<int>VALUES], span.start, 0), 0)
+        few.scores = <float*>address(moved(scores, 0, span.start), few.rows, few.count, 4)
+        few.key_row, few.score_row = keys.step // 4, scores.row // 4
+        few.value_row = memory[<int>VALUES].row // 4
+        few.key_scale = (<Memory>scale.memory).f32[scale.offset // 4]
+        self.score_few(&few)
+        return True
+
     cdef bint may_skip(
         self, const Tile* memory, Py_ssize_t row, Py_ssize_t rows, Py_ssize_t keys, Py_ssize_t depth,
         Py_ssize_t width,
@@ -240,6 +282,8 @@ cdef class AttentionKernel(Kernel):
             span = span_of(memory, row, panel.rows, keys) if skips else whole
             point_at_rows(&panel, moved(memory[<int>QUERIES], row, 0), size)
             col = span.start
+            if not at.packs and self.score_in_place(memory, &panel, span, width, scores):
+                col = span.end
             while col < span.end:
                 panel.cols, panel.sums = min(self.macro.width, whole.end - col), moved(scores, 0, col)
                 if at.packs:

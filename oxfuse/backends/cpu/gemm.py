@@ -184,6 +184,7 @@ def lower_attention(step: Attention, addressing: Addressing, isa: str) -> Attent
         width=addressing.size(mixing.domain[-1]),
         keys_row=addressing.size(_term_bytes(scoring)),
         values_row=addressing.size(_term_bytes(mixing)),
+        isa=isa,
         masking=masking[step.nodes[0].attributes.get("additive")],
         multiply=loops_for("multiply", (scoring.dtype,) * 2, scoring.dtype, isa)[0].loop,
     )

@@ -45,6 +45,7 @@ def check_ranges_of_keys_give_the_bits_of_a_mask() -> Iterator[Case]:
     for queries, keys, features, window in (
         (1, 70, 64, 99),
         (1, 200, 8, 30),
+        (2, 75, 24, 99),
         (45, 150, 20, 40),
         (130, 130, 72, 999),
     ):
