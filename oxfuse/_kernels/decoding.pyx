@@ -10,6 +10,9 @@ cdef extern from "decoding/decoding.h":
     cpdef enum Form:
         SYMMETRIC, ZERO_POINT, MINIMUM, SYMMETRIC_TO_FLOAT16, ZERO_POINT_TO_FLOAT16, FLOAT16, BFLOAT16
 
+    enum:
+        FUSED
+
     const DecodingKernels portable_decoders[][17]
     const DecodingKernels avx2_decoders[][17]
     const DecodingKernels avx512_decoders[][17]
@@ -17,6 +20,25 @@ cdef extern from "decoding/decoding.h":
 
 
 PANEL_WIDTH, GROUP_SIZE, SUPERBLOCK_SIZE = PANEL_COLUMNS, GROUP, SUPERBLOCK
+
+
+cdef inline uint32_t low_nibbles(uint64_t eight) noexcept nogil:
+    """Those of eight bytes, end to end."""
+    eight &= 0x0F0F0F0F0F0F0F0FULL
+    eight = (eight | eight >> 4) & 0x00FF00FF00FF00FFULL
+    eight = (eight | eight >> 8) & 0x0000FFFF0000FFFFULL
+    return <uint32_t>(eight | eight >> 16)
+
+
+def order_nibbles(const uint64_t[:, ::1] runs not None, uint32_t[:, ::1] out not None):
+    """Each run's low nibbles, and then its high ones, end to end."""
+    cdef Py_ssize_t run, i, length = runs.shape[1]
+    if out.shape[0] != runs.shape[0] or out.shape[1] != 2 * length:
+        raise ValueError("the nibbles do not fit their words")
+    with nogil:
+        for run in range(runs.shape[0]):
+            for i in range(length):
+                out[run, i], out[run, length + i] = low_nibbles(runs[run, i]), low_nibbles(runs[run, i] >> 4)
 
 
 def pack_codes(const uint32_t[:, ::1] codes not None, int bits, uint32_t[:, :, ::1] out not None):
@@ -33,9 +55,7 @@ def pack_codes(const uint32_t[:, ::1] codes not None, int bits, uint32_t[:, :, :
             if bits == 4 and codes.shape[1] % 2 == 0:  # The commonest width, eight codes at a time.
                 for word in range(codes.shape[1] // 2):
                     pending = codes[row, 2 * word] | <uint64_t>codes[row, 2 * word + 1] << 32
-                    pending = (pending | pending >> 4) & 0x00FF00FF00FF00FFULL
-                    pending = (pending | pending >> 8) & 0x0000FFFF0000FFFFULL
-                    out[panel, word, col] = <uint32_t>(pending | pending >> 16)
+                    out[panel, word, col] = low_nibbles(pending)
                 continue
             pending = filled = word = 0
             for k in range(codes.shape[1]):
@@ -62,6 +82,8 @@ cdef class Decoder:
         self.bits, self.block, self.memories = encoded.bits, encoded.block, []
         if not (0 <= form <= BFLOAT16 and 0 < self.bits <= 16 and self.block % (GROUP // 2) == 0):
             raise ValueError("this is no encoding")
+        if isa == "avx512" and form == SYMMETRIC and avx512_decoders[<int>FUSED][self.bits].decode != NULL:
+            form = FUSED if encoded.has_finite_float16_scales else form
         self.kernels = (
             avx512_decoders[form][self.bits] if isa == "avx512"
             else avx2_decoders[form][self.bits] if isa == "avx2"

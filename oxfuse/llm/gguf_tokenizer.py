@@ -60,16 +60,18 @@ def gguf_tokenizer(keys: Metadata) -> Tokenizer | None:
     if "tokenizer.ggml.token_type" in keys:
         types = keys.items("tokenizer.ggml.token_type", int, len(tokens))
     # The library needs a name of its own for each id. These stand-ins are llama.cpp's.
-    types = [type if token else _UNUSED for token, type in zip(tokens, types)]
-    tokens = [token or f"[EMPTY_{number}]" for number, token in enumerate(tokens)]
-    if len(set(tokens)) < len(tokens):
+    if "" in tokens:
+        types = [type if token else _UNUSED for token, type in zip(tokens, types)]
+        tokens = [token or f"[EMPTY_{number}]" for number, token in enumerate(tokens)]
+    vocabulary = dict(zip(tokens, range(len(tokens))))
+    if len(vocabulary) < len(tokens):
         raise InvalidModel(f"`{keys.file}` has the token {Counter(tokens).most_common(1)[0][0]!r} twice")
     roles = _roles(keys, len(tokens))
     if kind == "gpt2":
         pre = keys.choice("tokenizer.ggml.pre", _SPLITS, "default")
-        stages, adds_bos = _byte_level(keys, tokens, pre), pre in _LLAMA3_NAMES + _TEKKEN_NAMES
+        stages, adds_bos = _byte_level(keys, vocabulary, pre), pre in _LLAMA3_NAMES + _TEKKEN_NAMES
     else:
-        stages, adds_bos = _sentencepiece(keys, tokens, types), True
+        stages, adds_bos = _sentencepiece(keys, vocabulary, types), True
     plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     added = [
         {"id": number, "content": token, "special": type != _USER_DEFINED, **plain}
@@ -77,7 +79,7 @@ def gguf_tokenizer(keys: Metadata) -> Tokenizer | None:
         if type in (_UNKNOWN, _CONTROL, _USER_DEFINED)
     ]
     description = json.dumps({"version": "1.0", "added_tokens": added, **stages})
-    del stages  # The library is about to make several copies of its own.
+    del stages, vocabulary  # The library is about to make several copies of its own.
     names = {role: tokens[number] for role, number in roles.items()}
     source = keys.text("tokenizer.chat_template", "")
     adds_bos = keys.flag("tokenizer.ggml.add_bos_token", adds_bos) and "bos_token" in roles
@@ -100,7 +102,7 @@ def _roles(keys: Metadata, count: int) -> dict[str, int]:
     return roles
 
 
-def _byte_level(keys: Metadata, tokens: list[str], pre: str) -> dict[str, Any]:
+def _byte_level(keys: Metadata, vocabulary: dict[str, int], pre: str) -> dict[str, Any]:
     splits = [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         for pattern in _SPLITS[pre]
@@ -113,17 +115,17 @@ def _byte_level(keys: Metadata, tokens: list[str], pre: str) -> dict[str, Any]:
         "model": {
             "type": "BPE",
             "ignore_merges": pre in _LLAMA3_NAMES + _TEKKEN_NAMES,
-            "vocab": {token: number for number, token in enumerate(tokens)},
+            "vocab": vocabulary,
             "merges": keys.items("tokenizer.ggml.merges", str) if "tokenizer.ggml.merges" in keys else [],
         },
     }
 
 
-def _sentencepiece(keys: Metadata, tokens: list[str], types: list[int]) -> dict[str, Any]:
+def _sentencepiece(keys: Metadata, vocabulary: dict[str, int], types: list[int]) -> dict[str, Any]:
+    tokens = list(vocabulary)
     scores = [0.0] * len(tokens)
     if "tokenizer.ggml.scores" in keys:
         scores = keys.items("tokenizer.ggml.scores", float, len(tokens))
-    vocabulary = {token: number for number, token in enumerate(tokens)}
     # SentencePiece joins the two neighbours that make the token of the highest score.
     joinable = [number for number, type in enumerate(types) if type in (_NORMAL, _USER_DEFINED)]
     merges = [

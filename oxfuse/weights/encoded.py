@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,14 @@ class Encoded:
     parts: tuple[Array | None, ...]
     """The codes, the scales and their supers, and the offsets and theirs."""
     key: object = field(default_factory=object)
+
+    @cached_property
+    def has_finite_float16_scales(self) -> bool:
+        scales = self.parts[1]
+        if scales is None or scales.dtype != np.float16:
+            return False
+        # By their bits, since NumPy's float16 is slow: the largest positive one, and the largest negative.
+        return bool(scales.view(np.int16).max() < 0x7C00 and scales.view(np.uint16).max() < 0xFC00)
 
     def rows_of(self, number: int) -> Array:
         """One of the parts, with a row for each column."""

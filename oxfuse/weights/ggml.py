@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxfuse._kernels.decoding import Form
+from oxfuse._kernels.decoding import Form, order_nibbles
 from oxfuse.numerics._types import Array
 from oxfuse.weights.encoded import Factors, Quantized, encode, row_batches
 from oxfuse.weights.store import Weight
@@ -29,6 +29,13 @@ def _fields(data: Array, bits: int, run: int) -> Array:
     return _flat(np.stack(runs, -1).view(np.uint8))
 
 
+def _nibble_words(data: Array, run: int) -> Array:
+    """What `_fields` gives for 4 bits, but end to end in 32-bit words."""
+    runs = np.ascontiguousarray(data.view(f"V{run}")).view(np.uint64).reshape(-1, run // 8)
+    order_nibbles(runs, words := np.empty((len(runs), run // 4), np.uint32))
+    return words.reshape(len(data), -1)
+
+
 def _five_bits(data: Array) -> Array:
     return np.asarray(
         _fields(data[..., 4:], 4, 16) | _flat(np.unpackbits(data[..., :4], -1, bitorder="little")) << 4
@@ -36,11 +43,11 @@ def _five_bits(data: Array) -> Array:
 
 
 def _q4_0(b: Array) -> Quantized:
-    return Quantized(_fields(b[..., 2:], 4, 16), Factors(_half(b, 0)))
+    return Quantized(_nibble_words(b[..., 2:], 16), Factors(_half(b, 0)))
 
 
 def _q4_1(b: Array) -> Quantized:
-    return Quantized(_fields(b[..., 4:], 4, 16), Factors(_half(b, 0)), Factors(_half(b, 2)))
+    return Quantized(_nibble_words(b[..., 4:], 16), Factors(_half(b, 0)), Factors(_half(b, 2)))
 
 
 def _q5_0(b: Array) -> Quantized:
@@ -52,7 +59,8 @@ def _q5_1(b: Array) -> Quantized:
 
 
 def _q8_0(b: Array) -> Quantized:
-    return Quantized(_flat(b[..., 2:] ^ 0x80), Factors(_half(b, 0)))
+    words = np.ascontiguousarray(b[..., 2:].view("V32")).view(np.uint32)
+    return Quantized(_flat(words ^ 0x80808080), Factors(_half(b, 0)))
 
 
 def _multiples(values: Array, supers: Array) -> Factors:
@@ -79,7 +87,7 @@ def _six_bit_factors(b: Array) -> tuple[Factors, Factors]:
 
 
 def _q4_k(b: Array) -> Quantized:
-    return Quantized(_fields(b[..., 16:], 4, 32), *_six_bit_factors(b))
+    return Quantized(_nibble_words(b[..., 16:], 32), *_six_bit_factors(b))
 
 
 def _q5_k(b: Array) -> Quantized:

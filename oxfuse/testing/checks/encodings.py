@@ -80,3 +80,22 @@ def check_quantized_weights_that_are_rounded_to_float16() -> Iterator[Case]:
         for zero in zeros, 1 << bits - 1:
             weight = of_codes(codes, Weight.of(scales), zero, (1, 32))
             yield _case(widened(narrowed(weight)), rows=(1, 3, 7, 40))
+
+
+@each_case
+def check_float16_scales_at_the_ends_of_their_range() -> Iterator[Case]:
+    random = np.random.default_rng(0)
+    for name in "Q4_0", "Q5_0", "Q8_0":
+        for last in 1, np.inf, -np.inf:
+            blocks = random.integers(0, 256, (66, 2, BLOCKS[name][1]), np.uint8)
+            scales = np.resize(np.array([65504, -65504, 2**-24, -(2**-24), 0, -0.0, 2047], np.float16), 66)
+            scales[-1] = last
+            blocks[..., :2] = scales.view(np.uint8).reshape(66, 1, 2)
+            blocks[-1, :, 2:] = 0xFF  # With weights of one sign, an infinite scale gives no NaN.
+            weight = ggml_weight(name, blocks.reshape(66, -1))
+            runs = [[np.abs(Sampler()(rows, 64))] for rows in (1, 3, 8)]
+            yield case(partial(_product, weight), *runs, shapes=[["rows", 64]])
+
+
+def _product(weight: Weight, x: Array) -> Array:
+    return x @ ops.constant(weight).mT

@@ -51,8 +51,12 @@ typedef struct {
     Multiply multiply[HEIGHTS];
 } DecodingKernels;
 
-/* By the form and the bits of a code. */
-typedef const DecodingKernels DecodingTable[FORMS][17];
+/* Quicker kernels for SYMMETRIC, where an instruction set has them, if every scale is a finite float16. They may
+ * multiply by a zero of the other sign, which no sum shows. */
+enum { FUSED = FORMS };
+
+/* By the form, or FUSED, and the bits of a code. */
+typedef const DecodingKernels DecodingTable[FUSED + 1][17];
 
 extern DecodingTable portable_decoders, avx2_decoders, avx512_decoders, neon_decoders;
 

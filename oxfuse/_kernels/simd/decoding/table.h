@@ -63,26 +63,40 @@ INLINE void load_factors(vf32 *to, const Factors *factors, ptrdiff_t block, ptrd
 
 INLINE vu32 load_word(const char *group, int number) { return (vu32)load_f32((const float *)group + number * PANEL_COLUMNS); }
 
-/* A window is as many codes as fit below a float's exponent, whose bits it sets. It may straddle two words. */
-#define WINDOW_CODES(bits) ((bits) == 2 ? 8 : (bits) <= 5 ? 4 : 23 / (bits))
+/* A code is read where it lies in a float's fraction, under an exponent for which its last bit counts 1. That takes
+ * no shift and no conversion, which processors have few units for. A window is a word that holds several so.
+ *
+ * The float is the code plus a bias. `fused` kernels take that off and apply the scale in one multiply-add, whose
+ * addend is bias * scale. That is exact for a float16 scale and a bias of 13 bits, so their codes lie higher. */
+#define LOWEST_PLACE(bits, fused) ((fused) ? 12 - (bits) : 0)
+#define WINDOW_CODES(bits, fused) ((fused) ? 1 + 11 / (bits) : (bits) == 2 ? 8 : (bits) <= 5 ? 4 : 23 / (bits))
+enum { MAX_FUSED_CODES = 3 };
 
-INLINE vu32 load_window(const char *group, int first, int bits) {
-    const int word = first * bits / 32, place = first * bits % 32;
-    vu32 window = load_word(group, word) >> place;
-    if (place + WINDOW_CODES(bits) * bits > 32 && word + 1 < bits) window |= load_word(group, word + 1) << (32 - place);
-    window |= 0xFF800000;
+/* Which code of its window a group's code is. Where words hold whole codes, a window ends with each word. */
+INLINE int number_in_window(int i, int bits, int count) {
+    return 32 % bits ? i % count : count - 1 - (GROUP - 1 - i) % (32 / bits) % count;
+}
+
+/* `count` codes from `first` on, which lands at bit `place`. They may straddle two words. */
+INLINE vu32 load_window(const char *group, int first, int count, int bits, int place) {
+    const int word = first * bits / 32, start = first * bits % 32;
+    vu32 window = load_word(group, word) >> (start > place ? start - place : 0) << (start < place ? place - start : 0);
+    if (start + count * bits > 32 && word + 1 < bits) window |= load_word(group, word + 1) << (32 - start + place);
+#if VECTOR_BYTES < 64
+    window |= 0xFF800000; /* So one mask gives both the code and the exponent. */
+#endif
 #if defined(__x86_64__) && VECTOR_BYTES >= 32
-    __asm__("" : "+v"(window)); /* Or GCC would set the bits again for each code. */
+    __asm__("" : "+v"(window)); /* Or GCC would do all that again for each code. */
 #endif
     return window;
 }
 
-/* One mask keeps a code where it lies, and an exponent under which its last bit counts 1. That takes no shift
- * and no conversion, which processors have few units for. */
-INLINE vf32 code_less(vu32 window, int number, int bits, int zero) {
-    const int place = number * bits;
-    return (vf32)(window & ((uint32_t)(150 - place) << 23 | ((1u << bits) - 1) << place)) - (float)((1 << (23 - place)) + zero);
+INLINE vf32 biased_code(vu32 window, int place, int bits) {
+    const uint32_t exponent = (uint32_t)(150 - place) << 23, code = ((1u << bits) - 1) << place;
+    return (vf32)(VECTOR_BYTES < 64 ? window & (code | exponent) : (window & code) | exponent);
 }
+
+INLINE float bias_at(int place, int bits, Form form) { return (1 << (23 - place)) + (form == SYMMETRIC ? 1 << (bits - 1) : 0); }
 
 /* As assembly, since GCC would move the sums between registers, and start too many loads at once. */
 INLINE vf32 add_product(vf32 a, vf32 b, vf32 sum) {
@@ -96,20 +110,23 @@ INLINE vf32 add_product(vf32 a, vf32 b, vf32 sum) {
 
 /* With a `height`, the weights are multiplied by that many rows. With none, they go to `out`. */
 INLINE void run(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const FewRows *few, float *out, Form form, int bits,
-                int height) {
+                int height, int fused) {
     const int rounds = form == SYMMETRIC_TO_FLOAT16 || form == ZERO_POINT_TO_FLOAT16;
     if (rounds) form = form == SYMMETRIC_TO_FLOAT16 ? SYMMETRIC : ZERO_POINT;
-    const int vectors = height * MAX_VECTORS > ACCUMULATORS ? ACCUMULATORS / height : MAX_VECTORS, pass = vectors * LANES_F32;
+    const int room = fused && height == 4 ? ACCUMULATORS / 2 : ACCUMULATORS; /* The addends need registers too. */
+    const int vectors = height * MAX_VECTORS > room ? room / height : MAX_VECTORS, pass = vectors * LANES_F32;
     const ptrdiff_t group_bytes = bits * 4 * PANEL_COLUMNS, first_block = form < FLOAT16 ? start / panel->block : 0;
     const char *const codes = panel->codes + start / GROUP * group_bytes;
     /* Several passes go over the same memory, so they share the fetching of what follows it. */
     const int skips = pass < PANEL_COLUMNS && groups * group_bytes > MIN_AHEAD_BYTES;
     const char *ahead = codes + (skips ? groups * group_bytes : MIN_AHEAD_BYTES);
+    const int window_codes = WINDOW_CODES(bits, fused), lowest = LOWEST_PLACE(bits, fused);
     const float *x[MAX_HEIGHT];
     EACH_ROW x[r] = few->left[r < few->rows ? r : 0] + start;
 
     for (int column = 0; column < (height ? few->cols : PANEL_COLUMNS); column += pass) {
         vf32 sums[MAX_HEIGHT][MAX_VECTORS], scales[MAX_VECTORS] = {{0}}, offsets[MAX_VECTORS] = {{0}};
+        vf32 addends[MAX_FUSED_CODES][MAX_VECTORS] = {{{0}}};
         vu32 windows[MAX_VECTORS] = {{0}};
         EACH_ROW EACH_VECTOR sums[r][v] = (vf32){0};
         ptrdiff_t block = first_block, block_start = first_block * panel->block - start;
@@ -121,21 +138,25 @@ INLINE void run(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, co
                 if (form < FLOAT16 && i % (GROUP / 2) == 0 && k + i >= block_start) {
                     load_factors(scales, &panel->scales, block, start + k, column, vectors);
                     if (form != SYMMETRIC) load_factors(offsets, &panel->offsets, block, start + k, column, vectors);
+                    UNROLL for (int n = 0; n < fused * window_codes; n++)
+                        EACH_VECTOR addends[n][v] = scales[v] * -bias_at(lowest + n * bits, bits, form);
                     block += 1, block_start += panel->block;
                 }
                 /* A pass reads `bits * pass` bits for each step of k, and fetches as many. One pass over
                  * narrow floats is a plain stream, which the processor follows better alone. */
                 UNROLL for (int line = i * bits * pass / 512; line < (i + 1) * bits * pass / 512; line++)
                     if (form < FLOAT16 || pass < PANEL_COLUMNS) __builtin_prefetch(ahead + 64 * line, 0, 2);
+                const int number = form < FLOAT16 ? number_in_window(i, bits, window_codes) : 0, place = lowest + number * bits;
                 vf32 w[MAX_VECTORS];
                 EACH_VECTOR {
                     const char *halves = group + 2 * (i * PANEL_COLUMNS + v * LANES_F32);
-                    const int number = form < FLOAT16 ? i % WINDOW_CODES(bits) : -1;
-                    if (number == 0) windows[v] = load_window(group + v * VECTOR_BYTES, i, bits);
+                    if (form < FLOAT16 && (number == 0 || i * bits % 32 == 0))
+                        windows[v] = load_window(group + v * VECTOR_BYTES, i, window_codes - number, bits, place);
                     w[v] = form == FLOAT16    ? load_halves(halves)
                            : form == BFLOAT16 ? (vf32)(load_shorts(halves) << 16)
-                                              : code_less(windows[v], number, bits, form == SYMMETRIC ? 1 << (bits - 1) : 0);
-                    if (form == SYMMETRIC) w[v] *= scales[v];
+                           : fused            ? fma_f32(biased_code(windows[v], place, bits), scales[v], addends[number][v])
+                                              : biased_code(windows[v], place, bits) - bias_at(place, bits, form);
+                    if (form == SYMMETRIC && !fused) w[v] *= scales[v];
                     if (form == ZERO_POINT) w[v] = (w[v] - offsets[v]) * scales[v];
                     if (form == MINIMUM) w[v] = FAST_FMA ? fma_f32(w[v], scales[v], offsets[v]) : w[v] * scales[v] + offsets[v];
                     if (rounds) w[v] = round_to_half(w[v]);
@@ -160,18 +181,30 @@ INLINE void run(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, co
     X(ZERO_POINT_TO_FLOAT16, 2) X(ZERO_POINT_TO_FLOAT16, 4) X(ZERO_POINT_TO_FLOAT16, 8)       \
     X(MINIMUM, 2) X(MINIMUM, 4) X(MINIMUM, 5) X(FLOAT16, 16) X(BFLOAT16, 16)
 
-#define DEFINE_HEIGHT(form, bits, height)                                                                                       \
-    static void multiply_##form##_##bits##_##height(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups,          \
-                                                    const FewRows *few) {                                                  \
-        if (FAST_FMA) run(panel, start, groups, few, NULL, form, bits, height);                                            \
+/* They pay only where one instruction both masks a code and sets its exponent. */
+#if VECTOR_BYTES == 64
+#define EACH_FUSED(X) X(4) X(5) X(8)
+#else
+#define EACH_FUSED(X)
+#endif
+
+#define DEFINE_HEIGHT(name, form, bits, height, fused)                                                                     \
+    static void name##_##bits##_##height(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, const FewRows *few) { \
+        if (FAST_FMA) run(panel, start, groups, few, NULL, form, bits, height, fused);                                     \
     }
+#define DEFINE_HEIGHTS(name, form, bits, fused)                                                                            \
+    DEFINE_HEIGHT(name, form, bits, 1, fused) DEFINE_HEIGHT(name, form, bits, 4, fused) DEFINE_HEIGHT(name, form, bits, 8, fused)
 #define DEFINE(form, bits)                                                                                                 \
     static void decode_##form##_##bits(const EncodedPanel *panel, ptrdiff_t start, ptrdiff_t groups, float *rows) {        \
-        run(panel, start, groups, NULL, rows, form, bits, 0);                                                              \
+        run(panel, start, groups, NULL, rows, form, bits, 0, 0);                                                           \
     }                                                                                                                      \
-    DEFINE_HEIGHT(form, bits, 1) DEFINE_HEIGHT(form, bits, 4) DEFINE_HEIGHT(form, bits, 8)
+    DEFINE_HEIGHTS(multiply_##form, form, bits, 0)
+#define DEFINE_FUSED(bits) DEFINE_HEIGHTS(multiply_fused, SYMMETRIC, bits, 1)
 EACH_ENCODING(DEFINE)
+EACH_FUSED(DEFINE_FUSED)
 
-#define NAME(form, bits, height) FAST_FMA ? multiply_##form##_##bits##_##height : NULL
-#define LIST(form, bits) [form][bits] = {decode_##form##_##bits, {NAME(form, bits, 1), NAME(form, bits, 4), NAME(form, bits, 8)}},
-DecodingTable DECODERS = {EACH_ENCODING(LIST)};
+#define NAME(name, bits, height) FAST_FMA ? name##_##bits##_##height : NULL
+#define NAMES(name, bits) {NAME(name, bits, 1), NAME(name, bits, 4), NAME(name, bits, 8)}
+#define LIST(form, bits) [form][bits] = {decode_##form##_##bits, NAMES(multiply_##form, bits)},
+#define LIST_FUSED(bits) [FUSED][bits] = {decode_SYMMETRIC_##bits, NAMES(multiply_fused, bits)},
+DecodingTable DECODERS = {EACH_ENCODING(LIST) EACH_FUSED(LIST_FUSED)};
