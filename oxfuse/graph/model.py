@@ -59,7 +59,7 @@ class Origin(NamedTuple):
     operator: str | None = None
 
     def blame(self, error: Error) -> Error:
-        if error.node is None:
+        if error.node is None and any(each is not None for each in self):
             error.node, error.operator = self
         return error
 
