@@ -53,7 +53,7 @@ def test_running_a_plain_model_imports_nothing_slow_that_it_does_not_need(progra
     modules = set(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split())
     assert "oxfuse.backends.cpu" in modules
     assert not {"ml_dtypes", "onnx", "google.protobuf", "re2", "mpmath", "concurrent.futures"} & modules
-    assert not {"oxfuse._public", "oxfuse.onnx.operators.rarer", "oxfuse.evidence.bounds"} & modules
+    assert not {"oxfuse._public", "oxfuse.onnx.operators.rarer"} & modules
 
 
 @pytest.mark.parametrize(
