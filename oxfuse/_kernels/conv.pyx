@@ -9,7 +9,7 @@ from cython cimport floating
 from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint64_t
 
-from .gemm cimport GemmKernel
+from .gemm cimport GemmKernel, point_at
 from .kernel cimport Frame, Size, zeroed
 from .loops cimport fill
 from .memory cimport CACHE_LINE, Memory, Tile, address_of_bytes, part_of, round_up
@@ -118,10 +118,11 @@ cdef class ConvKernel(GemmKernel):
         cdef Py_ssize_t dilation = frame.sizes[last.dilation], step = frame.sizes[last.step]
         cdef Py_ssize_t size = 1 if self.macro.kind == DEPTHWISE_BYTES else self.macro.size
         cdef Py_ssize_t tap_bytes = self.channels(frame) * size, taps = panel.taps
-        cdef Py_ssize_t first = panel.left.offset // 8, end = pixel + panel.rows, count, tap, k, i, position
-        cdef char* outside = address_of_bytes(padding, tap_bytes)
+        cdef Py_ssize_t first = panel.left.offset // 8, end = pixel + panel.rows, count, tap, k, position
+        cdef Py_ssize_t at, low, high
+        cdef uint64_t outside = <uint64_t>address_of_bytes(padding, tap_bytes)
         cdef size_t reach
-        cdef Tile line
+        cdef Tile line, inside
         while pixel < end:
             count = min(end - pixel, outputs - pixel % outputs)
             for tap in range(taps // line_taps):
@@ -129,10 +130,13 @@ cdef class ConvKernel(GemmKernel):
                 reach = frame.sizes[last.inputs] if self.find_line(frame, &line, pixel // outputs, tap) else 0
                 for k in range(line_taps):
                     position = start + pixel % outputs * stride + k * dilation
-                    for i in range(count):
-                        table[first + i * taps + tap * line_taps + k] = <uint64_t>(
-                            address_of_bytes(part_of(line, position * step), tap_bytes)
-                            if <size_t>position < reach else outside
-                        )
-                        position += stride
-            first, pixel = first + count * taps, pixel + count
+                    at = first + (tap * line_taps + k) * (panel.left.step // 8)
+                    # Padding comes only at the ends, which leaves a loop without a test.
+                    low, high = 0, count
+                    while low < high and <size_t>(position + low * stride) >= reach:
+                        table[at + low], low = outside, low + 1
+                    while low < high and <size_t>(position + (high - 1) * stride) >= reach:
+                        table[at + high - 1], high = outside, high - 1
+                    inside = part_of(line, (position + low * stride) * step, stride * step)
+                    point_at(table, at + low, inside, high - low, tap_bytes)
+            first, pixel = first + count, pixel + count

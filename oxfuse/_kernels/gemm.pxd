@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 from .decoding cimport Decoder
 from .fused cimport Bytecode, Region
 from .kernel cimport Extent, Frame, Kernel, LoopNest, Partition
-from .memory cimport CACHE_LINE, Memory, Tile, address_of_bytes, moved, part_of, round_up
+from .memory cimport CACHE_LINE, Memory, Tile, address, address_of_bytes, moved, part_of, round_up
 from .microkernels cimport MacroKernel, Panel, PostOp, PostOpKind, Store
 
 cpdef enum:
@@ -55,10 +55,16 @@ cdef inline Tile sums_at(Tile scratch, Py_ssize_t cols, Py_ssize_t size) noexcep
     return part_of(scratch, 0, round_up(cols * size, CACHE_LINE), size)
 
 
+cdef inline void point_at(
+    uint64_t[::1] table, Py_ssize_t first, Tile left, Py_ssize_t rows, Py_ssize_t size
+) noexcept nogil:
+    """Put in a table the addresses of some rows of `size` bytes."""
+    cdef uint64_t row = <uint64_t>address(part_of(left, 0, left.row, 1), rows, size, 1)
+    cdef Py_ssize_t i
+    for i in range(rows):
+        table[first + i], row = row, row + left.row
+
+
 cdef inline void point_at_rows(const Panel* panel, Tile left, Py_ssize_t size) noexcept nogil:
     """Fill in the indirection table for the rows of a matrix."""
-    cdef Py_ssize_t i, first = panel.left.offset // 8
-    for i in range(panel.rows):
-        (<Memory>panel.left.memory).u64[first + i] = <uint64_t>address_of_bytes(
-            moved(left, i, 0), panel.depth * size
-        )
+    point_at((<Memory>panel.left.memory).u64, panel.left.offset // 8, left, panel.rows, panel.depth * size)

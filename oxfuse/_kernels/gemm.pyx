@@ -18,8 +18,9 @@ cdef enum:
     # Sums that go straight to their destination need no room, and taller tiles take fewer calls.
     DIRECT_TILE_BYTES = 48 * 1024
     STREAMING_ROWS = 12
-    # Every processor with a tile unit has 2 MB there. Wide blocks gather their rows less often.
-    UNIT_RIGHT_BYTES = 640 * 1024
+    # Every processor with a tile unit has 2 MB there, and wide blocks gather their rows less often.
+    # A single row reads each panel once, and needs none to stay.
+    WIDE_RIGHT_BYTES = 640 * 1024
 
 
 cdef Py_ssize_t block_rows(
@@ -84,7 +85,7 @@ cdef class GemmKernel(Kernel):
     cdef Py_ssize_t block_cols(self, Extent extent, Py_ssize_t terms, Py_ssize_t threads) noexcept nogil:
         """Shallow panels go several to a block, so that results leave in long rows."""
         cdef Py_ssize_t panels = ceiling(extent.cols, self.macro.width), most = MAX_PANELS
-        cdef Py_ssize_t room = UNIT_RIGHT_BYTES if self.macro.unit else RIGHT_BYTES
+        cdef Py_ssize_t room = WIDE_RIGHT_BYTES if self.macro.unit or extent.rows == 1 else RIGHT_BYTES
         # A few rows are one tile, and so use each panel once, wherever it lies.
         cdef bint streams = self.decoder is not None and extent.rows <= STREAMING_ROWS
         if not (self.packed or self.macro.by_channel or streams):
@@ -179,7 +180,7 @@ cdef class GemmKernel(Kernel):
         scratch.offset += self.post_op_count * PANEL_BYTES
 
         panel.taps, panel.depth = frame.sizes[self.taps], frame.sizes[self.depth]
-        panel.left = part_of(scratch, 0, panel.taps * 8, 8)
+        panel.left = part_of(scratch, 0, 8, partition.rows * 8)
         panel.rows, panel.packed = min(partition.rows, extent.rows - region.row), self.packed
         panel.decoder = NULL if self.decoder is None else <PyObject*>self.decoder
         panel.store = &store if self.post_op_count or self.destination >= 0 else NULL

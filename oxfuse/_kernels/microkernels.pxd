@@ -17,7 +17,7 @@ cdef extern from "microkernels/microkernels.h" nogil:
         ADD, MULTIPLY, AT_LEAST, AT_MOST, INTEGER_ADD, INTEGER_SUBTRACT, TO_FLOAT
 
     cpdef enum KernelKind:
-        DENSE, NARROW, BYTES, SMALL_BYTES, DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL
+        DENSE, NARROW, TALL, TINY, BYTES, SMALL_BYTES, DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL
 
     ctypedef struct PostOp:
         PostOpKind kind
@@ -32,7 +32,7 @@ cdef extern from "microkernels/microkernels.h" nogil:
 
     ctypedef struct KernelArgs:
         const char** left
-        Py_ssize_t left_row
+        Py_ssize_t left_tap
         Py_ssize_t skip
         Py_ssize_t taps
         Py_ssize_t depth
@@ -58,7 +58,9 @@ cdef extern from "microkernels/microkernels.h" nogil:
         MicroKernel kernel
         void (*enter)() noexcept nogil
         void (*leave)() noexcept nogil
-        void (*gather)(char*, Py_ssize_t, const char**, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*gather)(
+            char*, Py_ssize_t, const char**, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t
+        ) noexcept nogil
 
 
 cdef enum:
@@ -73,6 +75,7 @@ cdef enum:
 # Any number of rows of a GEMM, one panel wide at most.
 cdef struct Panel:
     # An indirection table: for each row, the address of each of its `taps` pieces of `depth` elements.
+    # Those of one tap lie side by side.
     Tile left
     Py_ssize_t taps
     Py_ssize_t depth
@@ -107,6 +110,7 @@ cdef class MacroKernel:
     cdef Loop add
     cdef readonly Py_ssize_t size  # Of a sum.
     cdef readonly Py_ssize_t width  # The columns of a panel.
+    cdef MicroKernel tiny  # It stands in for `micro` once subnormals have been met. It may be absent.
 
     cdef Py_ssize_t packed_bytes(self, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil
     cdef void pack(self, Tile to, Tile right, Py_ssize_t depth, Py_ssize_t cols) noexcept nogil

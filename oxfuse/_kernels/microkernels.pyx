@@ -15,7 +15,7 @@ from .memory cimport (
     CACHE_LINE, EVERY_TYPE, Memory, address, address_of_bytes, ceiling, memory_of, moved, part_of, round_up,
     tile_of
 )
-from .platform cimport cpu_has_i8mm, cpu_has_vnni, prefetch, request_amx
+from .platform cimport cpu_has_i8mm, cpu_has_vnni, prefetch, request_amx, take_subnormal_flag
 
 
 cdef extern from "microkernels/microkernels.h":
@@ -68,6 +68,11 @@ cdef inline Py_ssize_t gathered_row(Py_ssize_t depth) noexcept nogil:
     return (ceiling(4 * depth, CACHE_LINE) | 1) * CACHE_LINE
 
 
+cdef inline const char** table_of(const Panel* panel) noexcept nogil:
+    cdef Py_ssize_t size = (panel.taps - 1) * panel.left.step + panel.rows * 8 if panel.taps else 0
+    return <const char**>address_of_bytes(panel.left, size)
+
+
 cdef inline void fetch_streams(const Panel* panel, Py_ssize_t row, Py_ssize_t rows) noexcept nogil:
     cdef Tile stream
     cdef const char* first
@@ -87,12 +92,14 @@ cdef class MacroKernel:
     def __init__(self, KernelKind kind, dtype, str isa, Loop add not None, bint amx=False):
         """`add` adds two sums, which are of `dtype`. With `amx`, bytes use that if Linux permits."""
         self.kind, self.micro = kind, find_microkernel(isa, dtype, kind)
+        if kind == DENSE and dtype.kind == "f":
+            self.tiny = find_microkernel(isa, dtype, TINY)
         self.of_bytes = kind in (BYTES, SMALL_BYTES)
         if amx and self.of_bytes and request_amx():
             self.unit, self.micro = &amx_unit, amx_unit.kernel
         self.by_channel = kind in (DEPTHWISE, DEPTHWISE_BYTES, SUM_POOL, MAX_POOL)
         # Rule 5 adds a window in one go, and the order of integers does not matter.
-        self.chunk = CHUNK if kind in (DENSE, NARROW, DEPTHWISE) else PY_SSIZE_T_MAX
+        self.chunk = CHUNK if kind in (DENSE, NARROW, TALL, DEPTHWISE) else PY_SSIZE_T_MAX
         self.copy, self.add = Copy(dtype, isa), add
         self.size, self.width = dtype.itemsize, PANEL_BYTES // dtype.itemsize
 
@@ -140,10 +147,12 @@ cdef class MacroKernel:
     cdef void gather(self, Panel* panel, Tile to) noexcept nogil:
         """A tile unit loads rows that are evenly spaced. One such copy serves any number of panels."""
         cdef Py_ssize_t depth = panel.taps * panel.depth
-        cdef const char** table = <const char**>address_of_bytes(panel.left, panel.rows * panel.taps * 8)
         cdef char* first = address_of_bytes(to, self.gathered_bytes(panel.rows, depth))
         panel.gathered = part_of(to, 0, gathered_row(depth), self.size)
-        self.unit.gather(first, panel.gathered.row, table, panel.rows, panel.taps, panel.depth * self.size)
+        self.unit.gather(
+            first, panel.gathered.row, table_of(panel), panel.left.step // 8, panel.rows, panel.taps,
+            panel.depth * self.size,
+        )
 
     cdef void multiply(self, const Panel* panel, Tile scratch) noexcept nogil:
         cdef Py_ssize_t total = panel.taps * panel.depth, start = self.chunk
@@ -164,7 +173,7 @@ cdef class MacroKernel:
         # The micro-kernel waits for each division here, which a panel of one row would feel.
         cdef Py_ssize_t calls = 1 if panel.rows == 1 else ceiling(panel.rows, self.micro.mr)
         # Dense calls are about equally tall, since a short one wastes loads. The others want full height.
-        cdef bint full = self.by_channel or self.unit or calls == 1
+        cdef bint full = self.by_channel or self.unit or self.kind == TALL or calls == 1
         cdef Py_ssize_t height = self.micro.mr if full else ceiling(panel.rows, calls)
         cdef Py_ssize_t shorter = 0 if full else calls * height - panel.rows
         cdef Py_ssize_t row_bytes = round_up(panel.cols * self.size, CACHE_LINE)
@@ -172,10 +181,12 @@ cdef class MacroKernel:
         # Packing does not pay for a few rows, if the operand's own rows will do.
         cdef bint usable = panel.right.step == self.size and row_bytes == panel.cols * self.size
         cdef bint has_right = self.kind != SUM_POOL and self.kind != MAX_POOL
-        cdef const char** table = <const char**>address_of_bytes(panel.left, panel.rows * panel.taps * 8)
+        cdef const char** table = table_of(panel)
+        cdef bint wary = calls > 1 and self.tiny.run != NULL and take_subnormal_flag()
+        cdef MicroKernel micro = self.tiny if wary else self.micro
         cdef Tile right
         cdef KernelArgs args
-        args.left_row, args.sums_row, args.bytes = panel.taps, sums.row, panel.cols * self.size
+        args.left_tap, args.sums_row, args.bytes = panel.left.step // 8, sums.row, panel.cols * self.size
         args.resume, args.taps, args.depth, args.skip = False, 0, 0, 0
         args.ahead_step, args.gathered, args.gathered_row = panel.ahead_step, NULL, 0
         cdef Py_ssize_t kc = SHORT_KC if panel.decoder and calls <= FEW_CALLS else KC
@@ -210,7 +221,7 @@ cdef class MacroKernel:
                 right = part_of(scratch, 0, row_bytes, 1)
                 self.pack(right, moved(panel.right, start, 0), steps, panel.cols)
             args.right, args.right_row = address(right, steps * has_right, row_bytes, 1), right.row
-            args.left = table + tap
+            args.left = table + tap * args.left_tap
             if self.unit:
                 args.gathered = address_of_bytes(moved(panel.gathered, 0, start), 0)
                 args.gathered_row = panel.gathered.row
@@ -223,9 +234,9 @@ cdef class MacroKernel:
                 args.rows = min(height - (i >= calls - shorter), panel.rows - args.row)
                 if start + steps == end:
                     fetch_streams(panel, args.row, args.rows)
-                self.micro.run(&args)
+                micro.run(&args)
                 args.row += args.rows
-                args.left += args.rows * panel.taps
+                args.left += args.rows
                 args.gathered += args.rows * args.gathered_row
                 args.sums += args.rows * sums.row
                 args.ahead += args.ahead_step * steps

@@ -12,6 +12,7 @@ cdef extern from "platform.h" nogil:
     bint cpu_has_i8mm()
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)
+    bint take_subnormal_flag()
     void spin_pause()
     void prefetch(const void* address)
 

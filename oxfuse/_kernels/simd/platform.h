@@ -59,6 +59,17 @@ static inline void set_float_mode(uint64_t mode) {
     __asm__ volatile("ldmxcsr %0" : : "m"(word) : "memory");
 }
 
+/* The processor notes when an operation meets a subnormal, which is slow. */
+enum { SUBNORMAL_FLAG = 2 };
+
+/* Whether that has happened since the last call. */
+static inline int take_subnormal_flag(void) {
+    const uint64_t mode = get_float_mode();
+    if (mode & SUBNORMAL_FLAG) set_float_mode(mode ^ SUBNORMAL_FLAG);
+    return (mode & SUBNORMAL_FLAG) != 0;
+}
+
+static inline void raise_subnormal_flag(void) { set_float_mode(get_float_mode() | SUBNORMAL_FLAG); }
 static inline void spin_pause(void) { __asm__ volatile("pause"); }
 
 #elif defined(__aarch64__)
@@ -92,6 +103,7 @@ static inline uint64_t get_float_mode(void) {
 }
 
 static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+static inline int take_subnormal_flag(void) { return 0; } /* Subnormals cost no time here. */
 static inline void spin_pause(void) { __asm__ volatile("isb"); }
 
 #else

@@ -24,7 +24,9 @@ from oxfuse.plan.steps import Attention, Conv, Gemm
 from oxfuse.plan.zero_points import without_zero_points
 
 _POOLS = {"window_sum": KernelKind.SUM_POOL, "window_max": KernelKind.MAX_POOL}
-_NARROW_BYTES = 16
+_NARROW_BYTES, _TALL_BYTES = 16, 64
+# So many rows repay the reading of a panel.
+_ENOUGH_ROWS = 24
 # A shorter sum does not repay transposing its results.
 _MIN_NARROW_DEPTH = 8
 # A smaller product does not repay AMX's detour through memory, and a deeper one needs too large a copy.
@@ -49,8 +51,11 @@ def _suits_amx(work: Contraction, nest: Nest) -> bool:
 
 
 def _dense_kind(work: Contraction) -> KernelKind:
-    narrow = work.dtype in WIDE_FLOATS and dims.at_most(work.domain[-1] * work.dtype.itemsize, _NARROW_BYTES)
-    return KernelKind.NARROW if narrow and typical(work.depth) >= _MIN_NARROW_DEPTH else KernelKind.DENSE
+    row_bytes = work.domain[-1] * work.dtype.itemsize
+    if work.dtype not in WIDE_FLOATS or not dims.at_most(row_bytes, _TALL_BYTES):
+        return KernelKind.DENSE
+    narrow = dims.at_most(row_bytes, _NARROW_BYTES) and typical(work.depth) >= _MIN_NARROW_DEPTH
+    return KernelKind.NARROW if narrow else KernelKind.TALL
 
 
 def _right(work: Contraction) -> View:
@@ -95,6 +100,8 @@ def lower_gemm(step: Gemm, addressing: Addressing, isa: str, amx: bool) -> GemmK
     right = replace(left, strides=(0,) * len(left.shape)) if matrix else _right(work)
     views = [left, right, *step.epilogue.views()]
     nest = gemm_nest(work.domain, views, shared=[1])
+    if not dims.at_most(_ENOUGH_ROWS, nest.rows.size):
+        nest = with_more_rows(nest, shared=[1])
     if amx and of_bytes and _suits_amx(work, nest):
         macro = _macro_kernel(KernelKind.BYTES, work.dtype, isa, amx)
     return GemmKernel(
@@ -119,7 +126,7 @@ def lower_conv(step: Conv, addressing: Addressing, isa: str, amx: bool) -> ConvK
     kind = _POOLS.get(step.nodes[0].op, KernelKind.DEPTHWISE if depthwise else _dense_kind(work))
     if of_bytes:
         kind = KernelKind.DEPTHWISE_BYTES if depth == 1 else KernelKind.BYTES
-    dense = kind in (KernelKind.DENSE, KernelKind.NARROW, KernelKind.BYTES)
+    dense = kind in (KernelKind.DENSE, KernelKind.NARROW, KernelKind.TALL, KernelKind.BYTES)
     macro, order = _macro_kernel(kind, work.dtype, isa), list(range(len(work.domain)))
     if dense:
         order.insert(0, order.pop(-2))  # With the groups first, each is a GEMM of its own.

@@ -25,13 +25,15 @@ static void enter(void) {
 
 static void leave(void) { __asm__ volatile("tilerelease"); }
 
-static void gather(char *to, ptrdiff_t to_row, const char *const *left, ptrdiff_t rows, ptrdiff_t taps, ptrdiff_t bytes) {
+static void gather(char *to, ptrdiff_t to_row, const char *const *left, ptrdiff_t left_tap, ptrdiff_t rows,
+                   ptrdiff_t taps, ptrdiff_t bytes) {
     const ptrdiff_t whole = bytes / LINE * LINE, total = taps * bytes;
     const __mmask64 rest = (UINT64_C(1) << bytes % LINE) - 1;
-    for (; rows > 0; rows--, to += to_row) {
+    for (; rows > 0; rows--, left++, to += to_row) {
+        const char *const *tap = left;
         if (total % LINE) _mm512_storeu_si512(to + total / LINE * LINE, _mm512_setzero_si512());
-        for (char *piece = to; piece < to + total; piece += bytes) {
-            const char *from = *left++;
+        for (char *piece = to; piece < to + total; piece += bytes, tap += left_tap) {
+            const char *from = *tap;
             for (ptrdiff_t j = 0; j < whole; j += LINE) {
                 vf32 line = load_f32((const float *)(from + j));
                 __asm__("" : "+v"(line)); /* Or the loop becomes a call of memcpy. */

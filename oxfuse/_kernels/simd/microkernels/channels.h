@@ -42,7 +42,7 @@ INLINE void channel_tile(const KernelArgs *args, KernelKind kind, int first, int
             UNROLL for (int v = 0; v < vectors; v++)
                 weights[v] = load(args->right + tap * args->right_row + first + v * VECTOR_BYTES, LANES);
         UNROLL for (int i = 0; i < rows; i++) {
-            const char *from = args->left[i * args->left_row + tap] + skip;
+            const char *from = args->left[tap * args->left_tap + i] + skip;
             UNROLL for (int v = 0; v < vectors; v++) {
                 if (kind == DEPTHWISE_BYTES) {
                     sums[i][v] = (vreal)add_code_product(load_codes(from + v * LANES, lanes), (vi32)weights[v], (vi32)sums[i][v]);
@@ -75,6 +75,6 @@ INLINE void channel_kernel(const KernelArgs *args, KernelKind kind) {
         return;
     }
     KernelArgs row = *args;
-    for (; row.rows > 0; row.rows--, row.row++, row.left += row.left_row, row.sums += row.sums_row)
+    for (; row.rows > 0; row.rows--, row.row++, row.left++, row.sums += row.sums_row)
         channel_tiles(&row, kind, 1);
 }

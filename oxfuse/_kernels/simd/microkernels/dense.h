@@ -51,7 +51,7 @@ INLINE void tile(const KernelArgs *args, int first, KernelKind kind, int rows, i
     for (ptrdiff_t tap = 0; tap < args->taps; tap++) {
         const real *left[MR];
         UNROLL for (int i = 0; i < rows; i++)
-            left[i] = (const real *)(args->left[i * args->left_row + tap] + args->skip) + depth;
+            left[i] = (const real *)(args->left[tap * args->left_tap + i] + args->skip) + depth;
         ptrdiff_t k = -depth;
         if (depth & 1) {
             advance(sums, left, k++, right, kind, rows, vectors);
@@ -65,6 +65,32 @@ INLINE void tile(const KernelArgs *args, int first, KernelKind kind, int rows, i
     }
     store_tile(sums, args, first, kind, rows, vectors);
 }
+
+#if VECTOR_BYTES == 64
+/* With one vector of columns, MR chains are too few to hide the latency of a multiply-add. */
+enum { TALL_MR = 12 };
+
+INLINE void tall_tile(const KernelArgs *args) {
+    const ptrdiff_t depth = args->depth, right_row = args->right_row;
+    const char *right = args->right;
+    vreal sums[TALL_MR][WIDEST];
+    UNROLL for (int i = 0; i < TALL_MR; i++)
+        sums[i][0] = args->resume ? load(args->sums + i * args->sums_row, LANES) : (vreal){0};
+    for (ptrdiff_t tap = 0; tap < args->taps; tap++) {
+        const KernelArgs *at = afresh(args);
+        const real *left[TALL_MR];
+        UNROLL for (int i = 0; i < TALL_MR; i++) left[i] = (const real *)(at->left[tap * at->left_tap + i] + at->skip);
+        ptrdiff_t count = depth;
+        /* Moving every pointer now and then is cheaper than an index in each address. */
+        for (; count >= 8; count -= 8) {
+            UNROLL for (int k = 0; k < 8; k++, right += right_row) advance(sums, left, k, right, DENSE, TALL_MR, 1);
+            UNROLL for (int i = 0; i < TALL_MR; i++) __asm__("" : "=r"(left[i]) : "0"(left[i] + 8));
+        }
+        for (ptrdiff_t k = 0; k < count; k++, right += right_row) advance(sums, left, k, right, DENSE, TALL_MR, 1);
+    }
+    store_tile(sums, args, 0, DENSE, TALL_MR, 1);
+}
+#endif
 
 INLINE void tiles(const KernelArgs *args, KernelKind kind, int rows) {
     for (int first = 0, vectors; first < args->bytes; first += vectors * VECTOR_BYTES) {

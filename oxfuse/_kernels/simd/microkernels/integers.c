@@ -12,7 +12,7 @@
         const ptrdiff_t cols = args->bytes / sizeof(item);                            \
         if (!args->resume) memset(sums, 0, args->bytes);                              \
         for (ptrdiff_t tap = 0; tap < args->taps; tap++) {                            \
-            const item *left = (const item *)(args->left[tap] + args->skip);          \
+            const item *left = (const item *)(args->left[tap * args->left_tap] + args->skip); \
             for (ptrdiff_t k = 0; k < args->depth; k++, right += args->right_row) {   \
                 const item factor = left[k];                                          \
                 for (ptrdiff_t j = 0; j < cols; j++) sums[j] += factor * ((const item *)right)[j]; \

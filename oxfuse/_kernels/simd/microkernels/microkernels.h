@@ -29,9 +29,9 @@ typedef struct {
 /* Strides are in bytes. Rows of `right` and `sums` are read and written in whole cache lines. */
 typedef struct {
     /* A row of the left operand is `taps` pieces of `depth` elements. Piece t of row i starts
-     * `skip` bytes after left[i * left_row + t]. */
+     * `skip` bytes after left[t * left_tap + i]. */
     const char *const *left;
-    ptrdiff_t left_row, skip, taps, depth;
+    ptrdiff_t left_tap, skip, taps, depth;
     /* A TileUnit reads its copy of those rows instead. */
     const char *gathered;
     ptrdiff_t gathered_row;
@@ -53,6 +53,8 @@ typedef struct {
 typedef enum KernelKind {
     DENSE,
     NARROW, /* The same, for floats whose rows of results have at most 16 bytes. */
+    TALL,   /* The same, for at most 64 bytes. */
+    TINY,   /* The same, for a left operand that may have subnormals. It has DENSE's `mr`. */
     /* An element is four bytes along k, unsigned on the left and signed on the right. Sums are int32. */
     BYTES,
     SMALL_BYTES, /* No byte on the right is beyond 64 either way. */
@@ -85,7 +87,8 @@ typedef struct {
     void (*leave)(void);
     /* Copies rows of `taps` pieces of `bytes` each, and fills each row's last cache line with zeros. The kernel
      * reads `mr` rows of the copy, however few it computes. */
-    void (*gather)(char *to, ptrdiff_t to_row, const char *const *left, ptrdiff_t rows, ptrdiff_t taps, ptrdiff_t bytes);
+    void (*gather)(char *to, ptrdiff_t to_row, const char *const *left, ptrdiff_t left_tap, ptrdiff_t rows,
+                   ptrdiff_t taps, ptrdiff_t bytes);
 } TileUnit;
 
 extern const TileUnit amx_unit;

@@ -57,7 +57,7 @@ INLINE void narrow_tile(const KernelArgs *args, int cols) {
     for (ptrdiff_t tap = 0; tap < args->taps; tap++) {
         /* Spare lanes repeat the first row. */
         UNROLL for (int i = 0; i < LANES; i++)
-            rows[i] = (const real *)(args->left[(i < args->rows ? i : 0) * args->left_row + tap] + args->skip);
+            rows[i] = (const real *)(args->left[tap * args->left_tap + (i < args->rows ? i : 0)] + args->skip);
         ptrdiff_t k = 0;
         for (; k + PIECE <= depth; k += PIECE) {
             load_columns(x, rows, k);

@@ -29,12 +29,28 @@ enum { BYTE_MR = 4 };
 
 #if VECTOR_BYTES >= 32
 #include "narrow.h"
+#include "tiny.h"
 #endif
 
 DEFINE_TILES(dense, DENSE, MR)
 #if REAL_BITS == 32
 DEFINE_TILES(bytes, BYTES, BYTE_MR)
 DEFINE_TILES(small_bytes, SMALL_BYTES, BYTE_MR)
+#endif
+
+#if VECTOR_BYTES >= 32
+static void tiny(const KernelArgs *args) { tiny_kernel(args, dense); }
+#endif
+
+#if VECTOR_BYTES == 64
+static void tall(const KernelArgs *args) {
+    if (args->rows == TALL_MR) return tall_tile(args);
+    KernelArgs part = *args;
+    for (int rest = args->rows; rest > 0; rest -= MR, part.row += MR, part.left += MR, part.sums += MR * part.sums_row) {
+        part.rows = rest < MR ? rest : MR;
+        dense(&part);
+    }
+}
 #endif
 
 static void depthwise(const KernelArgs *args) { channel_kernel(args, DEPTHWISE); }
@@ -45,8 +61,15 @@ MicroKernelTable KERNELS = {
     [DENSE] = {dense, MR},
 #if VECTOR_BYTES >= 32
     [NARROW] = {narrow_kernel, LANES},
+    [TINY] = {tiny, MR},
 #else
     [NARROW] = {dense, MR},
+    [TINY] = {dense, MR},
+#endif
+#if VECTOR_BYTES == 64
+    [TALL] = {tall, TALL_MR},
+#else
+    [TALL] = {dense, MR},
 #endif
 #if REAL_BITS == 32
     [BYTES] = {bytes, BYTE_MR},
