@@ -8,7 +8,7 @@ from oxfuse import ops
 from oxfuse.errors import InvalidAttribute, ShapeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import FLOAT64, FLOATS
+from oxfuse.graph.dtypes import FLOAT64, FLOATS, INT64
 from oxfuse.graph.primitives import shared_dtype
 from oxfuse.onnx.element_types import element_type
 from oxfuse.onnx.operators.operands import fixed_ints, fixed_size, same_type, sizes
@@ -139,9 +139,27 @@ def mel_weight_matrix(
     place = ops.iota(bands + 2)
     hertz = ops.where(ops.equal(place, 0), lower, ops.expm1(place * ((high - low) / (bands + 2)) + low) * 700)
     corners = ops.floor(hertz * (length + 1) / rate)
-    left, peak, right = (ops.window(corners, 0, i, bands) for i in range(3))
-    row = ops.expand_dims(ops.astype(ops.iota(length // 2 + 1), FLOAT64), 1)
+    bins, dtype = length // 2 + 1, element_type(output_datatype)
+    rows, columns = _mel_support(corners, bins, bands)
+    left, peak, right = (ops.take(ops.window(corners, 0, i, bands), columns, axis=0) for i in range(3))
+    row = ops.astype(rows, FLOAT64)
     rises = row < peak
     slope = ops.where(rises, row - left, right - row) / ops.where(rises, peak - left, right - peak)
     weights = ops.where(ops.equal(row, peak), 1, ops.where((left < row) & (row < right), slope, 0))
-    return ops.astype(weights, element_type(output_datatype))
+    matrix = ops.scatter(ops.zeros(bins * bands, dtype), rows * bands + columns, ops.astype(weights, dtype))
+    return ops.reshape(matrix, (bins, bands))
+
+
+def _mel_support(corners: Array, bins: Dim, bands: Dim) -> tuple[Array, Array]:
+    """The rows and columns of all that may not be zero: each band's peak, and two slopes in each row."""
+    above = ops.astype(ops.where(corners < bins, ops.maximum(corners + 1, 0), bins), INT64)
+    starts = ops.scatter(ops.zeros(bins + 2, INT64), above, 1, combine="add")
+    passed = ops.cumulative_sum(ops.window(starts, 0, 0, bins))
+    slopes = dims.minimum(bands, 2)
+    columns = ops.minimum(ops.maximum(passed - 2, 0), bands - slopes) + ops.expand_dims(ops.iota(slopes), 1)
+    rows = ops.broadcast_to(ops.iota(bins), columns.shape)
+    peaks = ops.minimum(ops.maximum(ops.window(above, 0, 1, bands) - 1, 0), bins - 1)
+    return (
+        ops.concat([ops.reshape(rows, rows.size), peaks]),
+        ops.concat([ops.reshape(columns, rows.size), ops.iota(bands)]),
+    )

@@ -30,6 +30,22 @@ def test_a_composite_keeps_its_bits_also_when_it_is_folded(node, draw, case):
     assert ox.digest(folded) == ox.digest(y)
 
 
+@pytest.mark.parametrize("bands", [0, 1, 2, 40])
+@pytest.mark.parametrize(("lower", "upper"), [(20, 3900), (0, 300), (-300, 9000), (3000, 100)])
+def test_every_element_of_a_mel_matrix_follows_its_triangle(node, bands, lower, upper):
+    inputs = [bands, 64, 8000, np.float32(lower), np.float32(upper)]
+    (y,) = node("MelWeightMatrix", inputs, opset=20).run_on("cpu")
+    mels = np.linspace(np.log1p(lower / 700), np.log1p(upper / 700), bands + 2, endpoint=False)
+    corners = np.floor(np.expm1(mels) * 700 * 65 / 8000).astype(int)
+    expected = np.zeros((33, bands), np.float32)
+    for row, band in np.ndindex(expected.shape):
+        left, peak, right = corners[band : band + 3]
+        if left < row < right or row == peak:
+            edge = left if row < peak else right
+            expected[row, band] = 1 if row == peak else (row - edge) / (peak - edge)
+    np.testing.assert_array_equal(y, expected, strict=True)
+
+
 @pytest.mark.parametrize("length", [24, 520, 521])
 def test_a_transform_is_as_exact_as_float32_can_be(layer, draw, length):
     x = draw(2, length, 2)
