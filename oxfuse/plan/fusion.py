@@ -93,7 +93,7 @@ def fuse(graph: Graph) -> list[Group]:
     groups.reverse()
     for group in groups:
         group.nodes.reverse()
-    return _join_attention(graph, groups, home)
+    return _join_siblings(_join_attention(graph, groups, home), results)
 
 
 def _requantized(graph: Graph) -> set[Value]:
@@ -152,6 +152,33 @@ def _fits(node: Node, domain: Shape, group: Group) -> bool:
         return False  # The group's work would no longer be shared out.
     plain = kind_of(node) is Kind.ELEMENTWISE and node.output.shape == domain
     return kind_of(node) in _FUSED and len(group.nodes) < _MAX_NODES and (plain or group.source is None)
+
+
+def _join_siblings(groups: list[Group], results: set[Value]) -> list[Group]:
+    """Neighbours that read the same elements, as the two halves of a rotation do, take one pass over them."""
+    joined: list[Group] = []
+    for group in groups:
+        if joined and _are_siblings(earlier := joined[-1], group, results):
+            earlier.nodes += group.nodes
+            earlier.reads |= group.reads
+            earlier.writes += group.writes
+        else:
+            joined.append(group)
+    return joined
+
+
+def _are_siblings(first: Group, second: Group, results: set[Value]) -> bool:
+    if first.domain != second.domain or any(each.source or each.whole_rows for each in (first, second)):
+        return False
+    writes = first.writes + second.writes
+    return (
+        any(x.shape == first.domain and x in first.reads for x in second.reads)
+        and second.reads.keys().isdisjoint(first.writes)
+        # A result keeps a step of its own, which may write it over a donated input.
+        and results.isdisjoint(writes)
+        and len(first.reads | second.reads) + len(writes) <= _MAX_OPERANDS
+        and len(first.nodes) + len(second.nodes) <= _MAX_NODES
+    )
 
 
 def _join_attention(graph: Graph, groups: list[Group], home: dict[Value, Group]) -> list[Group]:

@@ -21,6 +21,12 @@ def test_a_layer_norm_is_one_step(steps):
     assert steps(graph) == ["mean subtract multiply mean add sqrt divide multiply add"]
 
 
+def test_neighbours_that_read_the_same_elements_are_one_step(steps):
+    graph = """(float[n,8] a, float[n,8] b) => (y) {
+        s = Add(a, b)  d = Sub(a, b)  y = Concat<axis=1>(s, d) }"""
+    assert steps(graph) == ["add subtract"]
+
+
 def test_an_epilogue_reaches_through_a_reshape(steps):
     graph = """(float[b,s,8] x, float[8,8] w, float[8] c) => (y) <int64[2] flat = {-1, 8}> {
         rows = Reshape(x, flat)  p = MatMul(rows, w)  shape = Shape(x)  q = Reshape(p, shape)
