@@ -22,4 +22,5 @@ class ColumnKernel(Kernel):
         divide: Loop | None,
         direct: Loop | None,
         source: int,
+        laps: bool,
     ) -> None: ...

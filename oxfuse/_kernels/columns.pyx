@@ -8,7 +8,7 @@ cimport cython
 from .fused cimport Bytecode, Region
 from .kernel cimport MAX_OPERANDS, Extent, Frame, Kernel, LoopNest, Partition, share, threads_for
 from .loops cimport Call, Loop, fill
-from .memory cimport CACHE_LINE, Memory, Tile, ceiling, moved, part_of, round_up
+from .memory cimport CACHE_LINE, CHECKED, Memory, Tile, ceiling, moved, part_of, round_up
 
 
 cdef extern from "contract.h":
@@ -18,6 +18,8 @@ cdef enum:
     LANES = 32
     # A tile has about this many elements. Its accumulators then stay in the first-level cache.
     TILE = 1024
+    # Where a loop can go round the lanes several times, it loads and stores them less often.
+    LAPPING_TILE = 4096
     # Threads do not share a cache line of float32s.
     MIN_COLS = 16
     TASKS_PER_THREAD = 4
@@ -36,22 +38,25 @@ cdef class ColumnKernel(Kernel):
     cdef Bytecode sweep, finish
     cdef Loop combine, divide, direct
     cdef Order order
+    cdef bint laps
     cdef unsigned long long identity
     cdef Py_ssize_t lanes, size, source
 
     def __init__(
         self, LoopNest nest not None, Order order, *, Bytecode sweep not None, Bytecode finish not None,
         Loop combine not None, unsigned long long identity, Loop divide, Loop direct, int source,
+        bint laps,
     ):
         """`sweep` folds some rows into as many rows of accumulators, and `finish` stores one row of totals.
 
+        With `laps` it takes any number of rows, and goes round the lanes.
         `combine` joins two accumulators, which start as the bits `identity`. A mean has a `divide`.
         `direct` does the work of `sweep` in registers, if that only reads the operand `source`.
         For a scan it writes the last operand too, in place of `finish`.
         """
         self.nest, self.order, self.sweep, self.finish = nest, order, sweep, finish
         self.combine, self.identity, self.divide = combine, identity, divide
-        self.direct, self.source = direct, source
+        self.direct, self.source, self.laps = direct, source, laps
         self.lanes, self.size = LANES if order == IN_LANES else 1, combine.result_size
 
     cdef inline Py_ssize_t piece(self, Py_ssize_t count) noexcept nogil:
@@ -78,10 +83,14 @@ cdef class ColumnKernel(Kernel):
         partition.cols = min(round_up(ceiling(extent.cols, blocks), MIN_COLS), extent.cols)
         while partition.rows * partition.cols > TILE and partition.rows > 1:
             partition.rows //= 2
+        if self.laps and LANES * partition.cols <= LAPPING_TILE // 2:
+            partition.rows = LAPPING_TILE // (LANES * partition.cols) * LANES
         partition.tasks = extent.outer * ceiling(extent.cols, partition.cols)
         partition.tasks = min(partition.tasks, partition.threads * TASKS_PER_THREAD)
         partition.scratch = self.accumulator_bytes(extent.rows, partition.cols) + max(
-            self.sweep.scratch(partition.cols), self.finish.scratch(partition.cols)
+            self.sweep.scratch(partition.cols, partition.rows), self.finish.scratch(partition.cols),
+            # The checked build takes the accumulators to be as tall as a tile.
+            partition.rows * partition.cols * self.size if CHECKED else 0,
         )
         return partition
 
@@ -137,10 +146,10 @@ cdef class ColumnKernel(Kernel):
                 i, part.accumulators = lane * height, moved(sums, lane * height, 0)
                 while i < count:
                     part.row, part.rows = whole.row + i, min(height, count - i)
-                    self.sweep.run(&part, registers)
+                    self.sweep.run(&part, registers, height)
                     if self.order == RUNNING:
                         self.finish.run(&part, registers)
-                    i += self.lanes
+                    i += max(self.lanes, height)
         # A lane without terms would change nothing.
         half = LANES // 2
         while used > 1:

@@ -103,7 +103,7 @@ def vector_loop(operands, result, str isa, str name, Py_ssize_t width):
     """The loop of simd/loops that has this name, for lanes of `width` bytes. None if there is none."""
     cdef VectorLoop loop = VectorLoop(operands, result)
     loop.function, loop.name = find_vector_function(isa, name, width), name
-    loop.reduces = name in ("sum", "mean", "max", "min", "argmax", "argmin")
+    loop.reduces = name in ("sum", "mean", "max", "min", "argmax", "argmin", "find")
     return loop if loop.function else None
 
 

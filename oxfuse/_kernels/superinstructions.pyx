@@ -12,7 +12,7 @@ from oxfuse._kernels.processor import instruction_sets
 
 cdef extern from "superinstructions/superinstructions.h" nogil:
     enum:
-        MAX_TEMPORARIES
+        MAX_TEMPORARIES, MAX_REPEATED, WAYS
 
     ctypedef struct MicroOp:
         pass
@@ -75,13 +75,15 @@ cdef class MicroProgram(Superinstruction):
     cdef bint run(self, const Tile* tiles, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
         cdef Block blocks[MAX_BLOCKS]
         cdef int k, count = self.sizes.shape[0]
-        cdef bint joined = True
+        cdef int apart = 0, repeated = 0
         for k in range(count):
             blocks[k] = Block(address(tiles[k], rows, cols, self.sizes[k]), tiles[k].row, tiles[k].step)
-            joined &= tiles[k].row == cols * tiles[k].step
-        if joined:
+            apart += tiles[k].row != cols * tiles[k].step
+            repeated += tiles[k].row == 0 and tiles[k].step >= 4
+        if not apart:
             rows, cols = 1, rows * cols
-        if cols & (self.burst - 1):
+        cdef bint divides = cols * WAYS >= self.burst and not cols & (cols - 1) and rows * cols >= self.burst
+        if cols & (self.burst - 1) and not (divides and apart == repeated <= MAX_REPEATED):
             return False
         self.interpreter.run(
             <const MicroOp*>&self.code[0], self.code.shape[0] // 3, blocks, count, rows, cols

@@ -55,6 +55,7 @@ INLINE vreal with_one_nan(vreal x) { return choose((vword)(x == x), x, splat(__b
     X(subtract_divide, 3, ALL_REAL, (x[0] - x[1]) / x[2])                                              \
     X(squared_difference, 2, ALL_REAL, (x[0] - x[1]) * (x[0] - x[1]))                                  \
     X(leaky, 2, ALL_REAL, choose((vword)(x[0] < 0), x[0] * x[1], x[0]))                                \
+    X(zero_where_equal, 3, ALL_REAL, (vword)x[2] & (vword)((vword)x[0] != (vword)x[1]))                \
     X(equal, 2, GIVES_BOOLEANS, x[0] == x[1])                                                          \
     X(less, 2, GIVES_BOOLEANS, x[0] < x[1])                                                            \
     X(less_equal, 2, GIVES_BOOLEANS, x[0] <= x[1])                                                     \

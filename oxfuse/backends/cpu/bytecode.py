@@ -13,7 +13,7 @@ from oxfuse.backends.cpu.powers import Power, find_powers
 from oxfuse.backends.cpu.superinstructions import shortcuts
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
-from oxfuse.graph.dtypes import DType
+from oxfuse.graph.dtypes import WIDE_FLOATS, DType
 from oxfuse.graph.model import Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.numerics.functions import FUNCTIONS
@@ -89,6 +89,8 @@ class _Writer:
         self._domain, self._memory, self._isa = program.domain, memory, isa
         self._computed: dict[Value, Location] = {}
         self._loaded: dict[tuple[Value, Reach], Location] = {}
+        self._extremes: dict[tuple[str, Value], Location] = {}
+        """Of each row. An arg-max or arg-min then has only to find one."""
 
     def compute(self, node: Node, in_place: bool) -> None:
         value, kind = node.output, kind_of(node)
@@ -99,8 +101,12 @@ class _Writer:
             if (dtype := computed_in(node.op, x.dtype)) != x.dtype:
                 operands[i] = self._apply("cast", [x], dtype, reach)
         result = self._destination(value, reach, in_place)
-        covers = Reach.REDUCTION if kind is Kind.REDUCTION else reach
-        self.keep(value, self._apply(node.op, operands, value.dtype, reach, covers, result), reach)
+        covers, op = Reach.REDUCTION if kind is Kind.REDUCTION else reach, node.op
+        if op in ("argmax", "argmin") and (extreme := self._extremes.get((op[3:], node.inputs[0]))):
+            op, operands = "find", [*operands, extreme]
+        self.keep(value, self._apply(op, operands, value.dtype, reach, covers, result), reach)
+        if op in ("max", "min") and value.dtype in WIDE_FLOATS and reach == Reach.ROWS:
+            self._extremes[op, node.inputs[0]] = self._computed[value]
 
     def run(self, chain: Chain, in_place: bool) -> None:
         reach, value = Reach.ELEMENTS, chain.result

@@ -11,7 +11,7 @@ from oxfuse._kernels.loops import vector_loop
 from oxfuse.backends.cpu.addressing import Addressing
 from oxfuse.backends.cpu.bytecode import compile_bytecode, in_memory
 from oxfuse.backends.cpu.loops import loops_for
-from oxfuse.graph.dtypes import FLOAT64, NUMBERS, WIDE_FLOATS, DType
+from oxfuse.graph.dtypes import FLOAT32, FLOAT64, NUMBERS, WIDE_FLOATS, DType
 from oxfuse.graph.model import FrozenDict, Node, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.views import typical
@@ -94,6 +94,7 @@ def lower_columns(program: FusedProgram, nest: Nest, addressing: Addressing, isa
         divide=loops_for("divide", (wide, wide), wide, isa)[0].loop if fold.op == "mean" else None,
         direct=direct,
         source=source.number if source else 0,
+        laps=order == Order.IN_LANES and (wide, x.dtype) == (FLOAT64, FLOAT32),
     )
 
 

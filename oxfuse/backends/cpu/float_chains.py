@@ -1,12 +1,13 @@
 """Finds the chains of floats that norms and activations spend their time in."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 
 from oxfuse._kernels.loops import FunctionLoop, Loop, vector_loop
 from oxfuse.backends.cpu.instructions import Chain
-from oxfuse.graph.dtypes import FLOAT32, WIDE_FLOATS, DType
+from oxfuse.graph.dtypes import FLOAT32, INTEGERS, WIDE_FLOATS, DType
 from oxfuse.graph.model import Node, Value
 from oxfuse.plan.steps import FusedProgram
 
@@ -31,7 +32,9 @@ class FloatChains:
     def ending_in(self, y: Value) -> Chain | None:
         if y.dtype not in WIDE_FLOATS or (node := self._producers.get(y)) is None:
             return None
-        return self._leaky(node) if node.op == "where" else self._routine(node) or self._pair(node)
+        if node.op == "where":
+            return self._leaky(node) or self._zeroed(node)
+        return self._routine(node) or self._pair(node)
 
     def _inner(self, x: Value, *ops: str, readers: int = 1) -> Node | None:
         """The node behind a value, if it is one of these and nothing else needs it."""
@@ -84,6 +87,15 @@ class FloatChains:
         if test and product and (test.inputs[0], _number(test.inputs[1]), product.inputs[0]) == (x, 0, x):
             return self._chain("leaky", node, *product.inputs)
         return None
+
+    def _zeroed(self, node: Node) -> Chain | None:
+        """`where(i == j, 0, x)`, for integers as wide as `x`"""
+        condition, zero, x = node.inputs
+        test, number = self._inner(condition, "equal"), _number(zero)
+        if test is None or number != 0 or math.copysign(1, number) < 0:
+            return None
+        fits = test.inputs[0].dtype in INTEGERS and test.inputs[0].dtype.itemsize == x.dtype.itemsize
+        return self._chain("zero_where_equal", node, *test.inputs, x) if fits else None
 
     def _chain(self, name: str, node: Node, *operands: Value) -> Chain:
         return Chain(_loop(name, len(operands), node.output.dtype, self._isa), node.output, (), operands)

@@ -94,3 +94,38 @@ def test_a_gather_between_convolutions_stays_channels_last():
         lambda x: nn.conv(ops.take(nn.conv(x, weights), rows, axis=2), weights), sample((1, 40, 3, 4))
     )
     assert [step.split()[0] for step in steps] == ["copy", "matmul", "take", "matmul"]
+
+
+@pytest.mark.parametrize("cols", [2, 16, 24, 64])
+def test_a_sum_goes_round_its_lanes_several_times_in_a_tile(cols):
+    def function(x, shift):
+        return [ops.sum(x, axis=0), ops.mean(x[:, 1:], axis=0), ops.mean(ops.square(x - shift), axis=0)]
+
+    checked(function, sample((4500, cols)), sample((cols,)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("cols", [4, 8, 16, 32, 48, 64])
+def test_short_rows_meet_a_number_for_each_column(dtype, cols):
+    def function(x, numbers):
+        many = x
+        for row in range(9):
+            many = abs(many) - numbers[row]
+        return [nn.leaky_relu((x - numbers[0]) / numbers[1] * numbers[2] + x[:, :1]), many]
+
+    x, numbers = sample((512, cols), dtype), sample((9, cols), dtype)
+    checked(function, x, numbers)
+    checked(lambda x, numbers: nn.leaky_relu((x - numbers[0]) / numbers[1] * numbers[2] + 1), x, numbers)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("cols", [2, 16, 17, 512, 1100])
+def test_an_arg_max_beside_its_maximum(dtype, cols, rng):
+    x = rng.integers(-99, 1, (40, cols)).astype(dtype)
+    x[1], x[2], x[3, -1], x[4, cols // 2 :], x[5, -1] = -0.0, -np.inf, 1, np.nan, np.inf
+    x[1, -1] = 0
+
+    def function(x):
+        return [nn.log_softmax(x), x - ops.min(x, -1, keepdims=True) + ops.argmin(x, -1, keepdims=True)]
+
+    checked(function, x)

@@ -18,6 +18,9 @@ FUNCTIONS = {
     "pairs": lambda x: [(x - 3) / ops.flip(x) * x + 7, 0.1 + x * x, x * (x / 3), x * 3 * x, x * (x + 0.3)],
     "pairs that do not commute": lambda x: [3 / (x - 1), ops.square(x - 0.1), 1 - x * 3],
     "pairs of float64": lambda x: nn.leaky_relu((ops.astype(x, "float64") - 0.1) / 3 * 0.7 + 0.2),
+    "zero at a place": lambda x: [
+        ops.where(ops.astype(x, "int32") == 3, zero, x) for zero in (0.0, -0.0, 1.0)
+    ],
     "shared exponential": lambda x: [e := ops.exp(-x), 1 / (1 + e)],
 }
 

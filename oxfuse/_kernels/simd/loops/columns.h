@@ -72,15 +72,35 @@ static void loop_cumulative_sum_down(const Call *call) { scan_down(call, 0); }
 static void loop_cumulative_prod_down(const Call *call) { scan_down(call, 1); }
 
 #if REAL_BITS == 32
-/* The float64s of the result, which is also the first operand, each gain a float32. */
+/* Each of `count` sums gains a term from each of x's rows in turn. */
+INLINE void add_rows(char *to, Block x, ptrdiff_t rows, ptrdiff_t count) {
+    double *sums = (double *)to;
+    const ptrdiff_t whole = x.step ? count - count % LANES : 0;
+    for (ptrdiff_t j = 0; j < whole; j += LANES) {
+        vf64 low = load_f64(sums + j), high = load_f64(sums + j + LANES_F64);
+        for (ptrdiff_t i = 0; i < rows; i++) {
+            const float *terms = (const float *)(x.data + i * x.row) + j;
+            low += load_widened(terms);
+            high += load_widened(terms + LANES_F64);
+        }
+        store_f64(sums + j, low);
+        store_f64(sums + j + LANES_F64, high);
+    }
+    for (ptrdiff_t i = 0; i < rows; i++)
+        for (ptrdiff_t j = whole; j < count; j++) sums[j] += *(const float *)(x.data + i * x.row + j * x.step);
+}
+
+/* The result, which is also the first operand, has a row of float64s for each of rule 4's lanes. Row i of the
+ * float32s is added to row i mod 32 of those. */
 static void loop_add_widened(const Call *call) {
-    Call flat = flattened(call, 2, (int[]){8, 4});
-    for (ptrdiff_t i = 0; i < flat.rows; i++) {
-        double *sums = (double *)(flat.result.data + i * flat.result.row);
-        const float *x = (const float *)(flat.operands[1].data + i * flat.operands[1].row);
-        const ptrdiff_t step = flat.operands[1].step != 0, whole = step * (flat.cols - flat.cols % LANES_F64);
-        for (ptrdiff_t j = 0; j < whole; j += LANES_F64) store_f64(sums + j, load_f64(sums + j) + load_widened(x + j));
-        for (ptrdiff_t j = whole; j < flat.cols; j++) sums[j] += x[j * step];
+    const Block sums = call->result, x = call->operands[1];
+    const ptrdiff_t rows = call->rows, cols = call->cols, lap = 32 * x.row;
+    if (sums.row == cols * 8 && x.row == cols * SIZE && (x.step || cols == 1)) {
+        if (rows >= 32) add_rows(sums.data, (Block){x.data, lap, SIZE}, rows / 32, 32 * cols);
+        add_rows(sums.data, (Block){x.data + rows / 32 * lap, 0, SIZE}, 1, rows % 32 * cols);
+    } else {
+        for (ptrdiff_t i = 0; i < 32 && i < rows; i++)
+            add_rows(sums.data + i * sums.row, (Block){x.data + i * x.row, lap, x.step}, (rows - i + 31) / 32, cols);
     }
 }
 #endif

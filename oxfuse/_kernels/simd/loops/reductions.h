@@ -82,32 +82,46 @@ INLINE real least(const real *x, ptrdiff_t count, real sign) {
     return best[0];
 }
 
-/* Where a value that the row holds first occurs. Any NaN finds the first NaN, and the zeros differ. */
-INLINE int64_t first_place(const real *x, ptrdiff_t count, real wanted) {
-    for (ptrdiff_t j = 0;; j += LANES) {
-        const int is_last = count - j <= LANES;
-        const vreal v = is_last ? load(x + j, (int)(count - j)) : load(x + j, LANES);
-        const vword hits = (vword)((vword)v == (vword)splat(wanted)) | (vword)(v != v);
-        if (!is_last && !any_lane((vi32)hits)) continue;
-        vreal first = choose(hits, lane_numbers(), splat(LANES - 1));
-        UNROLL for (int h = LANES / 2; h > 0; h /= 2) {
-            vreal across;
-            UNROLL for (int i = 0; i < LANES; i++) across[i] = first[i ^ h];
-            first = smaller(first, across);
-        }
-        /* Another thread of the caller's may have changed the row since its extreme was found. */
-        return j + (int)first[0] < count ? j + (int)first[0] : count - 1;
-    }
+INLINE vword matches(vreal x, real wanted, int is_nan) {
+    return is_nan ? (vword)(x != x) : (vword)((vword)x == (vword)splat(wanted));
 }
 
-/* Name, the result's type, and the result in terms of the row x and its count. */
+/* The first place of a value among some elements, or at least `count`. It goes backwards through all of them, since a
+ * branch on each vector would be mispredicted. */
+INLINE int search(const real *x, int count, real wanted, int is_nan) {
+    int j = count <= LANES ? 0 : (count - 1) & -LANES;
+    vreal places = lane_numbers() + (real)j;
+    vreal first = choose(matches(load(x + j, count - j), wanted, is_nan), places, splat(count));
+    while ((j -= LANES) >= 0) first = choose(matches(load(x + j, LANES), wanted, is_nan), places -= (real)LANES, first);
+    UNROLL for (int h = LANES / 2; h > 0; h /= 2) {
+        vreal across;
+        UNROLL for (int i = 0; i < LANES; i++) across[i] = first[i ^ h];
+        first = smaller(first, across);
+    }
+    return (int)first[0];
+}
+
+/* Where a value that the row holds first occurs. Any NaN finds the first NaN, and the zeros differ. */
+INLINE int64_t first_place(const real *x, ptrdiff_t count, real wanted) {
+    enum { BLOCK = 32 * LANES };
+    for (ptrdiff_t start = 0; start < count; start += BLOCK) {
+        const int length = count - start < BLOCK ? count - start : BLOCK;
+        const int place = UNLIKELY(wanted != wanted) ? search(x + start, length, wanted, 1) : search(x + start, length, wanted, 0);
+        if (place < length) return start + place;
+    }
+    return count - 1; /* Another thread of the caller's has changed the row since its extreme was found. */
+}
+
+/* Name, the result's type, and the result in terms of the row x and its count.
+ * `find` is an arg-max or arg-min whose second operand is the extreme. */
 #define EACH_REDUCTION(X)                                           \
     X(sum, real, sum(x, count))                                     \
     X(mean, real, sum(x, count) / count)                            \
     X(max, real, -least(x, count, -1))                              \
     X(min, real, least(x, count, 1))                                \
     X(argmax, int64_t, first_place(x, count, -least(x, count, -1))) \
-    X(argmin, int64_t, first_place(x, count, least(x, count, 1)))
+    X(argmin, int64_t, first_place(x, count, least(x, count, 1)))   \
+    X(find, int64_t, first_place(x, count, *(const real *)(call->operands[1].data + i * call->operands[1].row)))
 
 #define DEFINE_REDUCTION(name, type, value)                                       \
     static void loop_##name(const Call *call) {                                   \

@@ -2,8 +2,7 @@
 #include "operations.h"
 #include "superinstructions.h"
 
-/* Enough vectors to hide an operation's latency and its dispatch, and few enough for 16 registers. */
-enum { WAYS = 8, BURST = WAYS * LANES };
+enum { BURST = WAYS * LANES };
 #define EACH_WAY UNROLL for (int i = 0; i < WAYS; i++)
 
 /* The burst at column j starts at data + j * step. A scalar is one element that serves every column. */
@@ -88,10 +87,18 @@ static void run(const MicroOp *ops, int length, const Block *blocks, int count, 
     vreal temporaries[MAX_TEMPORARIES][WAYS];
     Slot slots[MAX_TEMPORARIES + MAX_BLOCKS];
     for (int k = 0; k < MAX_TEMPORARIES; k++) slots[k] = (Slot){(char *)temporaries[k], 0, 0};
-    for (ptrdiff_t i = 0; i < rows; i++) {
-        for (int k = 0; k < count; k++)
-            slots[MAX_TEMPORARIES + k] = (Slot){blocks[k].data + i * blocks[k].row, (int)blocks[k].step, !blocks[k].step};
-        run_row(ops, length, slots, cols);
+    vreal repeated[MAX_REPEATED][WAYS];
+    const int is_narrow = cols < BURST;
+    for (ptrdiff_t row = 0; row < (is_narrow ? 1 : rows); row++) {
+        for (int k = 0, used = 0; k < count; k++) {
+            const Block x = blocks[k];
+            slots[MAX_TEMPORARIES + k] = (Slot){x.data + row * x.row, (int)x.step, !x.step};
+            if (!is_narrow || x.row || !x.step) continue;
+            /* Such as a number for each channel. Copies of the row fill a burst. */
+            EACH_WAY repeated[used][i] = load(x.data + (i * LANES & (cols - 1)) * SIZE, LANES);
+            slots[MAX_TEMPORARIES + k] = (Slot){(char *)repeated[used++], 0, 0};
+        }
+        run_row(ops, length, slots, is_narrow ? rows * cols : cols);
     }
 }
 

@@ -6,7 +6,9 @@
 
 #include "call.h"
 
-enum { MAX_BLOCKS = 96, MAX_TEMPORARIES = 32 };
+enum { MAX_BLOCKS = 96, MAX_TEMPORARIES = 32, MAX_REPEATED = 8 };
+/* Enough vectors to hide an operation's latency and its dispatch, and few enough for 16 registers. */
+enum { WAYS = 8 };
 
 /* The accumulator takes the result, and is the operand at the position `code % 3`. Any other operands are the
  * slots `a` and `b`. Temporaries have the first slots, and a call's blocks follow. */
@@ -16,7 +18,9 @@ typedef struct {
 
 typedef struct {
     const char *const *names; /* By `code / 3`. A null name ends the list. */
-    ptrdiff_t burst;          /* The elements in the accumulator. `cols` must be a multiple of it. */
+    ptrdiff_t burst;          /* The elements in the accumulator. */
+    /* `cols` is a multiple of a burst, or whole vectors that divide one. Then the rows make whole bursts, and those
+     * of a block either follow one another or, for up to MAX_REPEATED blocks of reals, are all the same one. */
     void (*run)(const MicroOp *ops, int length, const Block *blocks, int count, ptrdiff_t rows, ptrdiff_t cols);
 } Interpreter;
 
