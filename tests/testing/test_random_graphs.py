@@ -122,3 +122,8 @@ def test_donated_inputs_are_taken_over_and_overwritten(monkeypatch):
     calls = noting(monkeypatch, planning, "_takeovers")
     check_alone("update_state", 20)
     assert {bool(skipped) for *_, (taken, skipped) in calls if taken} == {False, True}
+
+
+def test_no_graph_breaks_a_guard_inside_a_body():
+    # This one draws an arg-min, in a scan, along an axis that is empty in the first run.
+    assert len(random_case(20671, numbered_recipe(20671)).wanted) == 3

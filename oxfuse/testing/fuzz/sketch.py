@@ -1,7 +1,7 @@
 """A random graph in the making, and the choices that moves are made of."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
 from oxfuse import ops
@@ -9,9 +9,9 @@ from oxfuse.errors import LimitExceeded, ShapeRule, TypeRule
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim, Shape
 from oxfuse.graph.dtypes import CASTABLE, FLOAT32, Data, DType
-from oxfuse.graph.model import Origin, Value
+from oxfuse.graph.model import Node, Origin, Value
 from oxfuse.graph.primitives import multiply_adds
-from oxfuse.graph.sizes import Sizes
+from oxfuse.graph.sizes import Guard, Sizes
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
 from oxfuse.testing.data import DTYPES, Sampler
@@ -34,6 +34,12 @@ _ATTEMPTS = 4
 
 class Unfit(Exception):
     """The move cannot be made with the choices so far."""
+
+
+def _inner_guards(nodes: Iterable[Node]) -> Iterator[Guard]:
+    for body in (body for node in nodes for body in node.bodies):
+        yield from body.guards
+        yield from _inner_guards(body.nodes)
 
 
 def _bound_symbols() -> tuple[set[str | None], set[str]]:
@@ -90,8 +96,9 @@ class Sketch:
         if not all(node.needed_symbols() <= fed | measured for node in builder.nodes):
             raise Unfit
         products = set(map(multiply_adds, builder.nodes))
+        guards = [*builder.guards, *(g for g in _inner_guards(builder.nodes) if dims.symbols(g) <= fed)]
         for sizes in self._sizes():
-            if not all(guard.holds(sizes) for guard in builder.guards):
+            if not all(guard.holds(sizes) for guard in guards):
                 raise Unfit
             if max(sizes.shape(products), default=0) > _MAX_MULTIPLY_ADDS:
                 raise Unfit
