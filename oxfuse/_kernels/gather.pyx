@@ -8,6 +8,7 @@ from .decoding cimport PANEL_COLUMNS, Decoder
 from .kernel cimport BadIndex, Frame, Kernel, Operand, Partition, Size, Strided, share, threads_for, tile_at
 from .loops cimport Call, Copy, Loop
 from .memory cimport F32, I8, I16, I32, I64, U8, U16, U32, U64, Memory, Tile, item, moved, number, part_of
+from .platform cimport prefetch
 
 from array import array
 
@@ -20,6 +21,10 @@ cdef enum:
     LONG_UPDATE = 8  # Likewise, in items, for a scatter.
     LONG_ADDITION = 64
     WAYS = 4
+    # One pick in so many items of a table this large misses the cache, so it is asked for some picks ahead.
+    SPARSE = 8
+    FAR_BYTES = 4 << 20
+    AHEAD = 256
     DECODED_ROWS = 64  # Of a panel, at a time.
 
 
@@ -58,7 +63,13 @@ cdef struct Picks:
 cdef void gather(item[::1] out, const item[::1] table, const index[::1] indices, Picks at) noexcept nogil:
     cdef Py_ssize_t o = at.result // sizeof(item), t = at.table // sizeof(item)
     cdef Py_ssize_t k = at.indices // sizeof(index), i, j, row, _
-    if at.inner == 1:
+    if at.inner == 1 and at.size * sizeof(item) >= FAR_BYTES and at.size >= SPARSE * at.count:
+        for _ in range(at.tables):
+            for i in range(at.count):
+                prefetch(&table[t + position(indices[k + min(i + AHEAD, at.count - 1)], at.size)])
+                out[o + i] = table[t + position(indices[k + i], at.size)]
+            o, t = o + at.count, t + at.size
+    elif at.inner == 1:
         for _ in range(at.tables // WAYS):  # Columns of a matrix: each index is read once for several rows.
             for i in range(at.count):
                 row = t + position(indices[k + i], at.size)

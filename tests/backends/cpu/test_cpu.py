@@ -107,3 +107,12 @@ def test_a_signal_stops_a_long_run_and_the_model_still_works(threads):
     finally:
         signal.signal(signal.SIGALRM, before)
     assert model.run([-np.eye(2, dtype=np.float32)])[0].tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_few_picks_from_large_tables():
+    x = np.arange(2 << 21, dtype=np.float32).reshape(2, -1)
+    indices = np.random.default_rng(0).integers(-x.shape[1], x.shape[1], 700)
+    graph = ox.trace(lambda x, i: ox.take(x, i, axis=1), ox.Spec(x.shape), ox.Spec(["n"], "int64"))
+    for count in (1, 700):
+        (y,) = ox.compile(graph, threads=3).run([x, indices[:count]])
+        assert np.array_equal(y, x[:, indices[:count]])
