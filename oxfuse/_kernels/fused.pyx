@@ -55,7 +55,7 @@ cdef inline bint takes(
     """Run a shortcut if there is one, and if it suits the region."""
     cdef Tile tiles[MAX_BLOCKS]
     cdef int k
-    if shortcut.length == 0:
+    if shortcut.length == 0 or region.cols == 0:
         return False
     if region.rows * region.cols & ((<Superinstruction>shortcut.superinstruction).burst - 1):
         return False
