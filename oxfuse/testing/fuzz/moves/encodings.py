@@ -11,7 +11,7 @@ from oxfuse.testing.fuzz.moves.movement import indices_into
 from oxfuse.testing.fuzz.moves.table import move
 from oxfuse.testing.fuzz.sketch import Sketch
 from oxfuse.weights.affine import of_codes, of_stream
-from oxfuse.weights.encoded import widened
+from oxfuse.weights.encoded import narrowed, widened
 from oxfuse.weights.ggml import BLOCKS, ggml_weight
 from oxfuse.weights.store import Weight
 
@@ -59,9 +59,13 @@ def _affine(s: Sketch, rows: int, depth: int) -> Weight:
     return of_codes(codes(rows, depth), scales, zeros, block)
 
 
+def _rounded(s: Sketch, rows: int, depth: int) -> Weight:
+    return widened(narrowed(_affine(s, rows, depth)))
+
+
 def _encoded(s: Sketch, depth: int) -> Array:
     """A float32 matrix whose rows are `depth` long."""
-    return ops.constant(s.choose((_narrow, _blocks, _affine, _affine))(s, s.choose(_ROWS), depth))
+    return ops.constant(s.choose((_narrow, _blocks, _affine, _affine, _rounded))(s, s.choose(_ROWS), depth))
 
 
 @move(2)
