@@ -209,9 +209,12 @@ cdef void copy_items(
             o = (to.offset + i * to.row) // size + first * out_step
             a = (source.offset + i * source.row) // size + first * step
             if not by_rows:
-                for _ in range(count):
-                    out[o] = x[a]
-                    o, a = o + out_step, a + step
+                for _ in range(count // 4):  # Counting would otherwise take as long as copying.
+                    for j in range(4):
+                        out[o + j * out_step] = x[a + j * step]
+                    o, a = o + 4 * out_step, a + 4 * step
+                for j in range(count % 4):
+                    out[o + j * out_step] = x[a + j * step]
             elif step == 1:
                 for j in range(count):
                     out[o + j] = x[a + j]
