@@ -112,10 +112,17 @@ def _download(address: str) -> Path:
     return model
 
 
-def hub_problem(error: Exception) -> str:
+def _cause(error: Exception) -> BaseException:
     """The library blames the connection for any failure that its cache cannot make up for, so ask why."""
-    cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
-    status = getattr(getattr(cause, "response", None), "status_code", None)
+    return error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
+
+
+def hub_status(error: Exception) -> int | None:
+    return getattr(getattr(_cause(error), "response", None), "status_code", None)
+
+
+def hub_problem(error: Exception) -> str:
+    cause, status = _cause(error), hub_status(error)
     if status in _HUB_STATUSES:
         return f"{_HUB_STATUSES[status]} (HTTP {status})"
     return f"{type(cause).__name__}: {' '.join(str(cause).split())}"

@@ -1,15 +1,12 @@
 """Finds a language model's files, on disk or on the Hugging Face Hub, and picks their reader."""
 
 import os
-from collections.abc import Callable
-from glob import escape
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote
 
 from oxfuse.errors import FileError, InvalidAttribute
 from oxfuse.formats.files import AnyPath, accessing
-from oxfuse.formats.sources import HUB, HUB_URI, hub_problem
+from oxfuse.formats.sources import HUB, HUB_URI, hub_problem, hub_status
 from oxfuse.llm.checkpoint import Checkpoint
 from oxfuse.llm.gguf_file import part_names
 from oxfuse.llm.gguf_model import read_gguf_model
@@ -46,33 +43,35 @@ def _download(address: str) -> Path:
     file = PurePosixPath(parts["file"])
     if file.is_absolute() or ".." in file.parts:
         raise refuse(f"`{file}` lies outside the repository")
-    from huggingface_hub import hf_hub_download, snapshot_download
-    from huggingface_hub.utils.tqdm import tqdm
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
-    class NoProgress(tqdm):
-        """The library would show a bar on every run, even with all files in its cache."""
+    repository, kind = parts["repository"], parts["type"]
 
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
-
-    def fetch(function: Callable[..., Any], revision: str | None, **options: Any) -> Path:
+    def fetch(name: str, revision: str | None) -> Path | None:
+        """None if it does not exist. Any other failure is an error, since a setting would go missing."""
+        filename = str(file.with_name(name))
         try:
-            return Path(function(parts["repository"], repo_type=parts["type"], revision=revision, **options))
+            return Path(hf_hub_download(repository, repo_type=kind, revision=revision, filename=filename))
         except Exception as error:  # Its own classes, and those of its HTTP client.
-            raise refuse(hub_problem(error)) from None
+            if name in SETTINGS_FILES and name != file.name:
+                # The cache remembers a file that it did not find, and so answers without a network.
+                remembered = try_to_load_from_cache(repository, filename, revision=revision, repo_type=kind)
+                if hub_status(error) == 404 or remembered is not None or constants.HF_HUB_OFFLINE:
+                    return None
+            hint = "; for GGUF, name the file" if name == "config.json" and hub_status(error) == 404 else ""
+            raise refuse(hub_problem(error) + hint) from None
 
+    # Each file is asked for by name, since a mirror may not list a repository.
     revision = parts["revision"] and unquote(parts["revision"])
+    first, *_ = [fetch(name, revision) for name in (part_names(file.name) if is_gguf else [file.name])]
+    assert first is not None
     if is_gguf:
-        names = [str(file.with_name(name)) for name in part_names(file.name)]
-        paths = [fetch(hf_hub_download, revision, filename=name) for name in names]
-        return paths[0]
-    patterns = [escape(str(file.with_name(name))) for name in SETTINGS_FILES]
-    snapshot = fetch(snapshot_download, revision, allow_patterns=patterns, tqdm_class=NoProgress)
-    if not (snapshot / file).exists():
-        raise refuse(f"there is no `{file}`; for GGUF, name the file")
-    folder = snapshot / file.parent
+        return first
+    # A snapshot is named for its commit.
+    folder, commit = first.parent, first.parents[len(file.parts) - 1].name
+    for name in SETTINGS_FILES:
+        fetch(name, commit)
     check_supported(folder)
     for name in shard_names(folder):
-        # A snapshot is named for its commit.
-        fetch(hf_hub_download, snapshot.name, filename=str(file.with_name(name)))
+        fetch(name, commit)
     return folder

@@ -3,8 +3,8 @@
 import json
 import runpy
 import shutil
-from fnmatch import fnmatch
 from pathlib import Path
+from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -130,22 +130,23 @@ def test_what_is_no_model_gets_a_hint(tmp_path):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """Downloads come from `tmp_path/remote/REVISION`, and land in `tmp_path/cache/REVISION`."""
+    """Downloads come from `tmp_path/remote/REVISION`, and land in `tmp_path/cache/REVISION`.
+
+    A folder in the place of a file stands for a server's error.
+    """
 
     def hf_hub_download(repository, repo_type, revision, filename):
         assert (repository, repo_type) == ("owner/repo", None)
         remote, cached = (tmp_path / side / (revision or "main") / filename for side in ("remote", "cache"))
+        if not remote.is_file():
+            error = OSError("it failed")
+            error.response = SimpleNamespace(status_code=503 if remote.exists() else 404)
+            raise error
         cached.parent.mkdir(parents=True, exist_ok=True)
         return shutil.copy(remote, cached)
 
-    def snapshot_download(repository, repo_type, revision, allow_patterns, tqdm_class):
-        for file in (tmp_path / "remote/main").iterdir():
-            if any(fnmatch(file.name, pattern) for pattern in allow_patterns):
-                hf_hub_download(repository, repo_type, revision, file.name)
-        return str(tmp_path / "cache/main")
-
     monkeypatch.setattr("huggingface_hub.hf_hub_download", hf_hub_download)
-    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     return tmp_path
 
 
@@ -156,6 +157,13 @@ def test_only_the_files_that_are_read_are_downloaded(tiny, hub, lm):
     models = [llm.load("hf://owner/repo"), llm.load("hf://owner/repo@v2/q4/tiny-00001-of-00002.gguf")]
     assert [each.generate("Hi", 3) for each in models] == [lm.generate("Hi", 3)] * 2
     assert {file for each in models for file in each.files} == set((hub / "cache").rglob("*.*"))
+
+
+def test_a_setting_that_fails_to_download_is_not_taken_for_absent(tiny, hub):
+    shutil.copytree(tiny().folder(), hub / "remote/main")
+    (hub / "remote/main/chat_template.json").mkdir()
+    with pytest.raises(FileError, match=r"cannot download.*it failed"):
+        llm.load("hf://owner/repo")
 
 
 def test_no_weights_are_downloaded_for_an_unsupported_model(tiny, hub):
