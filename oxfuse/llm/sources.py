@@ -53,11 +53,9 @@ def _download(address: str) -> Path:
         try:
             return Path(hf_hub_download(repository, repo_type=kind, revision=revision, filename=filename))
         except Exception as error:  # Its own classes, and those of its HTTP client.
-            if name in SETTINGS_FILES and name != file.name:
-                # The cache remembers a file that it did not find, and so answers without a network.
-                remembered = try_to_load_from_cache(repository, filename, revision=revision, repo_type=kind)
-                if hub_status(error) == 404 or remembered is not None or constants.HF_HUB_OFFLINE:
-                    return None
+            is_optional = name in SETTINGS_FILES and name != file.name
+            if is_optional and (hub_status(error) == 404 or constants.HF_HUB_OFFLINE):
+                return None
             hint = "; for GGUF, name the file" if name == "config.json" and hub_status(error) == 404 else ""
             raise refuse(hub_problem(error) + hint) from None
 
@@ -70,7 +68,10 @@ def _download(address: str) -> Path:
     # A snapshot is named for its commit.
     folder, commit = first.parent, first.parents[len(file.parts) - 1].name
     for name in SETTINGS_FILES:
-        fetch(name, commit)
+        # The cache also remembers a file that a commit lacks, and so answers without a network.
+        known = try_to_load_from_cache(repository, str(file.with_name(name)), revision=commit, repo_type=kind)
+        if known is None:
+            fetch(name, commit)
     check_supported(folder)
     for name in shard_names(folder):
         fetch(name, commit)

@@ -5,8 +5,10 @@ import runpy
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gguf
+import huggingface_hub
 import numpy as np
 import pytest
 
@@ -164,6 +166,19 @@ def test_a_setting_that_fails_to_download_is_not_taken_for_absent(tiny, hub):
     (hub / "remote/main/chat_template.json").mkdir()
     with pytest.raises(FileError, match=r"cannot download.*it failed"):
         llm.load("hf://owner/repo")
+
+
+def test_a_setting_that_the_cache_knows_to_be_absent_is_not_asked_for(tiny, hub, lm, monkeypatch):
+    shutil.copytree(tiny().folder(), hub / "remote/main")
+    (hub / "remote/main/chat_template.json").mkdir()
+    absent = hub / "known/models--owner--repo/.no_exist/main/chat_template.json"
+    absent.parent.mkdir(parents=True)
+    absent.touch()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(hub / "known"))
+    download = Mock(wraps=huggingface_hub.hf_hub_download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert llm.load("hf://owner/repo").generate("Hi", 3) == lm.generate("Hi", 3)
+    assert absent.name not in {call.kwargs["filename"] for call in download.call_args_list}
 
 
 def test_no_weights_are_downloaded_for_an_unsupported_model(tiny, hub):
