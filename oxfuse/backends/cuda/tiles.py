@@ -64,7 +64,7 @@ FLOAT32_TILES = [
     Tile(8, 4, 2, 2, 32, 3, resident=4, busy=105, idle=900),
     Tile(8, 8, 2, 2, 16, 3, resident=3, busy=100, idle=1000),
 ]
-# For products with no more columns than they have.
+# For products with no more columns than they have. Their costs are estimates, as are those for bytes.
 NARROW_TILES = [
     Tile(2, 4, 4, 1, 32, 3, 4, resident=4, busy=160, idle=500),
     Tile(4, 4, 4, 1, 32, 3, 4, resident=3, busy=135, idle=900),
