@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 
 from oxfuse._kernels.loops import Loop
 
+PANEL_ROW_BYTES: int
+
 class PostOpKind(IntEnum):
     ADD = ...
     MULTIPLY = ...

@@ -33,6 +33,9 @@ cdef extern from "microkernels/microkernels.h":
     const TileUnit amx_unit
 
 
+PANEL_ROW_BYTES = PANEL_BYTES
+
+
 cdef MicroKernel find_microkernel(str isa, object dtype, KernelKind kind) except *:
     """`dtype` is that of the sums."""
     cdef int size = dtype.itemsize

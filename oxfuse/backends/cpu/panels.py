@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from oxfuse._kernels.microkernels import PANEL_ROW_BYTES
 from oxfuse.graph import dims
 from oxfuse.graph.dtypes import WIDE_FLOATS
 from oxfuse.graph.model import Value
@@ -10,8 +11,6 @@ from oxfuse.graph.views import Buffer, View, typical
 from oxfuse.plan.schedule import Schedule
 from oxfuse.plan.steps import Fused, FusedProgram, Gemm, Step
 
-# As in simd/microkernels/microkernels.h.
-_PANEL_BYTES = 256
 # Fewer rows are one block, or little more.
 _MIN_ROWS = 256
 
@@ -30,7 +29,7 @@ def _packing(step: Step) -> Iterator[Step]:
         yield step
         return
     work, matrix = step.work, step.work.matrices
-    (depth, cols), (row, col), width = matrix.shape, matrix.strides, _PANEL_BYTES // work.dtype.itemsize
+    (depth, cols), (row, col), width = matrix.shape, matrix.strides, PANEL_ROW_BYTES // work.dtype.itemsize
     panels = Buffer(work.dtype, (cols // width, depth, width))
     source = View(matrix.buffer, panels.shape, (col * width * (cols != width), row, col), matrix.offset)
     x = Value(work.dtype, panels.shape)
@@ -43,4 +42,4 @@ def _repays(step: Gemm) -> bool:
     work, (*rows, cols) = step.work, step.work.domain
     if work.dtype not in WIDE_FLOATS or work.batch_axes or work.matrices.buffer.weight is not None:
         return False
-    return cols * work.dtype.itemsize % _PANEL_BYTES == 0 and typical(dims.product(rows)) >= _MIN_ROWS
+    return cols * work.dtype.itemsize % PANEL_ROW_BYTES == 0 and typical(dims.product(rows)) >= _MIN_ROWS

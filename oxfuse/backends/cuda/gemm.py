@@ -1,6 +1,6 @@
 """GEMMs, convolutions and attention: describes their operands to the templates of gemm.cuh."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -130,8 +130,7 @@ def lower_ranged_attention(step: Attention, ranges: Ranges, properties: DevicePr
     }
     members = [
         "const Arguments &a;",
-        *(f"static constexpr int {key} = {value:d};" for key, value in constants.items()),
-        *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
+        *_number_members(source, constants, sizes),
         routine(source, "locate_row", matrices.locate_row(operands)),
         routine(source, "finish", matrices.epilogue(step, mixing)),
     ]
@@ -216,8 +215,7 @@ def _describe(
         "const Arguments &a;",
         *(f"typedef {c_type(dtype)} {alias};" for alias, dtype in types.items()),
         f"typedef uint{32 if _has_short_coordinates(work) else 64}_t Coordinate;",
-        *(f"static constexpr int {key} = {value:d};" for key, value in constants.items()),
-        *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
+        *_number_members(source, constants, sizes),
         f"int64_t length(int axis) const {{ return {lengths}0; }}",
         f"auto encoded() const {{ return {describe_encoded(source, matrix)}; }}"
         if matrix
@@ -225,6 +223,13 @@ def _describe(
         *(routine(source, key, lowered) for key, lowered in routines.items()),
     ]
     return "\n".join([f"struct {name} {{", *members, "};"])
+
+
+def _number_members(source: Source, constants: Mapping[str, int], sizes: Mapping[str, Dim]) -> list[str]:
+    return [
+        *(f"static constexpr int {key} = {value:d};" for key, value in constants.items()),
+        *(f"int64_t {key}() const {{ return {source[size]}; }}" for key, size in sizes.items()),
+    ]
 
 
 def _has_short_coordinates(work: Contraction) -> bool:

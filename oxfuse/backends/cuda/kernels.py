@@ -45,7 +45,7 @@ def launch(
             f"a group needs {checked.shared_bytes:,} bytes of local memory; the GPU has {most:,}"
         )
 
-    fault = np.zeros(4, FAULT.dtype)
+    fault = np.zeros(FAULT.shape, FAULT.dtype)
     host = {FAULT: fault} | {
         buffer: bound[x] for x, buffer in arrays.items() if isinstance(bound[x], np.ndarray)
     }

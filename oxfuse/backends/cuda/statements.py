@@ -6,6 +6,7 @@ from oxfuse.backends.cuda.expressions import c_type, constant, elementwise, stor
 from oxfuse.backends.cuda.source import FAULT, Launch, Source
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import FLOATS
+from oxfuse.graph.views import Buffer
 from oxfuse.kernel.folds import WARP
 from oxfuse.kernel.ssa import Instruction, Kernel, Storage, Variable, walk
 from oxfuse.kernel.steps import Lowered
@@ -50,20 +51,18 @@ def checked_launch(
     return _Writer(source, kernel, names, set(), lengths).launch(groups)
 
 
+def _buffers(lowered: Lowered) -> dict[Variable, Buffer]:
+    """The buffers are the last parameters."""
+    return dict(zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1]))
+
+
 def _buffer_names(source: Source, lowered: Lowered) -> dict[Variable, str]:
-    return {
-        x: source[buffer]
-        for x, buffer in zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1])
-    }
+    return {x: source[buffer] for x, buffer in _buffers(lowered).items()}
 
 
 def _weights(lowered: Lowered) -> set[Variable]:
     """No kernel writes these, so the compiler may move their loads past any store or wait."""
-    return {
-        x
-        for x, buffer in zip(reversed(list(lowered.kernel.parameters)), lowered.buffers[::-1])
-        if buffer.weight
-    }
+    return {x for x, buffer in _buffers(lowered).items() if buffer.weight}
 
 
 class _Writer:
