@@ -16,14 +16,8 @@ def codes(rng, dtype, *shape):
     return rng.integers(0, 256, shape, np.uint8).view(dtype)
 
 
-def assert_each_isa_gives(expected, graph, arrays):
-    for isa in CpuBackend.isas:
-        (found,) = ox.compile(graph, isa=isa, threads=3, strict=True).run(arrays)
-        np.testing.assert_array_equal(found, expected, isa, strict=True)
-
-
 @pytest.mark.parametrize("seed", range(40))
-def test_random_products(seed):
+def test_random_products(on_each_isa, seed):
     rng = np.random.default_rng(seed)
     rows = rng.choice([1, 6, 16, 17, 32, 33, 50, 230])
     depth = rng.choice([96, 100, 128, 188, 2052, 4100])
@@ -39,11 +33,11 @@ def test_random_products(seed):
 
     left = ox.Spec([2, "rows" if seed % 3 == 0 else rows, depth], a.dtype)
     graph = ox.trace(function, left, ox.Spec(b.shape, b.dtype))
-    assert_each_isa_gives(finished((a.astype(float) @ b.astype(float)).astype(np.int32)), graph, [a, b])
+    on_each_isa(graph, [a, b], [finished((a.astype(float) @ b.astype(float)).astype(np.int32))])
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_random_convolutions(seed):
+def test_random_convolutions(on_each_isa, seed):
     rng = np.random.default_rng(seed)
     groups, inputs, outputs, window = [
         (1, 3, 64, (7, 7)),
@@ -63,13 +57,13 @@ def test_random_convolutions(seed):
         lambda x: ops.emit("convolve_bytes", x, *map(ops.asarray, constants), groups=groups, **geometry),
         ox.Spec(x.shape, x.dtype),
     )
-    assert_each_isa_gives(ox.compile(graph, "reference").run([x])[0], graph, [x])
+    on_each_isa(graph, [x])
 
 
-def test_sums_wrap():
+def test_sums_wrap(on_each_isa):
     a, b = np.full((7, 1 << 16), 255, np.uint8), np.full((1 << 16, 8), -128, np.int8)
     graph = ox.trace(lambda a: ops.emit("matmul_bytes", a, ops.asarray(b)) - 10**7, ox.Spec(a.shape, a.dtype))
-    assert_each_isa_gives(np.full((7, 8), -255 * 128 * 2**16 - 10**7 + 2**32, np.int32), graph, [a])
+    on_each_isa(graph, [a], [np.full((7, 8), -255 * 128 * 2**16 - 10**7 + 2**32, np.int32)])
 
 
 def test_threads_that_never_compiled_can_multiply_at_once():

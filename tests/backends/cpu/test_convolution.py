@@ -9,15 +9,15 @@ from oxfuse.numerics import convolution
 from oxfuse.numerics.arithmetic import fma
 
 
-def assert_cpu_agrees(function, arrays, symbolic):
-    specs = [
-        ox.Spec([f"s{i}" if symbolic and i < x.ndim - 1 else n for i, n in enumerate(x.shape)], x.dtype)
-        for x in arrays[:1]
-    ]
-    graph = ox.trace(function, *specs, *(ox.Spec(x.shape, x.dtype) for x in arrays[1:]))
-    expected = ox.digest(ox.compile(graph, "reference").run(arrays)[0])
-    for isa in ox.available_backends()["cpu"].isas:
-        assert ox.digest(ox.compile(graph, isa=isa, threads=3, strict=True).run(arrays)[0]) == expected, isa
+@pytest.fixture
+def assert_cpu_agrees(on_each_isa):
+    def check(function, arrays, symbolic):
+        x, *others = arrays
+        shape = [f"s{i}" if symbolic and i < x.ndim - 1 else n for i, n in enumerate(x.shape)]
+        specs = [ox.Spec(shape, x.dtype), *(ox.Spec(y.shape, y.dtype) for y in others)]
+        on_each_isa(ox.trace(function, *specs), arrays)
+
+    return check
 
 
 def random_window(rng):
@@ -52,7 +52,7 @@ def test_a_convolution_goes_over_positions_and_then_channels():
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_random_convolutions(seed):
+def test_random_convolutions(assert_cpu_agrees, seed):
     rng = np.random.default_rng(seed)
     pixels, window, settings = random_window(rng)
     dtype = rng.choice(["float32", "float32", "float64", "int32"])
@@ -82,7 +82,7 @@ def test_random_convolutions(seed):
 
 
 @pytest.mark.parametrize(("window", "channels", "groups"), [(7, 5000, 1), (1, 40000, 1), (17000, 3, 3)])
-def test_a_convolution_longer_than_a_chunk(window, channels, groups):
+def test_a_convolution_longer_than_a_chunk(assert_cpu_agrees, window, channels, groups):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((1, window + 1, channels), np.float32)
     w = rng.standard_normal((window, channels // groups, 3), np.float32)
@@ -91,7 +91,7 @@ def test_a_convolution_longer_than_a_chunk(window, channels, groups):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_pools(seed):
+def test_random_pools(assert_cpu_agrees, seed):
     rng = np.random.default_rng(seed)
     pixels, window, settings = random_window(rng)
     x = rng.standard_normal((*pixels, rng.choice([1, 3, 16, 83, 1100]))).astype(

@@ -55,14 +55,11 @@ def test_a_forked_child_starts_threads_of_its_own(product):
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 0), (1, 70), (13, 64), (61, 5), (40, 600), (14, 16500)])
-def test_attention_of_any_length_has_the_bits_of_its_parts(parse, queries, keys):
+def test_attention_of_any_length_has_the_bits_of_its_parts(on_each_isa, parse, queries, keys):
     graph = parse("""(float[2,q,7] a, float[2,7,k] b, float[2,k,70] c, float[q,1] d) => (y) {
         p = MatMul(a, b)  s = Mul(p, d)  w = Softmax(s)  o = MatMul(w, c)  y = Add(o, d) }""")
     shapes = [(2, queries, 7), (2, 7, keys), (2, keys, 70), (queries, 1)]
-    feeds = [RNG.standard_normal(shape, np.float32) for shape in shapes]
-    expected = ox.compile(graph, "reference").run(feeds)[0]
-    for isa in ox.available_backends()["cpu"].isas:
-        assert ox.digest(ox.compile(graph, isa=isa, threads=3).run(feeds)[0]) == ox.digest(expected)
+    on_each_isa(graph, [RNG.standard_normal(shape, np.float32) for shape in shapes])
 
 
 @pytest.mark.parametrize(

@@ -26,12 +26,9 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_the_bits_of_the_steps(name):
+def test_the_bits_of_the_steps(on_each_isa, name):
     rng = np.random.default_rng(0)
     edges = [0.0, -0.0, np.inf, -np.inf, np.nan, 87.4, -87.4, -88.7, -88.8, 103.9, 104.1, 1e-45]
     anything = rng.integers(0, 2**32, 3000, np.uint32).view(np.float32)
     x = np.concatenate([np.float32(edges), anything, rng.standard_normal(20001, np.float32) * 30])
-    graph = ox.trace(FUNCTIONS[name], ox.Spec(["n"]))
-    expected = [ox.digest(y) for y in ox.compile(graph, "reference").run([x])]
-    for isa in ox.available_backends()["cpu"].isas:
-        assert [ox.digest(y) for y in ox.compile(graph, isa=isa).run([x])] == expected, isa
+    on_each_isa(ox.trace(FUNCTIONS[name], ox.Spec(["n"])), [x])
