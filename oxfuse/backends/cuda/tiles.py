@@ -12,7 +12,7 @@ from oxfuse.graph.sizes import Sizes
 T = TypeVar("T")
 
 # The sizes that symbols are tried at, to find the tiles worth compiling.
-_TRIAL_SIZES = (1, 4, 8, 16, 32, 48, 64, 96, 128, 512, 4096)
+_TRIAL_SIZES = (1, 4, 8, 16, 32, 48, 64, 96, 128, 512, 4096, 65536)
 
 
 class Tile(NamedTuple):
@@ -57,20 +57,20 @@ class Tile(NamedTuple):
         return f"Tile<{', '.join(map(str, self[:7]))}>"
 
 
-# The costs were measured on an H100 and an H200. Larger tiles were no faster there.
+# benchmarks/gpu_tiles.py measures the costs, on an H200. Larger tiles were no faster there.
 FLOAT32_TILES = [
     Tile(1, 4, 4, 1, 32, 4, resident=4, busy=227, idle=150),
     Tile(4, 4, 2, 2, 32, 3, resident=4, busy=113, idle=700),
     Tile(8, 4, 2, 2, 32, 3, resident=4, busy=105, idle=900),
     Tile(8, 8, 2, 2, 16, 3, resident=3, busy=100, idle=1000),
 ]
-# For products with no more columns than they have. Their costs are estimates, as are those for bytes.
+# For products with few columns. Their idle costs are estimates, as are those for bytes.
 NARROW_TILES = [
-    Tile(2, 4, 4, 1, 32, 3, 4, resident=4, busy=160, idle=500),
-    Tile(4, 4, 4, 1, 32, 3, 4, resident=3, busy=135, idle=900),
+    Tile(2, 4, 4, 1, 32, 3, 4, resident=4, busy=172, idle=500),
+    Tile(4, 4, 4, 1, 32, 3, 4, resident=3, busy=153, idle=900),
 ]
 BYTE_TILES = [
-    Tile(2, 4, 2, 2, 32, 3, 4, resident=4, busy=160, idle=700),
+    Tile(2, 4, 2, 2, 32, 3, 4, resident=4, busy=163, idle=700),
     Tile(4, 8, 2, 2, 16, 4, 4, resident=4, busy=100, idle=2500),
 ]
 # Other types are rare, so one tile serves them.
@@ -80,7 +80,7 @@ PLAIN_TILE = Tile(4, 4, 2, 2, 16, 2)
 def product_tiles(dtype: DType, cols: Dim) -> list[Tile]:
     if dtype != FLOAT32:
         return [PLAIN_TILE]
-    return [*FLOAT32_TILES, *(tile for tile in NARROW_TILES if dims.at_most(cols, tile.cols))]
+    return [*FLOAT32_TILES, *(tile for tile in NARROW_TILES if dims.at_most(cols, 2 * tile.cols))]
 
 
 def attention_tiles(width: Dim) -> list[tuple[Tile, Tile]]:
