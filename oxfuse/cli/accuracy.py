@@ -53,7 +53,9 @@ def analyze(measure: bool, as_json: bool, **given: Any) -> None:
         else:
             _say_measurement(result)
     else:
-        say_json({"outputs": [_entry(output) for output in evidence.analyze(**given)]})
+        with progress_bar() as progress:
+            outputs = evidence.analyze(progress=progress, **given)
+        say_json({"outputs": list(map(_entry, outputs))})
 
 
 def _with_nulls(fields: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -123,13 +125,13 @@ def conform(outputs: str | None, against: str | None, qdq: str | None, as_json: 
     from oxfuse import evidence
 
     result: Conformance | NodeConformance
-    if against is not None:
-        with progress_bar() as progress:
+    with progress_bar() as progress:
+        if against is not None:
             result = evidence.conform_nodes(against=against, progress=progress, **given)
-    elif outputs is not None:
-        result = evidence.conform(outputs, qdq=qdq, **given)
-    else:
-        raise click.UsageError("give OUTPUTS, or --against onnxruntime or a file of intermediate tensors")
+        elif outputs is not None:
+            result = evidence.conform(outputs, qdq=qdq, progress=progress, **given)
+        else:
+            raise click.UsageError("give OUTPUTS, or --against onnxruntime or a file of intermediate tensors")
     if as_json:
         say_json(asdict(result, dict_factory=_with_nulls), verdict=result.verdict)
     else:
@@ -137,4 +139,4 @@ def conform(outputs: str | None, against: str | None, qdq: str | None, as_json: 
     if result.verdict == "outside":
         raise NotConforming("a result lies outside its certified bounds")
     if result.verdict == "unresolved":
-        raise NotConforming("a result has no finite bounds, so it could not be checked")
+        raise NotConforming("a result has no useful bounds, so it could not be checked")

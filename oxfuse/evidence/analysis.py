@@ -21,7 +21,7 @@ from oxfuse.evidence.bounds import (
 )
 from oxfuse.evidence.bounds.intervals import Interval
 from oxfuse.evidence.inputs import Inputs, draws_inputs, gather, read_inputs
-from oxfuse.evidence.settings import Settings
+from oxfuse.evidence.settings import Progress, Settings
 from oxfuse.evidence.sizing import declared_inputs
 from oxfuse.formats.sources import located
 from oxfuse.formats.tensors import flattened
@@ -68,12 +68,15 @@ def analyze(
     seed: int = 0,
     limits: Limits | None = None,
     qdq: str | None = None,
+    progress: Progress | None = None,
 ) -> list[Bound] | list[Range]:
     """Certified bounds for each output, given inputs as `run` takes them.
 
     An input may also be a box, `{"lo": ..., "hi": ...}`. With any box the outputs are ranges.
     """
-    problem = Problem(model, inputs, random=random, dims=dims, seed=seed, limits=limits, qdq=qdq)
+    problem = Problem(
+        model, inputs, random=random, dims=dims, seed=seed, progress=progress, limits=limits, qdq=qdq
+    )
     if problem.boxes:
         return [Range(name, *finite_ends(y)) for name, y in problem.enclosures(ANY_ORDER)]
     values, found = problem.values, {}
@@ -119,9 +122,10 @@ class Problem:
         random: bool,
         dims: Mapping[str, int] | None,
         seed: int,
+        progress: Progress | None,
         **options: Any,
     ) -> None:
-        self._settings, self._seed = Settings.of((), options), seed
+        self._settings, self._seed, self._progress = Settings.of((), options), seed, progress
         self.graph = self._settings.load(located(model))
         specs = declared_inputs(self.graph)
         given = read_inputs(specs, inputs, self.graph.limits, boxes=True)
@@ -170,7 +174,15 @@ class Problem:
                 inputs = [self.boxes.get(spec.name) or as_reals(x) for spec, x in zip(graph.inputs, arrays)]
                 # An enclosure that rounds finds its own overflows.
                 overflows = None if arithmetic.rounds else self._overflows(graph)
-                return enclose(graph, inputs, arithmetic, seed=self._seed, affine=True, overflows=overflows)
+                return enclose(
+                    graph,
+                    inputs,
+                    arithmetic,
+                    seed=self._seed,
+                    affine=True,
+                    overflows=overflows,
+                    progress=self._progress,
+                )
             except (errors.InputShape, errors.ShapeRule) as misfit:
                 misfits.append(misfit)
         raise misfits[0]

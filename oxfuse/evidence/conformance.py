@@ -12,6 +12,7 @@ from oxfuse.errors import NotComparable, OutputMismatch
 from oxfuse.evidence.analysis import Problem, as_reals, finite_ends
 from oxfuse.evidence.bounds import ANY_ORDER, Enclosure
 from oxfuse.evidence.inputs import Inputs
+from oxfuse.evidence.settings import Progress
 from oxfuse.formats.files import AnyPath
 from oxfuse.formats.json_tensors import plain_values
 from oxfuse.formats.tensors import flattened, read_entries
@@ -100,9 +101,12 @@ def conform(
     seed: int = 0,
     limits: Limits | None = None,
     qdq: str | None = None,
+    progress: Progress | None = None,
 ) -> Conformance:
     """Hold another runtime's outputs, by name or in a file, to the ranges that `analyze` gives for a box."""
-    problem = Problem(graph, inputs, random=random, dims=dims, seed=seed, limits=limits, qdq=qdq)
+    problem = Problem(
+        graph, inputs, random=random, dims=dims, seed=seed, progress=progress, limits=limits, qdq=qdq
+    )
     specs = problem.graph.outputs
     if isinstance(outputs, Mapping):
         entries = flattened(outputs.items())

@@ -272,7 +272,7 @@ class _Region:
             names = {name: x if x is None else opened.get(x.value, x) for name, x in self.read.items()}
             answers = self.answers if answer is None else [*self.answers, answer]
             results = self.reader.steps(self.steps, names, self.wanted, answers)
-        return prune(inner.builder.finish([x.value for x in results], self.wanted))
+        return inner.source_of(prune(inner.builder.finish([x.value for x in results], self.wanted)))
 
     def __repr__(self) -> str:
         return dims.show(step.node.op_type for step in self.steps)

@@ -285,3 +285,31 @@ def test_one_finite_end_can_show_a_result_outside():
     graph, box = traced(lambda x: x * 2.0**127, [2]), {"lo": [1, 1], "hi": [4, 4]}
     (tally,) = conform({graph.outputs[0].name: np.float32([INF, 0])}, graph, {"x": box}).outputs
     assert (tally.inside, tally.outside, tally.unresolved, tally.first_outside.index) == (0, 1, 1, 1)
+
+
+@pytest.mark.parametrize("operand", ["Squeeze(x, axes)", "SequenceAt(pair, place)"])
+def test_a_function_that_is_compiled_during_the_run_is_held_to_the_true_function(parse, operand):
+    nodes = f"pair = SequenceConstruct(x, x) u = {operand} s = Sin(u) y = Sub(s, u)"
+    model = parse(f"(double[1] x, int64[1] axes, int64 place) => (double y) {{ {nodes} }}")
+    (y,) = analyze(model, {"x": [1e-9], "axes": [0], "place": 0})
+    assert y.values == 0 and 1e-27 / 6 < y.bounds < 1e-23
+
+
+@pytest.mark.parametrize("mapped", [ox.vmap, lambda function: ox.vmap(ox.vmap(function))])
+def test_a_mapped_function_is_held_to_the_true_function(mapped):
+    graph = ox.trace(mapped(lambda u: ox.sin(u) - u), ox.Spec([1, 1], "float64", "x"))
+    (y,) = analyze(graph, {"x": [[1e-9]]})
+    assert y.values == 0 and 1e-27 / 6 < y.bounds < 1e-23
+
+
+def test_the_operands_of_a_mapped_power_meet_as_they_do_in_a_row():
+    each_with_each = ox.vmap(ox.vmap(ox.pow, (None, 0)), (0, None))
+    graph = ox.trace(each_with_each, ox.Spec([2], "float64", "a"), ox.Spec([2, 2], "float64", "b"))
+    (y,) = analyze(graph, {"a": [2, 3], "b": [[0.5, 1.5], [2.5, 3.5]]})
+    assert y.bounds.shape == (2, 2, 2) and (y.bounds > 0).all() and (y.bounds < 1e-14 * y.values).all()
+
+
+def test_progress_counts_the_steps(chain):
+    told = []
+    analyze(chain([2], ("Neg", {}), ("Exp", {})), random=True, progress=lambda *step: told.append(step[1:]))
+    assert told == [(0, 2), (1, 2)]

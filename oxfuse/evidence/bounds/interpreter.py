@@ -17,6 +17,7 @@ from oxfuse.evidence.bounds.affine import Affine
 from oxfuse.evidence.bounds.arithmetic import ANY_ORDER, Arithmetic
 from oxfuse.evidence.bounds.enclosure import Enclosure
 from oxfuse.evidence.bounds.preparation import function_of, prepared
+from oxfuse.evidence.settings import Progress
 from oxfuse.graph import dims
 from oxfuse.graph.bodies import carry_count
 from oxfuse.graph.boxes import box, form_of, unbox
@@ -61,6 +62,7 @@ def enclose(
     affine: bool = False,
     adjust: Adjust | None = None,
     overflows: Mapping[Value, Data] | None = None,
+    progress: Progress | None = None,
 ) -> list[Known]:
     """An enclosure of each result of a graph, given each of its arguments. Complex ones are pairs.
 
@@ -69,7 +71,8 @@ def enclose(
     """
     # Operands that are one object are one tensor.
     arguments = [copy(x) if isinstance(x, Enclosure) else Enclosure.of(np.asarray(x)) for x in inputs]
-    return _Interpreter(arithmetic, affine, adjust, overflows or {}).run(prepared(graph), arguments, (seed,))
+    interpreter = _Interpreter(arithmetic, affine, adjust, overflows or {})
+    return interpreter.run(prepared(graph), arguments, (seed,), progress)
 
 
 def evaluate_exactly(node: Node, operands: Sequence[Data]) -> Sequence[Data]:
@@ -153,7 +156,9 @@ class _Interpreter:
         self._affine = Affine(arithmetic) if affine else None
         self._signatures: dict[Graph, Signature] = {}
 
-    def run(self, graph: Graph, arguments: Sequence[Enclosure], seed: Seed) -> list[Known]:
+    def run(
+        self, graph: Graph, arguments: Sequence[Enclosure], seed: Seed, progress: Progress | None = None
+    ) -> list[Known]:
         if graph not in self._signatures:
             self._signatures[graph] = Signature(graph)
         signature = self._signatures[graph]
@@ -164,8 +169,10 @@ class _Interpreter:
         def read(value: Value) -> Known:
             return _constant(value.weight) if value.weight else live[value]
 
-        for node in graph.nodes:
+        for done, node in enumerate(graph.nodes):
             check_cancelled()
+            if progress:
+                progress("bounding", done, len(graph.nodes))
             # What a box holds is known only if it is exact.
             given = zip(node.inputs, map(read, node.inputs))
             operands = [x for value, x in given if x is not None and x.dtype == value.dtype]

@@ -1,6 +1,6 @@
 """Rewrites a graph into the primitives that have rules."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
@@ -41,15 +41,34 @@ def _with_whole_functions(composites: Mapping[Value, CustomVjp], graph: Graph) -
         found = composites.get(node.outputs[0])
         if not found or node.outputs[0].dtype not in WIDE_FLOATS or not values.issuperset(found.operands):
             return [node]
-        if found.name == "sigmoid":  # Other runtimes have it as one function, and we as these steps.
+        name, operands, mapped = _without_vmaps(found)
+        if name == "sigmoid":  # Other runtimes have it as one function, and we as these steps.
             steps = Value(node.output.dtype, node.output.shape)
-            return [replace(node, outputs=(steps,)), _function(node, found.name, *found.operands, steps)]
+            return [replace(node, outputs=(steps,)), _function(node, name, *operands, steps)]
         # A square and a reciprocal are what they seem.
-        if found.name in FUNCTIONS or (found.name == "pow" and node.op not in ("multiply", "divide")):
-            return [_function(node, found.name, *found.operands)]
-        return [node]
+        if name == "pow" and node.op not in ("multiply", "divide"):
+            views = [_lined_up(node, x, axes) for x, *axes in zip(operands, *mapped)]
+            return [*views, _function(node, name, *(view.output for view in views))]
+        return [_function(node, name, *operands)] if name in FUNCTIONS else [node]
 
     return prune(replace(graph, nodes=tuple(new for node in graph.nodes for new in whole(node)))), 0
+
+
+def _without_vmaps(found: CustomVjp) -> tuple[str, tuple[Value, ...], list[Sequence[bool]]]:
+    """The function and its operands, and for each `vmap` around it those that have its axis."""
+    name, settings, mapped = found.name, found.settings, []
+    while name == "vmap":
+        mapped.append(settings["mapped"])
+        name, settings = settings["name"], settings["settings"]
+    return name, found.operands[: len(mapped[-1]) if mapped else None], mapped
+
+
+def _lined_up(last: Node, x: Value, mapped: Sequence[bool]) -> Node:
+    """An operand at the result's rank. Its mapped axes lead, and the others broadcast."""
+    sizes = iter(x.shape)
+    leading, rest = [next(sizes) if has_axis else 1 for has_axis in mapped], list(sizes)
+    shape = (*leading, *[1] * (len(last.output.shape) - len(leading) - len(rest)), *rest)
+    return Node("reshape", (x,), (Value(x.dtype, shape),), FrozenDict(shape=shape), last.origin)
 
 
 def _function(last: Node, name: str, *operands: Value) -> Node:
