@@ -1,22 +1,27 @@
 """Measures a model's rounding error at one input, by running it in float64 too."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from oxfuse.backends.executable import Outputs
+from oxfuse.errors import IndexOutOfRange, ShapeRule
 from oxfuse.evidence.analysis import as_reals
 from oxfuse.evidence.bisect import Culprit, handed_on, portions, taking
 from oxfuse.evidence.bounds import evaluate_exactly
 from oxfuse.evidence.bounds.movement import VIEWS
+from oxfuse.evidence.inlining import without_deferred
 from oxfuse.evidence.inputs import Inputs, draws_inputs, gather
 from oxfuse.evidence.settings import Progress, Settings
 from oxfuse.evidence.widening import in_float64
 from oxfuse.formats.sources import located
 from oxfuse.formats.tensors import flattened
-from oxfuse.graph.dtypes import CASTABLE, FLOAT64, INEXACT, Data
+from oxfuse.graph.dtypes import CASTABLE, COMPLEX128, FLOAT64, HOST, INEXACT, Data
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph, Origin, Value
 from oxfuse.numerics.casts import cast
@@ -84,7 +89,11 @@ def measure(
     settings = Settings.of((), {"limits": limits, "qdq": qdq})
     loaded = settings.load(located(model))
     feeds = gather(loaded, inputs, dims, seed, draws_inputs(random, dims, inputs)).feeds
-    graph = taking(read_again(loaded, evaluate_exactly), feeds)
+
+    def run(part: Graph) -> Outputs:
+        return settings.compile(part).run(feeds, seed)
+
+    graph = without_deferred(taking(read_again(loaded, evaluate_exactly), feeds), run)
     pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
     watched = handed_on(graph)
     errors: dict[Value, Error] = {}
@@ -92,18 +101,34 @@ def measure(
     for portion in portions(graph, feeds, [(str(i), value) for i, value in enumerate(watched)]):
         if progress:
             progress("running", len(errors), len(watched))
-        ours = settings.compile(portion).run(feeds, seed)
+        ours = run(portion)
         if progress:
             progress("running in float64", len(errors), len(watched))
         twin, missed = in_float64(portion)
         narrow |= missed
-        errors.update(zip(portion.results, map(_error, ours, settings.compile(twin).run(pairs, seed))))
+        try:
+            exact = settings.compile(twin).run(pairs, seed)
+        except (IndexOutOfRange, ShapeRule) as error:
+            error.message = f"rounding decides an index or a size: in float64 alone, {error.message}"
+            raise
+        errors.update(zip(portion.results, map(_error, ours, exact)))
+    narrow |= _already_wide(graph, errors)
+    levels = _levels(graph, errors)
     outputs = (
-        MeasuredOutput(spec.name, errors.get(y, Error(0.0, 0.0)), _contributors(graph, errors, y))
+        MeasuredOutput(spec.name, errors.get(y, Error(0.0, 0.0)), _contributors(graph, levels, y))
         for spec, y in zip(graph.outputs, graph.results)
     )
     origins = dict.fromkeys(node.origin for node in graph.nodes if node.origin in narrow)
     return Measurement(tuple(outputs), tuple(Culprit(*origin) for origin in origins))
+
+
+def _already_wide(graph: Graph, handed: Collection[Value]) -> set[Origin]:
+    """The operators that compute a result in float64, and so round alike in both runs."""
+    computing = {node.origin for node in graph.nodes if node.op not in (*_SELECTING, "cast")}
+    wide = (FLOAT64, COMPLEX128)
+    return computing & {
+        node.origin for node in graph.nodes for y in node.outputs if y in handed and y.dtype in wide
+    }
 
 
 def _error(ours: Any, twin: Any) -> Error:
@@ -151,21 +176,35 @@ def _norm(magnitudes: Data) -> float:
     return scale and scale * math.sqrt(np.square(magnitudes / scale).sum())
 
 
-def _contributors(graph: Graph, errors: Mapping[Value, Error], output: Value) -> tuple[Contributor, ...]:
+def _levels(graph: Graph, errors: Mapping[Value, Error]) -> dict[Value, float]:
+    """The relative errors. An integer or a bool that differs has at least the one that it gives its reader.
+
+    So the rounding to a code is blamed, and not the exact step that decodes it.
+    """
+    levels = {x: error.relative for x, error in errors.items()}
+    for _, group in groupby(reversed(graph.nodes), attrgetter("origin")):
+        nodes = list(group)
+        results = {y for node in nodes for y in node.outputs if y in levels}
+        operands = {x for node in nodes for x in node.inputs if levels.get(x)} - results
+        after = max(map(levels.__getitem__, results), default=0)
+        if all(levels[x] < after for x in operands if x.dtype in INEXACT):
+            levels |= {x: max(levels[x], after) for x in operands if x.dtype not in (*INEXACT, HOST)}
+    return levels
+
+
+def _contributors(graph: Graph, levels: Mapping[Value, float], output: Value) -> tuple[Contributor, ...]:
     """An error that is diluted later, as that of a small term in a sum, counts only for what stays."""
     before: dict[Value, float] = {}
     for node in graph.nodes:
-        worst = max(
-            (errors[x].relative if x in errors else before.get(x, 0.0) for x in node.inputs), default=0
-        )
+        worst = max((levels.get(x, before.get(x, 0.0)) for x in node.inputs), default=0)
         before.update(dict.fromkeys(node.outputs, worst))
     computing = {node.origin for node in graph.nodes if node.op not in _SELECTING}
     staying, found = {output: math.inf}, dict[Origin, Contributor]()
     for node in reversed(graph.nodes):
         for y in filter(staying.__contains__, node.outputs):
-            level = min(staying[y], errors[y].relative) if y in errors else staying[y]
+            level = min(staying[y], levels.get(y, math.inf))
             staying.update({x: max(level, staying.get(x, 0.0)) for x in node.inputs})
-            if y in errors and level > before[y] and node.origin in computing:
-                each = Contributor(Culprit(*node.origin), before[y], errors[y].relative, level - before[y])
+            if y in levels and level > before[y] and node.origin in computing:
+                each = Contributor(Culprit(*node.origin), before[y], levels[y], level - before[y])
                 found[node.origin] = max(found.get(node.origin, each), each, key=lambda one: one.added)
     return tuple(sorted(found.values(), key=lambda each: -each.added)[:_MAX_CONTRIBUTORS])

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import HOST, DType
+from oxfuse.graph.model import FrozenDict
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import emit, fresh_symbol
 
@@ -54,8 +55,12 @@ def _same(contents: object) -> object:
     return contents
 
 
+# The attributes of the `host` node that puts its operand in a box.
+BOXING = FrozenDict(function=_same, settings=(), types=(BOX,), symbols=())
+
+
 def boxed(x: Array) -> Array:
-    return x if is_box(x) else on_host(_same, x)
+    return x if is_box(x) else emit("host", x, **BOXING)
 
 
 def unboxed(x: Array, dtype: DType, rank: int) -> Array:

@@ -75,9 +75,31 @@ def test_a_node_that_only_selects_adds_nothing(parse):
     assert [each.node.node for each in measure(model, {"x": X}).outputs[0].contributors] == ["a"]
 
 
-def test_a_node_that_cannot_be_widened_is_named(parse):
-    model = parse("(float[4, 8] x, int64[1] axes) => (float y) { y = ReduceSum <keepdims = 0> (x, axes) }")
-    assert measure(model, {"x": X, "axes": np.array([1])}).not_widened == (Culprit("y", "ReduceSum"),)
+def test_nodes_that_are_compiled_during_the_run_are_measured_like_any_others(parse):
+    nodes = "{ s = ReduceSum(x, axes) e = Exp(s) t = Squeeze(e, axes) y = Log(t) }"
+    fixed = measure(parse(f"(float[4, 8] x) => (float y) <int64[1] axes = {{1}}> {nodes}"), {"x": X})
+    assert (
+        measure(parse(f"(float[4, 8] x, int64[1] axes) => (float y) {nodes}"), {"x": X, "axes": [1]}) == fixed
+    )
+    assert fixed.outputs[0].error.relative > 0
+
+
+def test_a_node_that_is_in_float64_already_is_named(parse):
+    model = model_of(parse, "p = Pow(x, x) d = Cast <to = 11> (p) e = Exp(d) y = Cast <to = 1> (e)")
+    assert measure(model, {"x": X}).not_widened == (Culprit("e", "Exp"),)
+
+
+def test_the_rounding_to_a_code_is_blamed_and_not_its_decoding(parse):
+    nodes = "a = Add(x, big) b = Sub(a, big) q = QuantizeLinear(b, one) y = DequantizeLinear(q, one)"
+    model = parse(f"(float[n] x) => (float y) <float big = {{4096}}, float one = {{1}}> {{ {nodes} }}")
+    (output,) = measure(model, {"x": np.linspace(0, 2, 20_000, dtype=np.float32)}).outputs
+    assert [each.node.node for each in output.contributors] == ["q", "b", "a"]
+
+
+def test_an_index_that_is_out_of_range_only_in_float64_is_said_to_be(parse):
+    nodes = "a = Add(big, tiny) b = Sub(a, big) c = Div(b, tiny) d = Mul(c, big) i = Cast <to = 7> (d)"
+    with pytest.raises(ox.errors.IndexOutOfRange, match="in float64 alone"):
+        measure(model_of(parse, f"{nodes} y = Gather(x, i)"), {"x": X})
 
 
 def test_the_result_is_the_same_a_portion_at_a_time(parse, monkeypatch):
