@@ -28,6 +28,9 @@ _BASIC = ("Add", "Sub", "Mul")
 # Their error may be relative to 1: the first three may be written with tanh, exp and log, and angles are
 # reduced.
 _ABSOLUTE = ("sigmoid", "expm1", "log1p", "sin", "cos")
+# These give the pixels and the codes that a composite goes on to count with.
+_TO_INTEGERS = ("floor", "ceil", "round")
+_COUNTING = (*VIEWS, "add", "subtract", "remainder", "where", "maximum", "minimum")
 
 
 def sound_results(node: SourceNode, recorded: Recorded) -> list[Enclosure | None]:
@@ -35,9 +38,10 @@ def sound_results(node: SourceNode, recorded: Recorded) -> list[Enclosure | None
     graph, op = recorded.graph, node.proto.op_type
     if is_unspecified(node, graph):
         return [None] * len(graph.results)
-    if op in _WHOLE and graph.results[0].dtype in CASTABLE:
+    picks = op == "GridSample" and _attribute(node, "mode") == b"nearest"
+    if op in _WHOLE and not picks and graph.results[0].dtype in CASTABLE:
         return [_as_a_whole(node, recorded)]
-    steps = None if op in _BASIC else _Rearrangements(graph).widened
+    steps = None if op in _BASIC else _Rearrangements(recorded).widened
     return enclose(graph, recorded.arguments, _SOUND, adjust=steps)
 
 
@@ -82,6 +86,11 @@ def _interpolated(node: SourceNode, x: Enclosure, y: Enclosure) -> int:
     return 2 * _ROUNDINGS * (sum(resized or x.shape[-2:]) + 8)
 
 
+def _sampled(node: SourceNode, x: Enclosure, y: Enclosure) -> int:
+    """As `_interpolated`, along every axis of the image."""
+    return 2 * _ROUNDINGS * (sum(x.shape[2:]) + 8)
+
+
 def _accumulated(node: SourceNode, x: Enclosure, y: Enclosure) -> int:
     return _ROUNDINGS * (max(y.shape[-3:]) + 8) if y.dtype in FLOATS else 0
 
@@ -90,6 +99,7 @@ def _accumulated(node: SourceNode, x: Enclosure, y: Enclosure) -> int:
 # Each gives it as a number of roundings. An integer pixel may also be truncated.
 _WHOLE: dict[str, Callable[[SourceNode, Enclosure, Enclosure], int]] = {
     **dict.fromkeys(("Resize", "Upsample"), _interpolated),
+    **dict.fromkeys(("GridSample", "RoiAlign", "DeformConv"), _sampled),
     **dict.fromkeys(("DFT", "STFT", "Range", "HannWindow", "HammingWindow", "BlackmanWindow"), _accumulated),
 }
 
@@ -103,10 +113,14 @@ def _widened(y: Enclosure, below: Data | float, above: Data | float) -> Enclosur
 class _Rearrangements:
     """Sees the steps of one composite in order, and notes the parts that they play."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, recorded: Recorded) -> None:
+        graph, self._operands = recorded.graph, recorded.operands
         self._unit, narrow = _units(graph)
         self._share = _ROUNDINGS * self._unit + narrow
         self._has_addend = any(step.op == "add" or step.bodies for step in graph.nodes)
+        codes = (y.dtype for y in graph.results if y.dtype not in FLOATS and y.dtype.itemsize <= 2)
+        self._codes = max((256**dtype.itemsize for dtype in codes), default=0)
+        self._integers: set[Value] = set()
         self._makers: dict[Value, Node] = {}
         self._means: dict[Value, Data] = {}
         self._depths: dict[Value, int] = {}
@@ -121,6 +135,12 @@ class _Rearrangements:
             self._depths[step.output] = sum(depths) if step.op == "add" else max(depths)
         share = self._share
 
+        if step.op in _TO_INTEGERS or (step.op in _COUNTING and self._counts(step, operands)):
+            self._integers.add(step.output)
+            # A zero point may be added before the rounding.
+            near = step.op == "round" and _widened(operands[0], share * self._codes, share * self._codes)
+            return Enclosure.between(Interval(np.rint(near.lo), np.rint(near.hi)), y.dtype) if near else y
+        y = self._with_narrow_constants(step, y)
         if kind_of(step) is Kind.PRODUCT and y.rounding is not None and self._has_addend:
             # The sum may start from the bias, and so reach numbers that round twice as coarsely.
             self._depths[step.output] = depth_of(step.op, operands[1].shape)
@@ -140,6 +160,24 @@ class _Rearrangements:
             return _widened(y, *map(np.add, a, b if step.op == "add" else b[::-1]))
         if step.op in ("subtract", "add", "multiply", "divide", "sqrt", "fma"):
             return _widened(y, share * np.abs(y.lo), share * np.abs(y.hi))
+        return y
+
+    def _counts(self, step: Node, operands: Sequence[Enclosure]) -> bool:
+        """Whether it works on such integers and other whole numbers alone, which no runtime rounds."""
+        others = (x for value, x in zip(step.inputs, operands) if value not in self._integers)
+        return not self._integers.isdisjoint(step.inputs) and all(
+            np.array_equal(np.floor(x.lo), x.hi) for x in others
+        )
+
+    def _with_narrow_constants(self, step: Node, y: Enclosure) -> Enclosure:
+        """ONNX's attributes, and the constants in its functions, are float32 in a float64 node too."""
+        if y.dtype != FLOAT64 or step.op not in ("add", "subtract", "multiply", "divide"):
+            return y
+        for x in step.inputs:
+            if x.weight and x.shape == () and x not in self._operands and (number := float(x.weight.array())):
+                error = abs(float(np.float32(number)) - number)
+                margin = error if step.op in ("add", "subtract") else error / abs(number) * y.ends.magnitude
+                y = _widened(y, margin, margin)
         return y
 
     def _made_by(self, x: Value, op: str) -> Node | None:

@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ from oxfuse.evidence.source_nodes import Recorded, Results, SourceModel, SourceN
 from oxfuse.formats.files import AnyPath
 from oxfuse.formats.sources import json_text, located
 from oxfuse.formats.tensors import flattened, read_tensors
-from oxfuse.graph.boxes import is_sequence, unbox
-from oxfuse.graph.dtypes import CASTABLE, FLOAT64, FLOATS, HOST, Data
+from oxfuse.graph.boxes import BoxSpec, is_sequence, unbox
+from oxfuse.graph.dtypes import CASTABLE, FLOAT64, FLOATS, HOST, Data, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.numerics.casts import cast
@@ -109,7 +110,11 @@ def conform_nodes(
         raise errors.NotComparable("only an ONNX model is checked node by node")
     peer = Peer(NAME, source) if isinstance(against, str) and against == NAME else None
     model = SourceModel(source, limits)
-    tensors = {} if peer else _read(against, model.graph)
+    # The type of a result that is made during the run is not known yet.
+    late = {spec.name for spec in model.graph.outputs if isinstance(spec, BoxSpec)}
+    specs = (*declared_inputs(model.graph), *model.graph.outputs)
+    types = {spec.name: spec.dtype for spec in specs if spec.name not in late}
+    tensors = {} if peer else _read(against, types, model.graph.limits)
     feeds = _feeds(model.graph, inputs, tensors, dims, seed, draws_inputs(random, dims, inputs))
 
     def run(part: Graph) -> Outputs:
@@ -117,6 +122,9 @@ def conform_nodes(
 
     if peer:
         model.enter_branches(feeds, run)
+    elif late:
+        types |= {name: y.dtype for results in model.our_results(feeds, run) for name, y in results.items()}
+        tensors = _with_sequences(_read(against, types, model.graph.limits), late)
     notes = [] if peer else _strangers(model, tensors.keys() - feeds.keys())
     theirs: Iterable[Results] = (
         peer.results(model, feeds)
@@ -131,22 +139,20 @@ def conform_nodes(
         check, is_sound = checker.check(node, given)
         decisions.watch(node, given, is_sound)
         checks += [check] if given else []
-    seen = {each.node for each in checks}
-    if unseen := sum(node.culprit not in seen and node.proto.op_type != "Constant" for node in model.nodes):
-        notes.append(f"nodes with no tensor, which are checked only through later ones: {unseen}")
+    notes += _unseen(model.nodes, {each.node for each in checks})
     name = peer.name if peer else "tensors" if isinstance(against, Mapping) else os.fspath(against)
     return NodeConformance(name, tuple(checks), decisions.first, tuple(notes))
 
 
-def _read(against: Mapping[str, Any] | AnyPath, graph: Graph) -> dict[str, Data]:
+def _read(
+    against: Mapping[str, Any] | AnyPath, dtypes: Mapping[str, DType], limits: Limits
+) -> dict[str, Any]:
     """Each tensor in the model's type for it. A file may hold it in a wider one."""
-    types = {
-        spec.name: spec.dtype for spec in (*declared_inputs(graph), *graph.outputs) if spec.dtype != HOST
-    }
+    types = {name: dtype for name, dtype in dtypes.items() if dtype != HOST}
     if isinstance(against, Mapping):
         tensors = dict(flattened(against.items()))
     else:
-        tensors = read_tensors(against, types, limits=graph.limits)
+        tensors = read_tensors(against, types, limits=limits)
     for name, given in tensors.items():
         if (dtype := types.get(name, given.dtype)) != given.dtype:
             if {dtype, given.dtype} <= CASTABLE:
@@ -154,6 +160,15 @@ def _read(against: Mapping[str, Any] | AnyPath, graph: Graph) -> dict[str, Data]
             if tensors[name] is given or not same_bits(cast(tensors[name], given.dtype), given):
                 problem = f"has the type {given.dtype}, and holds values that {dtype} cannot"
                 raise errors.OutputMismatch(f"the tensor `{name}` {problem}", name=name)
+    return tensors
+
+
+def _with_sequences(tensors: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """A file holds a sequence as `name[0]`, `name[1]` and so on."""
+    for name in names:
+        keys = list(takewhile(tensors.__contains__, (f"{name}[{index}]" for index in count())))
+        if keys and name not in tensors:
+            tensors[name] = list(map(tensors.pop, keys))
     return tensors
 
 
@@ -178,6 +193,22 @@ def _strangers(model: SourceModel, names: set[str]) -> list[str]:
     return [
         f"tensors of no node, which are ignored: {len(strangers)}, first `{name}`" for name in strangers[:1]
     ]
+
+
+def _unseen(nodes: Sequence[SourceNode], seen: set[Culprit]) -> Iterator[str]:
+    """Notes on the nodes of which the runtime gave no result."""
+    carried, unchecked, needed = 0, [], set[str]()
+    for node in reversed(nodes):
+        if node.culprit in seen or not needed.isdisjoint(node.writes):
+            carried += node.culprit not in seen and node.proto.op_type != "Constant"
+            needed.update(node.reads)
+        elif node.proto.op_type != "Constant":
+            unchecked.append(node.culprit)
+    if carried:
+        yield f"nodes with no tensor, which are checked only through later ones: {carried}"
+    if unchecked:
+        first = unchecked[-1]
+        yield f"nodes with no tensor at or after them, which are not checked: {len(unchecked)}, first {first}"
 
 
 class _Checker:
@@ -207,7 +238,8 @@ class _Checker:
 def _judged(
     node: SourceNode, recorded: Recorded, found: Mapping[str, Enclosure | None], given: Results
 ) -> NodeCheck:
-    tallies, width = [], 0.0
+    tallies, width, vague = [], 0.0, []
+    is_carried = any(isinstance(x, Enclosure) for x in recorded.arguments)
     for name, result in given.items():
         theirs, y = dict(flattened([(name, result)])), found[name]
         if y is None:
@@ -224,8 +256,14 @@ def _judged(
             if tally.unresolved and not recorded.arguments:
                 tally = _with_ours(tally, values, bound, tensors_of(recorded.ours).get(key))
             tallies.append(tally)
-            width = max(width, _width(values, bound))
+            widths, largest = _widths(values, bound)
+            width = max(width, float(widths.max(initial=0)) / 2 / largest if largest else 0.0)
+            if is_carried and 2 * np.count_nonzero((widths >= largest) & (widths > 0)) > widths.size:
+                vague.append(key)
     verdict = max((each.verdict for each in tallies), key=VERDICTS.index, default=INSIDE)
+    if vague and verdict == INSIDE:
+        problem = f"{vague[0]}: its bound is wider than its values; it needs more of the tensors before it"
+        return NodeCheck(node.culprit, UNRESOLVED, tuple(tallies), problem, width)
     return NodeCheck(node.culprit, verdict, tuple(tallies), width=width)
 
 
@@ -233,8 +271,8 @@ def _with_ours(tally: Tally, values: Data, bound: Enclosure, ours: Data | None) 
     """An element with no finite bound is inside if oxfuse gives the same, such as an infinity."""
     if ours is None or type_of(ours) != type_of(values):
         return tally
-    count = min(tally.unresolved, int(np.count_nonzero(~(differing(ours, values) | bound.bounded))))
-    return replace(tally, inside=tally.inside + count, unresolved=tally.unresolved - count)
+    same = min(tally.unresolved, int(np.count_nonzero(~(differing(ours, values) | bound.bounded))))
+    return replace(tally, inside=tally.inside + same, unresolved=tally.unresolved - same)
 
 
 def _contents(y: Enclosure) -> Any:
@@ -250,11 +288,10 @@ def _tally(name: str, values: Data, bound: Enclosure) -> Tally:
     return Tally.of(name, values, bound)
 
 
-def _width(values: Data, bound: Enclosure) -> float:
+def _widths(values: Data, bound: Enclosure) -> tuple[Data, float]:
+    """That of each finite bound, and the largest finite magnitude among the values."""
     if bound.exact is not None or values.dtype not in CASTABLE:
-        return 0.0
+        return np.zeros(0), 0.0
     size = np.abs(values if values.dtype in FLOATS else cast(values, FLOAT64))
     largest = float(np.max(size, initial=0, where=np.isfinite(size)))
-    return (
-        float(np.max(bound.hi - bound.lo, initial=0, where=bound.bounded)) / 2 / largest if largest else 0.0
-    )
+    return np.where(bound.bounded, bound.hi - bound.lo, 0), largest

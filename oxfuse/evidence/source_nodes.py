@@ -61,15 +61,15 @@ class Recorded:
 
     graph: Graph
     arguments: list[Data | Enclosure]
-    _first: Value | None
+    operands: tuple[Value, ...]
 
     @property
     def first_operand(self) -> Enclosure | None:
-        if self._first is None or self._first.dtype not in CASTABLE:
+        if not self.operands or (first := self.operands[0]).dtype not in CASTABLE:
             return None
-        if self._first.weight:
-            return Enclosure.of(self._first.weight.array())
-        return cast(Enclosure, self.arguments[self.graph.arguments.index(self._first)])
+        if first.weight:
+            return Enclosure.of(first.weight.array())
+        return cast(Enclosure, self.arguments[self.graph.arguments.index(first)])
 
     @cached_property
     def ours(self) -> Outputs:
@@ -153,9 +153,7 @@ class SourceModel:
             operands = {name: operand(name) for name in node.reads}
             results = self._reader.graph(alone, operands, {})
         graph = prune(recorder.builder.finish([y.value for y in results], node.writes))
-        return Recorded(
-            recorder.source_of(graph), arguments, next((x.value for x in operands.values()), None)
-        )
+        return Recorded(recorder.source_of(graph), arguments, tuple(x.value for x in operands.values()))
 
     @cached_property
     def _reader(self) -> Reader:

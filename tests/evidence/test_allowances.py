@@ -88,3 +88,38 @@ def test_a_masked_softmax_has_tight_bounds_also_in_a_row_that_is_all_masked(pars
     ).nodes
     assert check.verdict == "inside"
     assert 0 < check.width < 1e-5
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+@pytest.mark.parametrize("offset", [0, 0.3])
+def test_sampling_the_wrong_pixels_is_outside_also_at_their_centres(parse, mode, offset):
+    sample = f'y = GridSample <mode = "{mode}", align_corners = 1> (x, grid)'
+    model = parse(f"(float[1, 1, 1, 32] x, float[1, 1, 30, 2] grid) => (float y) {{ {sample} }}")
+    places = np.arange(30) + offset
+    grid = f32(np.stack([places / 15.5 - 1, np.zeros(30)], -1))
+    feeds = {"x": X[0].reshape(1, 1, 1, 32), "grid": grid[None, None]}
+    read = places if mode == "linear" else places.round()
+    theirs = (f32(np.interp(read + shift, np.arange(32), X[0])).reshape(1, 1, 1, 30) for shift in (0, 1))
+    assert [conform_nodes(model, {"y": y}, feeds).verdict for y in theirs] == ["inside", "outside"]
+
+
+def test_a_code_may_be_rounded_after_its_zero_point_is_added_but_not_truncated(parse):
+    model = parse(
+        "(float[3] x) => (uint8[3] y) <float s = {1}, uint8 z = {129}> { y = QuantizeLinear(x, s, z) }"
+    )
+    x = f32([0.499999, 3.2, 7.8])
+    theirs = (rounded(x + 129).astype(np.uint8) for rounded in (np.rint, np.trunc))
+    assert [conform_nodes(model, {"y": y}, {"x": x}).verdict for y in theirs] == ["inside", "outside"]
+
+
+@pytest.mark.parametrize(
+    ("node", "verdicts"),
+    [("LeakyRelu(x)", "inside inside outside"), ("PRelu(x, a)", "inside outside outside")],
+)
+def test_an_attribute_of_a_float64_node_may_be_float32_and_an_operand_may_not(parse, node, verdicts):
+    model = parse(f"(double[2] x) => (double[2] y) <double a = {{0.01}}> {{ y = {node} }}")
+    x = np.float64([-1, -3])
+    found = [
+        conform_nodes(model, {"y": x * slope}, {"x": x}).verdict for slope in (0.01, f32(0.01), 0.0100001)
+    ]
+    assert found == verdicts.split()

@@ -174,3 +174,39 @@ def test_a_branch_inside_a_node_may_go_either_way_where_rounding_decides(parse):
     feeds = {"c": np.array(True), "x": np.float32(1), "big": np.float32(1e8)}
     found = [conform_nodes(model, {"y": np.array(y, np.float32)}, feeds).verdict for y in (1, -1, 2)]
     assert found == ["inside", "inside", "outside"]
+
+
+def test_nodes_after_the_last_tensor_are_said_to_be_unchecked(parse):
+    assert conform_nodes(parse(BLOCK), {"n": block()["n"]}, FEEDS).notes == (
+        "nodes with no tensor, which are checked only through later ones: 1",
+        "nodes with no tensor at or after them, which are not checked: 2, first `s` (Softmax)",
+    )
+
+
+@pytest.mark.parametrize("theirs", [[0, 0], [1, 2]])
+def test_a_carried_bound_that_is_wider_than_the_values_is_unresolved(parse, theirs):
+    model = parse(
+        "(float[2] x) => (float[2] y) <float k = {1e8}> { a = Div(k, x) b = Div(k, x) y = Sub(a, b) }"
+    )
+    (check,) = conform_nodes(model, {"y": np.float32(theirs)}, {"x": np.float32([3, 7])}).nodes
+    assert (check.verdict, check.tensors[0].inside) == ("unresolved", 2)
+    assert "wider than its values" in str(check)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".json"])
+def test_tensors_that_follow_axes_given_as_data_keep_their_types(parse, tmp_path, suffix):
+    nodes = "s = Squeeze(x, axes) i = ArgMax(s) g = Gather(s, i) y = Less(s, g)"
+    model = parse(f"(double[1, 2] x, int64[1] axes) => (bool[2] y) {{ {nodes} }}")
+    x = np.float64([[0.1, 0.2]])
+    tensors = {"s": x[0], "i": np.array([1]), "g": x[0, 1:], "y": np.array([True, False])}
+    write_tensors(file := tmp_path / f"theirs{suffix}", tensors)
+    assert verdicts(conform_nodes(model, file, {"x": x, "axes": [0]})) == dict.fromkeys("sigy", "inside")
+
+
+def test_a_sequence_in_a_file_is_checked(parse, tmp_path):
+    model = parse("(float[2] x) => (seq(float[1]) y) { y = SplitToSequence(x) }")
+    x, found = np.float32([1, 2]), []
+    for items in [x[:1], x[1:]], [x[1:], x[:1]]:
+        write_tensors(file := tmp_path / "theirs.npz", {"y": items})
+        found.append(conform_nodes(model, file, {"x": x}).verdict)
+    assert found == ["inside", "outside"]
