@@ -67,15 +67,21 @@ def _units(graph: Graph) -> tuple[float, float]:
 
 
 def _as_a_whole(node: SourceNode, recorded: Recorded) -> Enclosure | None:
-    graph, x = recorded.graph, recorded.first_operand
+    graph, x = recorded.graph, recorded.operand(node.proto.input[0])
     y = enclose(graph, recorded.arguments, _SOUND)[0] if graph.arguments else Enclosure.of(recorded.ours[0])
     if x is None or y is None or not (roundings := _WHOLE[node.proto.op_type](node, x, y)):
         return y
     unit, narrow = _units(graph)
-    tensors = (x, y) if len(x.shape) == len(y.shape) else (y,)
-    largest = max(np.max(each.ends.magnitude, initial=0, where=each.bounded) for each in tensors)
+    gain = float(len(x.shape) == len(y.shape))
+    if node.proto.op_type == "DeformConv" and (w := recorded.operand(node.proto.input[1])):
+        gain = _magnitudes(w).sum(tuple(range(1, len(w.shape)))).max(initial=0)
+    largest = max(_magnitudes(x).max(initial=0) * gain, _magnitudes(y).max(initial=0))
     margin = (roundings * unit + _ROUNDINGS * narrow) * largest + (y.dtype not in FLOATS)
     return _widened(y, margin, margin)
+
+
+def _magnitudes(x: Enclosure) -> Data:
+    return np.where(x.bounded, x.ends.magnitude, 0)
 
 
 def _interpolated(node: SourceNode, x: Enclosure, y: Enclosure) -> int:
@@ -114,7 +120,9 @@ class _Rearrangements:
     """Sees the steps of one composite in order, and notes the parts that they play."""
 
     def __init__(self, recorded: Recorded) -> None:
-        graph, self._operands = recorded.graph, recorded.operands
+        graph = recorded.graph
+        own = set(graph.constants).difference(recorded.operands.values())
+        self._own_constants = own if recorded.is_single else set()
         self._unit, narrow = _units(graph)
         self._share = _ROUNDINGS * self._unit + narrow
         self._has_addend = any(step.op == "add" or step.bodies for step in graph.nodes)
@@ -174,7 +182,12 @@ class _Rearrangements:
         if y.dtype != FLOAT64 or step.op not in ("add", "subtract", "multiply", "divide"):
             return y
         for x in step.inputs:
-            if x.weight and x.shape == () and x not in self._operands and (number := float(x.weight.array())):
+            if (
+                x in self._own_constants
+                and x.weight
+                and x.shape == ()
+                and (number := float(x.weight.array()))
+            ):
                 error = abs(float(np.float32(number)) - number)
                 margin = error if step.op in ("add", "subtract") else error / abs(number) * y.ends.magnitude
                 y = _widened(y, margin, margin)

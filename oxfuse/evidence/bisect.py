@@ -59,9 +59,12 @@ def portions(graph: Graph, feeds: Mapping[str, Any], values: Iterable[tuple[str,
             room = _BYTES_AT_ONCE
         groups[-1].append((name, value))
         room -= math.prod(sizes.shape(value.shape)) * value.dtype.itemsize
-    for group in groups:
-        outputs = tuple(Spec(value.shape, value.dtype, name) for name, value in group)
-        yield _like(graph, prune(replace(graph, outputs=outputs, results=tuple(value for _, value in group))))
+    return (returning(graph, group) for group in groups)
+
+
+def returning(graph: Graph, values: Sequence[tuple[str, Value]]) -> Graph:
+    outputs = tuple(Spec(value.shape, value.dtype, name) for name, value in values)
+    return _like(graph, prune(replace(graph, outputs=outputs, results=tuple(value for _, value in values))))
 
 
 def handed_on(graph: Graph) -> list[Value]:

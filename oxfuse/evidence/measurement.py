@@ -89,30 +89,18 @@ def measure(
     settings = Settings.of((), {"limits": limits, "qdq": qdq})
     loaded = settings.load(located(model))
     feeds = gather(loaded, inputs, dims, seed, draws_inputs(random, dims, inputs)).feeds
-
-    def run(part: Graph) -> Outputs:
-        return settings.compile(part).run(feeds, seed)
-
-    graph = without_deferred(taking(read_again(loaded, evaluate_exactly), feeds), run)
-    pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
+    runs = _Runs(settings, feeds, seed)
+    graph = without_deferred(taking(read_again(loaded, evaluate_exactly), feeds), runs.ours, runs.agree)
     watched = handed_on(graph)
     errors: dict[Value, Error] = {}
-    narrow: set[Origin] = set()
     for portion in portions(graph, feeds, [(str(i), value) for i, value in enumerate(watched)]):
         if progress:
             progress("running", len(errors), len(watched))
-        ours = run(portion)
+        ours = runs.ours(portion)
         if progress:
             progress("running in float64", len(errors), len(watched))
-        twin, missed = in_float64(portion)
-        narrow |= missed
-        try:
-            exact = settings.compile(twin).run(pairs, seed)
-        except (IndexOutOfRange, ShapeRule) as error:
-            error.message = f"rounding decides an index or a size: in float64 alone, {error.message}"
-            raise
-        errors.update(zip(portion.results, map(_error, ours, exact)))
-    narrow |= _already_wide(graph, errors)
+        errors.update(zip(portion.results, map(_error, ours, runs.in_float64(portion))))
+    narrow = runs.narrow | _already_wide(graph, errors)
     levels = _levels(graph, errors)
     outputs = (
         MeasuredOutput(spec.name, errors.get(y, Error(0.0, 0.0)), _contributors(graph, levels, y))
@@ -120,6 +108,31 @@ def measure(
     )
     origins = dict.fromkeys(node.origin for node in graph.nodes if node.origin in narrow)
     return Measurement(tuple(outputs), tuple(Culprit(*origin) for origin in origins))
+
+
+class _Runs:
+    """Runs parts of a graph on the same feeds, as they are and in float64."""
+
+    def __init__(self, settings: Settings, feeds: Mapping[str, Any], seed: int) -> None:
+        self._settings, self._feeds, self._seed = settings, feeds, seed
+        self.narrow: set[Origin] = set()
+        """The nodes that have rounded to less than float64."""
+
+    def ours(self, part: Graph) -> Outputs:
+        return self._settings.compile(part).run(self._feeds, self._seed)
+
+    def in_float64(self, part: Graph) -> Outputs:
+        twin, missed = in_float64(part)
+        self.narrow |= missed
+        pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in self._feeds.items()}
+        try:
+            return self._settings.compile(twin).run(pairs, self._seed)
+        except (IndexOutOfRange, ShapeRule) as error:
+            error.message = f"rounding decides an index or a size: in float64 alone, {error.message}"
+            raise
+
+    def agree(self, part: Graph) -> bool:
+        return not any(each.relative for each in map(_error, self.ours(part), self.in_float64(part)))
 
 
 def _already_wide(graph: Graph, handed: Collection[Value]) -> set[Origin]:
@@ -177,7 +190,7 @@ def _norm(magnitudes: Data) -> float:
 
 
 def _levels(graph: Graph, errors: Mapping[Value, Error]) -> dict[Value, float]:
-    """The relative errors. An integer or a bool that differs has at least the one that it gives its reader.
+    """The relative errors. An integer or a bool that differs has at least the one that it gives a float.
 
     So the rounding to a code is blamed, and not the exact step that decodes it.
     """
@@ -186,7 +199,7 @@ def _levels(graph: Graph, errors: Mapping[Value, Error]) -> dict[Value, float]:
         nodes = list(group)
         results = {y for node in nodes for y in node.outputs if y in levels}
         operands = {x for node in nodes for x in node.inputs if levels.get(x)} - results
-        after = max(map(levels.__getitem__, results), default=0)
+        after = max((levels[y] for y in results if y.dtype in INEXACT), default=0)
         if all(levels[x] < after for x in operands if x.dtype in INEXACT):
             levels |= {x: max(levels[x], after) for x in operands if x.dtype not in (*INEXACT, HOST)}
     return levels

@@ -26,7 +26,7 @@ from oxfuse.formats.files import AnyPath
 from oxfuse.formats.sources import json_text, located
 from oxfuse.formats.tensors import flattened, read_tensors
 from oxfuse.graph.boxes import BoxSpec, is_sequence, unbox
-from oxfuse.graph.dtypes import CASTABLE, FLOAT64, FLOATS, HOST, Data, DType
+from oxfuse.graph.dtypes import CASTABLE, FLOAT64, HOST, Data, DType
 from oxfuse.graph.limits import Limits
 from oxfuse.graph.model import Graph
 from oxfuse.numerics.casts import cast
@@ -35,6 +35,8 @@ from oxfuse.runtime.api import Source
 
 # Of the nodes that are not inside, the report shows this many of each kind.
 _MAX_SHOWN = 5
+# A narrower bound says something even of a value that is zero.
+_TELLING_WIDTH = 0.01
 
 
 @dataclass(frozen=True)
@@ -256,9 +258,10 @@ def _judged(
             if tally.unresolved and not recorded.arguments:
                 tally = _with_ours(tally, values, bound, tensors_of(recorded.ours).get(key))
             tallies.append(tally)
-            widths, largest = _widths(values, bound)
-            width = max(width, float(widths.max(initial=0)) / 2 / largest if largest else 0.0)
-            if is_carried and 2 * np.count_nonzero((widths >= largest) & (widths > 0)) > widths.size:
+            widths, sizes = _widths(values, bound)
+            if largest := float(sizes.max(initial=0)):
+                width = max(width, float(widths.max()) / 2 / largest)
+            if is_carried and 4 * np.count_nonzero(widths >= np.maximum(sizes, _TELLING_WIDTH)) > widths.size:
                 vague.append(key)
     verdict = max((each.verdict for each in tallies), key=VERDICTS.index, default=INSIDE)
     if vague and verdict == INSIDE:
@@ -288,10 +291,9 @@ def _tally(name: str, values: Data, bound: Enclosure) -> Tally:
     return Tally.of(name, values, bound)
 
 
-def _widths(values: Data, bound: Enclosure) -> tuple[Data, float]:
-    """That of each finite bound, and the largest finite magnitude among the values."""
+def _widths(values: Data, bound: Enclosure) -> tuple[Data, Data]:
+    """That of each bound, and the magnitude of each value, with 0 for what is not finite."""
     if bound.exact is not None or values.dtype not in CASTABLE:
-        return np.zeros(0), 0.0
-    size = np.abs(values if values.dtype in FLOATS else cast(values, FLOAT64))
-    largest = float(np.max(size, initial=0, where=np.isfinite(size)))
-    return np.where(bound.bounded, bound.hi - bound.lo, 0), largest
+        return np.zeros(0), np.zeros(0)
+    sizes = np.abs(cast(values, FLOAT64))
+    return np.where(bound.bounded, bound.hi - bound.lo, 0), np.where(np.isfinite(sizes), sizes, 0)

@@ -61,15 +61,16 @@ class Recorded:
 
     graph: Graph
     arguments: list[Data | Enclosure]
-    operands: tuple[Value, ...]
+    operands: Mapping[str, Value]
+    is_single: bool
+    """Whether it is one operator, with no body and no function that the model defines."""
 
-    @property
-    def first_operand(self) -> Enclosure | None:
-        if not self.operands or (first := self.operands[0]).dtype not in CASTABLE:
+    def operand(self, name: str) -> Enclosure | None:
+        if (x := self.operands[name]).dtype not in CASTABLE:
             return None
-        if first.weight:
-            return Enclosure.of(first.weight.array())
-        return cast(Enclosure, self.arguments[self.graph.arguments.index(first)])
+        if x.weight:
+            return Enclosure.of(x.weight.array())
+        return cast(Enclosure, self.arguments[self.graph.arguments.index(x)])
 
     @cached_property
     def ours(self) -> Outputs:
@@ -153,7 +154,8 @@ class SourceModel:
             operands = {name: operand(name) for name in node.reads}
             results = self._reader.graph(alone, operands, {})
         graph = prune(recorder.builder.finish([y.value for y in results], node.writes))
-        return Recorded(recorder.source_of(graph), arguments, tuple(x.value for x in operands.values()))
+        values = {name: x.value for name, x in operands.items()}
+        return Recorded(recorder.source_of(graph), arguments, values, is_single)
 
     @cached_property
     def _reader(self) -> Reader:

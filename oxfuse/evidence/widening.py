@@ -7,7 +7,8 @@ from typing import Any
 from oxfuse import ops
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.evidence.bounds.preparation import function_of, prepared
-from oxfuse.graph.dtypes import FLOAT64, FLOATS, DType
+from oxfuse.graph.dims import Shape
+from oxfuse.graph.dtypes import FLOAT64, FLOATS, HOST, DType
 from oxfuse.graph.model import Graph, Node, Origin, Value
 from oxfuse.graph.primitives import Kind, kind_of
 from oxfuse.graph.rewrite import prune
@@ -15,6 +16,7 @@ from oxfuse.graph.spec import Spec
 from oxfuse.numerics.casts import cast
 from oxfuse.numerics.functions import FUNCTIONS
 from oxfuse.ops.array import Array
+from oxfuse.ops.boxes import is_unboxing
 from oxfuse.ops.recording import Recorder
 from oxfuse.passes.tuning import UNLIMITED
 from oxfuse.weights.store import Weight
@@ -34,6 +36,10 @@ def in_float64(graph: Graph) -> tuple[Graph, set[Origin]]:
 
 def _wide(dtype: DType) -> DType:
     return FLOAT64 if dtype in FLOATS else dtype
+
+
+def _wide_types(node: Node) -> tuple[tuple[DType, Shape], ...]:
+    return tuple((_wide(dtype), shape) for dtype, shape in node.attributes["types"])
 
 
 def _as(x: Array, dtype: DType) -> Array:
@@ -71,15 +77,20 @@ def _results(node: Node, operands: list[Array], narrow: set[Origin]) -> list[Arr
     if name := function_of(node) or (node.op if node.op in FUNCTIONS else None):
         return [getattr(ops, name)(*operands)]
     attributes = dict(node.attributes)
-    if node.op in _NARROW:
+    if is_unboxing(node) and node.inputs[0].dtype != HOST:  # Its box has been left out.
+        attributes["types"] = _wide_types(node)
+    elif node.op in _NARROW:
         if node.op == "deferred" or (
             kind_of(node) is Kind.CORE and any(x.dtype in FLOATS for x in node.inputs)
         ):
             narrow.add(node.origin)
         operands = [_as(x, was.dtype) for x, was in zip(operands, node.inputs)]
     elif node.bodies:
-        attributes["bodies"] = tuple(_widened(body, narrow, is_body=True) for body in node.bodies)
-        attributes["types"] = tuple((_wide(dtype), shape) for dtype, shape in attributes["types"])
+        inner: set[Origin] = set()
+        attributes["bodies"] = tuple(_widened(body, inner, is_body=True) for body in node.bodies)
+        attributes["types"] = _wide_types(node)
+        if inner:
+            narrow.add(node.origin)
     elif node.op == "cast":
         return [_as(operands[0], _wide(attributes["dtype"]))]
     return ops.emit_all(node.op, *operands, **attributes)

@@ -173,6 +173,12 @@ class Graph(Versioned):
         # By name, since the front ends are written with this class.
         return import_module("oxfuse.frontend.models").call(self, args, kwargs)
 
+    def __copy__(self, memo: object = None) -> Graph:
+        """Itself, since it never changes, and its composites are kept by its identity."""
+        return self
+
+    __deepcopy__ = __copy__
+
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from oxfuse.graph import dims
 from oxfuse.graph.dims import Dim
 from oxfuse.graph.dtypes import HOST, DType
-from oxfuse.graph.model import FrozenDict
+from oxfuse.graph.model import FrozenDict, Node
 from oxfuse.ops.array import Array
 from oxfuse.ops.recording import emit, fresh_symbol
 
@@ -61,6 +61,10 @@ BOXING = FrozenDict(function=_same, settings=(), types=(BOX,), symbols=())
 
 def boxed(x: Array) -> Array:
     return x if is_box(x) else emit("host", x, **BOXING)
+
+
+def is_unboxing(node: Node) -> bool:
+    return node.attributes.get("function") is _same and node.output.dtype != HOST
 
 
 def unboxed(x: Array, dtype: DType, rank: int) -> Array:

@@ -69,9 +69,8 @@ def _graph_of(program: torch.export.ExportedProgram) -> Graph:
         found = fx.recorded(module, inputs, symbols, lambda: ops.astype(random_key(None), UINT64))
         (returned,) = module.graph.output_node().args
         outputs: list[Array] = [ops.asarray(found.get(x, x)) for x in returned if x is not None]
-        return finished(
-            outputs, ["output"] if len(outputs) == 1 else [f"output.{i}" for i in range(len(outputs))]
-        )
+        names = ["output"] if len(outputs) == 1 else [f"output.{i}" for i in range(len(outputs))]
+        return ops.recorder().source_of(finished(outputs, names))
 
 
 def _for_any_strides(program: torch.export.ExportedProgram) -> torch.fx.GraphModule:

@@ -123,3 +123,21 @@ def test_an_attribute_of_a_float64_node_may_be_float32_and_an_operand_may_not(pa
         conform_nodes(model, {"y": x * slope}, {"x": x}).verdict for slope in (0.01, f32(0.01), 0.0100001)
     ]
     assert found == verdicts.split()
+
+
+def test_a_constant_in_a_branch_is_the_users_own_and_stays_float64(parse):
+    model = parse("""(double x, bool c) => (double y) { y = If(c) <else_branch = e () => (q) { q = Neg(x) },
+        then_branch = t () => (p) { k = Constant <value = double {0.1}> () p = Mul(x, k) }> }""")
+    theirs = (np.array(3 * float(k)) for k in (0.1, f32(0.1)))
+    assert [conform_nodes(model, {"y": y}, {"x": 3, "c": True}).verdict for y in theirs] == [
+        "inside",
+        "outside",
+    ]
+
+
+def test_the_allowance_of_a_deformable_convolution_shrinks_with_its_weights(parse):
+    inputs = "float[1, 1, 64, 32] x, float[1, 1, 1, 1] w, float[1, 2, 64, 32] o"
+    model = parse(f"({inputs}) => (y) {{ y = DeformConv(x, w, o) }}")
+    feeds = {"x": X[None, None], "w": f32([[[[1e-4]]]]), "o": np.zeros((1, 2, 64, 32), f32)}
+    theirs = (feeds["x"] * f32(gain) for gain in (1e-4, 1.01e-4))
+    assert [conform_nodes(model, {"y": y}, feeds).verdict for y in theirs] == ["inside", "outside"]

@@ -1,3 +1,4 @@
+import copy
 import math
 import platform
 
@@ -300,6 +301,12 @@ def test_a_mapped_function_is_held_to_the_true_function(mapped):
     graph = ox.trace(mapped(lambda u: ox.sin(u) - u), ox.Spec([1, 1], "float64", "x"))
     (y,) = analyze(graph, {"x": [[1e-9]]})
     assert y.values == 0 and 1e-27 / 6 < y.bounds < 1e-23
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_graph_has_its_bounds(clone):
+    graph = ox.trace(lambda u: ox.sin(u) - u, ox.Spec([], "float64", "x"))
+    assert analyze(clone(graph), {"x": 1e-9})[0].bounds > 1e-27 / 6
 
 
 def test_the_operands_of_a_mapped_power_meet_as_they_do_in_a_row():

@@ -113,3 +113,28 @@ def test_a_transformer_is_accurate_to_float32():
     (output,) = measure(MODEL, random=True).outputs
     assert 1e-8 < output.error.relative < 1e-5
     assert len(output.contributors) == 5
+
+
+def test_a_branch_of_another_rank_that_rounding_decides_is_an_infinite_error(parse):
+    branches = """then_branch = t () => (p) { p = Neg(x) },
+        else_branch = e () => (q) { q = ReduceSum <keepdims = 0> (x) }"""
+    result = measure(
+        model_of(parse, f"a = Add(big, tiny) c = Greater(a, big) y = If(c) <{branches}>"), {"x": X}
+    )
+    assert (result.outputs[0].error.relative, result.not_widened) == (math.inf, (Culprit("y", "If"),))
+
+
+def test_a_loop_whose_body_is_compiled_during_the_run_is_named(parse):
+    model = parse(f"(float[] x) => (float y) {{ {LOOP.replace('[4, 8]', '[]')} }}")
+    assert measure(model, {"x": X}).not_widened == (Culprit("y", "Loop"),)
+
+
+def test_the_error_before_a_function_with_fed_axes_passes_through_it(parse):
+    nodes = "a = Add(x, big) b = own.Grow(a, axes) y = Sub(b, big)"
+    function = '<domain: "own", opset_import: ["" : 20]> Grow(u, v) => (w) { w = Unsqueeze(u, v) }'
+    model = parse(
+        f"(float[4, 8] x, int64[1] axes) => (float y) <float big = {{4096}}> {{ {nodes} }} {function}"
+    )
+    model.opset_import.add(domain="own", version=1)
+    result = measure(model, {"x": X, "axes": [0]})
+    assert (result.outputs[0].error.largest, result.not_widened) == (abs(X + 4096 - 4096 - WIDE).max(), ())

@@ -183,14 +183,18 @@ def test_nodes_after_the_last_tensor_are_said_to_be_unchecked(parse):
     )
 
 
-@pytest.mark.parametrize("theirs", [[0, 0], [1, 2]])
+@pytest.mark.parametrize("theirs", [[0, 0], [1, 2], [1, 1e9]])
 def test_a_carried_bound_that_is_wider_than_the_values_is_unresolved(parse, theirs):
-    model = parse(
-        "(float[2] x) => (float[2] y) <float k = {1e8}> { a = Div(k, x) b = Div(k, x) y = Sub(a, b) }"
-    )
-    (check,) = conform_nodes(model, {"y": np.float32(theirs)}, {"x": np.float32([3, 7])}).nodes
+    nodes = "a = Div(k, x) b = Div(k, x) d = Sub(a, b) y = Add(d, mask)"
+    model = parse(f"(float[2] x, float[2] mask) => (float[2] y) <float k = {{1e8}}> {{ {nodes} }}")
+    (check,) = conform_nodes(model, {"y": np.float32(theirs)}, {"x": [3, 7], "mask": [0, theirs[1]]}).nodes
     assert (check.verdict, check.tensors[0].inside) == ("unresolved", 2)
     assert "wider than its values" in str(check)
+
+
+def test_a_carried_bound_around_a_tiny_value_is_inside(parse):
+    model = parse("(float[1] x) => (float[1] y) { a = Mul(x, x) b = Neg(a) y = Sigmoid(b) }")
+    assert conform_nodes(model, {"y": np.float32([0])}, {"x": [4.1]}).verdict == "inside"
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".json"])

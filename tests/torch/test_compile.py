@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import oxfuse as ox
+from oxfuse.evidence import analyze
 from oxfuse.torch import compiled, exact, openmp, packing
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -225,6 +226,14 @@ def test_an_exported_program_compiles_for_its_sizes():
             assert digests(program.run({"src": x})["output"]) == digests(model(x))
     with pytest.raises(ox.errors.ShapeRule, match="exported range"):
         program.run([torch.randn(5, 2, 32)])
+
+
+def test_an_exported_program_keeps_its_functions_for_bounds_and_gradients():
+    x = torch.tensor([1e-9], dtype=torch.float64)
+    graph = ox.load(torch.export.export(nn.Tanh(), (x,)))
+    (y,) = analyze(graph, {"input": x.numpy()})
+    assert 1e-27 / 3 < y.bounds < 1e-23
+    assert ox.grad(lambda x: graph(x).sum())(x.numpy()).tolist() == [1]
 
 
 def test_an_onnx_program_compiles():
