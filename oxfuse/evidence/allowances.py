@@ -72,6 +72,7 @@ def _as_a_whole(node: SourceNode, recorded: Recorded) -> Enclosure | None:
     if x is None or y is None or not (roundings := _WHOLE[node.proto.op_type](node, x, y)):
         return y
     unit, narrow = _units(graph)
+    # How far an error of the first operand reaches the result. That of a window or a range is only a size.
     gain = float(len(x.shape) == len(y.shape))
     if node.proto.op_type == "DeformConv" and (w := recorded.operand(node.proto.input[1])):
         gain = _magnitudes(w).sum(tuple(range(1, len(w.shape)))).max(initial=0)
