@@ -1,5 +1,6 @@
 """Rewrites a graph to compute in float64."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 from oxfuse import ops
 from oxfuse.backends.reference.evaluate import evaluate
 from oxfuse.evidence.bounds.preparation import function_of, prepared
+from oxfuse.graph.boxes import Form
 from oxfuse.graph.dims import Shape
-from oxfuse.graph.dtypes import FLOAT64, FLOATS, HOST, DType
+from oxfuse.graph.dtypes import FLOAT64, FLOATS, HOST, Data, DType
 from oxfuse.graph.model import Graph, Node, Origin, Value
 from oxfuse.graph.primitives import Kind, kind_of
+from oxfuse.graph.primitives.control import Region
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.spec import Spec
 from oxfuse.numerics.casts import cast
@@ -46,7 +49,7 @@ def _as(x: Array, dtype: DType) -> Array:
     return x if x.dtype == dtype else ops.astype(x, dtype)
 
 
-def _widened(graph: Graph, narrow: set[Origin], is_body: bool) -> Graph:
+def _widened(graph: Graph, narrow: set[Origin], is_body: bool, wide_results: bool = True) -> Graph:
     recorder = Recorder(UNLIMITED, evaluate, generic=True)
     wide: dict[Value, Array] = {}
     with recorder.recording(Origin()):
@@ -63,8 +66,15 @@ def _widened(graph: Graph, narrow: set[Origin], is_body: bool) -> Graph:
         with recorder.recording(node.origin):
             results = _results(node, [wide[x] for x in node.inputs], narrow)
             wide.update((value, _as(y, _wide(y.dtype))) for value, y in zip(node.outputs, results))
-    made = recorder.builder.finish([wide[y].value for y in graph.results], [y.name for y in graph.outputs])
+    with recorder.recording(Origin()):
+        results = [wide[y] if wide_results else _as(wide[y], y.dtype) for y in graph.results]
+    made = recorder.builder.finish([y.value for y in results], [y.name for y in graph.outputs])
     return prune(replace(made, guards=graph.guards))
+
+
+def _widened_region(region: Region, answer: Data | None, forms: Sequence[Form]) -> Graph:
+    """Its results round once, to their own types, since later regions are recorded for the types in boxes."""
+    return _widened(prepared(region(answer, forms)), set(), is_body=False, wide_results=False)
 
 
 def _values(weight: Weight) -> Any:
@@ -84,6 +94,8 @@ def _results(node: Node, operands: list[Array], narrow: set[Origin]) -> list[Arr
             kind_of(node) is Kind.CORE and any(x.dtype in FLOATS for x in node.inputs)
         ):
             narrow.add(node.origin)
+        if node.op == "deferred":
+            attributes["region"] = partial(_widened_region, attributes["region"])
         operands = [_as(x, was.dtype) for x, was in zip(operands, node.inputs)]
     elif node.bodies:
         inner: set[Origin] = set()

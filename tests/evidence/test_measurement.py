@@ -129,6 +129,20 @@ def test_a_loop_whose_body_is_compiled_during_the_run_is_named(parse):
     assert measure(model, {"x": X}).not_widened == (Culprit("y", "Loop"),)
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        "If(c) <then_branch = t () => (float[] w) { {} }, else_branch = e () => (q) { q = Neg(x) }>",
+        "Loop(once, , x) <body = b (int64 i, bool go, float[] v) => (bool go, float[] w) { {} }>",
+    ],
+)
+def test_the_error_inside_a_body_that_is_compiled_during_the_run_is_measured(parse, node):
+    node = node.replace("{}", "a = Add(x, big) w = Sub(a, big)")
+    model = parse(f"(float[] x, bool c, int64 once) => (float y) <float big = {{4096}}> {{ y = {node} }}")
+    (output,) = measure(model, {"x": X, "c": True, "once": 1}).outputs
+    assert output.error.largest == abs(X + 4096 - 4096 - WIDE).max() > 0
+
+
 def test_the_error_before_a_function_with_fed_axes_passes_through_it(parse):
     nodes = "a = Add(x, big) b = own.Grow(a, axes) y = Sub(b, big)"
     function = '<domain: "own", opset_import: ["" : 20]> Grow(u, v) => (w) { w = Unsqueeze(u, v) }'
