@@ -122,8 +122,10 @@ class _Rearrangements:
 
     def __init__(self, recorded: Recorded) -> None:
         graph = recorded.graph
-        own = set(graph.constants).difference(recorded.operands.values())
-        self._own_constants = own if recorded.is_single else set()
+        own = set(graph.constants).difference(recorded.operands.values()) if recorded.is_single else ()
+        self._own_numbers = {
+            x: float(x.weight.array()) for x in own if x.weight and (x.dtype, x.shape) == (FLOAT64, ())
+        }
         self._unit, narrow = _units(graph)
         self._share = _ROUNDINGS * self._unit + narrow
         self._has_addend = any(step.op == "add" or step.bodies for step in graph.nodes)
@@ -182,16 +184,10 @@ class _Rearrangements:
         """ONNX's attributes, and the constants in its functions, are float32 in a float64 node too."""
         if y.dtype != FLOAT64 or step.op not in ("add", "subtract", "multiply", "divide"):
             return y
-        for x in step.inputs:
-            if (
-                x in self._own_constants
-                and x.weight
-                and x.shape == ()
-                and (number := float(x.weight.array()))
-            ):
-                error = abs(float(np.float32(number)) - number)
-                margin = error if step.op in ("add", "subtract") else error / abs(number) * y.ends.magnitude
-                y = _widened(y, margin, margin)
+        for number in filter(None, map(self._own_numbers.get, step.inputs)):
+            error = abs(float(np.float32(number)) - number)
+            margin = error if step.op in ("add", "subtract") else error / abs(number) * y.ends.magnitude
+            y = _widened(y, margin, margin)
         return y
 
     def _made_by(self, x: Value, op: str) -> Node | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from oxfuse.backends.executable import Outputs
 from oxfuse.evidence.bisect import returning
 from oxfuse.graph.boxes import form_of
-from oxfuse.graph.dtypes import FLOATS, HOST
+from oxfuse.graph.dtypes import FLOATS, HOST, Data
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.ops.boxes import BOXING, is_unboxing
@@ -14,11 +14,11 @@ from oxfuse.ops.recording import CUSTOM_VJPS
 
 
 def without_deferred(
-    graph: Graph, run: Callable[[Graph], Outputs], is_settled: Callable[[Graph], bool]
+    graph: Graph, run: Callable[[Graph], Outputs], is_settled: Callable[[Graph, Data], bool]
 ) -> Graph:
     """`run` runs a part of the graph on those feeds. The deferred nodes of branches and loops stay.
 
-    So do all from the first that waits for integers or bools of a part that is not settled.
+    So do all from the first that waits for integers or bools, unless `is_settled(part, those values)`.
     """
 
     def part(values: Sequence[Value]) -> Graph:
@@ -26,9 +26,9 @@ def without_deferred(
 
     while node := next((each for each in graph.nodes if each.op == "deferred"), None):
         asks = node.attributes["asks"]
-        if asks and node.inputs[0].dtype not in FLOATS and not is_settled(part(node.inputs[:1])):
-            break
         found = list(run(part([*node.inputs[:asks], *(x for x in node.inputs[asks:] if x.dtype == HOST)])))
+        if asks and node.inputs[0].dtype not in FLOATS and not is_settled(part(node.inputs[:1]), found[0]):
+            break
         body = node.attributes["region"](found[0] if asks else None, tuple(map(form_of, found[asks:])))
         graph = _spliced(graph, node, body)
     return graph

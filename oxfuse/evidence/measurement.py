@@ -115,6 +115,7 @@ class _Runs:
 
     def __init__(self, settings: Settings, feeds: Mapping[str, Any], seed: int) -> None:
         self._settings, self._feeds, self._seed = settings, feeds, seed
+        self._pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
         self.narrow: set[Origin] = set()
         """The nodes that have rounded to less than float64."""
 
@@ -124,15 +125,14 @@ class _Runs:
     def in_float64(self, part: Graph) -> Outputs:
         twin, missed = in_float64(part)
         self.narrow |= missed
-        pairs = {name: as_reals(x) if isinstance(x, np.ndarray) else x for name, x in self._feeds.items()}
         try:
-            return self._settings.compile(twin).run(pairs, self._seed)
+            return self._settings.compile(twin).run(self._pairs, self._seed)
         except (IndexOutOfRange, ShapeRule) as error:
             error.message = f"rounding decides an index or a size: in float64 alone, {error.message}"
             raise
 
-    def agree(self, part: Graph) -> bool:
-        return not any(each.relative for each in map(_error, self.ours(part), self.in_float64(part)))
+    def agree(self, part: Graph, ours: Data) -> bool:
+        return not _error(ours, self.in_float64(part)[0]).relative
 
 
 def _already_wide(graph: Graph, handed: Collection[Value]) -> set[Origin]:

@@ -1,7 +1,7 @@
 import pytest
 
 import oxfuse as ox
-from oxfuse.testing import targets
+from oxfuse.testing import assert_same_bits, targets
 
 
 @pytest.fixture
@@ -10,14 +10,11 @@ def on_each_isa():
 
     def check(graph, arrays, expected=None):
         expected = ox.compile(graph, "reference").run(arrays) if expected is None else expected
-        wanted = [(y.dtype, y.shape, ox.digest(y)) for y in expected]
         for target in targets("cpu", strict=True):
             for threads in 1, 3:
                 model = target.compile(graph, threads=threads)
-                assert [(y.dtype, y.shape, ox.digest(y)) for y in model.run(arrays)] == wanted, (
-                    target,
-                    threads,
-                )
+                print(target, threads)  # Shown with a failure.
+                assert_same_bits(list(model.run(arrays)), list(expected))
         return model
 
     return check
