@@ -14,7 +14,7 @@ from oxfuse.graph.model import Graph, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.graph.sizes import Sizes
 from oxfuse.graph.spec import Spec
-from oxfuse.ops.recording import CUSTOM_VJPS
+from oxfuse.ops.recording import derived
 
 # One run returns about this much, so that a large model's values are never all in memory.
 _BYTES_AT_ONCE = 2**28
@@ -39,13 +39,7 @@ def taking(graph: Graph, feeds: Mapping[str, Any]) -> Graph:
             signature.bind([x.shape for x in signature.collect(feeds)])
         except (InputShape, ShapeRule):
             graph = variants(extra, variants.shares_symbols, True)
-    return _like(graph, replace(graph, variants=None))
-
-
-def _like(source: Graph, made: Graph) -> Graph:
-    """It has the source's values, and so its composites."""
-    CUSTOM_VJPS[made] = CUSTOM_VJPS.get(source, {})
-    return made
+    return derived(replace(graph, variants=None), graph)
 
 
 def portions(graph: Graph, feeds: Mapping[str, Any], values: Iterable[tuple[str, Value]]) -> Iterator[Graph]:
@@ -64,7 +58,7 @@ def portions(graph: Graph, feeds: Mapping[str, Any], values: Iterable[tuple[str,
 
 def returning(graph: Graph, values: Sequence[tuple[str, Value]]) -> Graph:
     outputs = tuple(Spec(value.shape, value.dtype, name) for name, value in values)
-    return _like(graph, prune(replace(graph, outputs=outputs, results=tuple(value for _, value in values))))
+    return derived(prune(replace(graph, outputs=outputs, results=tuple(value for _, value in values))), graph)
 
 
 def handed_on(graph: Graph) -> list[Value]:

@@ -10,7 +10,7 @@ from oxfuse.graph.dtypes import FLOATS, HOST, Data
 from oxfuse.graph.model import Graph, Node, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.ops.boxes import BOXING, is_unboxing
-from oxfuse.ops.recording import CUSTOM_VJPS
+from oxfuse.ops.recording import derived
 
 
 def without_deferred(
@@ -50,6 +50,4 @@ def _spliced(graph: Graph, node: Node, body: Graph) -> Graph:
         constants=tuple(dict.fromkeys(graph.constants + body.constants)),
         guards={**graph.guards, **body.guards},
     )
-    made = prune(made)
-    CUSTOM_VJPS[made] = {**CUSTOM_VJPS.get(graph, {}), **CUSTOM_VJPS[body]}
-    return made
+    return derived(prune(made), graph, body)

@@ -21,7 +21,7 @@ from oxfuse.graph.model import Graph
 from oxfuse.graph.sizes import Guard
 from oxfuse.graph.spec import Spec
 from oxfuse.ops.array import Array
-from oxfuse.ops.recording import CUSTOM_VJPS, note_custom_vjp
+from oxfuse.ops.recording import CUSTOM_VJPS, REWRITTEN, note_custom_vjp
 from oxfuse.runtime.api import read
 from oxfuse.runtime.model import Model
 
@@ -79,7 +79,7 @@ def _inlined(graph: Graph, feeds: Mapping[str, Any]) -> list[Array]:
     results = Replay(CUSTOM_VJPS.get(graph, {}), sizes)(graph, arguments)
     if graph not in CUSTOM_VJPS:
         results = [alias(y) for y in results]
-        note_custom_vjp("graph", results, list(filter(is_inexact, arguments)), {})
+        note_custom_vjp(REWRITTEN, results, list(filter(is_inexact, arguments)), {})
     return results
 
 
@@ -127,7 +127,7 @@ def _needs_a_variant(graph: Graph, arguments: list[Array], sizes: Mapping[str, D
     return any(guard.decide() is False for guard in guards)
 
 
-@joint_rule("graph")
+@joint_rule(REWRITTEN)
 def _without_rules(entry: Entry, gradients: Gradients, wanted: Any) -> Gradients:
     raise entry.no_gradient(
         " once it has been optimized or pickled: call the graph as it was loaded or traced"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from operator import attrgetter
+from functools import reduce
+from operator import attrgetter, or_
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,8 +40,17 @@ class CustomVjp(NamedTuple):
     results: tuple[Value, ...]
 
 
-CUSTOM_VJPS: WeakKeyDictionary[Graph, Mapping[Value, CustomVjp]] = WeakKeyDictionary()
+CUSTOM_VJPS: WeakKeyDictionary[Graph, dict[Value, CustomVjp]] = WeakKeyDictionary()
 """Those of each graph that is as it was read or traced. A pass or a pickle loses them."""
+REWRITTEN = "graph"
+"""The name of the custom VJP around a call of a graph that has lost its own."""
+
+
+def derived(graph: Graph, *sources: Graph) -> Graph:
+    """The graph is made of the sources' values, so it gets their custom VJPs, unless one has lost them."""
+    if all(source in CUSTOM_VJPS for source in sources):
+        CUSTOM_VJPS[graph] = reduce(or_, (CUSTOM_VJPS[source] for source in sources))
+    return graph
 
 
 class Recorder:

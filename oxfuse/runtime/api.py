@@ -22,7 +22,7 @@ from oxfuse.graph.partial_evaluation import Evaluator
 from oxfuse.numerics.mode import ieee_mode
 from oxfuse.onnx.files import ModelFile
 from oxfuse.onnx.qdq import AS_WRITTEN, INTEGER, READINGS
-from oxfuse.ops.recording import CUSTOM_VJPS
+from oxfuse.ops.recording import derived
 from oxfuse.passes.manager import Optimized, pipeline, run_passes
 from oxfuse.runtime.collector import collector_paused
 from oxfuse.runtime.driver import Compiler
@@ -95,8 +95,7 @@ def _limited(graph: Graph, limits: Limits) -> Graph:
     limit.check_values(limits, len(graph.values))
     for value in graph.values:
         limit.check_tensor(limits, value.shape, value.dtype.itemsize)
-    limited = replace(graph, limits=limits)
-    CUSTOM_VJPS[limited] = CUSTOM_VJPS.get(graph, {})
+    limited = derived(replace(graph, limits=limits), graph)
     if graph in _READERS:
         _READERS[limited] = _READERS[graph]
     return limited

@@ -43,7 +43,7 @@ def record(
         specs = [Spec(shape, feed.dtype, f"x{i}") for i, (feed, shape) in enumerate(zip(feeds, declared))]
         returned = function(*(Array(recorder.builder.input(spec)) for spec in specs))
     results = [x.value for x in ([returned] if isinstance(returned, Array) else returned)]
-    return recorder.builder.finish(results, [f"y{i}" for i in range(len(results))])
+    return recorder.source_of(recorder.builder.finish(results, [f"y{i}" for i in range(len(results))]))
 
 
 def _on_reference(graph: Graph) -> Model:

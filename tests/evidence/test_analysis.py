@@ -1,5 +1,6 @@
 import copy
 import math
+import pickle
 import platform
 
 import mpmath
@@ -307,6 +308,26 @@ def test_a_mapped_function_is_held_to_the_true_function(mapped):
 def test_a_copy_of_a_graph_has_its_bounds(clone):
     graph = ox.trace(lambda u: ox.sin(u) - u, ox.Spec([], "float64", "x"))
     assert analyze(clone(graph), {"x": 1e-9})[0].bounds > 1e-27 / 6
+
+
+@pytest.mark.parametrize(
+    "rewrite", [lambda graph: ox.optimize(graph).graph, lambda graph: pickle.loads(pickle.dumps(graph))]
+)
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda graph: graph,
+        lambda graph: ox.load(graph, limits=ox.Limits()),
+        lambda graph: traced(lambda x: -graph(x), dtype="float64"),
+        lambda graph: traced(lambda x: ox.vmap(graph)(x[None]), dtype="float64"),
+    ],
+)
+def test_a_graph_that_has_lost_its_functions_is_refused(rewrite, use):
+    graph = traced(lambda x: ox.sin(x) - (x + ox.asarray(1.0, "float64") * 0), dtype="float64")
+    assert analyze(use(graph), {"x": 1e-9})[0].bounds > 1e-27 / 6
+    for check in (analyze, measure):
+        with pytest.raises(ox.errors.UnsupportedOperator, match="optimized or pickled"):
+            check(use(rewrite(graph)), {"x": 1e-9})
 
 
 def test_the_operands_of_a_mapped_power_meet_as_they_do_in_a_row():

@@ -84,7 +84,10 @@ def test_a_traced_graph_keeps_its_rules_until_it_is_rewritten():
     graph = ox.trace(lambda x: (x * ox.stop_gradient(x))[::2].sum(), ox.Spec(["2 * n + 1"]))
     x = np.float32([1, 2, 3])
     assert ox.grad(graph)(x).tolist() == ox.grad(ox.compile(graph))(x).tolist() == [1, 0, 3]
-    for other in (ox.optimize(graph).graph, pickle.loads(pickle.dumps(graph))):
+    assert ox.grad(ox.load(graph, limits=ox.Limits()))(x).tolist() == [1, 0, 3]
+    rewritten = [ox.optimize(graph).graph, pickle.loads(pickle.dumps(graph))]
+    limited = [make(each, limits=ox.Limits()) for each in rewritten for make in (ox.load, ox.compile)]
+    for other in rewritten + limited:
         assert ox.jit(other)(x) == 10
         with pytest.raises(UnsupportedOperator, match="optimized or pickled"):
             ox.grad(other)(x)

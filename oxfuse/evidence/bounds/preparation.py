@@ -6,11 +6,12 @@ from functools import partial
 from typing import NoReturn
 
 from oxfuse.backends.reference.evaluate import evaluate
+from oxfuse.errors import UnsupportedOperator
 from oxfuse.graph.dtypes import WIDE_FLOATS
 from oxfuse.graph.model import FrozenDict, Graph, Node, Value
 from oxfuse.graph.rewrite import prune
 from oxfuse.numerics.functions import FUNCTIONS
-from oxfuse.ops.recording import CUSTOM_VJPS, CustomVjp
+from oxfuse.ops.recording import CUSTOM_VJPS, REWRITTEN, CustomVjp
 from oxfuse.passes.complex import without_complex
 from oxfuse.passes.expansions import expand_primitives
 from oxfuse.passes.manager import everywhere
@@ -20,7 +21,14 @@ _EXPANDED = ("attend", "tree_votes", "weighted_take")
 
 
 def prepared(graph: Graph) -> Graph:
-    graph, _ = everywhere(partial(_with_whole_functions, CUSTOM_VJPS.get(graph, {})), graph)
+    composites = CUSTOM_VJPS.get(graph)
+    if composites is None or any(_without_vmaps(each)[0] == REWRITTEN for each in composites.values()):
+        raise UnsupportedOperator(
+            "a graph that was optimized or pickled has only the steps that approximate its functions, so its "
+            "accuracy is not known: use the graph as it was loaded or traced, which gives the same bits",
+            operators=(REWRITTEN,),
+        )
+    graph, _ = everywhere(partial(_with_whole_functions, composites), graph)
     return everywhere(_expanded, without_complex(graph))[0]
 
 
