@@ -58,7 +58,7 @@ class NodeCheck:
 class NodeConformance:
     runtime: str
     nodes: tuple[NodeCheck, ...]
-    """Those of which the runtime gave a result, in the order in which they run."""
+    """Those of which the runtime gave a result or owes an output, in the order in which they run."""
     decision: Decision | None
     """The first that the runtime takes otherwise than oxfuse, though no node before it is outside."""
     notes: tuple[str, ...]
@@ -105,7 +105,8 @@ def conform_nodes(
     """Check each node of an ONNX model on another runtime's own inputs to it.
 
     `against` is "onnxruntime", or any runtime's intermediate tensors, by name or in a file. Those may be
-    only some, and may include the model's inputs. Other inputs are given as to `run`.
+    only some, though an output that is missing is unresolved. They may include the model's inputs. Other
+    inputs are given as to `run`.
     """
     source, settings = located(graph), Settings.of((), {"limits": limits})
     if isinstance(source, Graph) or json_text(source) is not None:
@@ -135,13 +136,20 @@ def conform_nodes(
     )
     ours = model.our_results(feeds, run)
     checker, decisions, checks = _Checker(model, feeds), Decisions(feeds, ours), []
+    seen: set[Culprit] = set()
     for done, (node, given) in enumerate(zip(model.nodes, theirs)):
         if progress:
             progress(str(node.culprit), done, len(model.nodes))
         check, is_sound = checker.check(node, given)
         decisions.watch(node, given, is_sound)
-        checks += [check] if given else []
-    notes += _unseen(model.nodes, {each.node for each in checks})
+        if given:
+            seen.add(node.culprit)
+        # A file that stops early must not pass for the whole model.
+        missing = [y for y in node.writes if node.computes and y in model.outputs and y not in given]
+        if missing and check.verdict != OUTSIDE:
+            check = replace(check, verdict=UNRESOLVED, problem=f"no tensor holds the output `{missing[0]}`")
+        checks += [check] if given or missing else []
+    notes += _unseen(model.nodes, seen)
     name = peer.name if peer else "tensors" if isinstance(against, Mapping) else os.fspath(against)
     return NodeConformance(name, tuple(checks), decisions.first, tuple(notes))
 
@@ -202,9 +210,9 @@ def _unseen(nodes: Sequence[SourceNode], seen: set[Culprit]) -> Iterator[str]:
     carried, unchecked, needed = 0, [], set[str]()
     for node in reversed(nodes):
         if node.culprit in seen or not needed.isdisjoint(node.writes):
-            carried += node.culprit not in seen and node.proto.op_type != "Constant"
+            carried += node.culprit not in seen and node.computes
             needed.update(node.reads)
-        elif node.proto.op_type != "Constant":
+        elif node.computes:
             unchecked.append(node.culprit)
     if carried:
         yield f"nodes with no tensor, which are checked only through later ones: {carried}"

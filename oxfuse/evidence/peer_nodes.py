@@ -76,7 +76,7 @@ def results_by_node(
             frozenset[str]().union(*(each.stored for each in read)),
         )
         results: Results = {}
-        if node.writes and node.proto.op_type != "Constant":
+        if node.writes and node.computes:
             try:
                 results = run(alone(part, node.writes), part.feeds)
             except BackendError as error:

@@ -49,6 +49,10 @@ class SourceNode:
     def culprit(self) -> Culprit:
         return Culprit(*origin_of(self.proto))
 
+    @property
+    def computes(self) -> bool:
+        return self.proto.op_type != "Constant"
+
     def forget(self, *tables: dict[str, Any]) -> None:
         for table in tables:
             for name in self.frees:
@@ -83,6 +87,7 @@ class SourceModel:
         self._file, self._qdq = ModelFile(source, or_default(limits)), qdq
         self.taken: list[dict[str, str]] = []
         """For each depth, the branches that stand in the place of an If, by the name of its first result."""
+        self.outputs = {info.name for info in self._file.model.graph.output}
         self._set_graph(self._file.model.graph)
 
     def _set_graph(self, proto: GraphProto) -> None:

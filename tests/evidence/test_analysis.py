@@ -323,6 +323,7 @@ def test_a_copy_of_a_graph_has_its_bounds(clone):
     ],
 )
 def test_a_graph_that_has_lost_its_functions_is_refused(rewrite, use):
+    # The product gives the passes something to change.
     graph = traced(lambda x: ox.sin(x) - (x + ox.asarray(1.0, "float64") * 0), dtype="float64")
     assert analyze(use(graph), {"x": 1e-9})[0].bounds > 1e-27 / 6
     for check in (analyze, measure):

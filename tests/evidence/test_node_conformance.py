@@ -183,6 +183,21 @@ def test_nodes_after_the_last_tensor_are_said_to_be_unchecked(parse):
     )
 
 
+@pytest.mark.parametrize(
+    ("given", "verdict"),
+    [("a y z", "inside"), ("y z", "inside"), ("a", "unresolved"), ("a y", "unresolved"), ("z", "unresolved")],
+)
+def test_tensors_that_lack_an_output_do_not_pass_for_the_model(parse, given, verdict):
+    nodes = "a = Neg(x) unused = Abs(a) y, z = Split <num_outputs = 2> (a) k = Constant <value_int = 1> ()"
+    model = parse(f"(float[2] x) => (y, z, k) {{ {nodes} }}")
+    x = np.float32([1, 2])
+    tensors = {"a": -x, "y": -x[:1], "z": -x[1:]}
+    report = conform_nodes(model, {name: tensors[name] for name in given.split()}, {"x": x})
+    assert report.verdict == verdict
+    assert ("no tensor holds the output" in str(report)) == (verdict == "unresolved")
+    assert conform_nodes(model, {"y": x[:1]}, {"x": x}).verdict == "outside"
+
+
 @pytest.mark.parametrize("theirs", [[0, 0], [1, 2], [1, 1e9]])
 def test_a_carried_bound_that_is_wider_than_the_values_is_unresolved(parse, theirs):
     nodes = "a = Div(k, x) b = Div(k, x) d = Sub(a, b) y = Add(d, mask)"
